@@ -1,0 +1,1 @@
+"""The HTTP service: routes, the rules of a job's life, and storage."""

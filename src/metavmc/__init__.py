@@ -1,0 +1,25 @@
+"""Meta-learned neural wavefunctions for Max-Cut, QUBO and Ising problems."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from metavmc.errors import MetaVMCError
+
+if TYPE_CHECKING:
+    from metavmc.client import Client
+    from metavmc.engine.local import LocalStore, run
+
+__all__ = ["Client", "LocalStore", "MetaVMCError", "run"]
+
+# Imported on first use, so that the client and the CLI start quickly and work without torch.
+_HOMES = {
+    "Client": "metavmc.client",
+    "LocalStore": "metavmc.engine.local",
+    "run": "metavmc.engine.local",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'metavmc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

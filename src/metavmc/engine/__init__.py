@@ -1,0 +1,1 @@
+"""The numerics. They know no HTTP, database or queue."""

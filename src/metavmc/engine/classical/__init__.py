@@ -1,0 +1,1 @@
+"""Annealing refinement and certified bounds."""

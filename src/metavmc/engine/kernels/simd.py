@@ -1,0 +1,262 @@
+"""Explicit SIMD vectors for numba kernels.
+
+A vector is 64 bytes of one element type. LLVM splits it over narrower registers where it must, so a
+kernel gives the same numbers on every CPU and does not depend on the auto-vectoriser. The arithmetic,
+bitwise and comparison operators work lane by lane, and a scalar on either side is broadcast.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+"""Lanes in a vector of 32-bit elements."""
+
+Vector = Any
+"""Only numba's type inference can see inside a kernel."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function once, and keep its machine code on disk."""
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+def parallel_kernel(function: Function) -> Function:
+    """A kernel whose `numba.prange` loops, and nothing else, run on all threads."""
+    options = dict.fromkeys(
+        ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
+    )
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", parallel=options))
+
+
+def inlined(function: Function) -> Function:
+    """A helper that LLVM folds into the kernels that call it."""
+    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _full_vector(element: Any) -> VectorType:
+    return VectorType(element, 512 // element.bitwidth)
+
+
+def _first_vector(*operands: Any) -> Any:
+    return next((operand for operand in operands if isinstance(operand, VectorType)), None)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: VectorType) -> Any:
+    if isinstance(given, VectorType):
+        if given != vector:
+            raise numba.TypingError(f"cannot mix {given} and {vector}")
+        return value
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    scalar = context.cast(builder, value, given, vector.element)
+    first = builder.insert_element(empty, scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(
+        first, empty, ir.Constant(ir.VectorType(cgutils.int32_t, vector.lanes), None)
+    )
+
+
+def _lanewise(operands: tuple[Any, ...], emit: Callable[..., Any], result: Any = None) -> Any:
+    """The signature and code of `emit(builder, element type, *vectors)`, with scalars broadcast."""
+    vector = _first_vector(*operands)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, vector.element, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
+
+    return (result or vector)(*operands), generate
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call the LLVM intrinsic `name`, overloaded for the type of its last operand."""
+    vector = values[-1].type
+    declared = ir.FunctionType(result, [value.type for value in values])
+    full_name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, declared, full_name), values)
+
+
+def _by_kind(element: Any, real: str, signed: str, unsigned: str) -> str:
+    if isinstance(element, types.Float):
+        return real
+    return signed if getattr(element, "signed", False) else unsigned
+
+
+def _compare(builder: Any, element: Any, symbol: str, left: Any, right: Any) -> Any:
+    return getattr(builder, _by_kind(element, "fcmp_ordered", "icmp_signed", "icmp_unsigned"))(
+        symbol, left, right
+    )
+
+
+def _define_operator(name: str, emit: Callable[..., Any], *, gives_mask: bool = False) -> None:
+    @_intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        mask = VectorType(types.boolean, _first_vector(left, right).lanes)
+        return _lanewise((left, right), emit, mask if gives_mask else None)
+
+    def implement(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
+        return (lambda left, right: apply(left, right)) if _first_vector(left, right) else None
+
+    for spelling in (name,) if gives_mask else (name, f"i{name.rstrip('_')}"):
+        overload(getattr(operator, spelling), jit_options={"forceinline": True})(implement)
+
+
+def _instruction(*names: str) -> Callable[..., Any]:
+    return lambda builder, element, *values: getattr(builder, _by_kind(element, *names))(*values)
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    return lambda builder, element, *values: _compare(builder, element, symbol, *values)
+
+
+for _name, _instructions in {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "truediv": ("fdiv", "sdiv", "udiv"),
+    "and_": ("and_",) * 3,
+    "or_": ("or_",) * 3,
+    "xor": ("xor",) * 3,
+    "lshift": ("shl",) * 3,
+    "rshift": ("ashr", "ashr", "lshr"),
+}.items():
+    _define_operator(_name, _instruction(*_instructions))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define_operator(_name, _comparison(_symbol), gives_mask=True)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, vector: VectorType) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    index = context.cast(builder, values[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [index]), context.get_value_type(vector).as_pointer())
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The vector at a flat index of a C-contiguous array. Bounds are not checked."""
+    vector = _full_vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, vector), align=1)
+
+    return vector(array, index), generate
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector at a flat index of a C-contiguous array. Bounds are not checked."""
+    if vector.element != array.dtype:
+        raise numba.TypingError(f"cannot store {vector} in {array}")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, vector), align=1)
+
+    return types.void(array, index, vector), generate
+
+
+@_intrinsic
+def splat(_: Any, value: Any, dtype: Any) -> Any:
+    """A vector of `dtype` with `value` in every lane."""
+    vector = _full_vector(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[0], signature.args[0], vector)
+
+    return vector(value, dtype), generate
+
+
+@_intrinsic
+def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend`, fused where the CPU can."""
+    return _lanewise(
+        (left, right, addend), lambda builder, _, *values: _call(builder, "fmuladd", values[0].type, *values)
+    )
+
+
+@_intrinsic
+def select(_: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
+    """Choose lane by lane. Two scalars give float32."""
+    vector = _first_vector(if_true, if_false) or VectorType(types.float32, mask.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values[1:], signature.args[1:], strict=True)
+        return builder.select(values[0], *(_broadcast(context, builder, *pair, vector) for pair in pairs))
+
+    return vector(mask, if_true, if_false), generate
+
+
+@_intrinsic
+def bitcast(_: Any, vector: Any, dtype: Any) -> Any:
+    """The same 64 bytes, read as another type."""
+    target = _full_vector(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(target))
+
+    return target(vector, dtype), generate
+
+
+@_intrinsic
+def to_float(_: Any, vector: Any) -> Any:
+    """Signed integer lanes as float32."""
+    target = VectorType(types.float32, vector.lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.sitofp(values[0], context.get_value_type(target))
+
+    return target(vector), generate
+
+
+@_intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, added pairwise in a fixed order."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        sums, width = values[0], vector.lanes
+        while (width := width // 2) > 0:
+            halves = (ir.VectorType(cgutils.int32_t, width)(list(range(k, k + width))) for k in (0, width))
+            low, high = (builder.shuffle_vector(sums, sums, half) for half in halves)
+            sums = _instruction("fadd", "add", "add")(builder, vector.element, low, high)
+        return builder.extract_element(sums, cgutils.int32_t(0))
+
+    return vector.element(vector), generate
+
+
+@_intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _call(builder, "vector.reduce.or", cgutils.bool_t, values[0])
+
+    return types.boolean(mask), generate
+
+
+@inlined
+def minimum(left: Vector, right: Vector) -> Vector:
+    return select(left < right, left, right)
+
+
+@inlined
+def maximum(left: Vector, right: Vector) -> Vector:
+    return select(left > right, left, right)

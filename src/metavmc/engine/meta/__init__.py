@@ -1,0 +1,1 @@
+"""Meta-learners, conditioned starts and matching."""

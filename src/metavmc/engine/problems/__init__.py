@@ -1,0 +1,1 @@
+"""Problems as arrays, ensembles and exact solvers."""

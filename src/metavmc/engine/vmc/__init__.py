@@ -1,0 +1,1 @@
+"""Variational Monte Carlo: the wavefunction, its optimisers and the adaptation loop."""

@@ -1,0 +1,73 @@
+"""Turn a request into the spec that is recorded, or refuse it before any work is queued."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from metavmc.errors import InvalidInputError, NotFoundError
+from metavmc.spec.base import Request
+from metavmc.spec.ensembles import ProblemRef
+from metavmc.spec.jobs import JobSpec
+from metavmc.spec.problems import Problem
+from metavmc.spec.starts import NOT_STORED, Initialization
+
+MAX_NESTING = 12
+
+Node = TypeVar("Node")
+
+
+class Catalogue(Protocol):
+    """The stored problems and starts. Lookups raise NotFoundError."""
+
+    def add_problem(self, problem: Problem) -> str:
+        """Store a problem unless it is there, and give its id."""
+
+    def load_problem(self, problem_id: str) -> Problem: ...
+
+    def find_initialization(self, ref: str) -> Initialization:
+        """Look a start up by its id, `name` or `name@version`."""
+
+
+@dataclass(frozen=True)
+class Admitted:
+    spec: JobSpec
+    problem_ids: set[str]
+    initialization_ids: set[str]
+
+
+def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
+    """Store the inline problems, name every problem and start by id, and check that they fit together."""
+    problem_ids: set[str] = set()
+    initialization_ids: set[str] = set()
+
+    def by_id(field: str, value: object) -> object:
+        if isinstance(value, Problem):
+            value = ProblemRef(id=catalogue.add_problem(value))
+        elif isinstance(value, ProblemRef):
+            catalogue.load_problem(value.id)
+        if isinstance(value, ProblemRef):
+            problem_ids.add(value.id)
+        elif field == "initialization" and isinstance(value, str) and value not in NOT_STORED:
+            value = catalogue.find_initialization(value).id
+            initialization_ids.add(value)
+        return value
+
+    return Admitted(_rewrite(request, by_id), problem_ids, initialization_ids)
+
+
+def _rewrite(node: Node, change: Callable[[str, object], Any], path: tuple[str, ...] = ()) -> Node:
+    """Apply `change` to every field at any depth. Errors name the field."""
+    if len(path) > MAX_NESTING:
+        raise InvalidInputError(f"{'.'.join(path)}: ensembles are nested more than {MAX_NESTING} fields deep")
+    try:
+        changed = change(path[-1] if path else "", node)
+    except NotFoundError as error:
+        raise InvalidInputError(f"{'.'.join(path)}: {error}") from None
+    if isinstance(changed, Request):
+        changed = changed.model_copy(
+            update={name: _rewrite(value, change, (*path, name)) for name, value in changed}
+        )
+    elif isinstance(changed, list) and changed and isinstance(changed[0], Request):
+        changed = [_rewrite(item, change, (*path, str(index))) for index, item in enumerate(changed)]
+    result: Node = changed
+    return result

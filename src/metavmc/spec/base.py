@@ -1,0 +1,60 @@
+"""The base classes and limits that all requests and replies share."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from metavmc.errors import InvalidInputError
+
+FORMAT_VERSION = 1
+"""The version of stored specs, results, problems and weights."""
+
+MAX_VARIABLES = 5_000_000
+MAX_TERMS = 50_000_000
+MAX_COEFFICIENT = 1e100
+MAX_PROBLEMS = 100_000
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Variables = Annotated[int, Field(ge=1, le=MAX_VARIABLES)]
+Coefficient = Annotated[float, Field(ge=-MAX_COEFFICIENT, le=MAX_COEFFICIENT, allow_inf_nan=False)]
+Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
+
+T = TypeVar("T")
+
+
+class Request(BaseModel):
+    """Something that users send. A misspelt field is an error, never a silent default."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+
+
+class Reply(BaseModel):
+    """Something that users get. Unknown fields are dropped, so a client can read a newer service."""
+
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+
+
+def describe_errors(errors: Sequence[Mapping[str, Any]], most: int = 5) -> str:
+    """Pydantic's errors as one line that names each field and echoes no input."""
+    faults = []
+    for error in errors[:most]:
+        # Parts such as "literal['auto']" name a member of a union, not a field.
+        unknown = error["type"] == "extra_forbidden"
+        path = [str(part) for part in error["loc"]]
+        field = ".".join(
+            part for part in path if re.fullmatch(r"\w+", part) or (unknown and part == path[-1])
+        )
+        message = error["msg"].removeprefix("Value error, ")
+        faults.append(f"{field}: {message}" if field else message)
+    more = f" (and {len(errors) - most} more)" if len(errors) > most else ""
+    return "; ".join(faults) + more
+
+
+def parse(adapter: TypeAdapter[T], data: object) -> T:
+    """Validate JSON bytes, a dict or a typed object."""
+    try:
+        return adapter.validate_json(data) if isinstance(data, bytes) else adapter.validate_python(data)
+    except ValidationError as error:
+        raise InvalidInputError(describe_errors(error.errors(include_input=False))) from None

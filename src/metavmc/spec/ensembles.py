@@ -1,0 +1,226 @@
+"""Families of problems, and the ways to name a problem: inline, by id, or as a draw from a family."""
+
+import math
+from abc import abstractmethod
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, Discriminator, Field, Tag, model_validator
+
+from metavmc.spec.base import MAX_PROBLEMS, MAX_TERMS, MAX_VARIABLES, Request, Seed, Text, Variables
+from metavmc.spec.problems import Problem
+
+
+def _ordered(size: int | tuple[int, int]) -> int | tuple[int, int]:
+    if isinstance(size, tuple) and size[0] > size[1]:
+        raise ValueError("a range is [smallest, largest]")
+    return size
+
+
+Size = Annotated[Variables | tuple[Variables, Variables], AfterValidator(_ordered)]
+"""A number, or an inclusive range from which each problem draws its own."""
+Probability = Annotated[float, Field(ge=0, le=1)]
+Distribution = Literal["gaussian", "pm1"]
+
+
+def size_range(size: Size) -> tuple[int, int]:
+    return size if isinstance(size, tuple) else (size, size)
+
+
+class ProblemRef(Request):
+    """A stored problem."""
+
+    id: Text
+
+
+class Draw(Request):
+    """One problem from an ensemble."""
+
+    ensemble: "Ensemble"
+    seed: Seed | None = None
+    """By default it follows from the job's seed."""
+
+
+class Draws(Draw):
+    """Many problems from an ensemble. The result gives their mean and its error."""
+
+    count: Annotated[int, Field(ge=1, le=MAX_PROBLEMS)] = 1
+
+
+def _way_of_naming(value: object) -> str | None:
+    if isinstance(value, BaseModel):
+        value = vars(value)
+    if not isinstance(value, dict):
+        return None
+    return next((f"<{key}>" for key in ("type", "id", "ensemble") if key in value), None)
+
+
+_NAMING = Discriminator(
+    _way_of_naming,
+    custom_error_type="problem",
+    custom_error_message="a problem needs 'type' (given inline), 'id' (stored) or 'ensemble' (drawn)",
+)
+_Given = Annotated[Problem, Field(discriminator="type"), Tag("<type>")] | Annotated[ProblemRef, Tag("<id>")]
+OneProblem = Annotated[_Given | Annotated[Draw, Tag("<ensemble>")], _NAMING]
+ProblemEntry = Annotated[_Given | Annotated[Draws, Tag("<ensemble>")], _NAMING]
+ProblemList = Annotated[list[ProblemEntry], Field(min_length=1, max_length=MAX_PROBLEMS)]
+
+
+def count_of(entry: ProblemEntry) -> int:
+    return entry.count if isinstance(entry, Draws) else 1
+
+
+class Generated(Request):
+    """An ensemble that needs no stored problem, so its size is known from its fields."""
+
+    @abstractmethod
+    def sizes(self) -> tuple[int, int]:
+        """The fewest and the most variables."""
+
+    @abstractmethod
+    def degree(self) -> float:
+        """The mean number of couplings per variable, at the largest size."""
+
+    def terms(self) -> float:
+        return self.sizes()[1] * self.degree() / 2
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.sizes()[1] > MAX_VARIABLES or self.terms() > MAX_TERMS:
+            raise ValueError(
+                f"its problems would pass the limit of {MAX_VARIABLES:,} variables or {MAX_TERMS:,} terms"
+            )
+        return self
+
+
+class _Sized(Generated):
+    n: Size = 50
+
+    def sizes(self) -> tuple[int, int]:
+        return size_range(self.n)
+
+
+class ErdosRenyi(_Sized):
+    """Max-Cut on graphs in which each pair is an edge with probability `p`."""
+
+    type: Literal["erdos_renyi"] = "erdos_renyi"
+    p: Probability = 0.5
+
+    def degree(self) -> float:
+        return self.p * (self.sizes()[1] - 1)
+
+
+class RandomRegular(_Sized):
+    """Max-Cut on graphs in which every vertex has `d` edges."""
+
+    type: Literal["random_regular"] = "random_regular"
+    d: Annotated[int, Field(ge=1)] = 3
+
+    def degree(self) -> float:
+        return self.d
+
+    @model_validator(mode="after")
+    def _check_exists(self) -> Self:
+        fewest, most = self.sizes()
+        if self.d >= fewest or (fewest == most and fewest * self.d % 2):
+            raise ValueError("a regular graph needs d below n, and an even n * d")
+        return self
+
+
+class SherringtonKirkpatrick(_Sized):
+    """Ising spin glasses that couple every pair, with mean 0 and variance 1 / n."""
+
+    type: Literal["sk"] = "sk"
+    distribution: Distribution = "gaussian"
+
+    def degree(self) -> float:
+        return self.sizes()[1] - 1
+
+
+class RandomQubo(_Sized):
+    """QUBO problems in which each term, linear or quadratic, is present with probability `p` and normal."""
+
+    type: Literal["random_qubo"] = "random_qubo"
+    p: Probability = 0.5
+
+    def degree(self) -> float:
+        return self.p * (self.sizes()[1] + 1)
+
+
+class EdwardsAnderson(Generated):
+    """Ising spin glasses on a square or cubic lattice. Two sites share one bond at most."""
+
+    type: Literal["edwards_anderson"] = "edwards_anderson"
+    shape: Annotated[list[Size], Field(min_length=2, max_length=3)]
+    periodic: bool = True
+    distribution: Distribution = "gaussian"
+
+    def sizes(self) -> tuple[int, int]:
+        shortest, longest = zip(*map(size_range, self.shape), strict=True)
+        return math.prod(shortest), math.prod(longest)
+
+    def degree(self) -> float:
+        return 2 * len(self.shape)
+
+
+class PerturbedGraph(Request):
+    """Max-Cut on `A + (X + X') / 2` rounded at 0.5, where A is the base graph and X is normal noise."""
+
+    type: Literal["perturbed_graph"] = "perturbed_graph"
+    sigma: Annotated[float, Field(ge=0, le=1e6)] = 0.5
+    base: OneProblem | None = None
+    """The user's own base graph. Without it, one is drawn from `n`, `p` and `base_seed`."""
+    n: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """The size of a drawn base graph; 50 by default."""
+    p: Probability = 0.5
+    base_seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_size(cls, data: object) -> object:
+        if isinstance(data, dict) and data.get("base") is None and data.get("n") is None:
+            return data | {"n": 50}
+        return data
+
+    @property
+    def origin(self) -> OneProblem:
+        return self.base or Draw(ensemble=ErdosRenyi(n=self.n, p=self.p), seed=self.base_seed)
+
+    @property
+    def flip_probability(self) -> float:
+        """The chance that the noise adds or removes the edge of a given pair."""
+        return math.erfc(0.5 / self.sigma) / 2 if self.sigma else 0.0
+
+
+class PerturbedWeights(Request):
+    """A problem of any type with each of its coefficients multiplied by `1 + sigma * normal noise`."""
+
+    type: Literal["perturbed_weights"] = "perturbed_weights"
+    base: OneProblem
+    sigma: Annotated[float, Field(ge=0, le=1e6)] = 0.1
+
+    @property
+    def origin(self) -> OneProblem:
+        return self.base
+
+
+class OwnProblems(Request):
+    """The user's own problems, each equally likely."""
+
+    type: Literal["problems"] = "problems"
+    problems: ProblemList
+
+
+Ensemble = Annotated[
+    PerturbedGraph
+    | PerturbedWeights
+    | OwnProblems
+    | ErdosRenyi
+    | RandomRegular
+    | SherringtonKirkpatrick
+    | RandomQubo
+    | EdwardsAnderson,
+    Field(discriminator="type"),
+]
+
+for _model in (Draw, Draws, PerturbedGraph, PerturbedWeights, OwnProblems):
+    _model.model_rebuild()

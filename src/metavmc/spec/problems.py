@@ -1,0 +1,159 @@
+"""Max-Cut, QUBO and Ising problems, in the user's own variables, units and sense."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, StrictInt, TypeAdapter, field_validator, model_validator
+
+from metavmc.spec.base import Coefficient, Reply, Request, Text, Variables
+from metavmc.spec.terms import Terms
+
+Sense = Literal["min", "max"]
+Label = StrictInt | Text
+
+
+class Source(Reply):
+    """How a file was read."""
+
+    filename: Text | None = None
+    format: Text
+    lines: int | None = None
+    """Coefficient lines or edge entries in the file, before repeats were merged and zeros dropped."""
+    notes: tuple[Text, ...] = ()
+    """Each convention that was applied, in plain words."""
+
+
+class _QuadraticProblem(Request):
+    pairs_field: ClassVar[str]
+    variable_values: ClassVar[tuple[int, int]] = (0, 1)
+
+    n: Variables
+    labels: list[Label] | None = None
+    """A distinct name for each variable."""
+    source: Source | None = None
+    """How the problem's file was read. It has no part in the problem's id."""
+
+    @property
+    def pairs(self) -> Terms:
+        terms: Terms = getattr(self, self.pairs_field)
+        return terms
+
+    @property
+    def maximise(self) -> bool:
+        return False
+
+    @abstractmethod
+    def value(self, solution: ArrayLike) -> float:
+        """The objective at one solution."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if self.pairs.span > self.n:
+            raise ValueError(
+                f"{self.pairs_field} has the index {self.pairs.span - 1}, "
+                f"but with n = {self.n} indices run from 0 to {self.n - 1}"
+            )
+        if self.labels is not None and not len(self.labels) == len(set(self.labels)) == self.n:
+            raise ValueError(f"labels must be {self.n} distinct names, one for each variable")
+        return self
+
+    def _pair_sum(self, state: NDArray[np.int8]) -> float:
+        return float(np.sum(self.pairs.values * (state[self.pairs.rows] * state[self.pairs.cols])))
+
+
+class MaxCut(_QuadraticProblem):
+    """Maximise the weight of the edges whose ends lie on different sides."""
+
+    pairs_field = "edges"
+
+    type: Literal["maxcut"] = "maxcut"
+    edges: Terms
+
+    @field_validator("edges")
+    @classmethod
+    def _drop_loops(cls, edges: Terms) -> Terms:
+        return edges.without_diagonal()  # No cut holds a loop.
+
+    @property
+    def maximise(self) -> bool:
+        return True
+
+    def value(self, solution: ArrayLike) -> float:
+        side = np.asarray(solution, np.int8)
+        return float(np.sum(self.edges.values[side[self.edges.rows] != side[self.edges.cols]]))
+
+
+class Qubo(_QuadraticProblem):
+    """Minimise or maximise `offset + sum q x_i x_j` over x in {0, 1}."""
+
+    pairs_field = "terms"
+
+    type: Literal["qubo"] = "qubo"
+    terms: Terms
+    offset: Coefficient = 0.0
+    sense: Sense = "min"
+
+    @property
+    def maximise(self) -> bool:
+        return self.sense == "max"
+
+    def value(self, solution: ArrayLike) -> float:
+        return self.offset + self._pair_sum(np.asarray(solution, np.int8))
+
+
+class Ising(_QuadraticProblem):
+    """Minimise `offset + sum J s_i s_j + sum h_i s_i` over s in {-1, +1}."""
+
+    pairs_field = "couplings"
+    variable_values = (-1, 1)
+
+    type: Literal["ising"] = "ising"
+    couplings: Terms
+    fields: list[Coefficient] | None = None
+    offset: Coefficient = 0.0
+
+    @model_validator(mode="after")
+    def _check_fields(self) -> Self:
+        if self.fields is not None and len(self.fields) != self.n:
+            raise ValueError(f"fields has {len(self.fields)} entries, but n is {self.n}")
+        if len(loops := self.couplings.rows[self.couplings.rows == self.couplings.cols]):
+            raise ValueError(f"couplings joins spin {loops[0]} to itself; put a linear term in fields")
+        return self
+
+    def value(self, solution: ArrayLike) -> float:
+        spins = np.asarray(solution, np.int8)
+        linear = 0.0 if self.fields is None else float(np.sum(np.multiply(self.fields, spins)))
+        return self.offset + self._pair_sum(spins) + linear
+
+
+Problem = MaxCut | Qubo | Ising
+PROBLEM: TypeAdapter[Problem] = TypeAdapter(Annotated[Problem, Field(discriminator="type")])
+
+
+def pack_problem(problem: Problem) -> bytes:
+    """The stored form, a safetensors file. Equal problems give equal bytes; `source` is left out."""
+    header = problem.model_dump(exclude={problem.pairs_field, "source"})
+    if isinstance(problem, Ising) and not any(problem.fields or ()):
+        header["fields"] = None
+    pairs = problem.pairs
+    tensors: dict[str, NDArray[np.generic]] = {"rows": pairs.rows, "cols": pairs.cols, "values": pairs.values}
+    # A tensor, because safetensors caps the size of its own header and does not keep its key order.
+    tensors["header"] = np.frombuffer(json.dumps(header, sort_keys=True).encode(), np.uint8)
+    return safetensors.numpy.save(tensors)
+
+
+def unpack_problem(packed: bytes, source: Source | None = None) -> Problem:
+    tensors = safetensors.numpy.load(packed)
+    header = json.loads(tensors.pop("header").tobytes())
+    pairs = Terms(**tensors, span=int(tensors["cols"].max(initial=-1)) + 1)
+    field = {"maxcut": MaxCut, "qubo": Qubo, "ising": Ising}[header["type"]].pairs_field
+    return PROBLEM.validate_python(header | {field: pairs, "source": source})
+
+
+def problem_id(packed: bytes) -> str:
+    return hashlib.sha256(packed).hexdigest()[:32]

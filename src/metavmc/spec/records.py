@@ -1,0 +1,69 @@
+"""The service's resources as users read them."""
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import ConfigDict, JsonValue
+
+from metavmc.spec.base import Reply
+from metavmc.spec.problems import Sense, Source
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+FINISHED: tuple[Status, ...] = ("succeeded", "failed", "cancelled")
+
+Item = TypeVar("Item")
+
+
+class Page(Reply, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+    """The cursor of the following page."""
+
+
+class ProblemInfo(Reply):
+    id: str
+    type: str
+    n: int
+    terms: int
+    """Distinct pairs with a coefficient other than zero."""
+    sense: Sense
+    source: Source | None = None
+    created_at: datetime
+
+
+class Progress(Reply):
+    stage: str
+    fraction: float
+    """Of the whole job, from 0 to 1."""
+    step: int | None = None
+    best: float | None = None
+    """The best value so far, averaged over the problems in hand."""
+
+
+class Metric(Reply):
+    """One point of a job's curves. Its other fields are numbers, such as `mean`, `error` and `best`."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float]
+
+    step: int
+    """Rises through the whole job, so it names the row."""
+    stage: str
+
+
+class Job(Reply):
+    id: str
+    kind: str
+    status: Status
+    spec: dict[str, JsonValue]
+    """The request with every default filled in, and problems and starts by id."""
+    choices: dict[str, JsonValue] = {}
+    """What `auto` chose."""
+    progress: Progress | None = None
+    error: str | None = None
+    attempts: int
+    """1, plus 1 for each lost worker."""
+    parent_id: str | None = None
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None

@@ -1,0 +1,151 @@
+"""Initializations: learned starts, their lineage and their files."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.resources import files
+from typing import Annotated, Literal
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Field, JsonValue, TypeAdapter
+from safetensors import SafetensorError
+
+from metavmc.errors import InvalidInputError
+from metavmc.spec.base import FORMAT_VERSION, Reply, Text, Variables, parse
+from metavmc.spec.optimizers import Optimizer, Rate
+from metavmc.spec.problems import Label
+
+BUILTIN = "builtin"
+"""The name of the conditioned start that ships with the package."""
+NOT_STORED = ("auto", "random")
+"""Values of an `initialization` field that name no stored start."""
+_RESERVED = (*NOT_STORED, BUILTIN, "match", "import")
+
+
+def _not_reserved(name: str) -> str:
+    if name in _RESERVED:
+        raise ValueError(f"the name {name!r} is reserved")
+    return name
+
+
+Name = Annotated[str, Field(max_length=100, pattern=r"^\w([\w .-]*\w)?$"), AfterValidator(_not_reserved)]
+StartRef = Annotated[Text, Field(min_length=1)]
+Algorithm = Literal["maml", "fomaml", "reptile", "multitask", "pretrain"]
+Weights = dict[str, NDArray[np.float32]]
+
+
+class Estimate(Reply):
+    mean: float
+    error: float
+    """One standard error of the mean."""
+
+
+class Scores(Reply):
+    """The network's own mean objective after the inner steps, averaged over test problems."""
+
+    learned: Estimate
+    random: Estimate
+    gain: Estimate
+    """How much better the learned start is, problem by problem. Positive is better in either sense."""
+    problems: int
+    unseen: bool
+    """False if the ensemble had too few problems to hold any back from training."""
+
+
+class StartInfo(Reply):
+    """What a start is, and where it came from."""
+
+    conditioned: bool
+    n: Variables | None = None
+    """The size that a fixed start fits."""
+    labels: list[Label] | None = None
+    """The variables of a fixed start, if its problems named them."""
+    hidden: Annotated[int, Field(ge=1, le=65_536)]
+    algorithm: Algorithm
+    optimizer: Optimizer
+    step_sizes: list[Rate] = []
+    """The learned rate of each inner step, as a multiple of the default rate."""
+    inner_steps: Annotated[int, Field(ge=0, le=1000)]
+    ensemble: dict[str, JsonValue]
+    parent: Text | None = None
+    """The id of the start from which training went on."""
+    scores: Scores | None = None
+
+    def misfit(self, n: int, labels: list[Label] | None) -> str | None:
+        """Why the start cannot serve a problem with these variables, or None if it can."""
+        if self.conditioned:
+            return None
+        if n != self.n:
+            return f"it is one set of weights for {self.n} variables, and the problem has {n}"
+        if labels is not None and self.labels is not None and (unknown := set(labels) - set(self.labels)):
+            return f"it has no weights for the variable {min(unknown, key=str)!r}"
+        return None
+
+
+class InitializationRef(Reply):
+    id: str
+    name: str
+    version: int
+
+
+class Initialization(StartInfo, InitializationRef):
+    """One immutable version of a start."""
+
+    job_id: str | None = None
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Start:
+    """A start's whole content, before or after it is stored."""
+
+    name: str
+    info: StartInfo
+    weights: Weights
+
+
+class _Export(Reply):
+    format_version: Literal[1]
+    name: Text
+    info: StartInfo
+
+
+def export_start(start: Start) -> bytes:
+    """One safetensors file with the weights, and the description in its metadata."""
+    description = _Export(format_version=FORMAT_VERSION, name=start.name, info=start.info)
+    return safetensors.numpy.save(start.weights, {"metavmc": description.model_dump_json()})
+
+
+def import_start(data: bytes) -> Start:
+    """Read and check a file that `export_start` wrote."""
+    try:
+        weights = safetensors.numpy.load(data)
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise InvalidInputError(f"this is not a safetensors file of float32 weights: {error}") from None
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    if (description := (header.get("__metadata__") or {}).get("metavmc")) is None:
+        raise InvalidInputError("the file holds bare weights; import the file that an export gives")
+    export = parse(TypeAdapter(_Export), description.encode())
+    _check_weights(export.info, weights)
+    return Start(export.name, export.info, weights)
+
+
+def _check_weights(info: StartInfo, weights: Weights) -> None:
+    if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in weights.values()):
+        raise InvalidInputError("weights must be finite float32 numbers")
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
+    expected = {"weight": (info.n, info.hidden), "visible_bias": (info.n,), "hidden_bias": (info.hidden,)}
+    if not info.conditioned and shapes != expected:
+        raise InvalidInputError(f"the tensors must have the shapes {expected}, not {shapes}")
+    if info.labels is not None and not len(info.labels) == len(set(info.labels)) == info.n:
+        raise InvalidInputError(f"labels must be {info.n} distinct names")
+
+
+def builtin_starts() -> list[Start]:
+    """The starts that ship with the package. Every store holds them."""
+    folder = files("metavmc.spec")
+    return [
+        import_start(file.read_bytes()) for file in folder.iterdir() if file.name.endswith(".safetensors")
+    ]
