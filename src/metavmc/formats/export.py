@@ -1,0 +1,31 @@
+"""Solutions as CSV, under the user's own labels."""
+
+import csv
+import io
+from collections.abc import Sequence
+from itertools import repeat
+
+from metavmc.spec.problems import Label
+from metavmc.spec.results import ProblemResult
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+
+
+def as_cell(label: Label) -> Label:
+    """A label that no spreadsheet runs as a formula: risky text gets an apostrophe in front."""
+    if isinstance(label, str) and (label.startswith(_FORMULA_STARTS) or label.lstrip().startswith("=")):
+        return "'" + label
+    return label
+
+
+def solutions_csv(problems: Sequence[ProblemResult]) -> bytes:
+    """The rows `problem,variable,value` of each best solution. A problem without one has no rows."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(("problem", "variable", "value"))
+    for position, problem in enumerate(problems):
+        if problem.solution is not None:
+            names = range(problem.n) if problem.labels is None else map(as_cell, problem.labels)
+            writer.writerows(zip(repeat(position), names, problem.solution, strict=False))
+    # Excel takes a file without a byte-order mark for the local code page; plain ASCII needs none.
+    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
