@@ -132,6 +132,7 @@ class Ising(_QuadraticProblem):
 
 
 Problem = MaxCut | Qubo | Ising
+_TYPES: dict[str, type[Problem]] = {"maxcut": MaxCut, "qubo": Qubo, "ising": Ising}
 PROBLEM: TypeAdapter[Problem] = TypeAdapter(Annotated[Problem, Field(discriminator="type")])
 
 
@@ -151,7 +152,7 @@ def unpack_problem(packed: bytes, source: Source | None = None) -> Problem:
     tensors = safetensors.numpy.load(packed)
     header = json.loads(tensors.pop("header").tobytes())
     pairs = Terms(**tensors, span=int(tensors["cols"].max(initial=-1)) + 1)
-    field = {"maxcut": MaxCut, "qubo": Qubo, "ising": Ising}[header["type"]].pairs_field
+    field = _TYPES[header["type"]].pairs_field
     return PROBLEM.validate_python(header | {field: pairs, "source": source})
 
 

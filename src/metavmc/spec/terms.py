@@ -41,7 +41,7 @@ class Terms:
         keys = rows * span + cols
         if np.any(keys[1:] <= keys[:-1]):
             keys, positions = np.unique(keys, return_inverse=True)
-            weights = np.bincount(positions, weights)
+            weights = np.asarray(np.bincount(positions, weights), np.float64)
             rows, cols = np.divmod(keys, span)
         if not np.all(np.abs(weights) <= MAX_COEFFICIENT):
             raise InvalidInputError(f"coefficients must be finite and at most {MAX_COEFFICIENT:g} in size")

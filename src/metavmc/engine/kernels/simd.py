@@ -17,6 +17,9 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 16
 """Lanes in a vector of 32-bit elements."""
 
+WIDE = 32
+"""Lanes in a wide vector."""
+
 Vector = Any
 """Only numba's type inference can see inside a kernel."""
 
@@ -165,6 +168,23 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def load_wide(_: Any, array: Any, index: Any) -> Any:
+    """`WIDE` elements at once: several registers, whose independent work hides each other's latency."""
+    vector = VectorType(array.dtype, WIDE)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, vector), align=1)
+
+    return vector(array, index), generate
+
+
+@_intrinsic
+def splat_like(_: Any, value: Any, vector: Any) -> Any:
+    """A vector of the same type as `vector`, with `value` in every lane."""
+    return _lanewise((value, vector), lambda builder, element, spread, _: spread)
+
+
+@_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector at a flat index of a C-contiguous array. Bounds are not checked."""
     if vector.element != array.dtype:
@@ -209,8 +229,9 @@ def select(_: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
 
 @_intrinsic
 def bitcast(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same 64 bytes, read as another type."""
-    target = _full_vector(dtype.instance_type)
+    """The same bytes, read as another type."""
+    element = dtype.instance_type
+    target = VectorType(element, vector.lanes * vector.element.bitwidth // element.bitwidth)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(target))
