@@ -33,3 +33,38 @@ class ConflictError(MetaVMCError):
 
 class DivergedError(MetaVMCError):
     """An optimisation left the finite numbers. The message names the step and the cause."""
+
+
+class UnauthorizedError(MetaVMCError):
+    """The token is missing or wrong."""
+
+    status = 401
+
+
+class UnavailableError(MetaVMCError):
+    """The service, or something that it needs, does not answer. Trying again later may work."""
+
+    status = 503
+
+
+class JobError(MetaVMCError):
+    """Waiting for a job gave no result. `job_id` names the job."""
+
+    def __init__(self, message: str, job_id: str) -> None:
+        super().__init__(message, job_id)
+        self.job_id = job_id
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class JobFailedError(JobError):
+    """The job failed. The message holds its error."""
+
+
+class JobCancelledError(JobError):
+    """The job was cancelled. It may have a partial result, and it can be resumed."""
+
+
+class WaitTimeoutError(JobError):
+    """The wait ended before the job did. The job goes on."""
