@@ -1,0 +1,138 @@
+"""Certified bounds on a problem's optimum, in the user's units and sense."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.classical.sdp import Solver, solve_relaxation
+from metavmc.engine.classical.sdp_budget import Budget
+from metavmc.engine.problems.model import SpinModel
+from metavmc.spec.problems import Ising, MaxCut, Problem, Qubo
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    bound: float
+    """No solution is better than this."""
+    threshold: float
+    """Only an optimal solution can have a value that is strictly better than this."""
+    maximise: bool
+    sdp_bound: float | None = None
+    """The certified value of the SDP relaxation, unrounded."""
+    notes: tuple[str, ...] = ()
+    """Why `sdp_bound` is missing, loose, or rests on a randomised check."""
+
+    def proves_optimal(self, value: float) -> bool:
+        """Whether a solution with this value, as `problem.value` gives it, is certain to be the best."""
+        return value > self.threshold if self.maximise else value < self.threshold
+
+    def gap(self, value: float) -> float:
+        """The distance from the value to the bound, over the larger of their sizes."""
+        if self.proves_optimal(value) or value == self.bound:
+            return 0.0
+        return abs(self.bound - value) / max(abs(self.bound), abs(value))
+
+
+def cheap_bound(model: SpinModel) -> Certificate:
+    """The bound from taking every term at its best. It is tight where nothing is frustrated."""
+    return _Objective(model).termwise()
+
+
+def certify(
+    model: SpinModel,
+    should_stop: Callable[[], bool] = lambda: False,
+    *,
+    seconds: float | None = None,
+    value: float | None = None,
+    solver: Solver = "auto",
+    iterations: int | None = None,
+) -> Certificate:
+    """The tightest bound that the SDP relaxation certifies. It is valid however early it is stopped.
+
+    With `seconds`, the work is planned to end in that time; without, it depends on the problem alone.
+    `value` is that of a known solution: if it satisfies every term, the relaxation needs no solving.
+    `iterations` limits the solver's sweeps or steps.
+    """
+    budget = Budget(should_stop, seconds)
+    objective = _Objective(model)
+    termwise = objective.termwise()
+    satisfied = objective.ceiling(-objective.total_coupling)
+    if value is not None and objective.sign * value >= satisfied - 2 * objective.slack:
+        return replace(termwise, sdp_bound=objective.sign * satisfied)
+    relaxation = solve_relaxation(model, budget, solver, iterations)
+    if relaxation.energy is None:
+        return replace(termwise, notes=relaxation.notes)
+    ceiling = objective.ceiling(relaxation.energy)
+    return replace(objective.termwise(ceiling), sdp_bound=objective.sign * ceiling, notes=relaxation.notes)
+
+
+class _Objective:
+    """The arithmetic of bounds, on the objective times `sign`, so that higher is always better."""
+
+    def __init__(self, model: SpinModel) -> None:
+        self.model, problem = model, model.problem
+        self.sign = 1.0 if problem.maximise else -1.0
+        self.total_coupling = float(np.abs(model.couplings).sum())
+        fields = np.array((problem.fields or []) if isinstance(problem, Ising) else [])
+        offset = 0.0 if isinstance(problem, MaxCut) else problem.offset
+        size = float(np.abs(problem.pairs.values).sum() + np.abs(fields).sum())
+        # NumPy adds pairwise, but the fields of a QUBO's spin form are added one term at a time.
+        additions, ends = 64, (problem.pairs.rows, problem.pairs.cols)
+        if isinstance(problem, Qubo):
+            additions += sum(int(np.bincount(end).max(initial=0)) for end in ends)
+        self.slack = _EPSILON * (additions * size + 4 * abs(offset)) + 4 * math.ulp(0.0) * len(ends[0])
+        """Covers the rounding in the spin form, in a bound and in a solution's value."""
+        self.lattice = _lattice(problem, fields, offset, size)
+
+    def ceiling(self, energy: float) -> float:
+        """An upper bound, from a lower bound on the model's energy."""
+        return self.sign * (self.model.offset + self.model.unit * energy) + self.slack
+
+    def termwise(self, ceiling: float = math.inf) -> Certificate:
+        """The certificate from each term's best, and from a further upper bound if there is one."""
+        model, problem = self.model, self.model.problem
+        # Each pair is a bound and the least that a solution loses by leaving one term short of its best.
+        weakest = float(np.abs(model.couplings).min(initial=np.inf))
+        sums = [(self.ceiling(-self.total_coupling), 2 * abs(model.unit) * weakest)]
+        if isinstance(problem, Qubo):
+            gains = self.sign * problem.terms.values
+            best = self.sign * problem.offset + float(np.maximum(gains, 0).sum()) + self.slack
+            sums.append((best, float(np.abs(gains).min(initial=np.inf))))
+        bound = min(ceiling, *(best for best, _ in sums))
+        threshold = min(best - loss + 2 * self.slack for best, loss in sums)
+        if self.lattice:
+            origin, step, error = self.sign * self.lattice.origin, self.lattice.step, self.lattice.error
+            rounded = origin + step * math.floor((bound + self.slack - origin) / step)
+            bound, threshold = min(bound, rounded + error), min(threshold, rounded - step + 2 * error)
+        return Certificate(self.sign * bound + 0.0, self.sign * threshold, problem.maximise)
+
+
+@dataclass(frozen=True)
+class _Lattice:
+    """Every solution's value is within `error` of `origin` plus a whole multiple of `step`."""
+
+    origin: float
+    step: float
+    error: float
+
+
+def _lattice(problem: Problem, fields: NDArray[np.float64], offset: float, size: float) -> _Lattice | None:
+    """The values' spacing, if the coefficients are integers, halves or the like that add up exactly."""
+    pairs, quantum = problem.pairs, math.ulp(4 * size + abs(offset))
+    weights, linear = np.rint(pairs.values / quantum), np.rint(fields / quantum)
+    if not size or np.any(weights * quantum != pairs.values) or np.any(linear * quantum != fields):
+        return None
+    # The spacing is the greatest common divisor of the coefficients in 0/1 variables.
+    step, origin = int(np.gcd.reduce(weights.astype(np.int64), initial=0)), offset
+    if not isinstance(problem, Qubo):
+        degrees = np.bincount(pairs.rows, weights, problem.n) + np.bincount(pairs.cols, weights, problem.n)
+        degrees = degrees + linear if len(linear) else degrees
+        step = int(np.gcd.reduce(degrees.astype(np.int64), initial=2 * step))
+    if isinstance(problem, Ising):
+        step, origin = 2 * step, offset + float(pairs.values.sum() + fields.sum())
+    return _Lattice(origin, step * quantum, 4 * quantum if offset % quantum else 0.0)

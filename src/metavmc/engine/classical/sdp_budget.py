@@ -1,0 +1,47 @@
+"""When work on a bound must end, and how it is cut into pieces of a few milliseconds."""
+
+import math
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse
+
+Matrix = scipy.sparse.csr_array
+
+PIECE = 2**20
+"""The work between two looks at the budget, counted in matrix entries."""
+_ROW_COST = 16
+
+
+class Stopped(Exception):
+    """The caller asked to stop, or the time is up."""
+
+
+class Budget:
+    def __init__(self, should_stop: Callable[[], bool] = lambda: False, seconds: float | None = None) -> None:
+        self._should_stop = should_stop
+        self._deadline = math.inf if seconds is None else time.perf_counter() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.perf_counter()
+
+    def check(self) -> None:
+        if self._should_stop() or self.seconds_left <= 0:
+            raise Stopped
+
+
+def pass_work(matrix: Matrix) -> int:
+    """The cost of one pass over the matrix, counted in entries."""
+    return int(matrix.nnz + _ROW_COST * matrix.shape[0])
+
+
+def row_pieces(matrix: Matrix) -> list[tuple[int, int]]:
+    """Ranges of rows that each hold about one piece of work."""
+    order = matrix.shape[0]
+    if pass_work(matrix) <= PIECE:
+        return [(0, order)]
+    work = matrix.indptr + _ROW_COST * np.arange(order + 1)
+    return list(pairwise([*np.searchsorted(work, np.arange(0, work[-1], PIECE)).tolist(), order]))
