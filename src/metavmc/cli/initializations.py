@@ -1,0 +1,136 @@
+"""`metavmc initializations`."""
+
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from metavmc.cli import options as o
+from metavmc.cli.follow import check_target
+from metavmc.cli.inputs import check_readable, read_input, upload
+from metavmc.cli.local import connect
+from metavmc.cli.terminal import say_json, say_table, tell
+
+if TYPE_CHECKING:
+    from metavmc.spec.starts import Weights
+
+app = Typer(help="List, match, move and delete learned starts.")
+
+Ref = Annotated[str, Argument(help="An id, a name (its newest version) or name@version.")]
+WeightsFile = Annotated[
+    Path | None, Option("--output", "-o", dir_okay=False, help="Save the weights: .npz, or else safetensors.")
+]
+
+
+@app.command("list")
+def list_starts(
+    name: Annotated[str | None, Option(help="List the versions under this name.")] = None,
+    limit: o.Limit = 50,
+    as_json: o.Json = False,
+) -> None:
+    """List stored starts."""
+    from metavmc.cli.summaries import say_starts
+
+    with connect() as client:
+        starts = list(islice(client.initializations.list(name=name), limit))
+        say_json(starts) if as_json else say_starts(starts)
+
+
+@app.command()
+def show(ref: Ref, as_json: o.Json = False) -> None:
+    """Show a start's lineage and scores."""
+    from metavmc.cli.summaries import say_start
+
+    with connect() as client:
+        start = client.initializations.get(ref)
+        say_json(start) if as_json else say_start(start)
+
+
+@app.command()
+def weights(ref: Ref, output: WeightsFile = None) -> None:
+    """List a start's tensors, or save them."""
+    with connect() as client:
+        tensors = client.initializations.weights(ref)
+        say_table(((name, tensor.shape) for name, tensor in sorted(tensors.items())), ("tensor", "shape"))
+        if output:
+            _save(tensors, output)
+
+
+@app.command()
+def match(
+    file: Annotated[Path, Argument(help="A problem file, or - for standard input.")],
+    initialization: Annotated[str, Option(help="Take this start, whether or not it ranks first.")] = "auto",
+    format: o.Format = None,
+    type: o.Type = None,
+    sense: o.Sense = None,
+    index: o.Index = None,
+    output: WeightsFile = None,
+    as_json: o.Json = False,
+) -> None:
+    """Rank the stored starts for a problem, and get weights for it."""
+    from metavmc.cli.summaries import say_match
+
+    check_readable([file])
+    if output:
+        check_target(output, [file])
+    with connect() as client:
+        (problem,) = upload(client, [file], format=format, type=type, sense=sense, index=index)
+        result = client.initializations.match({"id": problem.id}, initialization=initialization)
+        say_json(result) if as_json else say_match(result)
+        if output:
+            _save(client.initializations.weights(result), output)
+
+
+@app.command()
+def export(
+    ref: Ref,
+    output: Annotated[
+        Path | None, Option("--output", "-o", dir_okay=False, help="Default: NAME@VERSION.safetensors.")
+    ] = None,
+) -> None:
+    """Save a start with its lineage, for another service to import."""
+    with connect() as client:
+        start = client.initializations.get(ref)
+        content = client.initializations.export(start)
+        target = output or Path(Path(f"{start.name}@{start.version}.safetensors").name)
+        # A file that the user did not name is never replaced: it may come from another service.
+        with target.open("wb" if output else "xb") as file:
+            file.write(content)
+        tell(f"Saved {target}")
+
+
+@app.command("import")
+def import_start(
+    file: Annotated[Path, Argument(help="A file that export wrote.")],
+    name: Annotated[str | None, Option(help="Store it under this name, not its own.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Store an exported start."""
+    from metavmc.cli.summaries import say_starts
+
+    content = read_input(file)
+    with connect() as client:
+        start = client.initializations.import_(content, name=name)
+        say_json(start) if as_json else say_starts([start])
+
+
+@app.command()
+def delete(ref: Ref) -> None:
+    """Delete one version of a start that no job uses."""
+    with connect() as client:
+        start = client.initializations.get(ref)
+        client.initializations.delete(start)
+        tell(f"Deleted {start.name}@{start.version}")
+
+
+def _save(tensors: "Weights", output: Path) -> None:
+    import numpy as np
+    import safetensors.numpy
+
+    with output.open("wb") as file:
+        if output.suffix.lower() == ".npz":
+            np.savez(file, allow_pickle=False, **tensors)
+        else:
+            file.write(safetensors.numpy.save(tensors))
+    tell(f"Saved {output}")

@@ -1,0 +1,67 @@
+"""The `metavmc` command. Commands import the client when they run, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from metavmc.cli import initializations, jobs, problems, service, work
+from metavmc.cli.terminal import tell
+from metavmc.errors import JobError, MetaVMCError, UnauthorizedError, UnavailableError
+
+FAILED, BAD_INPUT, NO_SERVICE = 1, 2, 3
+
+app = typer.Typer(
+    name="metavmc",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Commands use the service at METAVMC_URL. Without it they use the local service, "
+    "and start one for as long as they need it if none runs.",
+)
+for _command in (work.solve, work.train, work.study, work.submit, service.serve, service.worker):
+    app.command()(_command)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(problems.app, name="problems")
+app.add_typer(initializations.app, name="initializations")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Solve Max-Cut, QUBO and Ising problems, with meta-learned neural wavefunctions."""
+    if version:
+        from importlib import metadata
+
+        print("metavmc", metadata.version("metavmc"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def _exit_code(error: MetaVMCError) -> int:
+    if isinstance(error, UnavailableError | UnauthorizedError):
+        return NO_SERVICE
+    return FAILED if isinstance(error, JobError) or error.status >= 500 else BAD_INPUT
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and give its exit code. A user's mistake is one line on stderr."""
+    try:
+        return int(app(arguments, prog_name="metavmc", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        message, code = " ".join(error.format_message().split()), BAD_INPUT
+        if context := getattr(error, "ctx", None):
+            message += f" (see {context.command_path} --help)"
+    except MetaVMCError as error:
+        message, code = str(error), _exit_code(error)
+    except OSError as error:
+        message, code = f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT
+    tell(f"error: {message}")
+    return code
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

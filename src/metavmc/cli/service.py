@@ -1,0 +1,51 @@
+"""`serve` and `worker`. Their packages are found through entry points, so the library imports neither."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from typer import Option
+
+from metavmc.cli.options import Data
+from metavmc.errors import UnavailableError
+from metavmc.paths import DEFAULT_PORT, address_file, data_folder
+
+# The API's own process never imports the numerics, so their absence would show only in the first job.
+_SERVER_MODULES = ("celery", "fastapi", "sqlalchemy", "torch", "uvicorn")
+
+
+def require_server() -> None:
+    from importlib.util import find_spec
+
+    if missing := [name for name in _SERVER_MODULES if find_spec(name) is None]:
+        raise UnavailableError(
+            f"a local service needs the server extra ({missing[0]} is missing): "
+            'run pip install ".[server]" in the metavmc checkout, or set METAVMC_URL to use another service'
+        )
+
+
+def load_command(name: str) -> Callable[..., None]:
+    from importlib.metadata import entry_points
+
+    require_server()
+    command: Callable[..., None] = entry_points(group="metavmc.commands")[name].load()
+    return command
+
+
+def serve(
+    data: Data = None,
+    host: Annotated[str, Option(help="Any address but loopback needs METAVMC_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free port.")] = DEFAULT_PORT,
+    workers: Annotated[int, Option(min=0, help="0 runs the API alone.")] = 1,
+) -> None:
+    """Run the API, the dashboard and workers."""
+    from metavmc.cli.local import vouch_for
+
+    command = load_command("serve")
+    data = data or data_folder()
+    vouch_for(address_file(data))
+    command(data, host, port, workers)
+
+
+def worker(data: Data = None, device: Annotated[str, Option(help="auto, cpu or cuda:K.")] = "auto") -> None:
+    """Run one more worker."""
+    load_command("worker")(data or data_folder(), device)

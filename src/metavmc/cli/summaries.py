@@ -1,0 +1,210 @@
+"""Results and resources as short text."""
+
+import json
+import math
+from collections.abc import Sequence
+
+from metavmc.cli.terminal import say, say_fields, say_table, text_of
+from metavmc.spec.problems import Source
+from metavmc.spec.records import Job, ProblemInfo
+from metavmc.spec.results import FineTuneResult, MatchResult, MetaTrainResult, ProblemResult, Result
+from metavmc.spec.starts import Estimate, Initialization, InitializationRef, Scores
+
+_MOST_ROWS = 200
+_MOST_VARIABLES = 40
+_STOPS = {
+    "time_limit": "stopped at the time limit",
+    "target": "reached the target",
+    "cancelled": "cancelled",
+    "running": "still running",
+}
+
+
+def say_result(result: Result, job_id: str, names: Sequence[str] = ()) -> None:
+    match result:
+        case FineTuneResult():
+            _say_fine_tuning(result, names)
+        case MetaTrainResult():
+            kept = f"those of outer step {result.best_step} of {result.outer_steps}"
+            stored = _start_name(result.initialization) if result.initialization else "none was stored"
+            say_fields({"start": stored, "weights": kept} | _score_fields(result.scores))
+        case MatchResult():
+            say_match(result)
+    seconds = result.timing.compute_seconds
+    ending = _STOPS.get(result.stop_reason, "done")
+    say()
+    say(f"Job {job_id}: {ending} after {seconds:.2f} s on {result.device}, seed {result.seed}")
+
+
+def say_match(result: MatchResult) -> None:
+    rows = ((_start_name(c.initialization), _estimate(c.score), c.reason) for c in result.candidates)
+    say_table(rows, ("start", "score", "remark"))
+    say(f"Chose {_start_name(result.initialization)}: {result.reason}")
+
+
+def say_jobs(jobs: Sequence[Job]) -> None:
+    rows = ((job.id, job.kind, job.status, _progress(job), job.created_at) for job in jobs)
+    say_table(rows, ("id", "kind", "status", "progress", "created"))
+
+
+def say_job(job: Job) -> None:
+    say_fields(
+        {
+            "id": job.id,
+            "kind": job.kind,
+            "status": job.status,
+            "progress": _progress(job),
+            "error": job.error,
+            "attempts": job.attempts,
+            "parent": job.parent_id,
+            "created": job.created_at,
+            "started": job.started_at,
+            "finished": job.finished_at,
+            "request": _brief(job.spec),
+        }
+    )
+
+
+def say_problems(problems: Sequence[ProblemInfo]) -> None:
+    rows = ((p.id, p.type, p.sense, p.n, p.terms, p.source and p.source.filename) for p in problems)
+    say_table(rows, ("id", "type", "sense", "n", "terms", "file"))
+
+
+def say_problem(problem: ProblemInfo) -> None:
+    file = {"file": problem.source and problem.source.filename, "read as": _reading(problem.source)}
+    say_fields(problem.model_dump(exclude={"source", "created_at"}) | file | {"created": problem.created_at})
+
+
+def say_starts(starts: Sequence[Initialization]) -> None:
+    rows = (
+        (
+            _start_name(s),
+            _fits(s),
+            s.algorithm,
+            s.ensemble.get("type"),
+            _estimate(s.scores.gain if s.scores else None),
+            s.id,
+        )
+        for s in starts
+    )
+    say_table(rows, ("start", "fits", "algorithm", "ensemble", "gain over random", "id"))
+
+
+def say_start(start: Initialization) -> None:
+    fields: dict[str, object] = {
+        "start": _start_name(start),
+        "id": start.id,
+        "fits": _fits(start),
+        "hidden units": start.hidden,
+        "trained by": f"{start.algorithm}, for {start.inner_steps} steps of {start.optimizer.type}",
+        "ensemble": _brief(start.ensemble),
+        "parent": start.parent,
+        "job": start.job_id,
+        "created": start.created_at,
+    }
+    say_fields(fields | _score_fields(start.scores))
+
+
+def _say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
+    problems = result.problems
+    names = names or [(p.source and p.source.filename) or str(k) for k, p in enumerate(problems)]
+    if len(problems) == 1:
+        _say_answer(problems[0], names[0])
+        return
+    named = list(zip(names, problems, strict=True))[:_MOST_ROWS]
+    rows = ((name, p.type, p.sense, p.n, p.value, p.bound, _gap(p), p.found_by) for name, p in named)
+    say_table(rows, ("problem", "type", "sense", "n", "value", "bound", "gap", "found by"))
+    if len(problems) > _MOST_ROWS:
+        say(f"and {len(problems) - _MOST_ROWS} more, which --json and --output give")
+    for name, problem in named:
+        for remark in filter(None, (problem.error, *problem.notes)):
+            say(f"{name}: {remark}")
+    for group in result.groups:
+        span = f"{group.first} to {group.first + group.count - 1}"
+        say(f"Mean value of problems {span}: {_estimate(group.value) or '-'}")
+
+
+def _say_answer(problem: ProblemResult, name: str) -> None:
+    goal = "maximise" if problem.sense == "max" else "minimise"
+    say_fields(
+        {
+            "problem": f"{name}: {problem.type}, {problem.n} variables, {goal}",
+            "read as": _reading(problem.source),
+            "value": problem.value,
+            "bound": problem.bound,
+            "gap": _gap(problem),
+            "found by": problem.found_by,
+            "network": _network(problem),
+            "solution": _solution(problem),
+            "next best": ", ".join(text_of(other.value) for other in (problem.solutions or [])[1:11]) or None,
+            "notes": "; ".join(problem.notes) or None,
+            "error": problem.error,
+        }
+    )
+
+
+def _network(problem: ProblemResult) -> str | None:
+    if (network := problem.variational) is None:
+        return None
+    start = f" from the start {_start_name(problem.start.initialization)}" if problem.start else ""
+    return f"mean {_estimate(network)}, best {text_of(network.best)}, after {problem.steps} steps{start}"
+
+
+def _solution(problem: ProblemResult) -> str | None:
+    if problem.solution is None:
+        return None
+    shown = list(map(str, problem.solution[:_MOST_VARIABLES]))
+    if problem.labels is not None:
+        shown = [f"{label}={value}" for label, value in zip(problem.labels, shown[:12], strict=False)]
+    return " ".join(shown) + (" ... (--output FILE.csv saves all)" if len(shown) < problem.n else "")
+
+
+def _gap(problem: ProblemResult) -> str | None:
+    if problem.optimal:
+        return "proven optimal"
+    return None if problem.gap is None else f"{100 * problem.gap:.3g}%"
+
+
+def _reading(source: Source | None) -> str | None:
+    return None if source is None else "; ".join((source.format, *source.notes))
+
+
+def _estimate(estimate: Estimate | None) -> str | None:
+    """To the second digit of the error."""
+    if estimate is None:
+        return None
+    if not 1e-9 < estimate.error < 1e12:
+        return f"{text_of(estimate.mean)} +- {estimate.error:.2g}"
+    decimals = max(0, 1 - math.floor(math.log10(estimate.error)))
+    return f"{estimate.mean:.{decimals}f} +- {estimate.error:.{decimals}f}"
+
+
+def _score_fields(scores: Scores | None) -> dict[str, object]:
+    if scores is None:
+        return {}
+    which = "unseen problems" if scores.unseen else "problems that it trained on"
+    return {
+        "tested on": f"{scores.problems} {which}",
+        "learned start": _estimate(scores.learned),
+        "random start": _estimate(scores.random),
+        "gain": _estimate(scores.gain),
+    }
+
+
+def _start_name(start: InitializationRef | None) -> str:
+    return "random" if start is None else f"{start.name}@{start.version}"
+
+
+def _fits(start: Initialization) -> str:
+    return "any size" if start.conditioned else f"n = {start.n}"
+
+
+def _progress(job: Job) -> str | None:
+    if job.progress is None or job.status == "succeeded":
+        return None
+    return f"{job.progress.fraction:.0%} {job.progress.stage}"
+
+
+def _brief(value: object, most: int = 600) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else f"{text[:most]} ... (--json gives all)"

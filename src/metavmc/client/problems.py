@@ -1,0 +1,66 @@
+"""The service's stored problems."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from metavmc.client.connection import Connection, read, route
+from metavmc.errors import InvalidInputError
+from metavmc.formats.files import ProblemType
+from metavmc.formats.objects import to_problem
+from metavmc.spec.problems import PROBLEM, Problem, Sense
+from metavmc.spec.records import Page, ProblemInfo
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}") from None
+
+
+class Problems:
+    """`client.problems`. The same problem always gets the same id."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def add(
+        self, problem: object, *, type: ProblemType | None = None, sense: Sense | None = None
+    ) -> ProblemInfo:
+        """Store a dict, a typed problem, a NetworkX graph, a NumPy or SciPy matrix, or a dimod model."""
+        body = to_problem(problem, type=type, sense=sense)
+        return read(ProblemInfo, self._connection.post(route("problems"), body, repeatable=True).content)
+
+    def upload(
+        self,
+        file: str | os.PathLike[str] | bytes,
+        *,
+        filename: str | None = None,
+        format: str | None = None,
+        type: ProblemType | None = None,
+        sense: Sense | None = None,
+        index: int | None = None,
+    ) -> ProblemInfo:
+        """Store the problem in a file, given by its path or its bytes. `index` counts from 1."""
+        if not isinstance(file, bytes):
+            filename = filename or Path(file).name
+            file = read_bytes(file)
+        name = os.fsencode(filename or "upload").decode(errors="replace")
+        query = {"filename": name, "format": format, "type": type, "sense": sense, "index": index}
+        response = self._connection.send("POST", route("problems"), query, file, repeatable=True)
+        return read(ProblemInfo, response.content)
+
+    def list(self) -> Iterator[ProblemInfo]:
+        return self._connection.items(Page[ProblemInfo], route("problems"))
+
+    def get(self, problem_id: str) -> ProblemInfo:
+        return self._connection.get(ProblemInfo, route("problems", problem_id))
+
+    def content(self, problem_id: str) -> Problem:
+        """The problem itself, with its coefficients and labels."""
+        return self._connection.get(PROBLEM, route("problems", problem_id, "content"))
+
+    def delete(self, problem_id: str) -> None:
+        """Raises ConflictError while a job uses the problem."""
+        self._connection.send("DELETE", route("problems", problem_id))
