@@ -1,17 +1,62 @@
-"""Read a problem from a file's bytes."""
+"""Read a problem from a file in any of the formats."""
 
+import json
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-import numpy as np
+import pydantic_core
+from pydantic import TypeAdapter
 
-from metavmc.errors import InvalidInputError
-from metavmc.spec.problems import MaxCut, Problem, Sense, Source
-from metavmc.spec.terms import Terms
+from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.formats import detect, edge_lists, graphs, listings, matrices, models
+from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement, quote
+from metavmc.formats.packing import unpack
+from metavmc.spec.base import parse
+from metavmc.spec.problems import PROBLEM, Problem, Sense, Source
 
-ProblemType = Literal["maxcut", "qubo", "ising"]
-FORMATS = ("rudy",)
+__all__ = ["FORMATS", "ProblemType", "read_file", "read_problem"]
+
+MAX_DOCUMENT = 128 * 2**20
+"""JSON and GML become Python objects, at some ten times their size."""
+
+_FROM_BYTES: dict[str, Callable[[bytes, Reading], Entries]] = {
+    "graphml": graphs.read_graphml,
+    "npy": matrices.read_npy,
+    "npz": matrices.read_npz,
+}
+_FROM_TEXT: dict[str, Callable[[str, Reading], Entries]] = {
+    "rudy": listings.read_rudy,
+    "biqmac-sparse": listings.read_biqmac,
+    "orlib-bqp": listings.read_orlib,
+    "qbsolv": listings.read_qbsolv,
+    "dimod-coo": listings.read_coo,
+    "dimacs-col": listings.read_dimacs,
+    "matrix-market": listings.read_matrix_market,
+    "latfile": listings.read_latfile,
+    "ijJ-list": listings.read_bonds,
+    "snap-edgelist": edge_lists.read_snap,
+    "csv": edge_lists.read_edge_list,
+    "matrix": matrices.read_text_matrix,
+    "gml": graphs.read_gml,
+}
+_FROM_JSON: dict[str, Callable[[Any, Reading], Entries]] = {
+    "dimod-bqm-json": models.read_bqm_json,
+    "node-link-json": graphs.read_node_link,
+}
+FORMATS = (*_FROM_TEXT, *_FROM_BYTES, *_FROM_JSON, "json")
+
+_SOURCE = TypeAdapter(Source)
+_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz"}
+_NOT_READ = {
+    b"\x1f\x8b": "gzip inside gzip: unpack it once",
+    b"BZh9": "bzip2: unpack it, or use gzip",
+    b"\xfd7zXZ": "xz: unpack it, or use gzip",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"DIMODBQM": "dimod's binary format: save the model's to_serializable() as JSON",
+    b"MATLAB 5": "a MATLAB file: save the matrix as Matrix Market or CSV",
+}
 
 
 def read_problem(
@@ -23,14 +68,27 @@ def read_problem(
     index: int | None = None,
     type: ProblemType | None = None,
 ) -> Problem:
-    try:
-        header, *lines = data.decode("utf-8-sig").strip().splitlines()
-        n, count = map(int, header.split())
-        table = np.loadtxt(lines, ndmin=2).reshape(count, 3)
-        edges = Terms.of(table[:, 0] - 1, table[:, 1] - 1, table[:, 2])
-        return MaxCut(n=n, edges=edges, source=Source(filename=filename, format="rudy", lines=count))
-    except ValueError as error:
-        raise InvalidInputError(f"not a rudy file: {error}") from None
+    """The problem in a file, with `source` saying how it was read.
+
+    `format` is one of `FORMATS`; by default it is told from the content and the file's name. `type` says
+    what a graph, an edge list or a matrix means, by default Max-Cut. `sense` overrides the convention of
+    a QUBO format. `index` chooses from a file of several problems, and counts from 1.
+    """
+    if format is not None:
+        known = {name.lower(): name for name in FORMATS}
+        if format.lower() not in known:
+            raise InvalidInputError(f"format {quote(format)} is not one of {', '.join(FORMATS)}")
+        format = known[format.lower()]
+    reading = Reading(filename, format, sense, index, type)
+    format, found = _read(unpack(data), reading)
+    reading.choose(1)  # Refuses an index that no reader has used.
+    if isinstance(found, Entries):
+        problem, lines = build(found, reading), len(found.values)
+    else:
+        problem, lines = found, len(found.pairs)
+        check_agreement(reading, problem.type, "max" if problem.maximise else "min")
+    source = {"filename": filename, "format": format, "lines": lines, "notes": reading.notes}
+    return problem.model_copy(update={"source": parse(_SOURCE, source)})
 
 
 def read_file(
@@ -41,7 +99,51 @@ def read_file(
     index: int | None = None,
     type: ProblemType | None = None,
 ) -> Problem:
-    path = Path(path)
-    return read_problem(
-        path.read_bytes(), filename=path.name, format=format, sense=sense, index=index, type=type
-    )
+    """The problem in the file at `path`. The options are those of `read_problem`."""
+    data = Path(path).read_bytes()
+    return read_problem(data, filename=Path(path).name, format=format, sense=sense, index=index, type=type)
+
+
+def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
+    for magic, advice in _NOT_READ.items():
+        if data.startswith(magic):
+            raise InvalidInputError(f"the file is {advice}")
+    format = reading.format or next((name for magic, name in _MAGIC.items() if data.startswith(magic)), None)
+    if format in _FROM_BYTES:
+        return format, _FROM_BYTES[format](data, reading)
+    # Bytes that are not text may stay in a comment. In a name or a number they are refused.
+    text = data.decode(json.detect_encoding(data), "replace")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not text or text.isspace():
+        raise InvalidInputError("the file is empty")
+    format = format or detect.text_format(text, reading)
+    if format in _FROM_BYTES:
+        return format, _FROM_BYTES[format](data, reading)
+    if (format == "gml" or format not in _FROM_TEXT) and len(text) > MAX_DOCUMENT:
+        raise TooLargeError(f"JSON and GML may hold {MAX_DOCUMENT >> 20} MiB: use an edge list for more")
+    if format not in _FROM_TEXT:
+        return _read_json(text, format, reading)
+    earlier = list(reading.notes)
+    entries = _FROM_TEXT[format](text, reading)
+    if reading.format is None and (confirmed := detect.confirm(format, text, entries, reading)) != format:
+        reading.notes = earlier
+        return confirmed, _FROM_TEXT[confirmed](text, reading)
+    return format, entries
+
+
+def _read_json(text: str, format: str, reading: Reading) -> tuple[str, Entries | Problem]:
+    if "\ufffd" in text:
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
+        raise InvalidInputError(f"line {line} is not UTF-8 text: save the file as UTF-8")
+    try:
+        document = pydantic_core.from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidInputError(f"not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InvalidInputError("the JSON must be an object: a problem, a node-link graph or a dimod model")
+    if format == "json" and document.get("type") == "BinaryQuadraticModel":
+        format = "dimod-bqm-json"
+    elif format == "json" and "nodes" in document and "type" not in document:
+        format = "node-link-json"
+    return format, _FROM_JSON[format](document, reading) if format in _FROM_JSON else parse(PROBLEM, document)

@@ -1,0 +1,192 @@
+"""Edge lists under any names: CSV and its kin, SNAP's files and NetworkX's."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import takewhile
+
+import numpy as np
+
+from metavmc.errors import InvalidInputError
+from metavmc.formats.entries import Entries, Indices, Reading, from_ids, quote, refuse_first
+from metavmc.formats.names import NO_WEIGHT, SOURCE, TARGET, WEIGHT, WHOLE, column_word, typed_names
+from metavmc.formats.table import Row, Table, is_number
+
+SNAP_SIZES = re.compile(r"(?m)^# *Nodes: *\d+\s+Edges: *(\d{1,18})")
+# Among names, `#python` may be a vertex, so only these begin a comment.
+_CLEAR_COMMENTS = ("# ", "#\t", "##", "% ", "%\t", "%%")
+_LEADING_ZERO = re.compile(r"0(?<![\d.+-]0)\d")
+
+
+def read_snap(text: str, reading: Reading) -> Entries:
+    entries = read_edge_list(text, reading)
+    sizes = SNAP_SIZES.search(text, 0, 2**16)
+    if sizes and entries.lines is not None and len(entries.lines) < int(sizes[1]):
+        raise InvalidInputError(
+            f"line {entries.lines[-1]}: the file ends after {len(entries.lines):,} edges, but its header "
+            f"announces {int(sizes[1]):,}: it may be cut off; format csv reads it as it is"
+        )
+    return entries
+
+
+def read_edge_list(text: str, reading: Reading) -> Entries:
+    text = _without_attribute_dicts(text)
+    table = Table(text)
+    last = table.peek()[-1:]
+    numbered = bool(last) and all(map(is_number, last[0].cells[:2]))
+    if not numbered:
+        table = Table(text, _CLEAR_COMMENTS)
+    if not (rows := table.peek()):
+        raise InvalidInputError("the file holds no edges")
+    skipped, width = _above_the_data(rows)
+    header = skipped[-1] if skipped and len(skipped[-1].cells) == width else None
+    ends, weight = _columns(header, rows[len(skipped) :], width, reading)
+    table.skip(skipped, reading)
+    if numbered and [*ends, *weight] == list(range(width)) and not _LEADING_ZERO.search(text):
+        if entries := _numbered(table, width):
+            return entries
+        table = Table(text)
+        table.skip(skipped)
+    names, positions, values, lines = table.named_rows(width, ends, weight)
+    _check_names(names, positions, lines, reading)
+    _check_first_rows(skipped, width, names, positions, lines, bool(weight))
+    weights = values[:, 0] if weight else np.ones(len(lines))
+    return Entries(len(names), positions[:, 0], positions[:, 1], weights, typed_names(names), lines)
+
+
+def named_header(rows: list[Row]) -> int | None:
+    """The position of a row that names the source and the target columns."""
+    for position, row in enumerate(rows[:20]):
+        words = list(map(column_word, row.cells[:100]))
+        ends = [cell for cell, word in zip(row.cells, words, strict=False) if SOURCE.fullmatch(word)][:1]
+        ends += [cell for cell, word in zip(row.cells, words, strict=False) if TARGET.fullmatch(word)][:1]
+        others = rows[:position] + rows[position + 1 :]
+        # Vertices may be called `u` and `v`, or `node1` and `node2`: then they, or their like, occur again.
+        stems = {end.rstrip("0123456789") for end in ends}
+        recurs = any(cell.rstrip("0123456789") in stems for other in others for cell in other.cells[:2])
+        below_edges = position and len(rows[position - 1].cells) == 2 == len(row.cells) and len(words[0]) < 3
+        if len(ends) == 2 and not recurs and not below_edges and not any(map(is_number, row.cells)):
+            return position
+    return None
+
+
+def _without_attribute_dicts(text: str) -> str:
+    """`networkx.write_edgelist` ends each line in a dict, such as `{'weight': 2}` or `{}`."""
+    if not text[-100:].rstrip().endswith("}") or not re.search(r" \{(\}|'\w+': )", text[: 2**16]):
+        return text
+
+    def weight(attributes: re.Match[str]) -> str:
+        found = re.search(r"'weight': (?:np\.\w+\()?([^,)}]+)", attributes[0])
+        return " " + (found[1] if found else "1") if attributes[0].rstrip().endswith("}") else attributes[0]
+
+    return re.sub(r" \{.*", weight, text)
+
+
+def _above_the_data(rows: list[Row]) -> tuple[list[Row], int]:
+    """The titles and the header, and the number of columns."""
+    body = rows[len(rows) // 2 :]
+    width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+    if (position := named_header(rows)) is not None:
+        named = len(rows[position].cells)
+        return rows[: position + 1], 3 if (named, width) == (2, 3) else named
+    if width < 2:
+        raise InvalidInputError(f"line {body[0].line}: expected an edge, found {quote(body[0].cells[0])}")
+    body = [row for row in body if len(row.cells) == width]
+    numeric = [k for k in range(width) if 2 * sum(is_number(row.cells[k]) for row in body) >= len(body)]
+
+    def is_title(row: Row) -> bool:
+        if len(row.cells) != width:
+            return not row.numeric
+        return bool(numeric) and not any(is_number(row.cells[k]) for k in numeric)
+
+    return list(takewhile(is_title, rows)), width
+
+
+def _columns(
+    header: Row | None, data: list[Row], width: int, reading: Reading
+) -> tuple[list[int], list[int]]:
+    """The two columns of the ends, and that of the weights if there is one."""
+    if header is None:
+        if width > 3:
+            raise InvalidInputError(
+                f"line {data[0].line}: an edge list with {width} columns needs a header that names "
+                "the columns source, target and weight"
+            )
+        return [0, 1], [2][: width - 2]
+    words = list(map(column_word, header.cells))
+
+    def called(pattern: re.Pattern[str]) -> list[int]:
+        return [column for column, word in enumerate(words) if pattern.fullmatch(word)]
+
+    ends, weight = called(SOURCE)[:1] + called(TARGET)[:1], called(WEIGHT)
+    if len(ends) < 2:
+        unnamed = [0] if width > 2 and not words[0] else []  # The row numbers of a data frame.
+        ends = [column for column in range(width) if column not in weight + unnamed][:2]
+    if not weight:
+        others = [column for column in range(width) if column not in ends + called(NO_WEIGHT)]
+        weight = [k for k in others if any(is_number(cell) for row in data for cell in row.cells[k : k + 1])]
+    if len(ends) < 2 or len(weight) > 1:
+        raise InvalidInputError(f"line {header.line}: name one column each source, target and weight")
+    weights = (
+        f"The weights are the column {quote(header.cells[weight[0]])}." if weight else "Every weight is 1."
+    )
+    reading.notes.append(
+        f"The ends are the columns {' and '.join(quote(header.cells[k]) for k in ends)}. {weights}"
+    )
+    return ends, weight
+
+
+def _numbered(table: Table, width: int) -> Entries | None:
+    """The quick way, if all the names turn out to be whole numbers that a float holds exactly."""
+    with suppress(InvalidInputError):
+        rows, lines = table.numbers(width)
+        ids = rows[:, :2]
+        if len(ids) and np.all(np.abs(ids) < 2**53) and np.all(ids == np.floor(ids)):
+            return from_ids(ids.astype(np.int64), rows[:, 2] if width == 3 else np.ones(len(rows)), lines)
+    return None
+
+
+def _check_names(names: list[str], positions: Indices, lines: Indices, reading: Reading) -> None:
+    """Refuse names that are more likely a gap, a comment or damage."""
+
+    def refuse(wrong: list[bool], message: str) -> None:
+        ends = positions.ravel()
+        refuse_first(
+            np.array(wrong)[ends], lambda k: f"line {lines[k // 2]}: {quote(names[ends[k]])} {message}"
+        )
+
+    joined = "\n" + "\n".join(names) + "\n"
+    if "\n\n" in joined:
+        refuse([not name for name in names], "is no name: an end of the edge is missing")
+    if re.search("[\0\ufffd]", joined):
+        refuse(
+            ["\0" in name or "\ufffd" in name for name in names], "is not UTF-8 text: save the file as UTF-8"
+        )
+    if re.search("\n[#%]", joined):
+        marked = [name[0] in "#%" for name in names]
+        if not np.array(marked)[positions[:, 1]].any():
+            refuse(marked, "could be a name or begin a comment: put a blank after the sign of a comment")
+    if reading.format != "csv" and len(lines) > 3 and any(map(WHOLE.fullmatch, names[:4])):
+        stray = [not WHOLE.fullmatch(name) for name in names]
+        if np.array(stray)[positions].any(axis=1).sum() <= max(1, len(lines) // 100):
+            refuse(
+                stray, "is no whole number, unlike the other names: mend it, or give format csv to keep it"
+            )
+
+
+def _check_first_rows(
+    skipped: list[Row], width: int, names: list[str], positions: Indices, lines: Indices, weighted: bool
+) -> None:
+    """No edge may be lost as a title, and no header may become an edge."""
+    for line, cells in skipped:
+        if 2 <= len(cells) <= width and any(cell in names for cell in cells[:2]):
+            raise InvalidInputError(
+                f"line {line}: {quote(cells)} names a vertex, but is not like the edges below it: "
+                "mend it, or remove it if it is a header"
+            )
+    has_header = skipped and len(skipped[-1].cells) == width
+    if not (weighted or has_header or is_number(names[0])) and len(lines) > 1 and positions[1:].min() > 1:
+        raise InvalidInputError(
+            f"line {lines[0]}: {quote(names[:2])} could be a header or an edge: "
+            "make the first line name the columns source and target"
+        )

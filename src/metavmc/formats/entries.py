@@ -1,0 +1,198 @@
+"""What every reader gives, and the one set of rules that turns it into a problem."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, MAX_VARIABLES, parse
+from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
+from metavmc.spec.terms import Terms
+
+ProblemType = Literal["maxcut", "qubo", "ising"]
+Indices = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+@dataclass
+class Reading:
+    """What the user said about an input, and the notes on how it was read."""
+
+    filename: str | None = None
+    format: str | None = None
+    sense: Sense | None = None
+    index: int | None = None
+    type: ProblemType | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.sense not in (None, "min", "max"):
+            raise InvalidInputError("sense must be min or max")
+        if self.type not in (None, "maxcut", "qubo", "ising"):
+            raise InvalidInputError("type must be maxcut, qubo or ising")
+
+    def named(self, *endings: str) -> bool:
+        return (self.filename or "").lower().removesuffix(".gz").endswith(endings)
+
+    def choose(self, count: int) -> int:
+        """The position of the wanted problem in a file that holds `count`."""
+        if (self.index is None and count != 1) or (self.index is not None and not 1 <= self.index <= count):
+            held = "one problem" if count == 1 else f"{count} problems"
+            raise InvalidInputError(f"the file holds {held}: give index, from 1 to {count}")
+        position, self.index = (self.index or 1) - 1, None
+        if count > 1:
+            self.notes.append(f"Problem {position + 1} of {count}, counting from 1.")
+        return position
+
+
+@dataclass
+class Entries:
+    """Coefficients as they were listed, between the variables 0 to n - 1. `i, i` is a linear term."""
+
+    n: int
+    first: NDArray[np.integer[Any]]
+    second: NDArray[np.integer[Any]]
+    values: Floats
+    names: Sequence[Hashable] | None = None
+    lines: Indices | None = None
+    """The line of each entry, for messages."""
+    type: ProblemType | None = None
+    """Set where the format fixes it. Otherwise the user chooses, and the default is Max-Cut."""
+    sense: Sense = "min"
+    offset: float = 0.0
+    repeats: Literal["add", "once"] | None = None
+    """By default the terms of a QUBO add up, and an edge or a coupling counts once."""
+    mirrored: bool = False
+    """Whether the entries are one triangle of a symmetric matrix, so that `x'Qx` holds them twice."""
+
+    def place(self, entry: int) -> str:
+        ends = (int(self.first[entry]), int(self.second[entry]))
+        pair = ", ".join(quote(end if self.names is None else self.names[end]) for end in ends)
+        return f"({pair})" if self.lines is None else f"line {self.lines[entry]} ({pair})"
+
+
+def quote(value: object) -> str:
+    """A piece of the user's input, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def check_size(n: float, terms: float = 0) -> None:
+    if n > MAX_VARIABLES:
+        raise TooLargeError(f"{n:,.0f} variables are more than the limit of {MAX_VARIABLES:,}")
+    if terms > MAX_TERMS:
+        raise TooLargeError(f"{terms:,.0f} terms are more than the limit of {MAX_TERMS:,}")
+
+
+def refuse_first(wrong: NDArray[np.bool_], message: Callable[[int], str]) -> None:
+    if wrong.any():
+        raise InvalidInputError(message(int(wrong.argmax())))
+
+
+def from_ids(ids: Indices, values: Floats, lines: Indices) -> Entries:
+    """Entries between whole-number ids of shape (entry, 2). The variables are the ids that occur."""
+    if ids.min() >= 0 and ids.max() < 4 * ids.size:  # Close ids need no sort.
+        used = np.bincount(ids.ravel()) > 0
+        names, ends = np.flatnonzero(used), (np.cumsum(used) - 1)[ids]
+    else:
+        names, ends = np.unique(ids, return_inverse=True)
+    check_size(len(names))
+    return Entries(len(names), ends[:, 0], ends[:, 1], values, names.tolist(), lines)
+
+
+def build(entries: Entries, reading: Reading) -> Problem:
+    check_size(entries.n, len(entries.values))
+    if entries.n == 0:
+        raise InvalidInputError("the problem has no variables")
+    refuse_first(
+        ~(np.abs(entries.values) <= MAX_COEFFICIENT),
+        lambda k: f"{entries.place(k)}: a coefficient must be finite and at most {MAX_COEFFICIENT:g} in size",
+    )
+    kind = entries.type or reading.type or "maxcut"
+    sense = (reading.sense or entries.sense) if kind == "qubo" else "max" if kind == "maxcut" else "min"
+    check_agreement(reading, kind, sense)
+    labels, positions = _labels(entries.names)
+    first, second, values = entries.first, entries.second, entries.values
+    if positions is not None:
+        first, second = positions[first], positions[second]
+    if kind == "maxcut" and (loops := np.count_nonzero(first == second)):
+        reading.notes.append(f"Self loops, which no cut holds, were dropped: {loops:,}.")
+        values = np.where(first == second, 0.0, values)
+    if (entries.repeats or ("add" if kind == "qubo" else "once")) == "once":
+        kept = _each_pair_once(first, second, values, entries, reading)
+        first, second, values = first[kept], second[kept], values[kept]
+    if kind == "qubo" and entries.mirrored:
+        values = np.where(first == second, values, 2 * values)
+    terms = Terms.of(first, second, values)
+    body: dict[str, object]
+    if kind == "maxcut":
+        objective, body = "Max-Cut: maximise the weight of the cut edges.", {"edges": terms}
+    elif kind == "qubo":
+        counted = "counts twice, as in x'Qx" if entries.mirrored else "counts once, and repeats add up"
+        objective = f"QUBO: {sense}imise sum q x_i x_j. Each entry off the diagonal {counted}."
+        body = {"terms": terms, "offset": entries.offset, "sense": sense}
+    else:
+        objective = "Ising: minimise sum J s_i s_j + sum h_i s_i. Entries on the diagonal are the fields h."
+        linear = terms.rows == terms.cols
+        fields = np.bincount(terms.rows[linear], terms.values[linear], entries.n)
+        body = {"couplings": terms.without_diagonal(), "offset": entries.offset}
+        body["fields"] = fields.tolist() if linear.any() else None
+    reading.notes.insert(0, objective)
+    return parse(PROBLEM, {"type": kind, "n": entries.n, "labels": labels, **body})
+
+
+def check_agreement(reading: Reading, kind: str, sense: Sense) -> None:
+    if reading.type not in (None, kind):
+        raise InvalidInputError(f"type is {reading.type}, but this input holds a problem of type {kind}")
+    if reading.sense not in (None, sense):
+        raise InvalidInputError(
+            f"sense is {reading.sense}, but this problem of type {kind} is {sense}imised; "
+            "to read a matrix or an edge list as a QUBO, give type qubo"
+        )
+
+
+def _each_pair_once(
+    first: Indices, second: Indices, values: Floats, entries: Entries, reading: Reading
+) -> Indices | slice:
+    """One entry for each pair, in sorted order. Entries of one pair must agree."""
+    keys = np.minimum(first, second).astype(np.int64) * entries.n + np.maximum(first, second)
+    if np.all(keys[1:] > keys[:-1]):
+        return slice(None)
+    order = np.argsort(keys)
+    repeated = np.diff(keys[order]) == 0
+    if not repeated.any():
+        return order
+
+    def clash(k: int) -> str:
+        early, late = sorted(order[k : k + 2])
+        return (
+            f"{entries.place(late)} has the weight {values[late]}, but {entries.place(early)} "
+            f"has {values[early]}: give each pair one weight"
+        )
+
+    refuse_first(repeated & (np.diff(values[order]) != 0), clash)
+    reading.notes.append(f"A pair that is listed again counts once. Repeats dropped: {repeated.sum():,}.")
+    return order[np.append(True, ~repeated)]
+
+
+def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | None]:
+    """The labels, and where each name went if they were reordered.
+
+    Whole numbers are sorted, so that `solution[i]` belongs to the node i of a graph on 0 to n - 1.
+    """
+    if names is None:
+        return None, None
+    labels, positions = list(names), None
+    if not set(map(type, labels)) <= {int, str}:
+        labels = [int(name) if isinstance(name, Integral) else str(name) for name in names]
+        if len(set(labels)) < len(labels):
+            labels = list(map(repr, names))
+    if all(type(label) is int for label in labels):
+        if (ordered := sorted(labels)) != labels:
+            positions = np.argsort(sorted(range(len(labels)), key=labels.__getitem__))
+        return (None if ordered == list(range(len(labels))) else ordered), positions
+    return labels, positions

@@ -1,0 +1,98 @@
+"""NetworkX graphs, NumPy and SciPy matrices and dimod models as problems."""
+
+import sys
+from typing import Any, TypeVar
+
+import numpy as np
+
+from metavmc.errors import InvalidInputError
+from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement
+from metavmc.formats.graphs import from_edges
+from metavmc.formats.matrices import from_dense, from_sparse
+from metavmc.formats.models import from_bqm
+from metavmc.spec.base import parse
+from metavmc.spec.problems import PROBLEM, Problem, Sense, Source
+
+Body = TypeVar("Body")
+
+_MAX_DEPTH = 32
+
+
+def to_problem(
+    thing: object,
+    *,
+    type: ProblemType | None = None,
+    sense: Sense | None = None,
+    weight: str | None = "weight",
+) -> Problem:
+    """A graph, a matrix or a binary quadratic model as a problem, under its own labels.
+
+    A graph or a matrix is Max-Cut unless `type` says otherwise. `weight` names a graph's edge attribute,
+    which is 1 where it is missing. A problem, typed or as a dict, passes through.
+    """
+    reading = Reading(sense=sense, type=type)
+    if isinstance(thing, Problem | dict):
+        problem = parse(PROBLEM, thing)
+        check_agreement(reading, problem.type, "max" if problem.maximise else "min")
+        return problem
+    match library := _library(thing):
+        case "numpy":
+            entries = from_dense(np.asarray(np.ma.filled(thing, 0)), reading)  # type: ignore[call-overload]
+        case "scipy":
+            entries = from_sparse(thing)
+        case "networkx":
+            entries = _from_graph(thing, weight)
+        case "dimod":
+            entries = from_bqm(thing)
+        case _:
+            raise InvalidInputError(
+                f"a {thing.__class__.__name__} is no problem: give a NetworkX graph, a NumPy or SciPy "
+                "matrix, or a dimod BinaryQuadraticModel"
+            )
+    problem = build(entries, reading)
+    source = Source(format=library, lines=len(entries.values), notes=tuple(reading.notes))
+    return problem.model_copy(update={"source": source})
+
+
+def coerce_problems(body: Body, _depth: int = 0) -> Body:
+    """A request with such objects replaced by problems, wherever it expects one. It is not changed itself."""
+    if not isinstance(body, dict) or _depth > _MAX_DEPTH:
+        return body
+
+    def coerce(value: object) -> object:
+        return to_problem(value) if _library(value) else coerce_problems(value, _depth + 1)
+
+    coerced: Any = dict(body)
+    for field in body.keys() & {"problem", "base", "ensemble"}:
+        coerced[field] = coerce(body[field])
+    problems = body.get("problems")
+    if isinstance(problems, list | tuple) or (isinstance(problems, np.ndarray) and problems.ndim == 3):
+        coerced["problems"] = list(map(coerce, problems))
+    elif _library(problems):  # Left alone, a graph would be read as a list of its nodes.
+        coerced["problems"] = [to_problem(problems)]
+    result: Body = coerced
+    return result
+
+
+def _library(thing: object) -> str | None:
+    """Whoever holds such an object has imported its library, so nothing is imported here."""
+    if isinstance(thing, np.ndarray):
+        return "numpy"
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(thing):
+        return "scipy"
+    for library, name in (("networkx", "Graph"), ("dimod", "BinaryQuadraticModel")):
+        if library in sys.modules and isinstance(thing, getattr(sys.modules[library], name)):
+            return library
+    return None
+
+
+def _from_graph(graph: Any, weight: str | None) -> Entries:
+    sources, targets, weights = [], [], []
+    for source, target, attributes in graph.edges(data=True):
+        sources.append(source)
+        targets.append(target)
+        weights.append(attributes.get(weight, 1))
+    entries = from_edges(list(graph), sources, targets, weights)
+    if graph.is_multigraph() and not graph.is_directed():
+        entries.repeats = "add"
+    return entries
