@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
 from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.base import Request
 from metavmc.spec.ensembles import ProblemRef
-from metavmc.spec.jobs import JobSpec
+from metavmc.spec.fit import FitCheck
+from metavmc.spec.jobs import JobSpec, MetaTrain
 from metavmc.spec.problems import Problem
 from metavmc.spec.starts import NOT_STORED, Initialization
 
@@ -39,12 +41,18 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
     """Store the inline problems, name every problem and start by id, and check that they fit together."""
     problem_ids: set[str] = set()
     initialization_ids: set[str] = set()
+    inline: dict[str, Problem] = {}
+
+    @lru_cache(maxsize=64)
+    def load_problem(problem_id: str) -> Problem:
+        return inline.get(problem_id) or catalogue.load_problem(problem_id)
 
     def by_id(field: str, value: object) -> object:
         if isinstance(value, Problem):
-            value = ProblemRef(id=catalogue.add_problem(value))
+            inline[problem_id := catalogue.add_problem(value)] = value
+            value = ProblemRef(id=problem_id)
         elif isinstance(value, ProblemRef):
-            catalogue.load_problem(value.id)
+            load_problem(value.id)
         if isinstance(value, ProblemRef):
             problem_ids.add(value.id)
         elif field == "initialization" and isinstance(value, str) and value not in NOT_STORED:
@@ -52,7 +60,12 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
             initialization_ids.add(value)
         return value
 
-    return Admitted(_rewrite(request, by_id), problem_ids, initialization_ids)
+    spec = _rewrite(request, by_id)
+    if isinstance(spec, MetaTrain) and initialization_ids and "conditioned" not in request.model_fields_set:
+        conditioned = catalogue.find_initialization(spec.initialization).conditioned
+        spec = spec.model_copy(update={"conditioned": conditioned})
+    FitCheck(load_problem, catalogue.find_initialization).check(spec)
+    return Admitted(spec, problem_ids, initialization_ids)
 
 
 def _rewrite(node: Node, change: Callable[[str, object], Any], path: tuple[str, ...] = ()) -> Node:

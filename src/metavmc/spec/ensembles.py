@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Discriminator, Field, Tag, model_validator
 
@@ -65,12 +65,14 @@ ProblemEntry = Annotated[_Given | Annotated[Draws, Tag("<ensemble>")], _NAMING]
 ProblemList = Annotated[list[ProblemEntry], Field(min_length=1, max_length=MAX_PROBLEMS)]
 
 
-def count_of(entry: ProblemEntry) -> int:
+def count_of(entry: Problem | ProblemRef | Draw) -> int:
     return entry.count if isinstance(entry, Draws) else 1
 
 
 class Generated(Request):
     """An ensemble that needs no stored problem, so its size is known from its fields."""
+
+    problem_type: ClassVar[str] = "maxcut"
 
     @abstractmethod
     def sizes(self) -> tuple[int, int]:
@@ -129,6 +131,8 @@ class RandomRegular(_Sized):
 class SherringtonKirkpatrick(_Sized):
     """Ising spin glasses that couple every pair, with mean 0 and variance 1 / n."""
 
+    problem_type = "ising"
+
     type: Literal["sk"] = "sk"
     distribution: Distribution = "gaussian"
 
@@ -139,6 +143,8 @@ class SherringtonKirkpatrick(_Sized):
 class RandomQubo(_Sized):
     """QUBO problems in which each term, linear or quadratic, is present with probability `p` and normal."""
 
+    problem_type = "qubo"
+
     type: Literal["random_qubo"] = "random_qubo"
     p: Probability = 0.5
 
@@ -148,6 +154,8 @@ class RandomQubo(_Sized):
 
 class EdwardsAnderson(Generated):
     """Ising spin glasses on a square or cubic lattice. Two sites share one bond at most."""
+
+    problem_type = "ising"
 
     type: Literal["edwards_anderson"] = "edwards_anderson"
     shape: Annotated[list[Size], Field(min_length=2, max_length=3)]

@@ -1,19 +1,25 @@
 """The bodies of the job kinds."""
 
 import secrets
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, TypeAdapter, model_validator
 
 from metavmc.spec.base import MAX_PROBLEMS, Coefficient, Request, Seed
 from metavmc.spec.ensembles import Ensemble, OneProblem, ProblemList, count_of
-from metavmc.spec.optimizers import Optimizer, Rate, Sgd
+from metavmc.spec.optimizers import Adam, Optimizer, Sgd
 from metavmc.spec.starts import Algorithm, Name, StartRef
 
 Auto = Literal["auto"]
 Steps = Annotated[int, Field(ge=0, le=10_000_000)]
 Samples = Annotated[int, Field(ge=2, le=65_536)]
 Hidden = Annotated[int, Field(ge=1, le=65_536)]
+
+Setting = TypeVar("Setting")
+
+
+def unless_auto(setting: Setting | Auto) -> Setting | None:
+    return None if isinstance(setting, str) else setting
 
 
 class _Job(Request):
@@ -46,7 +52,8 @@ class MetaTrain(_Job):
     hidden: Hidden | Auto = "auto"
     optimizer: Optimizer = Sgd()
     """The inner optimiser."""
-    outer_learning_rate: Rate | Auto = "auto"
+    outer_optimizer: Annotated[Sgd | Adam, Field(discriminator="type")] | Auto = "auto"
+    """`auto` is Adam for a conditioned start, and the paper's SGD for one set of weights."""
     validation_tasks: Annotated[int, Field(ge=2, le=4096)] = 32
     """Unseen problems that choose the best weights. As many others give the final score."""
 

@@ -34,6 +34,7 @@ Name = Annotated[str, Field(max_length=100, pattern=r"^\w([\w .-]*\w)?$"), After
 StartRef = Annotated[Text, Field(min_length=1)]
 Algorithm = Literal["maml", "fomaml", "reptile", "multitask", "pretrain"]
 Weights = dict[str, NDArray[np.float32]]
+CONDITIONED_SHAPES = {"layers": (8, 4), "readout": (3,)}
 
 
 class Estimate(Reply):
@@ -75,19 +76,32 @@ class StartInfo(Reply):
 
     def misfit(self, n: int, labels: list[Label] | None) -> str | None:
         """Why the start cannot serve a problem with these variables, or None if it can."""
-        if self.conditioned:
-            return None
-        if n != self.n:
-            return f"it is one set of weights for {self.n} variables, and the problem has {n}"
-        if labels is not None and self.labels is not None and (unknown := set(labels) - set(self.labels)):
-            return f"it has no weights for the variable {min(unknown, key=str)!r}"
-        return None
+        return None if self.conditioned else misfit(self.n, self.labels, n, labels)
+
+
+def misfit(
+    own_n: int | None, own_labels: list[Label] | None, n: int, labels: list[Label] | None
+) -> str | None:
+    """Why one set of weights cannot serve a problem, or None if it can."""
+    if n != own_n:
+        return f"it is one set of weights for {own_n} variables, and the problem has {n}"
+    if labels and own_labels and (unknown := set(labels) - set(own_labels)):
+        return f"it has no weights for the variable {min(unknown, key=str)!r}"
+    return None
 
 
 class InitializationRef(Reply):
     id: str
     name: str
     version: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def ref(self) -> "InitializationRef":
+        return InitializationRef(id=self.id, name=self.name, version=self.version)
 
 
 class Initialization(StartInfo, InitializationRef):
@@ -104,6 +118,17 @@ class Start:
     name: str
     info: StartInfo
     weights: Weights
+
+    def renamed(self, name: str | None) -> "Start":
+        """The start under a name that users may give: this one, or else its own."""
+        return Start(parse(_NAMED, {"name": name or self.name}).name, self.info, self.weights)
+
+
+class _Named(Reply):
+    name: Name
+
+
+_NAMED = TypeAdapter(_Named)
 
 
 class _Export(Reply):
@@ -136,8 +161,8 @@ def _check_weights(info: StartInfo, weights: Weights) -> None:
     if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in weights.values()):
         raise InvalidInputError("weights must be finite float32 numbers")
     shapes = {name: tensor.shape for name, tensor in weights.items()}
-    expected = {"weight": (info.n, info.hidden), "visible_bias": (info.n,), "hidden_bias": (info.hidden,)}
-    if not info.conditioned and shapes != expected:
+    fixed = {"weight": (info.n, info.hidden), "visible_bias": (info.n,), "hidden_bias": (info.hidden,)}
+    if shapes != (expected := CONDITIONED_SHAPES if info.conditioned else fixed):
         raise InvalidInputError(f"the tensors must have the shapes {expected}, not {shapes}")
     if info.labels is not None and not len(info.labels) == len(set(info.labels)) == info.n:
         raise InvalidInputError(f"labels must be {info.n} distinct names")

@@ -23,7 +23,7 @@ def absolute(x: Vector) -> Vector:
 
 @inlined
 def exp(x: Vector) -> Vector:
-    """The argument is clamped to +-60, so that results and their products with ordinary numbers stay normal."""
+    """The argument is clamped to +-60, so that products of the result stay normal numbers."""
     x = minimum(maximum(x, -60.0), 60.0)
     shifted = fma(x, _LOG2_E, _ROUNDING)
     whole = shifted - _ROUNDING

@@ -22,7 +22,7 @@ def random_bits(key: Bits, counter: Bits) -> Bits:
 
 def substream(key: Bits, index: Bits) -> Bits:
     """The int64 key of a stream's part number `index`, by the SplitMix64 mixer. Products wrap around."""
-    bits = key + (index + 1) * -0x61C8864680B583EB
+    bits = (key ^ index * 0x9E3779B1) * -0x61C8864680B583EB
     bits = (bits ^ ((bits >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
     bits = (bits ^ ((bits >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
     return bits ^ ((bits >> 31) & 0x1FFFFFFFF)

@@ -1,0 +1,52 @@
+"""Saving a job's state, and the points at which a job may be stopped."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from metavmc.engine.context import Context, Yielded
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: dict[str, Any]
+    """Anything that JSON can hold."""
+    arrays: Arrays
+
+    def to_bytes(self) -> bytes:
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        return safetensors.numpy.save(arrays | {"": np.frombuffer(json.dumps(self.state).encode(), np.uint8)})
+
+
+def last_checkpoint(context: Context) -> Checkpoint | None:
+    if (data := context.load_checkpoint()) is None:
+        return None
+    arrays = safetensors.numpy.load(data)
+    return Checkpoint(json.loads(arrays.pop("").tobytes()), arrays)
+
+
+def is_cancelled(context: Context, snapshot: Callable[[], Checkpoint]) -> bool:
+    """Call this between steps. It saves a checkpoint when one is due, and raises Yielded when asked to."""
+    interruption = context.interruption()
+    if interruption or context.checkpoint_due():
+        context.save_checkpoint(snapshot().to_bytes())
+    if interruption == "yield":
+        raise Yielded
+    return interruption == "cancel"
+
+
+def nested(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def within(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    """The inverse of `nested`."""
+    head = f"{prefix}/"
+    return {name.removeprefix(head): array for name, array in arrays.items() if name.startswith(head)}

@@ -1,0 +1,155 @@
+"""The meta-training job: learn a start, keep the weights that validate best, and score them afresh."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+from numpy.random import Generator
+
+from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
+from metavmc.engine.context import Outcome
+from metavmc.engine.jobs.running import Running
+from metavmc.engine.memory import require_memory
+from metavmc.engine.meta.conditioned import ConditionedStart
+from metavmc.engine.meta.fixed import FixedStart
+from metavmc.engine.meta.learned import LearnedStart
+from metavmc.engine.meta.learner import Learner
+from metavmc.engine.meta.splits import Splits
+from metavmc.engine.meta.stored import load_start
+from metavmc.engine.meta.trials import Score, Trial
+from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.statistics import estimate
+from metavmc.engine.vmc import rbm
+from metavmc.engine.vmc.start import RandomStart, Starter
+from metavmc.errors import DivergedError
+from metavmc.spec.jobs import MetaTrain, unless_auto
+from metavmc.spec.records import Metric, Progress
+from metavmc.spec.results import MetaTrainResult, Timing
+from metavmc.spec.starts import BUILTIN, Scores, Start, StartInfo
+
+_VALIDATIONS = 10
+
+
+class _Training:
+    def __init__(self, spec: MetaTrain, job: Running) -> None:
+        self.spec, self.job = spec, job
+        self.splits = Splits.of(spec, job.resolver)
+        self.trial = Trial(
+            spec.inner_steps, spec.samples, job.backend, unless_auto(spec.hidden), spec.optimizer
+        )
+        self.example = self.splits.example
+        self.parent, start = self._first_start()
+        self.learner = Learner(spec, start, self.example.n, job.backend)
+        self.step = 0
+        self.best_step, self.best_energy, self.best_state = 0, float("inf"), self.learner.state()
+
+    def _first_start(self) -> tuple[str | None, LearnedStart]:
+        spec, context, n = self.spec, self.job.context, self.example.n
+        ref = spec.initialization
+        if ref == "auto" and spec.conditioned:
+            ref = str(context.pinned("initialization", lambda: context.load_initialization(BUILTIN)[0].id))
+        if ref not in ("auto", "random"):
+            return ref, load_start(context, ref)[1]
+        if spec.conditioned:
+            return None, ConditionedStart()
+        hidden = RandomStart().hidden(n, self.trial.hidden)
+        require_memory(32 * n * hidden, "lower `hidden`")
+        matrix = rbm.random_parameters(n, hidden, stream(spec.seed, Purpose.META_START))
+        return None, FixedStart(matrix, self.example.labels)
+
+    def _problems(
+        self, purpose: Purpose, count: int, *position: int
+    ) -> Iterator[tuple[SpinModel, Generator]]:
+        for index in range(count):
+            rng = stream(self.spec.seed, purpose, *position, index)
+            yield SpinModel.of(self.splits.draw(purpose, index, rng)), rng
+
+    def _scores(self, start: Starter, purpose: Purpose) -> list[Score]:
+        count = self.splits.count(purpose, self.spec.validation_tasks)
+        if (scores := self.trial.scores(start, self._problems(purpose, count))) is None:
+            raise DivergedError(
+                f"the inner steps overflowed at outer step {self.step}; lower optimizer.learning_rate"
+            )
+        return scores
+
+    def validate(self) -> float:
+        with self.job.stage("validate"):
+            scores = self._scores(self.learner.start, Purpose.VALIDATION)
+        if (energy := fmean(score.energy for score in scores)) < self.best_energy:
+            self.best_step, self.best_energy, self.best_state = self.step, energy, self.learner.state()
+        return fmean(score.value.mean for score in scores)
+
+    def advance(self) -> None:
+        spec, start = self.spec, self.learner.start
+        with self.job.stage("train"):
+            problems = self._problems(Purpose.TRAINING, spec.tasks, self.step)
+            values = self.learner.step((self.trial.task(start, *problem) for problem in problems), self.step)
+        self.step += 1
+        curves = {"mean": fmean(values)} | ({"error": estimate(values).error} if len(values) > 1 else {})
+        if self.step % max(5, spec.outer_steps // _VALIDATIONS) == 0 or self.step == spec.outer_steps:
+            curves["validation"] = self.validate()
+        self.report(curves)
+
+    def report(self, curves: dict[str, float]) -> None:
+        progress = Progress(stage="train", fraction=self.step / self.spec.outer_steps, step=self.step)
+        self.job.context.report(progress, [Metric(step=self.step, stage="train", **curves)])
+
+    def snapshot(self) -> Checkpoint:
+        state = {name: getattr(self, name) for name in ("step", "best_step", "best_energy")}
+        arrays = nested("now", self.learner.state()) | nested("best", self.best_state)
+        return Checkpoint(state | {"timing": self.job.timing().model_dump()}, arrays)
+
+    def restore(self, saved: Checkpoint) -> None:
+        self.job.resume(Timing(**saved.state.pop("timing")))
+        vars(self).update(saved.state)
+        self.learner.restore(within("now", saved.arrays))
+        self.best_state = within("best", saved.arrays)
+
+    def finish(self) -> Start:
+        """Score the best weights on problems that neither trained nor chose them."""
+        self.learner.restore(self.best_state)
+        spec, start = self.spec, self.learner.start
+        with self.job.stage("test"):
+            tests = [self._scores(starter, Purpose.TEST) for starter in (start, RandomStart())]
+        learned, random = (np.array([score.value.mean for score in scores]) for scores in tests)
+        signs = [1 if score.maximise else -1 for score in tests[0]]
+        scores = Scores(
+            learned=estimate(learned),
+            random=estimate(random),
+            gain=estimate(signs * (learned - random)),
+            problems=len(signs),
+            unseen=self.splits.unseen,
+        )
+        info = StartInfo(
+            conditioned=spec.conditioned,
+            n=None if spec.conditioned else self.example.n,
+            labels=start.labels if isinstance(start, FixedStart) else None,
+            hidden=start.hidden(self.example.n, self.trial.hidden),
+            algorithm=spec.algorithm,
+            optimizer=spec.optimizer,
+            step_sizes=start.step_sizes,
+            inner_steps=spec.inner_steps,
+            ensemble=spec.ensemble.model_dump(mode="json"),
+            parent=self.parent,
+            scores=scores,
+        )
+        return Start(spec.name, info, start.weights())
+
+
+def run(spec: MetaTrain, job: Running) -> Outcome:
+    training = _Training(spec, job)
+    if saved := last_checkpoint(job.context):
+        training.restore(saved)
+    else:
+        training.report({"validation": training.validate()})
+    while training.step < spec.outer_steps and not is_cancelled(job.context, training.snapshot):
+        training.advance()
+    start = training.finish() if training.step == spec.outer_steps else None
+    result = MetaTrainResult(
+        **job.result_fields("completed" if start else "cancelled"),
+        scores=start.info.scores if start else None,
+        outer_steps=training.step,
+        best_step=training.best_step,
+    )
+    return Outcome(result, start=start)

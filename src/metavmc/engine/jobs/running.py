@@ -1,0 +1,53 @@
+"""What every job kind has in hand while it runs."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from metavmc.engine.context import Context
+from metavmc.engine.kernels.backends import select_backend
+from metavmc.engine.problems.resolver import Resolver
+from metavmc.spec.jobs import JobSpec
+from metavmc.spec.results import StopReason, Timing
+
+
+class Running:
+    def __init__(self, spec: JobSpec, context: Context) -> None:
+        self.context, self.seed = context, spec.seed
+        self.backend = select_backend(spec.device, context.device)
+        self.resolver = Resolver(context.load_problem)
+        self._began = time.perf_counter()
+        self._stages: dict[str, float] = defaultdict(float)
+
+    @property
+    def seconds(self) -> float:
+        """Compute time so far, including that before a resume."""
+        return time.perf_counter() - self._began
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._stages[name] += time.perf_counter() - began
+
+    def timing(self) -> Timing:
+        return Timing(compute_seconds=self.seconds, stages=self._stages)
+
+    def resume(self, earlier: Timing) -> None:
+        self._began -= earlier.compute_seconds
+        for name, seconds in earlier.stages.items():
+            self._stages[name] += seconds
+
+    def result_fields(self, stop_reason: StopReason = "completed") -> dict[str, Any]:
+        """The fields that every result has."""
+        return {
+            "seed": self.seed,
+            "device": str(self.backend.device),
+            "backend": self.backend.name,
+            "stop_reason": stop_reason,
+            "timing": self.timing(),
+        }

@@ -1,0 +1,159 @@
+"""Jobs in the calling process, with no service."""
+
+import copy
+import uuid
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import JsonValue
+
+from metavmc.engine.context import Outcome
+from metavmc.engine.door import execute
+from metavmc.errors import NotFoundError
+from metavmc.formats.objects import coerce_problems
+from metavmc.spec.admission import admit
+from metavmc.spec.base import parse
+from metavmc.spec.jobs import JOB_SPEC, JobSpec
+from metavmc.spec.problems import Problem, pack_problem, problem_id
+from metavmc.spec.records import Metric, Progress
+from metavmc.spec.results import Result
+from metavmc.spec.starts import Initialization, Start, Weights, builtin_starts, export_start, import_start
+
+Watcher = Callable[[Progress, Sequence[Metric]], None]
+
+
+class LocalStore:
+    """Problems and starts in memory. Export a start to keep it, or to take it to a service."""
+
+    def __init__(self) -> None:
+        self._problems: MutableMapping[str, Problem] = {}
+        self._starts: list[tuple[Initialization, Start]] = []
+        for start in builtin_starts():
+            self.add_initialization(start)
+
+    def add_problem(self, problem: Problem) -> str:
+        self._problems[key := problem_id(pack_problem(problem))] = problem
+        return key
+
+    def load_problem(self, problem_id: str) -> Problem:
+        if problem_id not in self._problems:
+            raise NotFoundError(f"no problem has the id {problem_id!r}")
+        return self._problems[problem_id]
+
+    def add_initialization(self, start: Start) -> Initialization:
+        version = 1 + sum(info.name == start.name for info, _ in self._starts)
+        names = {"id": uuid.uuid4().hex, "name": start.name, "version": version}
+        self._starts.append(
+            (Initialization(**dict(start.info), **names, created_at=datetime.now(UTC)), start)
+        )
+        return self._starts[-1][0]
+
+    def _find(self, ref: str) -> tuple[Initialization, Start]:
+        for info, start in reversed(self._starts):
+            if ref in (info.id, info.name, info.label):
+                return info, start
+        raise NotFoundError(f"no initialization is called {ref!r}")
+
+    def find_initialization(self, ref: str) -> Initialization:
+        return self._find(ref)[0]
+
+    def list_initializations(self) -> list[Initialization]:
+        return [info for info, _ in reversed(self._starts)]
+
+    def weights(self, ref: str) -> Weights:
+        return {name: tensor.copy() for name, tensor in self._find(ref)[1].weights.items()}
+
+    def export_initialization(self, ref: str) -> bytes:
+        return export_start(self._find(ref)[1])
+
+    def import_initialization(self, data: bytes, name: str | None = None) -> Initialization:
+        return self.add_initialization(import_start(data).renamed(name))
+
+    def for_one_job(self) -> "LocalStore":
+        """A view that shares the starts, and forgets the problems that are added to it."""
+        view = copy.copy(self)
+        view._problems = ChainMap({}, self._problems)
+        return view
+
+
+class LocalContext:
+    """A host that never interrupts a job, and runs its children in turn."""
+
+    def __init__(self, store: LocalStore, device: str = "auto", watch: Watcher | None = None) -> None:
+        self.store, self.device, self._watch = store, device, watch
+        self._choices: dict[str, JsonValue] = {}
+
+    def run(self, request: JobSpec) -> Outcome:
+        outcome = execute(admit(request, self.store).spec, self)
+        if outcome.start is None:
+            return outcome
+        stored = self.store.add_initialization(outcome.start)
+        return replace(outcome, result=outcome.result.model_copy(update={"initialization": stored.ref}))
+
+    def report(self, progress: Progress, metrics: Sequence[Metric] = ()) -> None:
+        if self._watch:
+            self._watch(progress, metrics)
+
+    def publish(self, result: Result) -> None:
+        pass
+
+    def interruption(self) -> Literal["cancel", "yield"] | None:
+        return None
+
+    def checkpoint_due(self) -> bool:
+        return False
+
+    def save_checkpoint(self, checkpoint: bytes) -> None:
+        pass
+
+    def load_checkpoint(self) -> bytes | None:
+        return None
+
+    def pinned(self, name: str, choose: Callable[[], JsonValue]) -> JsonValue:
+        if name not in self._choices:
+            self._choices[name] = choose()
+        return self._choices[name]
+
+    def load_problem(self, problem_id: str) -> Problem:
+        return self.store.load_problem(problem_id)
+
+    def list_initializations(self) -> list[Initialization]:
+        return self.store.list_initializations()
+
+    def load_initialization(self, ref: str) -> tuple[Initialization, Weights]:
+        return self.store.find_initialization(ref), self.store.weights(ref)
+
+    def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
+        return [LocalContext(self.store, self.device).run(spec) for spec in specs]
+
+
+@cache
+def default_store() -> LocalStore:
+    return LocalStore()
+
+
+def run(
+    spec: JobSpec | Mapping[str, Any],
+    *,
+    store: LocalStore | None = None,
+    output: Path | str | None = None,
+    watch: Watcher | None = None,
+    device: str = "auto",
+) -> Result:
+    """Run one job here and give its result.
+
+    Starts that it trains go into `store`, by default one that lasts as long as the process. Artifacts are
+    written to the folder `output`. `watch` is called with the progress and the new metrics.
+    """
+    context = LocalContext((store or default_store()).for_one_job(), device, watch)
+    outcome = context.run(parse(JOB_SPEC, coerce_problems(spec)))
+    if output is not None:
+        Path(output).mkdir(parents=True, exist_ok=True)
+        for name, content in outcome.artifacts.items():
+            Path(output, name).write_bytes(content)
+    return outcome.result

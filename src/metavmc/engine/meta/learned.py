@@ -1,0 +1,17 @@
+"""What the meta-learners need of a start."""
+
+from abc import abstractmethod
+
+from torch import Tensor
+
+from metavmc.engine.vmc.start import Starter
+from metavmc.spec.starts import Weights
+
+
+class LearnedStart(Starter):
+    trainable: Tensor
+    """All that meta-training changes. `parameters` is differentiable in it."""
+
+    @abstractmethod
+    def weights(self) -> Weights:
+        """The tensors that are stored."""

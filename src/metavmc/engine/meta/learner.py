@@ -1,0 +1,138 @@
+"""The outer loop of Algorithm 1: one update of a start from a batch of tasks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metavmc.engine.checkpoints import Arrays, nested, within
+from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.relaxation import CHANNELS
+from metavmc.engine.memory import require_memory, waves
+from metavmc.engine.meta.conditioned import depth
+from metavmc.engine.meta.gradients import meta_gradient
+from metavmc.engine.meta.learned import LearnedStart
+from metavmc.engine.vmc.chains import Chains, Task, batches_of
+from metavmc.engine.vmc.estimators import Samples
+from metavmc.engine.vmc.optimizers import Moments, learning_rate, scaled_gradient
+from metavmc.errors import DivergedError
+from metavmc.spec.jobs import MetaTrain
+from metavmc.spec.optimizers import Adam, Sgd
+
+_CONDITIONED_RATE = 0.05
+_LOG_STEP_SIZE_LIMIT = 2.0
+
+
+class OuterDescent:
+    """Gradient descent on one tensor. Adam's rate falls to zero over the second half of the run."""
+
+    def __init__(self, tensor: Tensor, optimizer: Sgd | Adam, rate: float, steps: int) -> None:
+        self.tensor, self._optimizer, self._rate, self._steps = tensor, optimizer, rate, steps
+        self._moments: Moments = {}
+
+    @torch.no_grad()
+    def update(self, gradient: Tensor, step: int) -> None:
+        decay = min(1.0, 2 * (1 - step / self._steps)) if isinstance(self._optimizer, Adam) else 1.0
+        self.tensor -= self._rate * decay * scaled_gradient(self._optimizer, gradient, self._moments, step)
+
+    def state(self) -> Arrays:
+        tensors = self._moments | {"value": self.tensor}
+        return {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
+
+    @torch.no_grad()
+    def restore(self, state: Arrays) -> None:
+        self._moments = {name: torch.tensor(array) for name, array in state.items()}
+        self.tensor.copy_(self._moments.pop("value"))
+
+
+class Learner:
+    """Trains `start` in place."""
+
+    def __init__(self, spec: MetaTrain, start: LearnedStart, n: int, backend: Backend) -> None:
+        self._spec, self.start, self._backend = spec, start, backend
+        self._learns_step_sizes = spec.conditioned and spec.optimizer.learning_rate == "auto"
+        inherited = start.step_sizes if start.optimizer == spec.optimizer and self._learns_step_sizes else ()
+        step_sizes = [*inherited, *[inherited[-1] if inherited else 1.0] * spec.inner_steps][
+            : spec.inner_steps
+        ]
+        start.optimizer = spec.optimizer
+        outer = spec.outer_optimizer
+        if outer == "auto":
+            outer = Adam() if spec.conditioned else Sgd()
+        rate = (
+            _CONDITIONED_RATE
+            if spec.conditioned and outer.learning_rate == "auto"
+            else learning_rate(outer, n)
+        )
+        self._descents = {
+            "start": OuterDescent(start.trainable.requires_grad_(), outer, rate, spec.outer_steps),
+            "step_sizes": OuterDescent(
+                torch.tensor(step_sizes).log(), Adam(), _CONDITIONED_RATE, spec.outer_steps
+            ),
+        }
+        self._apply_step_sizes()
+
+    def _apply_step_sizes(self) -> None:
+        logs = self._descents["step_sizes"].tensor.clamp_(-_LOG_STEP_SIZE_LIMIT, _LOG_STEP_SIZE_LIMIT)
+        self.start.step_sizes = logs.exp().tolist() if self._learns_step_sizes else []
+
+    def _memory(self, task: Task) -> int:
+        spec, (sites, units) = self._spec, task.shape
+        per_step = sites * units + (spec.algorithm == "maml") * (sites + units) * spec.samples
+        tape = spec.conditioned * depth(sites) * sites * 2 * CHANNELS
+        needed = task.memory(spec.samples) + 4 * (spec.inner_steps * per_step + tape)
+        require_memory(needed, "train on smaller problems, or lower `hidden`, `samples` or `inner_steps`")
+        return needed
+
+    def step(self, tasks: Iterable[Task], step: int) -> list[float]:
+        """Take the outer step with this index. Give each task's mean objective after its inner steps."""
+        self.start.trainable.grad = None
+        values: list[float] = []
+        by_step_size = torch.zeros(self._spec.inner_steps)
+        for wave in waves(tasks, self._memory):
+            for positions in batches_of(wave):
+                by_step_size += self._accumulate([wave[position] for position in positions], values, step)
+        assert self.start.trainable.grad is not None
+        self._descents["start"].update(self.start.trainable.grad / len(values), step)
+        if not torch.linalg.vector_norm(self.start.trainable).isfinite():
+            raise DivergedError(
+                f"the start overflowed at outer step {step + 1}; lower outer_optimizer.learning_rate"
+            )
+        self._descents["step_sizes"].update(by_step_size / len(values), step)
+        self._apply_step_sizes()
+        return values
+
+    def _accumulate(self, tasks: Sequence[Task], values: list[float], step: int) -> Tensor:
+        spec, chains = self._spec, Chains(tasks, self._spec.samples, self._backend)
+
+        def measure(parameters: Tensor) -> Samples:
+            samples = chains.draw(parameters)
+            return replace(samples, spins=samples.spins.clone()) if spec.algorithm == "maml" else samples
+
+        first, adaptation = self.start.begin(chains, measure)
+        found = meta_gradient(
+            adaptation, spec.algorithm, spec.inner_steps, full_hessian=spec.hessian == "full"
+        )
+        if not all(
+            torch.linalg.vector_norm(part).isfinite() for part in (adaptation.parameters, found.by_start)
+        ):
+            raise DivergedError(
+                f"the inner steps overflowed at outer step {step + 1}; lower optimizer.learning_rate"
+            )
+        first.backward(found.by_start)  # type: ignore[no-untyped-call]
+        energies = found.final.energies[:, : spec.samples].cpu().numpy().mean(1, np.float64)
+        values += [
+            task.model.offset + task.model.unit * energy for task, energy in zip(tasks, energies, strict=True)
+        ]
+        return found.by_step_size
+
+    def state(self) -> Arrays:
+        parts = [nested(name, descent.state()) for name, descent in self._descents.items()]
+        return {name: array for part in parts for name, array in part.items()}
+
+    def restore(self, state: Arrays) -> None:
+        for name, descent in self._descents.items():
+            descent.restore(within(name, state))
+        self._apply_step_sizes()

@@ -1,0 +1,55 @@
+"""Which problems train a start, which choose its best weights, and which score it."""
+
+from dataclasses import dataclass, field
+
+from numpy.random import Generator
+
+from metavmc.engine.problems.resolver import Entry, Resolver, Sampler, choice_of
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.spec.ensembles import OwnProblems, PerturbedGraph, PerturbedWeights
+from metavmc.spec.jobs import MetaTrain
+from metavmc.spec.problems import Problem
+
+FEWEST_TO_SPLIT = 8
+"""A shorter list of the user's problems is all needed for training."""
+
+
+@dataclass(frozen=True)
+class Splits:
+    training: Sampler
+    fresh: Sampler
+    """Draws for validation and the test, where the ensemble is endless."""
+    example: Problem
+    """The base problem, or else a training problem. A fixed start takes its size and labels."""
+    held_out: dict[Purpose, list[Entry]] = field(default_factory=dict)
+    unseen: bool = True
+
+    @classmethod
+    def of(cls, spec: MetaTrain, resolver: Resolver) -> "Splits":
+        ensemble, rng = spec.ensemble, stream(spec.seed, Purpose.META_START, 0)
+        training = fresh = resolver.sampler(ensemble)
+        held_out, unseen = {}, True
+        if isinstance(ensemble, OwnProblems):
+            entries = resolver.entries(ensemble.problems)
+            # A problem that is listed twice must not land on both sides.
+            distinct = list({entry.id or index: entry for index, entry in enumerate(entries)}.values())
+            if unseen := len(distinct) >= FEWEST_TO_SPLIT:
+                shuffled = [distinct[index] for index in rng.permutation(len(distinct))]
+                count = min(spec.validation_tasks, max(2, len(distinct) // 8))
+                held_out = {Purpose.VALIDATION: shuffled[:count], Purpose.TEST: shuffled[count : 2 * count]}
+                training = choice_of(shuffled[2 * count :])
+        if isinstance(ensemble, PerturbedGraph | PerturbedWeights):
+            example = resolver.one(ensemble.origin)
+        else:
+            example = training(rng)
+        if spec.algorithm == "pretrain":
+            training = choice_of([Entry(example.model_copy)])
+        return cls(training, fresh, example, held_out, unseen)
+
+    def count(self, purpose: Purpose, wanted: int) -> int:
+        return len(self.held_out[purpose]) if purpose in self.held_out else wanted
+
+    def draw(self, purpose: Purpose, index: int, rng: Generator) -> Problem:
+        if purpose in self.held_out:
+            return self.held_out[purpose][index].load()
+        return (self.training if purpose == Purpose.TRAINING else self.fresh)(rng)

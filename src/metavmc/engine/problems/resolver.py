@@ -1,0 +1,81 @@
+"""From the ways in which a spec names problems to the problems themselves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from numpy.random import Generator
+
+from metavmc.engine.problems import generators
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.spec.ensembles import (
+    Draw,
+    Ensemble,
+    OwnProblems,
+    PerturbedGraph,
+    PerturbedWeights,
+    ProblemRef,
+    count_of,
+)
+from metavmc.spec.problems import Problem
+
+Sampler = Callable[[Generator], Problem]
+
+_GENERATORS: dict[str, Callable[..., Problem]] = {
+    "erdos_renyi": generators.erdos_renyi,
+    "random_regular": generators.random_regular,
+    "sk": generators.sherrington_kirkpatrick,
+    "random_qubo": generators.random_qubo,
+    "edwards_anderson": generators.edwards_anderson,
+    "perturbed_graph": generators.perturbed_graph,
+    "perturbed_weights": generators.perturbed_weights,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One problem of a list. It is loaded or drawn on demand, so that a long list takes no memory."""
+
+    load: Callable[[], Problem]
+    id: str | None = None
+
+
+class Resolver:
+    def __init__(self, load_problem: Callable[[str], Problem]) -> None:
+        self._load_problem = lru_cache(maxsize=256)(load_problem)
+
+    def entries(self, named: Sequence[Problem | ProblemRef | Draw], seed: int = 0) -> list[Entry]:
+        """The problems of a list, in order. `seed` decides the draws that have none of their own."""
+        entries = []
+        for position, item in enumerate(named):
+            if isinstance(item, ProblemRef):
+                entries.append(Entry(partial(self._load_problem, item.id), item.id))
+            elif isinstance(item, Draw):
+                draw = partial(_draw, self.sampler(item.ensemble), item.seed, seed, position)
+                entries += [Entry(partial(draw, index)) for index in range(count_of(item))]
+            else:
+                entries.append(Entry(item.model_copy))
+        return entries
+
+    def one(self, named: Problem | ProblemRef | Draw, seed: int = 0) -> Problem:
+        return self.entries([named], seed)[0].load()
+
+    def sampler(self, ensemble: Ensemble) -> Sampler:
+        """Draws inside an ensemble never use the job's seed, so it means the same in every job."""
+        if isinstance(ensemble, OwnProblems):
+            return choice_of(self.entries(ensemble.problems))
+        arguments: list[Any] = [ensemble]
+        if isinstance(ensemble, PerturbedGraph | PerturbedWeights):
+            arguments.append(self.one(ensemble.origin))
+        return partial(_GENERATORS[ensemble.type], *arguments)
+
+
+def choice_of(entries: Sequence[Entry]) -> Sampler:
+    return lambda rng: entries[int(rng.integers(len(entries)))].load()
+
+
+def _draw(sampler: Sampler, own_seed: int | None, job_seed: int, position: int, index: int) -> Problem:
+    if own_seed is None:
+        return sampler(stream(job_seed, Purpose.UNSEEDED_DRAW, position, index))
+    return sampler(stream(own_seed, Purpose.SEEDED_DRAW, index))

@@ -1,0 +1,51 @@
+"""From a gradient to an update. The inner and the outer loop share these."""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from metavmc.spec.optimizers import Adam, Optimizer, Sgd, StochasticReconfiguration
+
+Moments = dict[str, Tensor]
+
+
+class Slope(Protocol):
+    """What is known about an objective at one point, for each task."""
+
+    def gradient(self) -> Tensor: ...
+
+    def natural_gradient(self, shift: float) -> Tensor: ...
+
+    def hessian_product(self, direction: Tensor, full: bool) -> Tensor: ...
+
+
+def learning_rate(optimizer: Optimizer, n: int) -> float:
+    """The default for SGD is the paper's effective rate at n = 50. The gradient's noise grows with n."""
+    if optimizer.learning_rate != "auto":
+        return optimizer.learning_rate
+    match optimizer:
+        case Sgd():
+            return 0.0125 * min(1.0, float((50 / n) ** 0.75))
+        case Adam():
+            return 0.002 * min(2.0, float((50 / n) ** 0.25))
+        case StochasticReconfiguration():
+            return 0.04 * max(1.0, float((n / 50) ** 0.35))
+
+
+def descent(optimizer: Optimizer, slope: Slope, moments: Moments, step: int) -> Tensor:
+    """The direction that, times the rate, is subtracted at a step counted from 0."""
+    if isinstance(optimizer, StochasticReconfiguration):
+        return slope.natural_gradient(optimizer.shift)
+    return scaled_gradient(optimizer, slope.gradient(), moments, step)
+
+
+def scaled_gradient(optimizer: Sgd | Adam, gradient: Tensor, moments: Moments, step: int) -> Tensor:
+    if isinstance(optimizer, Sgd):
+        return gradient
+    # Separate products and sums round alike in torch's vector and scalar loops; fused ones may not.
+    mean = moments["mean"] = 0.9 * moments.get("mean", 0.0) + 0.1 * gradient
+    square = moments["square"] = 0.999 * moments.get("square", 0.0) + 0.001 * gradient.square()
+    size = torch.sqrt(square / (1 - 0.999 ** (step + 1))) + 1e-8
+    direction: Tensor = mean / (1 - 0.9 ** (step + 1)) / size
+    return direction

@@ -1,0 +1,47 @@
+"""Where a wavefunction begins, and how it should be adapted from there."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from metavmc.engine.vmc import rbm
+from metavmc.engine.vmc.adaptation import Adaptation, Measured
+from metavmc.engine.vmc.chains import Chains, Task
+from metavmc.engine.vmc.optimizers import learning_rate
+from metavmc.spec.optimizers import Optimizer, Sgd
+
+
+class Starter(ABC):
+    """Gives each task its first parameters."""
+
+    optimizer: Optimizer = Sgd()
+    """The optimiser that it was trained for."""
+    step_sizes: Sequence[float] = ()
+
+    @abstractmethod
+    def hidden(self, n: int, requested: int | None) -> int: ...
+
+    @abstractmethod
+    def parameters(self, task: Task) -> Tensor:
+        """The task's parameter matrix, in the layout of `rbm`."""
+
+    def begin(
+        self, chains: Chains, measure: Callable[[Tensor], Measured], optimizer: Optimizer | None = None
+    ) -> tuple[Tensor, Adaptation[Measured]]:
+        """The tasks' first parameters, through which autograd reaches the start, and their adaptation."""
+        optimizer = optimizer or self.optimizer
+        first = chains.stack([self.parameters(task) for task in chains.tasks])
+        rates = [learning_rate(optimizer, task.model.n) for task in chains.tasks]
+        base_rates = torch.tensor(rates, device=first.device)[:, None, None]
+        step_sizes = self.step_sizes if optimizer == self.optimizer else ()
+        return first, Adaptation(measure, first.detach().clone(), optimizer, base_rates, step_sizes)
+
+
+class RandomStart(Starter):
+    def hidden(self, n: int, requested: int | None) -> int:
+        return requested or rbm.default_hidden(n)
+
+    def parameters(self, task: Task) -> Tensor:
+        return rbm.random_parameters(task.model.n, task.hidden, task.rng)

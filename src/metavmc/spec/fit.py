@@ -1,0 +1,114 @@
+"""Checks that need the stored problems and starts, such as whether a start fits its problems."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.spec.base import MAX_TERMS
+from metavmc.spec.ensembles import Draw, Ensemble, Generated, OwnProblems, PerturbedGraph, ProblemRef
+from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain
+from metavmc.spec.problems import Label, Problem
+from metavmc.spec.starts import NOT_STORED, Initialization, misfit
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of a problem, or of a family's problems, without drawing any."""
+
+    field: str
+    type: str
+    sizes: tuple[int, int]
+    labels: list[Label] | None = None
+
+
+@dataclass(frozen=True)
+class FitCheck:
+    load_problem: Callable[[str], Problem]
+    find_initialization: Callable[[str], Initialization]
+
+    def check(self, spec: JobSpec) -> None:
+        if isinstance(spec, FineTune):
+            named = enumerate(spec.problems)
+            outlines = [outline for index, entry in named for outline in self._of(entry, f"problems.{index}")]
+            _check_solutions(spec, outlines)
+        else:
+            field, subject = (
+                ("problem", spec.problem) if isinstance(spec, Match) else ("ensemble", spec.ensemble)
+            )
+            outlines = list(self._of(subject, field))
+        if isinstance(spec, MetaTrain) and not spec.conditioned:
+            _check_alike(outlines)
+        if spec.initialization not in NOT_STORED:
+            _check_start(spec, self.find_initialization(spec.initialization), outlines)
+
+    def _of(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
+        if isinstance(subject, ProblemRef):
+            subject = self.load_problem(subject.id)
+        if isinstance(subject, Problem):
+            yield Outline(field, subject.type, (subject.n, subject.n), subject.labels)
+        elif isinstance(subject, Draw):
+            yield from self._of(subject.ensemble, f"{field}.ensemble")
+        elif isinstance(subject, Generated):
+            yield Outline(field, subject.problem_type, subject.sizes())
+        elif isinstance(subject, OwnProblems):
+            for index, entry in enumerate(subject.problems):
+                yield from self._of(entry, f"{field}.problems.{index}")
+        else:
+            for base in self._of(subject.origin, f"{field}.base"):
+                if isinstance(subject, PerturbedGraph):
+                    _check_base_graph(subject, base)
+                yield replace(base, field=field)
+
+
+def _check_base_graph(ensemble: PerturbedGraph, base: Outline) -> None:
+    n = base.sizes[1]
+    if base.type != "maxcut":
+        raise InvalidInputError(
+            f"{base.field}: this is no graph but of type {base.type}; use perturbed_weights"
+        )
+    if ensemble.n not in (None, n):
+        raise InvalidInputError(f"{base.field}: it has {n} vertices, but n is {ensemble.n}; leave n out")
+    if (flips := ensemble.flip_probability * n * (n - 1) / 2) > MAX_TERMS:
+        raise TooLargeError(
+            f"{base.field}: sigma changes {flips:,.0f} pairs, past the limit of {MAX_TERMS:,}; lower it"
+        )
+
+
+def _check_alike(outlines: list[Outline]) -> None:
+    """One set of weights must fit every problem, whichever of them lends it its labels."""
+    first = outlines[0]
+    labels = next((outline.labels for outline in outlines if outline.labels), None)
+    for outline in outlines:
+        if any(misfit(first.sizes[0], labels, n, outline.labels) for n in outline.sizes):
+            raise InvalidInputError(
+                f"{outline.field}: one set of weights needs the same variables in every problem; "
+                "set conditioned to true"
+            )
+
+
+def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outlines: list[Outline]) -> None:
+    if isinstance(spec, MetaTrain) and spec.conditioned != start.conditioned:
+        raise InvalidInputError(
+            f"conditioned: must be {str(start.conditioned).lower()} to go on from {start.label}"
+        )
+    if not start.conditioned and spec.hidden not in ("auto", start.hidden):
+        raise InvalidInputError(f"hidden: {start.label} has {start.hidden} hidden units; leave hidden out")
+    for outline in outlines:
+        for n in outline.sizes:
+            if reason := start.misfit(n, outline.labels):
+                raise InvalidInputError(
+                    f"initialization: {start.label} does not fit {outline.field}: {reason}"
+                )
+
+
+def _check_solutions(spec: FineTune, outlines: list[Outline]) -> None:
+    for index, solution in enumerate(spec.initial_solutions or ()):
+        types = {
+            outline.type for outline in outlines if outline.sizes[0] <= len(solution) <= outline.sizes[1]
+        }
+        if not types:
+            raise InvalidInputError(f"initial_solutions.{index}: no problem has {len(solution)} variables")
+        codings = [{-1, 1} if problem_type == "ising" else {0, 1} for problem_type in types]
+        if not any(set(solution) <= coding for coding in codings):
+            low, high = sorted(codings[0])
+            raise InvalidInputError(f"initial_solutions.{index}: each entry must be {low} or {high}")
