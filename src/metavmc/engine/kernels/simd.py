@@ -281,3 +281,53 @@ def minimum(left: Vector, right: Vector) -> Vector:
 @inlined
 def maximum(left: Vector, right: Vector) -> Vector:
     return select(left > right, left, right)
+
+
+@_intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """The scalar at a flat index of a C-contiguous array, with no test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        return builder.load(builder.gep(data, [context.cast(builder, values[1], index, types.intp)]))
+
+    return array.dtype(array, index), generate
+
+
+@_intrinsic
+def largest_lane(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        name = _by_kind(vector.element, "fmax", "smax", "umax")
+        return _call(builder, f"vector.reduce.{name}", values[0].type.element, values[0])
+
+    return vector.element(vector), generate
+
+
+@_intrinsic
+def high_product(_: Any, left: Any, right: Any) -> Any:
+    """`left * right >> 16` without overflow, for 16-bit lanes that are read as unsigned."""
+
+    def emit(builder: Any, _: Any, *values: Any) -> Any:
+        wide = ir.VectorType(cgutils.int32_t, values[0].type.count)
+        product = builder.mul(*(builder.zext(value, wide) for value in values))
+        return builder.trunc(builder.lshr(product, wide([16] * wide.count)), values[0].type)
+
+    return _lanewise((left, right), emit)
+
+
+@_intrinsic
+def load_doubles(_: Any, array: Any, index: Any) -> Any:
+    """32 signed integers at a flat index of a C-contiguous array, as float64."""
+    source, target = VectorType(array.dtype, 32), VectorType(types.float64, 32)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        loaded = builder.load(_address(context, builder, signature, values, source), align=1)
+        return builder.sitofp(loaded, context.get_value_type(target))
+
+    return target(array, index), generate
+
+
+@_intrinsic
+def lane_count(_: Any, vector: Any) -> Any:
+    """The number of lanes, as a constant that the compiler can fold."""
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)

@@ -1,0 +1,193 @@
+"""Simulated annealing of a population of replicas."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.schedule import Schedule
+from metavmc.engine.kernels import spin_numba
+from metavmc.engine.kernels.spin_graph import Reals, Spins
+
+GROUPS = 4
+"""A population has this many equal groups. Warm replicas fill the first."""
+
+_QUENCH = 3
+"""Sweeps at temperature zero that end a run."""
+_WORK_PER_CALL = 8_000_000
+"""A few milliseconds, after which a run asks whether to stop."""
+_RESAMPLINGS, _SWEEPS_PER_RESAMPLING = 40, 100
+_DENSE_DEGREE = 160
+
+
+class Population(NamedTuple):
+    states: Spins
+    """Shaped (replica, spin)."""
+    energies: Reals
+    sweeps: int
+    """Added over the replicas."""
+
+
+def annealer_for(graph: Graph, costs: Reals) -> "Annealer":
+    """`costs` are those of each flip at some local optimum."""
+    dense = 2 * graph.edges > graph.order * max(_DENSE_DEGREE, graph.order / 8)
+    return (DenseAnnealer if dense else Annealer)(graph, Schedule.of(costs))
+
+
+class Annealer:
+    """One replica in each SIMD lane. Couplings are rounded to int16 where the temperatures hide the error."""
+
+    replicas = 32
+
+    def __init__(self, graph: Graph, schedule: Schedule) -> None:
+        self.graph, self.schedule = graph, schedule
+        self.work = 2 * graph.edges + 8 * graph.order
+        """The cost of a sweep of all replicas, roughly in clock cycles."""
+        self._prepare()
+
+    def _prepare(self) -> None:
+        layout = self.graph.layout()
+        weights, self._scale = self._rounded(layout.weights, spin_numba.HOTTEST_INT16)
+        self._layout = layout._replace(weights=weights)
+
+    def _rounded(self, weights: Reals, ceiling: float) -> tuple[NDArray[Any], float]:
+        """The weights in a kernel's type, and their scale. Scaled temperatures stay under `ceiling`."""
+        graph, norms = self.graph, self.graph.norms
+        hottest, coldest = self.schedule.at(np.array([0.02, 0.9]))
+        # Rounding may add half a unit to each coupling of a row.
+        scale = min((32767 - norms.degree / 2) / norms.widest, ceiling / hottest)
+        if scale * norms.smallest >= 1:  # Whole multiples of the weakest coupling stay exact.
+            scale = np.floor(scale * norms.smallest) / norms.smallest
+        scaled = weights * scale
+        rounded = np.rint(scaled)
+        scaled -= rounded
+        field_error = np.sqrt(np.einsum("i,i", scaled, scaled) / graph.order)
+        if scale * coldest > max(1.0, 5 * field_error):
+            return rounded.astype(np.int16), scale
+        return (weights / norms.widest).astype(np.float32), 1 / norms.widest
+
+    def run(
+        self,
+        sweeps: int,
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+        warm: Spins | None = None,
+        resample: bool = False,
+    ) -> Population:
+        """Anneal from random states. A run that is stopped is quenched where it stands.
+
+        The first group starts from the `warm` states, if any, and is reheated only in part. With `resample`,
+        fitter replicas replace others as they cool (population annealing), which costs variety.
+        """
+        size = self.graph.order * self.replicas
+        bits = np.unpackbits(rng.bit_generator.random_raw(size // 64 + 1).view(np.uint8), count=size)
+        states = bits.view(np.int8).reshape(-1, self.replicas)
+        states += states - 1
+        states[0] = 1
+        ceilings = np.full(self.replicas, np.inf)
+        if warm is not None:
+            group = np.arange(self.replicas // GROUPS)
+            states[:, group] = warm[group % len(warm)].T
+            ceilings[group] = self.schedule.at(0.85 - 0.6 * (group + 0.5) / len(group))
+        return self._anneal(states, ceilings, sweeps, rng, should_stop, resample)
+
+    def _temperatures(
+        self, first: int, end: int, sweeps: int, should_stop: Callable[[], bool]
+    ) -> Iterator[Reals]:
+        """The schedule from sweep `first` to `end` of `sweeps`, in pieces that are quick to run."""
+        stride = min(4096, _WORK_PER_CALL // self.work + 1)
+        for start in range(first, end, stride):
+            if should_stop():
+                return
+            yield self.schedule.at(np.arange(start + 0.5, min(start + stride, end)) / sweeps)
+
+    def _energies(self, states: Spins) -> Reals:
+        """From the couplings as they were before rounding. `states` is shaped (spin, 32)."""
+        energies = np.empty(Annealer.replicas)
+        spin_numba.energies(*self.graph.matrix, states, energies)
+        return energies
+
+    def _anneal(
+        self,
+        states: Spins,
+        ceilings: Reals,
+        sweeps: int,
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+        resample: bool,
+    ) -> Population:
+        order, dtype = len(states), self._layout.weights.dtype
+        lanes = 64 // dtype.itemsize
+        blocks = self.replicas // lanes
+        unit, highest = (8 * self._scale, 32767) if dtype == np.int16 else (self._scale, np.inf)
+        ceilings = np.minimum(ceilings * unit, highest).reshape(blocks, 1, lanes)
+        keys = rng.bit_generator.random_raw(blocks).view(np.int64)
+        spins = _aligned((blocks, order, lanes), dtype)
+        stages = min(max(sweeps // _SWEEPS_PER_RESAMPLING, 1), _RESAMPLINGS) if resample else 1
+        done = 0
+        for stage in range(1, stages + 1):
+            spins[...] = states.reshape(order, blocks, lanes).swapaxes(0, 1)
+            for piece in self._temperatures(done, sweeps * stage // stages, sweeps, should_stop):
+                temperatures = np.minimum(piece[:, None] * unit, ceilings).astype(dtype)
+                spin_numba.sweep(*self._layout, spins, temperatures, keys, done, False)
+                done += len(piece)
+            if last := stage == stages or should_stop():
+                spin_numba.sweep(
+                    *self._layout, spins, np.zeros((blocks, _QUENCH, lanes), dtype), keys, done, False
+                )
+            states.reshape(order, blocks, lanes)[...] = spins.swapaxes(0, 1)
+            energies = self._energies(states)
+            if last:
+                break
+            before, after = self.schedule.at(np.array([stage - 0.5, stage + 0.5]) / stages)
+            shares = np.exp((energies.min() - energies) * (1 / after - 1 / before)).cumsum()
+            picks = (np.arange(self.replicas) + rng.random()) * (shares[-1] / self.replicas)
+            states = states.take(shares.searchsorted(picks), axis=1, mode="clip")
+        return Population(states.T, energies, done * self.replicas)
+
+
+class DenseAnnealer(Annealer):
+    """A few replicas in turn, each with its local fields kept, so that only a flip reads a row."""
+
+    replicas = GROUPS
+
+    def _prepare(self) -> None:
+        graph = self.graph
+        weights, self._scale = self._rounded(graph.weights, np.inf)
+        shape = graph.order, -(-graph.order // 32) * 32
+        self._matrix = _aligned(shape, weights.dtype)
+        scipy.sparse.csr_array((weights, graph.neighbours, graph.starts), shape).toarray(out=self._matrix)
+        self.work = graph.order * (graph.order // 20 + 60)
+
+    def _anneal(
+        self,
+        states: Spins,
+        ceilings: Reals,
+        sweeps: int,
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+        resample: bool,
+    ) -> Population:
+        states, done = np.ascontiguousarray(states.T), 0
+        fields = _aligned(self._matrix.shape[1:], self._matrix.dtype)
+        for spins, ceiling in zip(states, ceilings, strict=True):
+            np.einsum("i,ij->j", spins.astype(fields.dtype), self._matrix, out=fields)
+            for piece in self._temperatures(0, sweeps, sweeps, should_stop):
+                temperatures = np.minimum(piece, ceiling) * self._scale
+                spin_numba.dense_sweep(self._matrix, fields, spins, temperatures, rng.integers(2**63))
+                done += len(piece)
+            spin_numba.dense_sweep(self._matrix, fields, spins, np.zeros(3 * _QUENCH), 0)
+        energies = self._energies(np.tile(states, (Annealer.replicas // self.replicas, 1)).T.copy())
+        return Population(states, energies[: self.replicas], done)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array whose vectors each lie in one cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.__array_interface__["data"][0] % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

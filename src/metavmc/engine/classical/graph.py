@@ -1,0 +1,87 @@
+"""Couplings as a graph, and as the sweep kernels want them. Spin 0 is +1 and carries the fields."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.kernels import spin_graph
+from metavmc.engine.kernels.spin_graph import Indices, Reals, Spins
+
+
+class Layout(NamedTuple):
+    """The first arguments of a sweep kernel."""
+
+    classes: Indices
+    sites: Indices
+    starts: Indices
+    neighbours: Indices
+    weights: NDArray[Any]
+
+
+class Norms(NamedTuple):
+    smallest: float
+    """The size of the weakest coupling."""
+    widest: float
+    """The largest sum of the sizes of one spin's couplings, which no local field exceeds."""
+    degree: int
+    """The most couplings of one spin."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """The energy `sum J_ij s_i s_j` over pairs, with J as a symmetric CSR matrix."""
+
+    starts: Indices
+    neighbours: Indices
+    weights: Reals
+
+    @classmethod
+    def of(cls, order: int, rows: Indices, cols: Indices, values: Reals) -> Self:
+        """The graph on `order` spins, spin 0 included. An edge that is listed twice adds up."""
+        starts, neighbours = np.zeros(order + 1, np.int32), np.empty(2 * len(rows), np.int32)
+        weights = np.empty(2 * len(rows))
+        spin_graph.assemble(rows, cols, values, starts, neighbours, weights, np.empty(order, np.int32))
+        return cls(starts, neighbours[: starts[-1]], weights[: starts[-1]])
+
+    @property
+    def order(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def edges(self) -> int:
+        return len(self.weights) // 2
+
+    @property
+    def matrix(self) -> tuple[Indices, Indices, Reals]:
+        return self.starts, self.neighbours, self.weights
+
+    def edge_buffers(self) -> tuple[Indices, Indices, Reals]:
+        return np.empty(self.edges, np.int32), np.empty(self.edges, np.int32), np.empty(self.edges)
+
+    @cached_property
+    def _colouring(self) -> tuple[Indices, Norms]:
+        colours = np.zeros(self.order, np.int32)
+        norms = spin_graph.colour(*self.matrix, colours, np.zeros(self.order + 1, np.int32))
+        return colours, Norms(*norms)
+
+    @property
+    def norms(self) -> Norms:
+        return self._colouring[1]
+
+    def layout(self) -> Layout:
+        """Rows by colour, so that neighbours do not wait for each other, then by length for the branch predictor."""
+        colours = self._colouring[0]
+        sites = np.lexsort((self.starts[1:] - self.starts[:-1], colours))[1:].astype(np.int32)
+        size = len(self.weights) + self.order
+        starts, neighbours, weights = np.zeros(self.order, np.int32), np.zeros(size, np.int32), np.zeros(size)
+        size = spin_graph.gather_rows(*self.matrix, sites, starts, neighbours, weights)
+        classes = np.bincount(colours).cumsum(dtype=np.int32) - 1
+        return Layout(classes, sites, starts, neighbours[:size], weights[:size])
+
+    def descend(self, spins: Spins) -> tuple[float, Reals]:
+        """Move one state to a local optimum, in place. Gives its energy and the cost of each flip."""
+        costs = np.empty(self.order)
+        return spin_graph.descend(*self.matrix, spins, costs), costs

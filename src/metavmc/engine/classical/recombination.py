@@ -1,0 +1,68 @@
+"""Combine the good parts of several states, by solving the small problem of where they differ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metavmc.engine.classical.annealer import GROUPS, Population, annealer_for
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.reduction import Reduction, contract
+from metavmc.engine.kernels.spin_graph import Spins
+
+_LARGE = 1000
+"""With more blocks than this, no one replica gets them all right, so the replicas are combined in turn."""
+
+
+class State(NamedTuple):
+    energy: float
+    spins: Spins
+
+
+def lowest(states: list[State]) -> State:
+    return min(states, key=lambda state: state.energy)
+
+
+def local_optimum(graph: Graph, spins: Spins) -> State:
+    spins = spins.copy()
+    return State(graph.descend(spins)[0], spins)
+
+
+def fittest(graph: Graph, population: Population) -> State:
+    return local_optimum(graph, population.states[population.energies.argmin()])
+
+
+@dataclass(frozen=True)
+class Recombiner:
+    sweeps: int
+    rng: np.random.Generator
+    should_stop: Callable[[], bool]
+
+    def child(self, graph: Graph, parents: Spins) -> State:
+        """A local optimum that is at least as good as the first parent."""
+        if self.should_stop():
+            return local_optimum(graph, parents[0])
+        blocks, labels = contract(graph, parents)
+        reduction = Reduction.of(blocks)
+        core = reduction.core
+        spins = np.ones(core.order, np.int8)
+        if core.edges:
+            energy, costs = core.descend(spins)
+            population = annealer_for(core, costs).run(self.sweeps, self.rng, self.should_stop, spins[None])
+            if _LARGE < core.order < graph.order / 2:
+                found = self.champion(core, self.children(core, population))
+            else:
+                found = fittest(core, population)
+            spins = lowest([State(energy, spins), found]).spins
+        return local_optimum(graph, parents[0] * reduction.expand(spins)[labels])
+
+    def children(self, graph: Graph, population: Population) -> list[State]:
+        """One for each group of replicas."""
+        groups = population.energies.reshape(GROUPS, -1).argsort(kind="stable")
+        states = np.ascontiguousarray(population.states)
+        return [self.child(graph, states[k * len(group) + group]) for k, group in enumerate(groups)]
+
+    def champion(self, graph: Graph, states: list[State]) -> State:
+        ranked = sorted(states, key=lambda state: state.energy)
+        return self.child(graph, np.stack([state.spins for state in ranked]))

@@ -1,0 +1,132 @@
+"""Single-spin sweeps on the CPU, with one replica in each SIMD lane. `spin_torch` defines the arguments.
+
+Local fields are summed afresh at each visit: with many lanes some replica flips nearly every time, so
+keeping them would cost a store for each load. The dtype of the arrays picks one of two versions:
+
+- float32, 16 lanes, draws the reference's random numbers and keeps detailed balance.
+- int16, 32 lanes, is for annealing only. Its Metropolis thresholds are windows into a fixed table.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.core import types
+from numba.extending import overload
+from numpy.typing import NDArray
+
+from metavmc.engine.kernels import simd, streams
+from metavmc.engine.kernels.simd import LANES, item, kernel, load, select, store
+from metavmc.engine.kernels.simd_math import log, random_bits, substream
+
+HOTTEST_INT16 = 4095
+"""int16 temperatures are in eighths of a weight's unit, so this is the highest."""
+
+_TABLE_BITS = 13
+_positions = np.arange(2**_TABLE_BITS + 32)
+_ranks = np.argsort(streams.random_bits(1, _positions), kind="stable")
+_EXPONENTIALS = (-4096 * np.log((_ranks + 0.5) / len(_ranks))).astype(np.uint16).view(np.int16)
+_LANE_NUMBERS = np.arange(LANES, dtype=np.uint32)
+
+
+def _accepted(alignment: Any, temperature: Any, key: int, site: int, heat_bath: bool) -> Any:
+    """The lanes that flip. A flip changes the energy by `-2 * alignment`."""
+    raise NotImplementedError
+
+
+@overload(_accepted, jit_options={"forceinline": True, "error_model": "numpy"})  # type: ignore[untyped-decorator]
+def _accepted_by_type(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
+    def exactly(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
+        bits = random_bits(key, load(_LANE_NUMBERS, 0) + site * LANES)
+        uniform = (simd.to_float(bits >> 9) + 0.5) * 2.0**-23
+        if heat_bath:
+            return alignment > temperature * 0.5 * log(uniform / (1.0 - uniform))
+        return (alignment >= temperature * 0.5 * log(uniform)) & ((bits & 31) != 0)
+
+    def from_table(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
+        mixed = (key + site) * -0x61C8864680B583EB
+        window = ((mixed ^ (mixed >> 32)) * -0x40A7B892E31B1A47 >> 40) & (2**_TABLE_BITS - 1)
+        return alignment >= 0 - simd.high_product(load(_EXPONENTIALS, window), temperature)
+
+    return exactly if alignment.element == types.float32 else from_table
+
+
+@kernel
+def sweep(
+    classes: NDArray[np.int32],
+    sites: NDArray[np.int32],
+    starts: NDArray[np.int32],
+    neighbours: NDArray[np.int32],
+    weights: NDArray[Any],
+    spins: NDArray[Any],
+    temperatures: NDArray[Any],
+    keys: NDArray[np.int64],
+    first: int,
+    heat_bath: bool,
+) -> None:
+    zero = simd.splat_like(0, load(spins, 0))
+    blocks, order, lanes, count = len(spins), spins.shape[1], simd.lane_count(zero), temperatures.shape[1]
+    for block in range(blocks):
+        base = block * order * lanes
+        for step in range(count):
+            temperature = load(temperatures, (block * count + step) * lanes)
+            key = substream(item(keys, block), first + step)
+            edge = 0
+            for row in range(len(sites)):
+                end = item(starts, row + 1)
+                even, odd = zero, zero
+                while edge < end:
+                    even += load(spins, base + item(neighbours, edge) * lanes) * item(weights, edge)
+                    odd += load(spins, base + item(neighbours, edge + 1) * lanes) * item(weights, edge + 1)
+                    edge += 2
+                site = item(sites, row)
+                spin = load(spins, base + site * lanes)
+                flip = _accepted(spin * (even + odd), temperature, key, site, heat_bath)
+                store(spins, base + site * lanes, select(flip, zero - spin, spin))
+
+
+@kernel
+def energies(
+    starts: NDArray[np.int32],
+    neighbours: NDArray[np.int32],
+    weights: NDArray[np.float64],
+    spins: NDArray[np.int8],
+    out: NDArray[np.float64],
+) -> None:
+    """The energy of each lane of `spins` (spin, 32), from a symmetric CSR matrix."""
+    total = zero = simd.splat_like(0, simd.load_doubles(spins, 0))
+    for site in range(len(spins)):
+        field = zero
+        for edge in range(item(starts, site), item(starts, site + 1)):
+            other = simd.load_doubles(spins, item(neighbours, edge) * 32)
+            field = simd.fma(other, item(weights, edge), field)
+        total = simd.fma(simd.load_doubles(spins, site * 32), field, total)
+    store(out, 0, total * 0.5)
+
+
+@kernel
+def dense_sweep(
+    matrix: NDArray[Any],
+    fields: NDArray[Any],
+    spins: NDArray[np.int8],
+    temperatures: NDArray[np.float64],
+    key: int,
+) -> None:
+    """Metropolis sweeps of one replica for annealing, where rows are so long that only flips should read them.
+
+    `fields` is `matrix @ spins` and stays so. Rows are padded to whole vectors. Spin 0 never moves.
+    """
+    width, lanes = len(fields), simd.lane_count(load(fields, 0))
+    for step in range(len(temperatures)):
+        unit = temperatures[step] / (2 * 4096)
+        for site in range(1, len(spins)):
+            key = key * 0x5851F42D4C957F2D + 1
+            noise = np.uint16(item(_EXPONENTIALS, (key >> 48) & (2**_TABLE_BITS - 1)))
+            spin = item(spins, site)
+            if spin * item(fields, site) >= -unit * noise:
+                spins[site] = -spin
+                for column in range(0, width, lanes):
+                    store(
+                        fields,
+                        column,
+                        load(fields, column) - load(matrix, site * width + column) * (2 * spin),
+                    )
