@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_TERMS
 from metavmc.spec.ensembles import Draw, Ensemble, Generated, OwnProblems, PerturbedGraph, ProblemRef
-from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain
+from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study
 from metavmc.spec.problems import Label, Problem
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
@@ -27,6 +28,14 @@ class FitCheck:
     find_initialization: Callable[[str], Initialization]
 
     def check(self, spec: JobSpec) -> None:
+        if isinstance(spec, Study):
+            for ensemble, start in product(spec.panels, spec.curves):
+                self.check(
+                    spec.training_job(ensemble, start.train)
+                    if start.train
+                    else spec.tuning_job(ensemble, start.initialization)
+                )
+            return
         if isinstance(spec, FineTune):
             named = enumerate(spec.problems)
             outlines = [outline for index, entry in named for outline in self._of(entry, f"problems.{index}")]

@@ -1,125 +1,14 @@
-"""The bodies of the job kinds."""
+"""Every job kind."""
 
-import secrets
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated
 
-from pydantic import Field, TypeAdapter, model_validator
+from pydantic import Field, TypeAdapter
 
-from metavmc.spec.base import MAX_PROBLEMS, Coefficient, Request, Seed
-from metavmc.spec.ensembles import Ensemble, OneProblem, ProblemList, count_of
-from metavmc.spec.optimizers import Adam, Optimizer, Sgd
-from metavmc.spec.starts import Algorithm, Name, StartRef
+from metavmc.spec.settings import unless_auto
+from metavmc.spec.studies import Study
+from metavmc.spec.tuning import FineTune, Match, MatchRequest, MetaTrain
 
-Auto = Literal["auto"]
-Steps = Annotated[int, Field(ge=0, le=10_000_000)]
-Samples = Annotated[int, Field(ge=2, le=65_536)]
-Hidden = Annotated[int, Field(ge=1, le=65_536)]
+__all__ = ["JOB_SPEC", "FineTune", "JobSpec", "Match", "MatchRequest", "MetaTrain", "Study", "unless_auto"]
 
-Setting = TypeVar("Setting")
-
-
-def unless_auto(setting: Setting | Auto) -> Setting | None:
-    return None if isinstance(setting, str) else setting
-
-
-class _Job(Request):
-    seed: Seed = Field(default_factory=lambda: secrets.randbits(31))
-    """Decides the result. By default a new one is drawn and recorded."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    priority: Annotated[int, Field(ge=-100, le=100)] = 0
-    """Higher runs first."""
-
-
-class MetaTrain(_Job):
-    """Learn a start from which problems of an ensemble adapt in a few steps."""
-
-    kind: Literal["meta_train"] = "meta_train"
-    ensemble: Ensemble
-    name: Name = "default"
-    """The start is stored as the next version under this name."""
-    algorithm: Algorithm = "fomaml"
-    hessian: Literal["fixed_samples", "full"] = "fixed_samples"
-    """For `maml`: hold the samples fixed, which is quieter, or estimate the whole Hessian."""
-    conditioned: bool = True
-    """Learn a map from a problem to its weights, not one set of weights. `pretrain` turns it off."""
-    initialization: StartRef = "auto"
-    """Where training begins: an earlier start, or `random`. `auto` is `builtin` if conditioned."""
-    outer_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 100
-    tasks: Annotated[int, Field(ge=1, le=4096)] = 16
-    """Problems in each outer step."""
-    inner_steps: Annotated[int, Field(ge=0, le=1000)] = 15
-    samples: Samples = 128
-    hidden: Hidden | Auto = "auto"
-    optimizer: Optimizer = Sgd()
-    """The inner optimiser."""
-    outer_optimizer: Annotated[Sgd | Adam, Field(discriminator="type")] | Auto = "auto"
-    """`auto` is Adam for a conditioned start, and the paper's SGD for one set of weights."""
-    validation_tasks: Annotated[int, Field(ge=2, le=4096)] = 32
-    """Unseen problems that choose the best weights. As many others give the final score."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _pretraining_is_fixed(cls, data: object) -> object:
-        if isinstance(data, dict) and data.get("algorithm") == "pretrain":
-            return {"conditioned": False} | data
-        return data
-
-    @model_validator(mode="after")
-    def _check_algorithm(self) -> Self:
-        if self.algorithm == "maml" and self.optimizer.type != "sgd":
-            raise ValueError("maml differentiates through SGD steps: use optimizer sgd, or algorithm fomaml")
-        if self.algorithm == "pretrain" and self.conditioned:
-            raise ValueError("pretrain fits one set of weights to one problem, so it cannot be conditioned")
-        if self.algorithm == "reptile" and self.inner_steps == 0:
-            raise ValueError("reptile moves towards the adapted weights, so it needs inner_steps above 0")
-        return self
-
-
-class FineTune(_Job):
-    """Solve problems: adapt a wavefunction to each, refine its samples and bound the optimum."""
-
-    kind: Literal["fine_tune"] = "fine_tune"
-    problems: ProblemList
-    initialization: StartRef = "auto"
-    """`auto`, `random`, or a stored start's id, `name` or `name@version`."""
-    steps: Steps | Auto = "auto"
-    samples: Samples = 128
-    hidden: Hidden | Auto = "auto"
-    """Hidden units of a random or a conditioned start."""
-    optimizer: Optimizer | Auto = "auto"
-    """`auto` is the optimiser that the start was trained for."""
-    refine: bool = True
-    bound: bool = True
-    time_limit: Annotated[float, Field(gt=0, le=1e8)] | None = None
-    """Seconds of compute for the whole job."""
-    target: Coefficient | None = None
-    """Stop work on a problem once its value is at least this good."""
-    initial_solutions: list[list[Annotated[int, Field(ge=-1, le=1)]]] | None = None
-    """Answers that the user has. Each seeds every problem that has as many variables."""
-    keep: Annotated[int, Field(ge=1, le=10_000)] = 1
-    """How many of the best distinct solutions to return."""
-
-    @model_validator(mode="after")
-    def _check_count(self) -> Self:
-        if (count := sum(map(count_of, self.problems))) > MAX_PROBLEMS:
-            raise ValueError(f"problems holds {count:,} problems; the limit for a job is {MAX_PROBLEMS:,}")
-        return self
-
-
-class MatchRequest(Request):
-    """Rank the stored starts for one problem, and give the best one's weights for it."""
-
-    problem: OneProblem
-    initialization: StartRef = "auto"
-    """Name a start to get its weights for the problem, whether or not it ranks first."""
-    hidden: Hidden | Auto = "auto"
-    seed: Seed = 0
-
-
-class Match(MatchRequest, _Job):
-    kind: Literal["match"] = "match"
-    priority: Annotated[int, Field(ge=-100, le=100)] = 50
-
-
-JobSpec = MetaTrain | FineTune | Match
+JobSpec = MetaTrain | FineTune | Match | Study
 JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(Annotated[JobSpec, Field(discriminator="kind")])

@@ -116,5 +116,20 @@ class MatchResult(_Result, StartChoice):
     """Where a service offers the artifact `weights.safetensors`."""
 
 
-Result = MetaTrainResult | FineTuneResult | MatchResult
+class StudyRow(Reply):
+    ensemble: str
+    start: str
+    initialization: InitializationRef | None
+    scores: dict[int, Estimate]
+    """By step: the network's mean value over the reference, averaged over the problems."""
+
+
+class StudyResult(_Result):
+    kind: Literal["study"] = "study"
+    reference: Literal["best", "sdp", "none"]
+    table: list[StudyRow]
+    notes: list[str] = []
+
+
+Result = MetaTrainResult | FineTuneResult | MatchResult | StudyResult
 RESULT: TypeAdapter[Result] = TypeAdapter(Annotated[Result, Field(discriminator="kind")])

@@ -12,7 +12,7 @@ from torch import Tensor
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
 from metavmc.spec.starts import Algorithm
 
-GROWTH_LIMIT = 3.0
+GROWTH_LIMIT = 1.5
 """How many times a task's MAML gradient may outgrow the largest gradient of its inner steps."""
 
 

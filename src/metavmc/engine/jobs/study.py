@@ -1,0 +1,115 @@
+"""The study job: train the starts, tune each on the same problems, and compare the curves."""
+
+import csv
+import io
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.context import Outcome
+from metavmc.engine.figures import Curve, learning_curves
+from metavmc.engine.jobs.running import Running
+from metavmc.errors import MetaVMCError
+from metavmc.formats.export import as_cell
+from metavmc.spec.ensembles import Ensemble, OwnProblems
+from metavmc.spec.jobs import Study
+from metavmc.spec.records import Progress
+from metavmc.spec.results import FineTuneResult, MetaTrainResult, ProblemResult, StudyResult, StudyRow, Timing
+from metavmc.spec.starts import Estimate
+
+_TABLE_STEPS = (0, 5, 15, 50, 100)
+_AXIS_LABELS = {
+    "best": "mean value / best value found",
+    "sdp": "mean value / SDP bound",
+    "none": "mean value",
+}
+
+
+def _titles(ensembles: list[Ensemble]) -> list[str]:
+    """Each ensemble's type, with its size and the settings in which the ensembles differ."""
+    settings = [
+        ensemble.model_dump(exclude={"base", "problems"}, exclude_none=True) for ensemble in ensembles
+    ]
+    titles: list[str] = []
+    for own in settings:
+        shown = [
+            key
+            for key in own
+            if key in ("n", "shape") or any(own[key] != other.get(key, own[key]) for other in settings)
+        ]
+        title = ", ".join([own["type"], *(f"{key} {own[key]}" for key in shown if key != "type")])
+        titles.append(f"{title} ({len(titles) + 1})" if title in titles else title)
+    return titles
+
+
+def _problems(outcome: Outcome) -> list[ProblemResult]:
+    assert isinstance(outcome.result, FineTuneResult)
+    for problem in outcome.result.problems:
+        if problem.error:
+            raise MetaVMCError(f"a problem of the study failed: {problem.error}")
+    return outcome.result.problems
+
+
+def _divisors(spec: Study, solved: list[Outcome]) -> NDArray[np.float64] | None:
+    """By panel and problem. Ratios mean something only if each panel's are all of one sign."""
+    field = "sdp_bound" if spec.reference == "sdp" else "value"
+    values = np.array(
+        [[getattr(problem, field) for problem in _problems(outcome)] for outcome in solved], float
+    )
+    return values if solved and np.all(np.sign(values) * np.sign(values[:, :1]) > 0) else None
+
+
+def _csv(curves: list[Curve]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(("ensemble", "start", "step", "mean", "error"))
+    for curve in curves:
+        points = enumerate(zip(curve.mean.tolist(), curve.error.tolist(), strict=True))
+        writer.writerows((curve.panel, as_cell(curve.label), step, *point) for step, point in points)
+    return text.getvalue().encode("utf-8-sig" if not text.getvalue().isascii() else "utf-8")
+
+
+def run(spec: Study, job: Running) -> Outcome:
+    context, pairs = job.context, list(product(range(len(spec.panels)), spec.curves))
+    context.report(Progress(stage="train", fraction=0))
+    trainings = [spec.training_job(spec.panels[panel], start.train) for panel, start in pairs if start.train]
+    trained = context.run_children("train", trainings) if trainings else []
+    learned = (
+        outcome.result.initialization.id
+        for outcome in trained
+        if isinstance(outcome.result, MetaTrainResult) and outcome.result.initialization
+    )
+    tunings = [
+        spec.tuning_job(spec.panels[panel], next(learned) if start.train else start.initialization)
+        for panel, start in pairs
+    ]
+    references = [spec.reference_job(ensemble) for ensemble in spec.panels if spec.reference != "none"]
+    context.report(Progress(stage="tune", fraction=0.7 if trainings else 0))
+    outcomes = context.run_children("tune", tunings + references)
+
+    divisors, titles = _divisors(spec, outcomes[len(tunings) :]), _titles(spec.panels)
+    curves, table = [], []
+    for (panel, start), outcome in zip(pairs, outcomes, strict=False):
+        choice = _problems(outcome)[0].start
+        values = np.load(io.BytesIO(outcome.artifacts["curves.npz"]))["mean"]
+        values = values if divisors is None else values / divisors[panel]
+        curve = Curve(titles[panel], start.label, values.mean(1), values.std(1, ddof=1) / np.sqrt(spec.count))
+        steps = sorted({min(step, spec.steps) for step in (*_TABLE_STEPS, spec.steps)})
+        scores = {step: Estimate(mean=curve.mean[step], error=curve.error[step]) for step in steps}
+        used = choice.initialization if choice else None
+        curves.append(curve)
+        table.append(StudyRow(ensemble=curve.panel, start=curve.label, initialization=used, scores=scores))
+
+    reference, notes = "none" if divisors is None else spec.reference, []
+    if reference != spec.reference:
+        notes.append("the scores are plain values, since a reference is missing, zero or of the other sign")
+    if trainings and any(isinstance(ensemble, OwnProblems) for ensemble in spec.panels):
+        notes.append("the starts were trained on the same list of problems from which they are tested")
+    artifacts = {"curves.csv": _csv(curves), "figure.png": learning_curves(curves, _AXIS_LABELS[reference])}
+    stages = {
+        name: sum(child.result.timing.compute_seconds for child in children)
+        for name, children in (("train", trained), ("tune", outcomes))
+    }
+    fields = job.result_fields() | {"timing": Timing(compute_seconds=sum(stages.values()), stages=stages)}
+    return Outcome(StudyResult(**fields, reference=reference, table=table, notes=notes), artifacts)

@@ -1,0 +1,27 @@
+"""The settings that job kinds share."""
+
+import secrets
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field
+
+from metavmc.spec.base import Request, Seed
+
+Auto = Literal["auto"]
+Steps = Annotated[int, Field(ge=0, le=10_000_000)]
+Samples = Annotated[int, Field(ge=2, le=65_536)]
+Hidden = Annotated[int, Field(ge=1, le=65_536)]
+
+Setting = TypeVar("Setting")
+
+
+def unless_auto(setting: Setting | Auto) -> Setting | None:
+    return None if isinstance(setting, str) else setting
+
+
+class JobBase(Request):
+    seed: Seed = Field(default_factory=lambda: secrets.randbits(31))
+    """Decides the result. By default a new one is drawn and recorded."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    """Higher runs first."""

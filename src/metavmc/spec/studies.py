@@ -1,0 +1,128 @@
+"""The study job: starts compared side by side, and the child jobs that this takes."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from metavmc.spec.base import Request, Text
+from metavmc.spec.ensembles import Draws, Ensemble
+from metavmc.spec.optimizers import Optimizer
+from metavmc.spec.settings import Auto, JobBase, Samples
+from metavmc.spec.starts import BUILTIN, StartRef
+from metavmc.spec.tuning import FineTune, MetaTrain, Training
+
+
+class StudyStart(Request):
+    """One curve of a study: a stored start, or one that is first trained on the study's ensemble."""
+
+    label: Text
+    initialization: StartRef = "random"
+    train: Training | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_label(cls, data: object) -> object:
+        if isinstance(data, dict) and "label" not in data:
+            return data | {
+                "label": "trained" if data.get("train") is not None else data.get("initialization")
+            }
+        return data
+
+    @model_validator(mode="after")
+    def _check_one_origin(self) -> Self:
+        if self.train and self.initialization != "random":
+            raise ValueError("give either initialization or train; to go on from a start, name it in train")
+        return self
+
+
+def _as_study_start(start: str | StudyStart) -> StudyStart:
+    return StudyStart(label=start, initialization=start) if isinstance(start, str) else start
+
+
+def _paper(label: str, **training: object) -> dict[str, object]:
+    return {"label": label, "train": {"name": f"figure1-{label.lower()}", "conditioned": False} | training}
+
+
+_PRESETS: dict[str, dict[str, object]] = {
+    "figure1": {
+        "ensembles": [{"type": "perturbed_graph", "n": 50, "sigma": sigma} for sigma in (0.3, 0.5, 0.7)],
+        "starts": [
+            {"label": "Random"},
+            _paper("Pretrain", algorithm="pretrain", tasks=1, outer_steps=300),
+            _paper("foMAML", algorithm="fomaml"),
+            _paper("MAML", algorithm="maml"),
+            _paper("Conditioned", conditioned=True),
+        ],
+        "reference": "sdp",
+    }
+}
+
+
+class Study(JobBase):
+    """Compare starts by their learning curves on the same unseen problems."""
+
+    kind: Literal["study"] = "study"
+    preset: Literal["figure1"] | None = None
+    """Fills in the fields that the request leaves out. `figure1` is the paper's experiment."""
+    ensemble: Ensemble | None = None
+    ensembles: Annotated[list[Ensemble], Field(max_length=12)] = []
+    """In place of `ensemble`: one panel for each."""
+    starts: Annotated[
+        list[Annotated[StartRef | StudyStart, AfterValidator(_as_study_start)]],
+        Field(min_length=1, max_length=10),
+    ] = Field(default=["random", BUILTIN, {"train": {"name": "study"}}], validate_default=True)
+    count: Annotated[int, Field(ge=2, le=1000)] = 32
+    """Problems drawn from each ensemble."""
+    steps: Annotated[int, Field(ge=0, le=2000)] = 300
+    samples: Samples = 128
+    optimizer: Optimizer | Auto = "auto"
+    reference: Literal["best", "sdp", "none"] = "best"
+    """What divides each problem's mean value: the best value that a full solve finds, or the SDP bound."""
+
+    @property
+    def panels(self) -> list[Ensemble]:
+        return [self.ensemble] if self.ensemble else self.ensembles
+
+    @property
+    def curves(self) -> list[StudyStart]:
+        return [_as_study_start(start) for start in self.starts]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        preset = _PRESETS.get(str(data.get("preset")), {})
+        return preset | ({"ensembles": []} if data.get("ensemble") else {}) | data
+
+    @model_validator(mode="after")
+    def _check_subjects(self) -> Self:
+        if bool(self.ensemble) == bool(self.ensembles):
+            raise ValueError("give one of ensemble, ensembles and preset")
+        if len({start.label for start in self.curves}) < len(self.starts):
+            raise ValueError("each of the starts needs a label of its own")
+        return self
+
+    def training_job(self, ensemble: Ensemble, training: Training) -> MetaTrain:
+        return MetaTrain(**self._inherited(), **dict(training), ensemble=ensemble)
+
+    def tuning_job(self, ensemble: Ensemble, initialization: str) -> FineTune:
+        return FineTune(
+            **self._inherited(),
+            problems=[Draws(ensemble=ensemble, count=self.count)],
+            initialization=initialization,
+            steps=self.steps,
+            samples=self.samples,
+            optimizer=self.optimizer,
+            refine=False,
+            bound=False,
+        )
+
+    def reference_job(self, ensemble: Ensemble) -> FineTune:
+        problems = self.tuning_job(ensemble, "auto").problems
+        return FineTune(
+            **self._inherited(), problems=problems, initialization=BUILTIN, bound=self.reference == "sdp"
+        )
+
+    def _inherited(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in JobBase.model_fields}
