@@ -40,7 +40,7 @@ class Certificate:
 
 def cheap_bound(model: SpinModel) -> Certificate:
     """The bound from taking every term at its best. It is tight where nothing is frustrated."""
-    return _Objective(model).termwise()
+    return _Objective(model).certificate()
 
 
 def certify(
@@ -60,15 +60,13 @@ def certify(
     """
     budget = Budget(should_stop, seconds)
     objective = _Objective(model)
-    termwise = objective.termwise()
-    satisfied = objective.ceiling(-objective.total_coupling)
-    if value is not None and objective.sign * value >= satisfied - 2 * objective.slack:
-        return replace(termwise, sdp_bound=objective.sign * satisfied)
-    relaxation = solve_relaxation(model, budget, solver, iterations)
-    if relaxation.energy is None:
-        return replace(termwise, notes=relaxation.notes)
-    ceiling = objective.ceiling(relaxation.energy)
-    return replace(objective.termwise(ceiling), sdp_bound=objective.sign * ceiling, notes=relaxation.notes)
+    ceiling, notes = objective.all_satisfied, tuple[str, ...]()
+    if value is None or objective.sign * value < ceiling - 2 * objective.slack:
+        relaxation = solve_relaxation(model, budget, solver, iterations)
+        if relaxation.energy is None:
+            return replace(objective.certificate(), notes=relaxation.notes)
+        ceiling, notes = objective.ceiling(relaxation.energy), relaxation.notes
+    return replace(objective.certificate(ceiling), sdp_bound=objective.sign * ceiling, notes=notes)
 
 
 class _Objective:
@@ -77,39 +75,40 @@ class _Objective:
     def __init__(self, model: SpinModel) -> None:
         self.model, problem = model, model.problem
         self.sign = 1.0 if problem.maximise else -1.0
-        self.total_coupling = float(np.abs(model.couplings).sum())
+        pairs, strengths = problem.pairs, np.abs(model.couplings)
         fields = np.array((problem.fields or []) if isinstance(problem, Ising) else [])
         offset = 0.0 if isinstance(problem, MaxCut) else problem.offset
-        size = float(np.abs(problem.pairs.values).sum() + np.abs(fields).sum())
+        size = float(np.abs(pairs.values).sum() + np.abs(fields).sum())
         # NumPy adds pairwise, but the fields of a QUBO's spin form are added one term at a time.
-        additions, ends = 64, (problem.pairs.rows, problem.pairs.cols)
+        additions = 64
         if isinstance(problem, Qubo):
-            additions += sum(int(np.bincount(end).max(initial=0)) for end in ends)
-        self.slack = _EPSILON * (additions * size + 4 * abs(offset)) + 4 * math.ulp(0.0) * len(ends[0])
+            additions += sum(int(np.bincount(ends).max(initial=0)) for ends in (pairs.rows, pairs.cols))
+        underflow = 4 * math.ulp(0.0) * (len(pairs) + len(fields))
+        self.slack = _EPSILON * (additions * size + 4 * abs(offset)) + underflow if size else 0.0
         """Covers the rounding in the spin form, in a bound and in a solution's value."""
         self.lattice = _lattice(problem, fields, offset, size)
+        self.all_satisfied = self.ceiling(-float(strengths.sum()))
+        # The user's weakest term counts too, as a QUBO's may have been rounded away in a field.
+        loss = float(np.abs(pairs.values).min(initial=np.inf))
+        self.sums = [(self.all_satisfied, min(loss, 2 * abs(model.unit) * strengths.min(initial=np.inf)))]
+        """Bounds with every term at its best, each with the least that is lost if one term is not."""
+        if isinstance(problem, Qubo):
+            best = self.sign * offset + float(np.maximum(self.sign * pairs.values, 0).sum()) + self.slack
+            self.sums.append((best, loss))
 
     def ceiling(self, energy: float) -> float:
         """An upper bound, from a lower bound on the model's energy."""
         return self.sign * (self.model.offset + self.model.unit * energy) + self.slack
 
-    def termwise(self, ceiling: float = math.inf) -> Certificate:
-        """The certificate from each term's best, and from a further upper bound if there is one."""
-        model, problem = self.model, self.model.problem
-        # Each pair is a bound and the least that a solution loses by leaving one term short of its best.
-        weakest = float(np.abs(model.couplings).min(initial=np.inf))
-        sums = [(self.ceiling(-self.total_coupling), 2 * abs(model.unit) * weakest)]
-        if isinstance(problem, Qubo):
-            gains = self.sign * problem.terms.values
-            best = self.sign * problem.offset + float(np.maximum(gains, 0).sum()) + self.slack
-            sums.append((best, float(np.abs(gains).min(initial=np.inf))))
-        bound = min(ceiling, *(best for best, _ in sums))
-        threshold = min(best - loss + 2 * self.slack for best, loss in sums)
+    def certificate(self, ceiling: float = math.inf) -> Certificate:
+        """What follows from each term's best, and from a further upper bound if there is one."""
+        bound = min(ceiling, *(best for best, _ in self.sums))
+        threshold = float(min(best - loss + self.slack for best, loss in self.sums))
         if self.lattice:
             origin, step, error = self.sign * self.lattice.origin, self.lattice.step, self.lattice.error
             rounded = origin + step * math.floor((bound + self.slack - origin) / step)
             bound, threshold = min(bound, rounded + error), min(threshold, rounded - step + 2 * error)
-        return Certificate(self.sign * bound + 0.0, self.sign * threshold, problem.maximise)
+        return Certificate(self.sign * bound + 0.0, self.sign * threshold, self.model.problem.maximise)
 
 
 @dataclass(frozen=True)

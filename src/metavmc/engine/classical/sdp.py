@@ -6,7 +6,6 @@ bound but never break it.
 """
 
 import math
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -14,21 +13,30 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, pass_work, row_pieces
+from metavmc.engine.classical.sdp_budget import Budget, Matrix, Stopped, one_blas_thread, pass_work
 from metavmc.engine.classical.sdp_cholesky import Cholesky
+from metavmc.engine.classical.sdp_dense import by_cvxpy, interior_point
 from metavmc.engine.classical.sdp_lanczos import FAILURE_PROBABILITY, eigenvalue_floor
-from metavmc.engine.kernels.sdp import RANK, relax_rows
+from metavmc.engine.classical.sdp_low_rank import UnitVectors
 from metavmc.engine.problems.model import SpinModel
 
-Solver = Literal["auto", "low_rank", "cvxpy"]
+Solver = Literal["auto", "low_rank", "interior_point", "cvxpy"]
 
 _LOOSE = 1e-4
-"""A bound that may be further than this from the relaxation's value gets a note."""
-_CVXPY_ORDER = 64
-_MAX_SWEEPS = 4000
-_WORK = 2e9
+"""A bound that may be further than this from the relaxation's optimum gets a note."""
+_FINEST = 1e-9
+"""The least share of `sum(d)` that a solver is asked to resolve."""
+_INTERIOR_POINT_ORDERS = {400: _LOOSE, 1024: 1e-2}
+"""Up to each order, how loose a bound must be to be worth the interior point method's cubic cost."""
+_CVXPY_ORDER = 48
+_NEWTON_STEPS = 80
+_WORK = 6e8
+"""Matrix entries that the sweeps may visit, between the least and the most passes."""
+_LEAST_PASSES, _MOST_PASSES = 100, 2000
 _FLOPS_PER_ENTRY = 50
+# These two matter only under a time limit: a slow core's Cholesky, and a fast core's fewest useful passes.
 _FLOPS_PER_SECOND = 2e10
+_LEAST_SECONDS_PER_ENTRY = 2.5e-8
 
 
 @dataclass(frozen=True)
@@ -39,34 +47,26 @@ class Relaxation:
 
 
 def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iterations: int | None) -> Relaxation:
-    if not len(model.couplings):
-        return Relaxation(0.0)
+    if max(model.couplings.max(initial=0.0), -model.couplings.min(initial=0.0)) < 1e-300:
+        return Relaxation(-float(np.abs(model.couplings).sum()))
     search = None
-    with suppress(Stopped):
-        budget.check()
-        matrix = _coupled_part(model)
-        budget.check()
-        search = _Search(matrix, budget)
-        if solver != "cvxpy":
-            search.run_low_rank(iterations)
-        unhurried = iterations is None and budget.seconds_left == math.inf
-        if solver == "cvxpy" or (
-            solver == "auto" and unhurried and search.gap > _LOOSE and matrix.shape[0] <= _CVXPY_ORDER
-        ):
-            search.run_cvxpy(iterations)
-    if search is None or not (search.checked or search.gap <= _LOOSE):
-        return Relaxation(
-            None, ("There is no SDP bound: its solver was stopped before it had a certificate.",)
-        )
+    with suppress(Stopped), one_blas_thread:
+        budget.check(needs=_LEAST_SECONDS_PER_ENTRY * 2 * len(model.couplings))
+        search = _Search(model, budget, iterations)
+        if solver in ("auto", "low_rank"):
+            search.run_low_rank()
+        if solver == "interior_point" or (solver == "auto" and search.needs_interior_point):
+            search.run_interior_point()
+        if solver == "cvxpy" or (solver == "auto" and search.needs_cvxpy):
+            search.run_cvxpy()
+    if search is None or not search.is_useful:
+        return Relaxation(None, ("There is no SDP bound: its solver stopped short of a useful certificate.",))
     notes = []
-    if _LOOSE < search.gap < math.inf:
-        notes.append(
-            f"The SDP bound is valid, but may lie {search.gap:.1e} (relative) from the SDP's optimum."
-        )
+    if search.looseness > _LOOSE:
+        distance = abs(model.unit) * (search.trace - search.reached) / 2
+        notes.append(f"The SDP bound is valid, but may be up to {distance:.2g} from the SDP's optimum.")
     if search.randomised:
-        notes.append(
-            f"The SDP bound rests on a randomised check, which errs with a chance below {FAILURE_PROBABILITY:g}."
-        )
+        notes.append(f"The SDP bound was checked by a random test with a risk below {FAILURE_PROBABILITY:g}.")
     return Relaxation(-search.trace / 2, tuple(notes))
 
 
@@ -80,127 +80,113 @@ def _coupled_part(model: SpinModel) -> Matrix:
 
 
 class _Search:
-    """Closes in on the relaxation's value, `-sum(d) / 2`, from both sides."""
+    """Closes in on the least feasible `sum(d)` from both sides."""
 
-    def __init__(self, matrix: Matrix, budget: Budget) -> None:
-        self.matrix, self.budget = matrix, budget
-        self.tolerance = 1e-6 if matrix.shape[0] <= 256 else 1e-5
-        self.trace = float(np.abs(matrix.data).sum())
+    def __init__(self, model: SpinModel, budget: Budget, iterations: int | None) -> None:
+        self.model, self.budget, self.iterations = model, budget, iterations
+        self.matrix = _coupled_part(model)
+        self.tolerance = 1e-6 if self.matrix.shape[0] <= 256 else 1e-5
+        self.trace = self.dominant_trace = 2 * float(np.abs(model.couplings).sum())
         """The least certified `sum(d)`. At first d is the row sums, which make the diagonal dominant."""
         self.reached = 0.0
         """What some unit vectors attain, so no `sum(d)` is lower."""
-        self.checked = self.randomised = False
-        self.cholesky = Cholesky(matrix)
+        self.randomised = False
+        budget.check()
+        self.cholesky = Cholesky(self.matrix)
 
     @property
-    def gap(self) -> float:
-        return 1 - self.reached / self.trace if self.reached else math.inf
+    def is_useful(self) -> bool:
+        """The row sums pass for the relaxation's optimum only where they are known to be close."""
+        return self.trace < self.dominant_trace or self.reached > 0.99 * self.trace
 
     @property
-    def can_factor(self) -> bool:
+    def looseness(self) -> float:
+        """The most that the bound could still improve, relative to the energy or to the user's value.
+
+        The second is far smaller where penalty terms cancel an offset, and it can be zero.
+        """
+        leverage = min(1.0, abs(2 * self.model.offset / self.model.unit / self.trace - 1))
+        return (1 - self.reached / self.trace) / max(leverage, 10 * _FINEST / _LOOSE)
+
+    @property
+    def needs_interior_point(self) -> bool:
+        order = self.matrix.shape[0]
+        pays = any(order <= most and self.looseness > loose for most, loose in _INTERIOR_POINT_ORDERS.items())
+        return pays and 100 * order**3 < _FLOPS_PER_SECOND * self.budget.seconds_left
+
+    @property
+    def needs_cvxpy(self) -> bool:
+        untimed = self.budget.seconds_left == math.inf
+        return untimed and self.matrix.shape[0] <= _CVXPY_ORDER and self.looseness > _LOOSE
+
+    @property
+    def _can_factor(self) -> bool:
         return self.cholesky.flops < _FLOPS_PER_SECOND * self.budget.seconds_left / 2
 
-    def run_low_rank(self, iterations: int | None) -> None:
-        vectors, work = _Vectors(self.matrix, self.budget), pass_work(self.matrix)
-        passes = min(_MAX_SWEEPS, max(200, int(_WORK / work)))
-        sweeps = passes if iterations is None else iterations
-        reserve = self.budget.seconds_left / 2
-        next_try = 0.0
+    def run_low_rank(self) -> None:
+        vectors, work = UnitVectors(self.matrix, self.budget), pass_work(self.matrix)
+        passes = int(min(_MOST_PASSES, max(_LEAST_PASSES, _WORK / work)))
+        sweeps = self.iterations or passes
+        reserve, next_try = self.budget.seconds_left * 0.7, 0.0
         while True:
-            vectors.relax(min(sweeps - vectors.sweeps, max(24, vectors.sweeps // 4)), reserve)
-            pulls, strain = vectors.measure()
-            self.reached = float(pulls.sum()) - strain / 2
-            if self.gap <= self.tolerance:
+            vectors.relax(min(sweeps - vectors.sweeps, max(16, vectors.sweeps // 4)), reserve)
+            pulls, shortfall = self._measure(vectors)
+            if self.reached >= (1 - self.tolerance) * self.trace:
                 return
             if vectors.sweeps >= sweeps or self.budget.seconds_left < reserve:
                 break
-            if math.sqrt(strain / pulls.sum()) <= 2 * self.tolerance and vectors.sweeps >= next_try:
-                if not self.can_factor:
+            if shortfall <= self.tolerance and vectors.sweeps >= next_try:
+                if not self._can_factor:
                     break
-                if self._factor(pulls + self.tolerance * _padded(pulls, 1.0)):
+                if self._prove(_raised(pulls, self.tolerance)):
                     return
                 next_try = vectors.sweeps + self.cholesky.flops / (_FLOPS_PER_ENTRY * work)
+        vectors.settle()
+        pulls, shortfall = self._measure(vectors)
         del vectors
-        self._repair(pulls, passes)
+        self._repair(_raised(pulls, max(shortfall / 4, _FINEST)), self.tolerance, 3 * passes)
 
-    def run_cvxpy(self, iterations: int | None) -> None:
-        import cvxpy  # It takes a second to load.
+    def run_interior_point(self) -> None:
+        steps = self.iterations or _NEWTON_STEPS
+        self._accept(*interior_point(self.matrix.toarray(), _FINEST, steps, self.budget))
 
+    def run_cvxpy(self) -> None:
         self.budget.check()
-        couplings = self.matrix.toarray()
-        gram = cvxpy.Variable(couplings.shape, PSD=True)
-        unit_length = cvxpy.diag(gram) == 1
-        program = cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(cvxpy.multiply(couplings, gram))), [unit_length])
-        with warnings.catch_warnings(action="ignore"), suppress(cvxpy.SolverError):
-            program.solve(cvxpy.SCS, eps=self.tolerance / 10, max_iters=iterations or 2500)
-        if unit_length.dual_value is not None and 0 < np.abs(unit_length.dual_value).sum() < math.inf:
-            self._repair(np.abs(unit_length.dual_value), _MAX_SWEEPS)
+        if solved := by_cvxpy(self.matrix.toarray(), _FINEST, self.iterations or _NEWTON_STEPS):
+            self._accept(*solved)
 
-    def _factor(self, diagonal: NDArray[np.float64]) -> bool:
+    def _measure(self, vectors: UnitVectors) -> tuple[NDArray[np.float64], float]:
+        """The vectors' d, and a guess at the share by which it falls short of being feasible."""
+        pulls, strain = vectors.measure()
+        self.reached = float(pulls.sum()) - strain / 2
+        # On most graphs that share is a 10th to a 40th of the vectors' typical error.
+        return pulls, math.sqrt(strain / pulls.sum()) / 15
+
+    def _accept(self, proposal: NDArray[np.float64], reached: float) -> None:
+        self.reached = max(self.reached, reached)
+        if not self._prove(diagonal := _raised(proposal, _FINEST)):
+            self._repair(diagonal, _FINEST, _MOST_PASSES)
+
+    def _prove(self, diagonal: NDArray[np.float64]) -> bool:
         trace = self.cholesky.certified_trace(diagonal, self.budget)
-        if trace <= self.trace:
+        if trace < self.trace:
             self.trace, self.randomised = trace, False
-        self.checked |= trace < math.inf
         return trace < math.inf
 
-    def _repair(self, proposal: NDArray[np.float64], steps: int) -> None:
-        """Scale a proposed d until it is feasible: Lanczos finds the factor, and Cholesky proves it."""
-        diagonal = _padded(proposal, max(self.tolerance, min(self.gap, 1e-2)))
-        floor = eigenvalue_floor(self.matrix, diagonal, steps, self.tolerance, self.budget)
-        if floor == -math.inf:
-            return
-        diagonal *= -floor * (1 + 1e-9)
-        earlier = self.trace, self.randomised
-        self.checked = True
+    def _repair(self, diagonal: NDArray[np.float64], tolerance: float, steps: int) -> None:
+        """Scale d until it is feasible: Lanczos finds the factor, and Cholesky proves it if it can."""
+        diagonal = diagonal * (
+            _FINEST - eigenvalue_floor(self.matrix, diagonal, steps, tolerance, self.budget)
+        )
         if (trace := float(diagonal.sum())) < self.trace:
+            earlier = self.trace, self.randomised
             self.trace, self.randomised = trace, True
-            if self.can_factor:
+            if self._can_factor:
                 proved = self.cholesky.certified_trace(diagonal, self.budget)
                 self.trace, self.randomised = min(earlier, (proved, False))
 
 
-def _padded(diagonal: NDArray[np.float64], share: float) -> NDArray[np.float64]:
-    """Move a share of the sum towards the mean, so that weakly coupled spins cannot hold up a check."""
-    padded: NDArray[np.float64] = diagonal + share / 2 * (diagonal.mean() - diagonal)
-    return padded
-
-
-class _Vectors:
-    """The low-rank method: unit vectors, improved one at a time with over-relaxation."""
-
-    def __init__(self, matrix: Matrix, budget: Budget) -> None:
-        self.matrix, self.budget, self.pieces = matrix, budget, row_pieces(matrix)
-        self.sweeps = 0
-        self.pulls = np.empty(matrix.shape[0])
-        self.vectors = np.empty((matrix.shape[0], RANK), np.float32)
-        self.couplings = np.empty(matrix.nnz, np.float32)
-        random = np.random.default_rng(1)
-        for first, last in self.pieces:
-            budget.check()
-            rows = random.random(out=self.vectors[first:last], dtype=np.float32)
-            rows -= 0.5
-            rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-            span = slice(matrix.indptr[first], matrix.indptr[last])
-            # Subnormal numbers are slow, and couplings this weak do not move the bound.
-            self.couplings[span] = np.where(np.abs(matrix.data[span]) > 1e-12, matrix.data[span], 0.0)
-
-    def relax(self, sweeps: int, reserve: float) -> None:
-        """Sweep until done, or until only `reserve` seconds are left."""
-        end, batch = self.sweeps + sweeps, max(1, PIECE // pass_work(self.matrix))
-        while self.sweeps < end and self.budget.seconds_left >= reserve:
-            counts = np.arange(self.sweeps, min(end, self.sweeps + batch), dtype=np.float32)
-            self._sweep(2 - 1 / (1 + counts / 16))
-            self.sweeps += len(counts)
-
-    def measure(self) -> tuple[NDArray[np.float64], float]:
-        """The proposed d, and the strain, which is zero at the optimum."""
-        return self.pulls, self._sweep(np.zeros(1, np.float32))
-
-    def _sweep(self, rates: NDArray[np.float32]) -> float:
-        strain, matrix = 0.0, self.matrix
-        for first, last in self.pieces:
-            self.budget.check()
-            strain += relax_rows(
-                matrix.indptr, matrix.indices, self.couplings, self.vectors, self.pulls, rates, first, last
-            )
-        return strain
+def _raised(diagonal: NDArray[np.float64], share: float) -> NDArray[np.float64]:
+    """Add a share of the sum, half of it evenly, so that weakly coupled spins cannot hold up a check."""
+    raised: NDArray[np.float64] = diagonal + share / 2 * (diagonal + diagonal.mean())
+    return raised

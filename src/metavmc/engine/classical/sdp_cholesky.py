@@ -60,7 +60,7 @@ class Cholesky:
         `|E_ij| <= g sqrt(A_ii A_jj)` and g about (n + 1) units of rounding, in any order of summation
         (Demmel's bound). So `s' E s <= g n trace(A)`. Twice that is allowed.
         """
-        if not self._factors(diagonal[self._order], budget):
+        if self.flops == np.inf or not self._factors(diagonal[self._order], budget):
             return np.inf
         return float(diagonal.sum() * (1 + (len(diagonal) + 8) ** 2 * np.finfo(np.float64).eps))
 

@@ -1,12 +1,32 @@
 """The hot loops of the SDP bound. Each takes a CSR matrix and a range of work, so that it can be stopped."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels.simd import LANES, fma, kernel, load, splat, store, total
 
 RANK = 2 * LANES
 PROBES = LANES // 2
+_CACHED_ROWS = 2**15
+_LOOK_AHEAD = 24
+"""With more rows than the cache holds, each neighbour is fetched this many entries early."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # Read, keep, data.
+
+    return types.void(array, index), generate
 
 
 @kernel
@@ -26,7 +46,7 @@ def relax_rows(
     the sums. Returns the last sweep's squared distances from the best directions, weighted by the pulls.
     """
     zero = splat(0.0, np.float32)
-    strain = zero
+    strain, uncached, final = zero, len(pulls) > _CACHED_ROWS, np.uint64(len(columns) - 1)
     for rate in rates:
         strain = zero
         for row in range(first, last):
@@ -37,6 +57,10 @@ def relax_rows(
                 block_end = min(entry + np.uint64(256), end)
                 block_front = block_back = zero
                 while entry < block_end:
+                    if uncached:
+                        ahead = columns[min(entry + np.uint64(_LOOK_AHEAD), final)] * RANK
+                        _prefetch(vectors, ahead)
+                        _prefetch(vectors, ahead + LANES)
                     at = columns[entry] * RANK
                     block_front = fma(load(vectors, at), couplings[entry], block_front)
                     block_back = fma(load(vectors, at + LANES), couplings[entry], block_back)
@@ -69,10 +93,12 @@ def lanczos_rows(
     last: int,
 ) -> float:
     """Set rows of `previous` to `scale * matrix @ current - drag * previous`; dot them with `current`."""
-    dot = splat(0.0, np.float64)
+    dot, uncached, final = splat(0.0, np.float64), len(current) > _CACHED_ROWS, np.uint64(len(columns) - 1)
     for row in range(first, last):
         image = splat(0.0, np.float64)
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            if uncached:
+                _prefetch(current, columns[min(entry + np.uint64(_LOOK_AHEAD), final)] * PROBES)
             image = fma(load(current, columns[entry] * PROBES), entries[entry], image)
         image = image * scale - load(previous, row * PROBES) * drag
         store(previous, row * PROBES, image)
@@ -89,3 +115,10 @@ def subtract_multiple(target: NDArray[np.float64], source: NDArray[np.float64], 
         store(target, at, rest)
         squares = fma(rest, rest, squares)
     return float(total(squares))
+
+
+def aligned_rows(rows: int, width: int, dtype: type[np.floating]) -> NDArray[Any]:
+    """Zeros that start on a cache line, so that reading one vector never touches two lines."""
+    size = rows * width * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(rows, width)
