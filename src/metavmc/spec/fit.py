@@ -8,6 +8,7 @@ from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_TERMS
 from metavmc.spec.ensembles import Draw, Ensemble, Generated, OwnProblems, PerturbedGraph, ProblemRef
 from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study
+from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Label, Problem
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
@@ -36,6 +37,8 @@ class FitCheck:
                     else spec.tuning_job(ensemble, start.initialization)
                 )
             return
+        if not isinstance(spec, Match):
+            _check_samples(spec)
         if isinstance(spec, FineTune):
             named = enumerate(spec.problems)
             outlines = [outline for index, entry in named for outline in self._of(entry, f"problems.{index}")]
@@ -67,6 +70,13 @@ class FitCheck:
                 if isinstance(subject, PerturbedGraph):
                     _check_base_graph(subject, base)
                 yield replace(base, field=field)
+
+
+def _check_samples(spec: FineTune | MetaTrain) -> None:
+    if isinstance(spec.optimizer, StochasticReconfiguration) and spec.samples > MAX_SR_SAMPLES:
+        raise TooLargeError(
+            f"samples: sr takes at most {MAX_SR_SAMPLES:,} samples, as its memory is their square"
+        )
 
 
 def _check_base_graph(ensemble: PerturbedGraph, base: Outline) -> None:

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from metavmc.spec.base import Request
 
+MAX_SR_SAMPLES = 8192
+
 Rate = Annotated[float, Field(gt=0, le=1e30)]
 
 

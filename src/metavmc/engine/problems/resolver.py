@@ -43,7 +43,7 @@ class Entry:
 
 class Resolver:
     def __init__(self, load_problem: Callable[[str], Problem]) -> None:
-        self._load_problem = lru_cache(maxsize=256)(load_problem)
+        self._load_problem = lru_cache(maxsize=32)(load_problem)
 
     def entries(self, named: Sequence[Problem | ProblemRef | Draw], seed: int = 0) -> list[Entry]:
         """The problems of a list, in order. `seed` decides the draws that have none of their own."""

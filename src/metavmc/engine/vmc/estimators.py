@@ -15,6 +15,9 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import RbmKernels
 
+_GRAM_ENTRIES = 2**17
+"""How much of the tasks' Gram matrices is worked on at once; this much stays in the cache."""
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -58,14 +61,26 @@ class Samples:
 
     def natural_gradient(self, shift: float) -> Tensor:
         """`(<dO dO'> + shift)^-1 gradient`, solved in the space of the samples."""
-        features, root = self.features.double(), self.probabilities.double().sqrt()
-        gram = (self.spins.mT @ self.spins) * (features.mT @ features)
-        gram -= (gram * self.probabilities[..., None, :]).sum(2, keepdim=True)
-        gram -= (gram * self.probabilities[..., None]).sum(1, keepdim=True)
-        gram *= root[..., None] * root[..., None, :]
-        gram.diagonal(dim1=1, dim2=2).add_(shift)
-        factor, _ = torch.linalg.cholesky_ex(gram)
-        solution = torch.cholesky_solve((2 * root * self.centred(self.energies))[..., None], factor)[..., 0]
-        weights = root * solution
-        weights -= self.probabilities * weights.sum(1, keepdim=True)
-        return self.weighted_derivatives(weights.to(self.spins.dtype))
+        probabilities = self.probabilities.expand_as(self.energies)
+        parts = (self.spins, self.features, self.centred(self.energies), probabilities)
+        at_once = max(1, _GRAM_ENTRIES // self.energies.shape[1] ** 2)
+        weights = [
+            _solve(*chunk, shift) for chunk in zip(*(part.split(at_once) for part in parts), strict=True)
+        ]
+        return self.weighted_derivatives(torch.cat(weights).to(self.spins.dtype))
+
+
+def _solve(spins: Tensor, features: Tensor, energies: Tensor, probabilities: Tensor, shift: float) -> Tensor:
+    """The weights of the natural gradient. An RBM's Gram matrix `O O'` is the product of two small ones."""
+    features, probabilities = features.double(), probabilities.double()
+    root = probabilities.sqrt()
+    gram = (features.mT @ features).mul_(spins.mT @ spins)
+    means = (gram * probabilities[:, None]).sum(2)
+    means -= (means * probabilities).sum(1, keepdim=True) / 2
+    gram.sub_(means[:, None]).sub_(means[:, :, None]).mul_(root[:, None]).mul_(root[:, :, None])
+    gram.diagonal(dim1=1, dim2=2).add_(shift)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    half = torch.linalg.solve_triangular(factor, (2 * root * energies)[..., None], upper=False)
+    weights = root * torch.linalg.solve_triangular(factor.mT, half, upper=True)[..., 0]
+    weights -= probabilities * weights.sum(1, keepdim=True)
+    return torch.where(failed[:, None] > 0, torch.nan, weights)
