@@ -57,6 +57,9 @@ class Context(Protocol):
 
     def load_initialization(self, ref: str) -> tuple[Initialization, Weights]: ...
 
+    def load_artifact(self, job_id: str, name: str) -> bytes:
+        """A file of an earlier job. Raises NotFoundError."""
+
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         """The outcomes of child jobs, which are submitted once for each `name`.
 

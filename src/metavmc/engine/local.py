@@ -24,15 +24,19 @@ from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import Result
 from metavmc.spec.starts import Initialization, Start, Weights, builtin_starts, export_start, import_start
 
+KEPT_JOBS = 100
+KEPT_BYTES = 256 * 2**20
+
 Watcher = Callable[[Progress, Sequence[Metric]], None]
 
 
 class LocalStore:
-    """Problems and starts in memory. Export a start to keep it, or to take it to a service."""
+    """Problems, starts and recent jobs' files in memory. Export a start to keep it, or to take it to a service."""
 
     def __init__(self) -> None:
         self._problems: MutableMapping[str, Problem] = {}
         self._starts: list[tuple[Initialization, Start]] = []
+        self._artifacts: dict[str, tuple[dict[str, bytes], int]] = {}
         for start in builtin_starts():
             self.add_initialization(start)
 
@@ -74,8 +78,24 @@ class LocalStore:
     def import_initialization(self, data: bytes, name: str | None = None) -> Initialization:
         return self.add_initialization(import_start(data).renamed(name))
 
+    def add_artifacts(self, artifacts: dict[str, bytes]) -> str:
+        """Keep a job's files under a new id. The oldest go, so that a loop of jobs takes bounded memory."""
+        self._artifacts[job_id := uuid.uuid4().hex] = artifacts, sum(map(len, artifacts.values()))
+        while len(self._artifacts) > KEPT_JOBS or (
+            len(self._artifacts) > 1 and sum(size for _, size in self._artifacts.values()) > KEPT_BYTES
+        ):
+            del self._artifacts[next(iter(self._artifacts))]
+        return job_id
+
+    def artifact(self, job_id: str, name: str) -> bytes:
+        if job_id not in self._artifacts:
+            raise NotFoundError(f"no recent job has the id {job_id!r}; pass `output` to keep a job's files")
+        if name not in (artifacts := self._artifacts[job_id][0]):
+            raise NotFoundError(f"job {job_id} has no artifact {name!r}")
+        return artifacts[name]
+
     def for_one_job(self) -> "LocalStore":
-        """A view that shares the starts, and forgets the problems that are added to it."""
+        """A view that shares the starts and files, and forgets the problems that are added to it."""
         view = copy.copy(self)
         view._problems = ChainMap({}, self._problems)
         return view
@@ -90,10 +110,10 @@ class LocalContext:
 
     def run(self, request: JobSpec) -> Outcome:
         outcome = execute(admit(request, self.store).spec, self)
-        if outcome.start is None:
-            return outcome
-        stored = self.store.add_initialization(outcome.start)
-        return replace(outcome, result=outcome.result.model_copy(update={"initialization": stored.ref}))
+        names: dict[str, object] = {"job_id": self.store.add_artifacts(outcome.artifacts)}
+        if outcome.start:
+            names["initialization"] = self.store.add_initialization(outcome.start).ref
+        return replace(outcome, result=outcome.result.model_copy(update=names))
 
     def report(self, progress: Progress, metrics: Sequence[Metric] = ()) -> None:
         if self._watch:
@@ -127,6 +147,9 @@ class LocalContext:
 
     def load_initialization(self, ref: str) -> tuple[Initialization, Weights]:
         return self.store.find_initialization(ref), self.store.weights(ref)
+
+    def load_artifact(self, job_id: str, name: str) -> bytes:
+        return self.store.artifact(job_id, name)
 
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         return [LocalContext(self.store, self.device).run(spec) for spec in specs]

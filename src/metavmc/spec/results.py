@@ -20,6 +20,8 @@ class Timing(Reply):
 
 
 class _Result(Reply):
+    job_id: str | None = None
+    """Set by the host. Later jobs name this one by it."""
     seed: int
     device: str
     backend: str

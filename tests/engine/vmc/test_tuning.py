@@ -52,12 +52,8 @@ def test_small_problems_of_mixed_sizes_reach_their_ground_states(backend, optimi
 )
 def test_the_reported_mean_is_the_networks_exact_mean(start, steps):
     models = [glass(12, seed, fields=seed % 2) for seed in range(20)]
-    tuning = tuning_of(models, start=start)
-    results = tuning.run(steps)
-    for model, tuned, padded, task in zip(
-        models, results, tuning.state()["0/parameters"], tuning._batches[0].chains.tasks, strict=True
-    ):
-        exact = model.offset + model.unit * mean_energy(model, padded[:13, : task.hidden + 1])
+    for model, tuned in zip(models, tuning_of(models, start=start).run(steps), strict=True):
+        exact = model.offset + model.unit * mean_energy(model, tuned.parameters)
         # A state too rare to turn up among 128 samples leaves no trace in their error bar.
         unseen = 3 / 128 * 4 * model.unit
         assert abs(tuned.variational.mean - exact) < 4.5 * tuned.variational.error + unseen

@@ -38,6 +38,8 @@ class Tuned:
     """The best state seen at any step."""
     samples: Spins
     """The fresh samples, shaped (chain, n + 1)."""
+    parameters: torch.Tensor
+    """The tuned network, in the layout of `rbm`."""
     variational: Variational | None
     failure: str | None
     """If the run diverged, the step and the cause. `best` is still a valid state."""
@@ -90,13 +92,13 @@ class _Batch:
         self.chains.draw(self.adaptation.parameters, FRESH_SWEEPS)
         fresh = self.chains.spins[:, :, : self.chains.samples].to(torch.int8).cpu().numpy()
         results = []
-        for task, states, seen, step in zip(
-            self.chains.tasks, fresh, self.best(), self.diverged_at.tolist(), strict=True
-        ):
+        parts = (fresh, self.best(), self.adaptation.parameters.cpu(), self.diverged_at.tolist())
+        for task, states, seen, padded, step in zip(self.chains.tasks, *parts, strict=True):
             model, samples = task.model, states[: task.model.n + 1].T
+            parameters = padded[: model.n + 1, : task.hidden + 1]
             if step:
                 cause = f"the weights overflowed at step {step}; lower optimizer.learning_rate"
-                results.append(Tuned(seen, samples, None, cause))
+                results.append(Tuned(seen, samples, parameters, None, cause))
                 continue
             energies = model.energies(samples)
             best = samples[energies.argmin()]
@@ -105,7 +107,7 @@ class _Batch:
             values = estimate(value + model.unit * (energies - energies.min()))
             if model.energies(seen[None])[0] < energies.min():
                 best = seen
-            results.append(Tuned(best, samples, Variational(**dict(values), best=value), None))
+            results.append(Tuned(best, samples, parameters, Variational(**dict(values), best=value), None))
         return results
 
     def state(self) -> Arrays:
