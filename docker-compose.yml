@@ -13,6 +13,7 @@ x-metavmc: &metavmc
   environment: &connections
     METAVMC_DATABASE_URL: postgresql://metavmc@postgres/metavmc
     METAVMC_BROKER_URL: redis://redis:6379/0
+    METAVMC_THREADS: ${METAVMC_THREADS:-}
     # Apart from the URL, so that it may hold any character.
     PGPASSWORD: ${POSTGRES_PASSWORD:?put a password in .env, as docs/deployment.md shows}
   networks: [backend]

@@ -43,9 +43,8 @@ def main(client: metavmc.Client) -> None:
     print(f"\n{'start':<10}{'mean cut':<12}share of the best cut found")
     for label, mean in means.items():
         share = mean / best
-        print(
-            f"{label:<10}{mean.mean():<12.1f}{share.mean():.3f} +- {share.std(ddof=1) / len(share) ** 0.5:.3f}"
-        )
+        error = share.std(ddof=1) / np.sqrt(len(share))
+        print(f"{label:<10}{mean.mean():<12.1f}{share.mean():.3f} +- {error:.3f}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,6 @@ with metavmc.Client() as client:
     start = client.initializations.get(sys.argv[1])
     for name, tensor in sorted(client.initializations.weights(start).items()):
         print(name, tensor.shape)
-    file = Path(f"{start.name}@{start.version}.safetensors")
+    file = Path(f"{start.label}.safetensors")
     file.write_bytes(client.initializations.export(start))
 print("saved", file)

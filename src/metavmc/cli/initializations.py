@@ -93,7 +93,7 @@ def export(
     with connect() as client:
         start = client.initializations.get(ref)
         content = client.initializations.export(start)
-        target = output or Path(Path(f"{start.name}@{start.version}.safetensors").name)
+        target = output or Path(Path(f"{start.label}.safetensors").name)
         # A file that the user did not name is never replaced: it may come from another service.
         with target.open("wb" if output else "xb") as file:
             file.write(content)
@@ -121,7 +121,7 @@ def delete(ref: Ref) -> None:
     with connect() as client:
         start = client.initializations.get(ref)
         client.initializations.delete(start)
-        tell(f"Deleted {start.name}@{start.version}")
+        tell(f"Deleted {start.label}")
 
 
 def _save(tensors: "Weights", output: Path) -> None:

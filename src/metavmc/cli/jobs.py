@@ -112,7 +112,7 @@ def resume(
 
 @app.command()
 def delete(jobs: JobIds) -> None:
-    """Delete finished jobs, with their results and files. Learned starts stay."""
+    """Stop and delete jobs, with their results. Learned starts stay."""
     with connect() as client:
         for job in jobs:
             client.delete(job)

@@ -7,7 +7,14 @@ from collections.abc import Sequence
 from metavmc.cli.terminal import say, say_fields, say_table, text_of
 from metavmc.spec.problems import Source
 from metavmc.spec.records import Job, ProblemInfo
-from metavmc.spec.results import FineTuneResult, MatchResult, MetaTrainResult, ProblemResult, Result
+from metavmc.spec.results import (
+    FineTuneResult,
+    MatchResult,
+    MetaTrainResult,
+    ProblemResult,
+    Result,
+    StudyResult,
+)
 from metavmc.spec.starts import Estimate, Initialization, InitializationRef, Scores
 
 _MOST_ROWS = 200
@@ -30,6 +37,8 @@ def say_result(result: Result, job_id: str, names: Sequence[str] = ()) -> None:
             say_fields({"start": stored, "weights": kept} | _score_fields(result.scores))
         case MatchResult():
             say_match(result)
+        case StudyResult():
+            _say_study(result)
     seconds = result.timing.compute_seconds
     ending = _STOPS.get(result.stop_reason, "done")
     say()
@@ -103,6 +112,18 @@ def say_start(start: Initialization) -> None:
         "created": start.created_at,
     }
     say_fields(fields | _score_fields(start.scores))
+
+
+def _say_study(result: StudyResult) -> None:
+    divisor = {"best": " over the best value found", "sdp": " over the SDP bound", "none": ""}[
+        result.reference
+    ]
+    say(f"The network's mean value{divisor}, on unseen problems:")
+    steps = sorted({step for row in result.table for step in row.scores})
+    rows = ((r.ensemble, r.start, *(_estimate(r.scores.get(step)) for step in steps)) for r in result.table)
+    say_table(rows, ("ensemble", "start", *(f"step {step}" for step in steps)))
+    for note in result.notes:
+        say(note)
 
 
 def _say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
@@ -192,7 +213,7 @@ def _score_fields(scores: Scores | None) -> dict[str, object]:
 
 
 def _start_name(start: InitializationRef | None) -> str:
-    return "random" if start is None else f"{start.name}@{start.version}"
+    return "random" if start is None else start.label
 
 
 def _fits(start: Initialization) -> str:

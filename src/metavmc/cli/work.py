@@ -146,6 +146,23 @@ def train(
 def study(
     preset: Annotated[str | None, Option(help="figure1 is Figure 1 of the Meta VMC paper.")] = None,
     ensemble: Ensemble = None,
+    n: Size = None,
+    sigma: Sigma = None,
+    p: Density = None,
+    starts: Annotated[
+        list[str] | None,
+        Option(
+            "--start", help="random or a stored start; repeat it. Default: random, builtin and a new one."
+        ),
+    ] = None,
+    count: Annotated[int | None, Option(help="Unseen problems to test on. Default: 32.")] = None,
+    steps: Annotated[int | None, Option(help="The length of each curve. Default: 300.")] = None,
+    samples: o.Samples = None,
+    optimizer: o.Optimizer = None,
+    reference: Annotated[
+        Literal["best", "sdp", "none"] | None,
+        Option(help="Divide by the best value found (default), by the SDP bound, or by nothing."),
+    ] = None,
     seed: o.Seed = None,
     device: o.Device = None,
     as_json: o.Json = False,
@@ -153,7 +170,23 @@ def study(
     quiet: o.Quiet = False,
     wait: o.Wait = True,
 ) -> None:
-    """Compare starts on an ensemble, with a table and a figure."""
+    """Compare starts on an ensemble, in a table and a figure."""
+    if ensemble is None and (preset is None or given(n=n, sigma=sigma, p=p)):
+        raise InvalidInputError("give --preset figure1, or a family as in --ensemble erdos_renyi --n 50")
+    spec = given(
+        kind="study",
+        preset=preset,
+        ensemble=ensemble and _ensemble(ensemble, n=n, sigma=sigma, p=p),
+        starts=starts or None,
+        count=count,
+        steps=steps,
+        samples=samples,
+        optimizer=optimizer and {"type": optimizer},
+        reference=reference,
+        seed=seed,
+        device=device,
+    )
+    run_job(lambda _: spec, Delivery(as_json, output, None, quiet, wait, inputs=[Path(ensemble or "")]))
 
 
 def submit(

@@ -24,9 +24,9 @@ from metavmc.errors import (
 )
 from metavmc.formats.objects import coerce_problems
 from metavmc.paths import DEFAULT_PORT
-from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain
+from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain, Study
 from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
-from metavmc.spec.results import RESULT, FineTuneResult, MetaTrainResult, Result
+from metavmc.spec.results import RESULT, FineTuneResult, MetaTrainResult, Result, StudyResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,6 +89,8 @@ class Client:
     @overload
     def run(self, spec: MetaTrain, *, progress: bool = False) -> MetaTrainResult: ...
     @overload
+    def run(self, spec: Study, *, progress: bool = False) -> StudyResult: ...
+    @overload
     def run(self, spec: Body, *, progress: bool = False) -> Result: ...
     def run(self, spec: Body, *, progress: bool = False) -> Result:
         """Submit a job and wait for its result. Ctrl-C cancels the job."""
@@ -150,6 +152,7 @@ class Client:
         return read(Job, self._connection.send("POST", _job_route(job, "resume")).content)
 
     def delete(self, job: JobRef) -> None:
+        """Stop the job if need be, and delete it with its outputs. A start that it learned stays."""
         self._connection.send("DELETE", _job_route(job))
 
     def artifact(self, job: JobRef, name: str) -> bytes:
@@ -158,12 +161,12 @@ class Client:
 
     def metrics(self, job: JobRef) -> Iterator[Metric]:
         """The job's curves so far, by step."""
-        return self._connection.items(Page[Metric], _job_route(job, "metrics"), limit=1000)
+        return self._connection.items(Page[Metric], _job_route(job, "metrics"))
 
     def events(self, job: JobRef) -> Iterator[Event]:
         """Each metric and each change of progress as it happens, and last the finished job."""
         last_id = None
-        outage = _Outage(self._patience)
+        outage = _Outage(self._connection, self._patience)
         while True:
             try:
                 for fields in self._connection.events(_job_route(job, "events"), last_id):
@@ -184,7 +187,7 @@ class Client:
         return plot_metrics(list(self.metrics(job)))
 
     def _poll(self, job: JobRef, deadline: float, interval: float, show: Callable[[Job], None]) -> Job:
-        outage = _Outage(self._patience, deadline)
+        outage = _Outage(self._connection, self._patience, deadline)
         while True:
             try:
                 current = self.job(job, wait=round(max(0.0, min(interval, deadline - time.monotonic())), 3))
@@ -200,7 +203,8 @@ class Client:
 class _Outage:
     """A job outlives a restart of the service, so whoever follows it keeps trying for a while."""
 
-    def __init__(self, patience: float, deadline: float = math.inf) -> None:
+    def __init__(self, connection: Connection, patience: float, deadline: float = math.inf) -> None:
+        self._connection = connection
         self._patience = patience
         self._deadline = deadline
         self._began = math.inf
@@ -211,6 +215,7 @@ class _Outage:
     def endure(self, error: UnavailableError) -> None:
         now = time.monotonic()
         self._began = min(self._began, now)
-        if now >= min(self._began + self._patience, self._deadline):
+        # A service that has never answered is more likely a wrong URL than a restart.
+        if not self._connection.has_answered or now >= min(self._began + self._patience, self._deadline):
             raise error
         time.sleep(0.2)

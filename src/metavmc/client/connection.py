@@ -106,6 +106,7 @@ class Connection:
             # A client with its own transport ignores HTTP_PROXY. Plain HTTP needs no certificates loaded.
             transport = httpx.HTTPTransport(verify=base.scheme == "https")
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
+        self.has_answered = False
         self._timeout = timeout
         self._retries = retries
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -186,6 +187,7 @@ class Connection:
             if not response.is_success:
                 response.read()
                 raise _refusal(response)
+        self.has_answered = True
         return response
 
     @contextmanager
