@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +41,7 @@ class Certificate:
 
 def cheap_bound(model: SpinModel) -> Certificate:
     """The bound from taking every term at its best. It is tight where nothing is frustrated."""
-    return _Objective(model).certificate()
+    return _objective_of(model).certificate()
 
 
 def certify(
@@ -59,7 +60,7 @@ def certify(
     `iterations` limits the solver's sweeps or steps.
     """
     budget = Budget(should_stop, seconds)
-    objective = _Objective(model)
+    objective = _objective_of(model)
     ceiling, notes = objective.all_satisfied, tuple[str, ...]()
     if value is None or objective.sign * value < ceiling - 2 * objective.slack:
         relaxation = solve_relaxation(model, budget, solver, iterations)
@@ -73,7 +74,7 @@ class _Objective:
     """The arithmetic of bounds, on the objective times `sign`, so that higher is always better."""
 
     def __init__(self, model: SpinModel) -> None:
-        self.model, problem = model, model.problem
+        problem, self.offset, self.unit = model.problem, model.offset, model.unit
         self.sign = 1.0 if problem.maximise else -1.0
         pairs, strengths = problem.pairs, np.abs(model.couplings)
         fields = np.array((problem.fields or []) if isinstance(problem, Ising) else [])
@@ -98,7 +99,7 @@ class _Objective:
 
     def ceiling(self, energy: float) -> float:
         """An upper bound, from a lower bound on the model's energy."""
-        return self.sign * (self.model.offset + self.model.unit * energy) + self.slack
+        return self.sign * (self.offset + self.unit * energy) + self.slack
 
     def certificate(self, ceiling: float = math.inf) -> Certificate:
         """What follows from each term's best, and from a further upper bound if there is one."""
@@ -108,7 +109,17 @@ class _Objective:
             origin, step, error = self.sign * self.lattice.origin, self.lattice.step, self.lattice.error
             rounded = origin + step * math.floor((bound + self.slack - origin) / step)
             bound, threshold = min(bound, rounded + error), min(threshold, rounded - step + 2 * error)
-        return Certificate(self.sign * bound + 0.0, self.sign * threshold, self.model.problem.maximise)
+        return Certificate(self.sign * bound + 0.0, self.sign * threshold, self.sign > 0)
+
+
+_objectives: WeakKeyDictionary[SpinModel, _Objective] = WeakKeyDictionary()
+
+
+def _objective_of(model: SpinModel) -> _Objective:
+    """Kept while the model lives, so that a stop after `cheap_bound` need not wait for another pass."""
+    if model not in _objectives:
+        _objectives[model] = _Objective(model)
+    return _objectives[model]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.sdp_budget import Budget, Matrix, Stopped, one_blas_thread, pass_work
+from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, one_blas_thread, pass_work
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_dense import by_cvxpy, interior_point
 from metavmc.engine.classical.sdp_lanczos import FAILURE_PROBABILITY, eigenvalue_floor
@@ -30,10 +30,11 @@ _INTERIOR_POINT_ORDERS = {400: _LOOSE, 1024: 1e-2}
 """Up to each order, how loose a bound must be to be worth the interior point method's cubic cost."""
 _CVXPY_ORDER = 48
 _NEWTON_STEPS = 80
-_WORK = 6e8
+_WORK = 5e8
 """Matrix entries that the sweeps may visit, between the least and the most passes."""
-_LEAST_PASSES, _MOST_PASSES = 100, 2000
+_LEAST_PASSES, _MOST_PASSES = 50, 2000
 _FLOPS_PER_ENTRY = 50
+"""Converts a failed factorisation into the sweeps to make before the next."""
 # These two matter only under a time limit: a slow core's Cholesky, and a fast core's fewest useful passes.
 _FLOPS_PER_SECOND = 2e10
 _LEAST_SECONDS_PER_ENTRY = 2.5e-8
@@ -47,6 +48,7 @@ class Relaxation:
 
 
 def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iterations: int | None) -> Relaxation:
+    # Normalised couplings are this small only if there are none, or if their scale underflowed.
     if max(model.couplings.max(initial=0.0), -model.couplings.min(initial=0.0)) < 1e-300:
         return Relaxation(-float(np.abs(model.couplings).sum()))
     search = None
@@ -70,13 +72,16 @@ def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iteration
     return Relaxation(-search.trace / 2, tuple(notes))
 
 
-def _coupled_part(model: SpinModel) -> Matrix:
+def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
     """The symmetric couplings, without the spins that have none."""
     full = model.symmetric
     coupled = np.diff(full.indptr, append=np.int32(-1)) != 0
     numbers = np.cumsum(coupled, dtype=np.int32) - np.int32(1)
-    order = int(numbers[-1])
-    return Matrix((full.data, numbers[full.indices], full.indptr[coupled]), shape=(order, order))
+    order, columns = int(numbers[-1]), np.empty_like(full.indices)
+    for first in range(0, full.nnz, PIECE):
+        budget.check()
+        columns[first : first + PIECE] = numbers[full.indices[first : first + PIECE]]
+    return Matrix((full.data, columns, full.indptr[coupled]), shape=(order, order))
 
 
 class _Search:
@@ -84,8 +89,9 @@ class _Search:
 
     def __init__(self, model: SpinModel, budget: Budget, iterations: int | None) -> None:
         self.model, self.budget, self.iterations = model, budget, iterations
-        self.matrix = _coupled_part(model)
+        self.matrix = _coupled_part(model, budget)
         self.tolerance = 1e-6 if self.matrix.shape[0] <= 256 else 1e-5
+        budget.check()
         self.trace = self.dominant_trace = 2 * float(np.abs(model.couplings).sum())
         """The least certified `sum(d)`. At first d is the row sums, which make the diagonal dominant."""
         self.reached = 0.0
@@ -175,9 +181,8 @@ class _Search:
 
     def _repair(self, diagonal: NDArray[np.float64], tolerance: float, steps: int) -> None:
         """Scale d until it is feasible: Lanczos finds the factor, and Cholesky proves it if it can."""
-        diagonal = diagonal * (
-            _FINEST - eigenvalue_floor(self.matrix, diagonal, steps, tolerance, self.budget)
-        )
+        floor = eigenvalue_floor(self.matrix, diagonal, steps, tolerance, self.budget)
+        diagonal = diagonal * (_FINEST - floor)
         if (trace := float(diagonal.sum())) < self.trace:
             earlier = self.trace, self.randomised
             self.trace, self.randomised = trace, True
