@@ -14,7 +14,7 @@ from metavmc.engine.kernels import spin_numba
 from metavmc.engine.kernels.spin_graph import Reals, Spins
 
 GROUPS = 4
-"""A population has this many equal groups. Warm replicas fill the first."""
+"""A population has this many equal groups."""
 
 _QUENCH = 3
 """Sweeps at temperature zero that end a run."""
@@ -32,10 +32,9 @@ class Population(NamedTuple):
     """Added over the replicas."""
 
 
-def annealer_for(graph: Graph, costs: Reals) -> "Annealer":
-    """`costs` are those of each flip at some local optimum."""
+def annealer_for(graph: Graph) -> type["Annealer"]:
     dense = 2 * graph.edges > graph.order * max(_DENSE_DEGREE, graph.order / 8)
-    return (DenseAnnealer if dense else Annealer)(graph, Schedule.of(costs))
+    return DenseAnnealer if dense else Annealer
 
 
 class Annealer:
@@ -43,11 +42,15 @@ class Annealer:
 
     replicas = 32
 
-    def __init__(self, graph: Graph, schedule: Schedule) -> None:
-        self.graph, self.schedule = graph, schedule
-        self.work = 2 * graph.edges + 8 * graph.order
-        """The cost of a sweep of all replicas, roughly in clock cycles."""
+    def __init__(self, graph: Graph, costs: Reals) -> None:
+        """`costs` are those of each flip at some local optimum."""
+        self.graph, self.schedule = graph, Schedule.of(costs)
         self._prepare()
+
+    @staticmethod
+    def sweep_work(graph: Graph) -> int:
+        """The cost of one sweep of all replicas, roughly in clock cycles."""
+        return 2 * graph.edges + 8 * graph.order
 
     def _prepare(self) -> None:
         layout = self.graph.layout()
@@ -80,8 +83,8 @@ class Annealer:
     ) -> Population:
         """Anneal from random states. A run that is stopped is quenched where it stands.
 
-        The first group starts from the `warm` states, if any, and is reheated only in part. With `resample`,
-        fitter replicas replace others as they cool (population annealing), which costs variety.
+        The first replicas start from the `warm` states, and are reheated to different degrees. With
+        `resample`, fitter replicas replace others as they cool (population annealing), which costs variety.
         """
         size = self.graph.order * self.replicas
         bits = np.unpackbits(rng.bit_generator.random_raw(size // 64 + 1).view(np.uint8), count=size)
@@ -90,16 +93,15 @@ class Annealer:
         states[0] = 1
         ceilings = np.full(self.replicas, np.inf)
         if warm is not None:
-            group = np.arange(self.replicas // GROUPS)
-            states[:, group] = warm[group % len(warm)].T
-            ceilings[group] = self.schedule.at(0.85 - 0.6 * (group + 0.5) / len(group))
+            states[:, : len(warm)] = warm.T
+            ceilings[: len(warm)] = self.schedule.at(0.85 - 0.6 * (np.arange(len(warm)) + 0.5) / len(warm))
         return self._anneal(states, ceilings, sweeps, rng, should_stop, resample)
 
     def _temperatures(
         self, first: int, end: int, sweeps: int, should_stop: Callable[[], bool]
     ) -> Iterator[Reals]:
         """The schedule from sweep `first` to `end` of `sweeps`, in pieces that are quick to run."""
-        stride = min(4096, _WORK_PER_CALL // self.work + 1)
+        stride = min(4096, _WORK_PER_CALL // self.sweep_work(self.graph) + 1)
         for start in range(first, end, stride):
             if should_stop():
                 return
@@ -161,7 +163,10 @@ class DenseAnnealer(Annealer):
         shape = graph.order, -(-graph.order // 32) * 32
         self._matrix = _aligned(shape, weights.dtype)
         scipy.sparse.csr_array((weights, graph.neighbours, graph.starts), shape).toarray(out=self._matrix)
-        self.work = graph.order * (graph.order // 20 + 60)
+
+    @staticmethod
+    def sweep_work(graph: Graph) -> int:
+        return graph.order * (graph.order // 40 + 40)
 
     def _anneal(
         self,

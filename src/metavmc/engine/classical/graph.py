@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from metavmc.engine.kernels import spin_graph
 from metavmc.engine.kernels.spin_graph import Indices, Reals, Spins
+from metavmc.engine.problems.model import SpinModel
 
 
 class Layout(NamedTuple):
@@ -45,6 +46,10 @@ class Graph:
         weights = np.empty(2 * len(rows))
         spin_graph.assemble(rows, cols, values, starts, neighbours, weights, np.empty(order, np.int32))
         return cls(starts, neighbours[: starts[-1]], weights[: starts[-1]])
+
+    @classmethod
+    def of_model(cls, model: SpinModel) -> Self:
+        return cls.of(model.n + 1, model.rows, model.cols, model.couplings)
 
     @property
     def order(self) -> int:

@@ -11,6 +11,8 @@ from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.spin_graph import Spins
 
+FEWEST_SWEEPS = 24
+
 _LARGE = 1000
 """With more blocks than this, no one replica gets them all right, so the replicas are combined in turn."""
 
@@ -49,7 +51,9 @@ class Recombiner:
         spins = np.ones(core.order, np.int8)
         if core.edges:
             energy, costs = core.descend(spins)
-            population = annealer_for(core, costs).run(self.sweeps, self.rng, self.should_stop, spins[None])
+            annealer = annealer_for(core)(core, costs)
+            warm = spins[None].repeat(annealer.replicas // GROUPS, axis=0)
+            population = annealer.run(self.sweeps, self.rng, self.should_stop, warm)
             if _LARGE < core.order < graph.order / 2:
                 found = self.champion(core, self.children(core, population))
             else:

@@ -1,34 +1,41 @@
 """The refinement of one problem: rounds of ever longer annealing runs, whose results are recombined."""
 
-import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.classical.annealer import GROUPS, annealer_for
+from metavmc.engine.classical.annealer import GROUPS, Annealer, annealer_for
 from metavmc.engine.classical.graph import Graph
-from metavmc.engine.classical.recombination import Recombiner, State, fittest, local_optimum, lowest
+from metavmc.engine.classical.recombination import (
+    FEWEST_SWEEPS,
+    Recombiner,
+    State,
+    fittest,
+    local_optimum,
+    lowest,
+)
 from metavmc.engine.classical.reduction import Reduction
 from metavmc.engine.kernels.spin_graph import Spins
-from metavmc.engine.problems.model import SpinModel
 
 RUNS = 2
-"""Runs in a round when the work is counted. It cannot follow the number of threads, or the result would."""
+"""Cold runs in a round of counted work. It cannot follow the number of threads, or the result would."""
 
-_FIRST_WORK, _FEWEST_SWEEPS = 200_000, 24
-_BUDGET = 3_000_000_000
-"""The default work, about a second's."""
+_FIRST_WORK = 200_000
+_BUDGET = 6_000_000_000
+"""The most work by default: about a second on two cores."""
 _LONGEST_WORK = 50_000_000_000
 """A lost worker loses the round that it was in, so a run takes no more than about this."""
 _CONFIRMATIONS = 8
-_ELITE = 12
+_ELITE, _MATES = 12, 5
 _GAIN = 0.5
+"""Recombination pays if children beat their best parents by this many standard deviations."""
 _EXACT_RANGE = 1e-9
-"""A reduction is a proof only if no coupling is small enough beside the largest to be lost to rounding."""
+"""A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
 
-Mapper = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
+Mapper = Callable[[Callable[[int], Any], range], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -37,14 +44,15 @@ class Standing:
 
     length: int
     """Sweeps in each of the next runs."""
-    elite: list[State]
-    """The best distinct states so far, best first."""
     recombine: bool
     """Whether replicas differ in regions that can be chosen apart, as on lattices. If not, they compete."""
+    elite: list[State]
+    """The best distinct states of the cold runs, best first."""
     warm: list[State] = field(default_factory=list)
+    """States for a warm run. The cold runs never see them, so a warm start cannot make the answer worse."""
     rounds: int = 0
     confirmations: int = 0
-    """Long runs that found the best energy on their own."""
+    """Long cold runs that found the best energy on their own."""
     work: int = 0
     sweeps: int = 0
 
@@ -56,28 +64,35 @@ class _Run(NamedTuple):
     others: list[State]
     sweeps: int
     recombined_well: bool
-    warm_won: bool
 
 
 class Search:
-    def __init__(self, model: SpinModel, seed: tuple[int, ...], keep: int = 1) -> None:
-        """With `keep` above 1 the elite holds as many states, and nothing is reduced away."""
-        self._seed, self._keep = seed, keep
-        self.graph = Graph.of(model.n + 1, model.rows, model.cols, model.couplings)
-        self._reduction = Reduction.of(self.graph) if keep == 1 else Reduction([], self.graph)
+    def __init__(self, graph: Graph, streams: Callable[..., np.random.Generator], keep: int = 1) -> None:
+        """`streams` maps whole numbers to generators. With `keep` above 1, nothing is reduced away."""
+        self.graph, self._streams, self._keep = graph, streams, keep
+        self._reduction = Reduction.of(graph) if keep == 1 else Reduction([], graph)
         core = self._core = self._reduction.core
-        spins = np.where(np.random.default_rng(seed).random(core.order) < 0.5, np.int8(1), np.int8(-1))
-        spins[0] = 1
-        energy, costs = core.descend(spins)
-        self._annealer = annealer_for(core, costs) if core.edges else None
-        self.sweep_work = self._annealer.work if self._annealer else 1
-        length = max(_FEWEST_SWEEPS, _FIRST_WORK // self.sweep_work)
-        self.standing = Standing(length, [State(energy, spins)], recombine=core.edges < 5 * core.order)
+        spins = np.ones(core.order, np.int8)
+        spins[1:][streams().random(core.order - 1) < 0.5] = -1
+        energy, self._costs = core.descend(spins)
+        self.sweep_work = annealer_for(core).sweep_work(core)
+        length = max(FEWEST_SWEEPS, _FIRST_WORK // self.sweep_work)
+        self.standing = Standing(length, core.edges < 5 * core.order, [State(energy, spins)])
+
+    @cached_property
+    def _annealer(self) -> Annealer:
+        return annealer_for(self._core)(self._core, self._costs)
+
+    @cached_property
+    def _reduced_energy(self) -> float:
+        """What the reductions took out of every state's energy."""
+        state = self.standing.elite[0]
+        return self._expanded(state).energy - state.energy
 
     @property
     def exhausted(self) -> bool:
-        """Whether the reductions left nothing to anneal."""
-        return self._annealer is None
+        """Whether there is nothing left to anneal."""
+        return not self._core.edges
 
     @property
     def proven(self) -> bool:
@@ -86,100 +101,122 @@ class Search:
         sizes = np.abs(self.graph.weights)
         return bool(sizes.min(initial=np.inf) > _EXACT_RANGE * sizes.max(initial=0.0))
 
-    def settled(self, patience: int = 1) -> bool:
-        """Whether the default effort, times `patience`, is spent or the best state keeps coming back."""
+    def spent(self, patience: int = 1) -> float:
+        """The share of the default effort, times `patience`, that is used. It is 1 when no round is due."""
         standing = self.standing
-        budget = patience * min(
-            max(_BUDGET, 1000 * self.sweep_work), 2000 * self._core.order * self.sweep_work
-        )
-        spent = standing.work + RUNS * standing.length * self.sweep_work > 2 * budget
-        return self.exhausted or spent or standing.confirmations >= _CONFIRMATIONS * patience
+        sweeps = min(max(_BUDGET // self.sweep_work, 2500), 4000 * self._core.order)
+        budget = patience * sweeps * self.sweep_work
+        if self.exhausted or standing.work + RUNS * standing.length * self.sweep_work > budget:
+            return 1.0
+        return min(1.0, max(standing.work / budget, standing.confirmations / (_CONFIRMATIONS * patience)))
 
-    def full_state(self, state: State) -> State:
-        """A state of the elite as a local optimum of the whole problem."""
-        return (
-            local_optimum(self.graph, self._reduction.expand(state.spins))
-            if self._reduction.passes
-            else state
-        )
+    def leaders(self, standing: Standing) -> list[State]:
+        """The `keep` best states of the reduced problem."""
+        return self._ranked(standing.elite + standing.warm)[: self._keep]
 
-    def warm_up(self, states: Spins) -> None:
-        """Let these states of the whole problem, best first, start replicas for as long as that pays."""
-        projected = self._reduction.project(states * states[:, :1])
-        warm = [local_optimum(self._core, spins) for spins in projected]
-        standing = self.standing
-        self.standing = replace(standing, warm=warm, elite=self._ranked(standing.elite + warm))
+    def spins(self, state: State) -> Spins:
+        """A leader as a state of the whole problem. The best is a local optimum."""
+        return self._expanded(state).spins
+
+    def _expanded(self, state: State) -> State:
+        reduction = self._reduction
+        return local_optimum(self.graph, reduction.expand(state.spins)) if reduction.passes else state
+
+    def add_warm(self, states: Spins) -> None:
+        """Reheat these states of the whole problem beside the cold runs, for as long as they stay ahead."""
+        warm = [local_optimum(self._core, spins) for spins in self._reduction.project(states)]
+        self.standing = replace(self.standing, warm=self._ranked(self.standing.warm + warm))
 
     def advance(
         self,
         should_stop: Callable[[], bool],
-        enough: float = -np.inf,
+        target: float | None = None,
         mapper: Mapper = map,
         runs: int = RUNS,
         length: int | None = None,
     ) -> Standing:
-        """The standing after one more round. It ends early at the energy `enough` of the reduced problem."""
-        before = self.standing
-        length = length or before.length
-        done: list[_Run] = []
-        for run in mapper(functools.partial(self._run, length, should_stop, enough), range(runs)):
-            done.append(run)
-            if run.best.energy <= enough:
+        """The standing after one more round, which ends early with a run that reaches the energy `target`."""
+        before, core, done = self.standing, self._core, list[_Run]()
+        sweeps, ended = length or before.length, False
+        enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
+        annealer = self._annealer
+
+        def run(number: int) -> _Run:
+            rng = self._streams(before.rounds, number)
+            return self._run(
+                annealer, before, sweeps, rng, lambda: ended or should_stop(), enough, number == runs
+            )
+
+        for outcome in mapper(run, range(runs + bool(before.warm))):
+            done.append(outcome)
+            if ended := outcome.best.energy <= enough:
                 break
-        elite = self._ranked(before.elite + [state for run in done for state in (run.best, *run.others)])
+        cold, reheated = done[:runs], done[runs:]
+        elite = self._ranked(before.elite + [state for run in cold for state in (run.best, *run.others)])
+        warm = self._ranked(before.warm + [state for run in reheated for state in (run.best, *run.others)])
         best = elite[0].energy
-        hits = sum(_same(run.own_energy, best) for run in done) if length >= self._core.order else 0
-        recombine = any(run.recombined_well for run in done)
+        hits = sum(_same(run.own_energy, best) for run in cold) if sweeps >= core.order else 0
+        recombine = any(run.recombined_well for run in cold)
         growth = 1 if hits == runs else 1.5 if recombine else 3
-        longest = min(1000 * self._core.order, max(_LONGEST_WORK // self.sweep_work, 1000))
+        longest = min(1000 * core.order, max(_LONGEST_WORK // self.sweep_work, 1000))
         return Standing(
-            length=min(int(before.length * growth), max(longest, before.length)),
-            elite=elite,
+            length=max(before.length, min(int(before.length * growth), longest)),
             recombine=recombine,
-            warm=[done[0].best, *before.warm[:3]] if done[0].warm_won else [],
+            elite=elite,
+            warm=warm if warm and warm[0].energy < best and not _same(warm[0].energy, best) else [],
             rounds=before.rounds + 1,
             confirmations=hits + before.confirmations * _same(before.elite[0].energy, best),
-            work=before.work + len(done) * length * self.sweep_work,
+            work=before.work + len(cold) * sweeps * self.sweep_work,
             sweeps=before.sweeps + sum(run.sweeps for run in done),
         )
 
-    def _run(self, length: int, should_stop: Callable[[], bool], enough: float, number: int) -> _Run:
-        assert self._annealer
-        standing, core = self.standing, self._core
-        rng = np.random.default_rng((*self._seed, standing.rounds + 1, number))
-        warm = np.stack([state.spins for state in standing.warm]) if standing.warm and number == 0 else None
-        # Every third round tries recombination again, once runs are long enough to hide its cost.
-        recombine = standing.recombine or (standing.rounds % 2 == 0 and 200 < length < 5000)
-        resample = not recombine and warm is None and self._keep == 1
-        population = self._annealer.run(length, rng, should_stop, warm, resample)
+    def _run(
+        self,
+        annealer: Annealer,
+        standing: Standing,
+        sweeps: int,
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+        enough: float,
+        is_warm: bool,
+    ) -> _Run:
+        core, warm = self._core, None
+        if is_warm:
+            warm = np.stack([standing.warm[k % len(standing.warm)].spins for k in range(annealer.replicas)])
+        # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
+        recombine = standing.recombine or (standing.rounds % 2 == 1 and 60 < sweeps < 5000)
+        resample = not recombine and not is_warm and self._keep == 1
+        population = annealer.run(sweeps, rng, should_stop, warm, resample)
         best, energies = fittest(core, population), population.energies
-        warm_won = (
-            warm is not None
-            and energies[: len(energies) // GROUPS].min() < energies[len(energies) // GROUPS :].min()
-        )
-        own_energy, recombined_well, others = best.energy, False, []
-        if recombine and best.energy > enough:
-            recombiner = Recombiner(max(_FEWEST_SWEEPS, length // 8), rng, should_stop)
+        own_energy, recombined_well, others = best.energy, False, list[State]()
+        # Where many replicas agree on the best energy, their children will not beat it.
+        agreed = np.count_nonzero(energies <= best.energy + 1e-12 * abs(best.energy)) >= GROUPS
+        if recombine and best.energy > enough and not agreed and not should_stop():
+            recombiner = Recombiner(max(FEWEST_SWEEPS, sweeps // 8), rng, should_stop)
             others = recombiner.children(core, population)
-            child = recombiner.champion(core, others)
             parents = energies.reshape(GROUPS, -1).min(axis=1)
-            gain = parents.mean() - sum(state.energy for state in others) / GROUPS
-            recombined_well = gain > max(_GAIN * energies.std(), 1e-12 * abs(best.energy))
-            best = lowest([best, child])
+            gain = parents.mean() - sum(child.energy for child in others) / GROUPS
+            recombined_well = bool(gain > max(_GAIN * energies.std(), 1e-12 * abs(best.energy)))
+            best = lowest([best, *others])
+            if best.energy > enough:
+                best = lowest([best, recombiner.champion(core, others)])
             own_energy = best.energy
             if standing.rounds and best.energy > enough:
-                mates = {0, *rng.permutation(min(len(standing.elite), _ELITE))[:5]}
-                best = recombiner.champion(
-                    core, [best, *others[:2], *(standing.elite[k] for k in sorted(mates))]
-                )
+                picks = sorted({0, *rng.permutation(min(len(standing.elite), _ELITE))[:_MATES]})
+                mates = [standing.elite[pick] for pick in picks] + (standing.warm[:1] if is_warm else [])
+                best = recombiner.champion(core, [best, *others[:2], *mates])
         if self._keep > 1:
-            others += [State(*pair) for pair in zip(energies.tolist(), population.states.copy(), strict=True)]
-        own_energy = own_energy if warm is None else np.inf
-        return _Run(best, own_energy, others, population.sweeps, recombined_well, warm_won)
+            others += map(State, energies.tolist(), population.states.copy())
+        return _Run(best, own_energy, others, population.sweeps, recombined_well)
 
     def _ranked(self, states: list[State]) -> list[State]:
-        distinct = {state.spins.tobytes(): state for state in states}
-        return sorted(distinct.values(), key=lambda state: state.energy)[: max(_ELITE, self._keep)]
+        """The best distinct states. Without fields, a state's mirror image is no news."""
+        symmetric = self._core.starts[1] == 0 and not self.exhausted
+        distinct: dict[bytes, State] = {}
+        for state in sorted(states, key=lambda state: state.energy):
+            mirrored = symmetric and state.spins[1] < 0
+            distinct.setdefault((-state.spins[1:] if mirrored else state.spins[1:]).tobytes(), state)
+        return list(distinct.values())[: max(_ELITE, self._keep)]
 
 
 def _same(first: float, second: float) -> bool:

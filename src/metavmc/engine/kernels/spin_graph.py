@@ -3,8 +3,6 @@
 Callers bring the output arrays, since allocating in a kernel would double the time to compile it.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 

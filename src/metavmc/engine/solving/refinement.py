@@ -1,0 +1,179 @@
+"""The classical stages: enumeration, rounds of annealing, and the runners-up."""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from metavmc.engine.classical.bound import cheap_bound
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.neighbourhood import best_nearby
+from metavmc.engine.classical.search import RUNS, Search, Standing
+from metavmc.engine.problems.exact import best_states, is_tiny
+from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.solving.threads import in_parallel, thread_count
+from metavmc.engine.solving.wave import Wave
+from metavmc.spec.problems import Ising
+
+_PATIENCE = 8
+"""A target earns this many times the default effort."""
+_BATCH_WORK = 3e8
+_OVERHEAD_WORK = 1e6
+_THREADED_WORK = 500_000
+"""Shorter runs would spend their time waiting for the interpreter lock."""
+_SECONDS_PER_WORK = 1e-9
+"""A cautious guess, until a round has been timed."""
+_SETUP_SECONDS_PER_TERM = 1.5e-7
+
+
+def solve_tiny(wave: Wave) -> None:
+    should_stop = wave.stopper(wave.at(1))
+    tiny = [attempt for attempt in wave.attempts if is_tiny(attempt.model) and not attempt.done]
+    for batch in wave.batches(tiny, lambda attempt: 2**attempt.model.n + 2**20, 2**27):
+        for attempt in batch:
+            if should_stop():
+                break
+            with attempt.guarded():
+                states, complete = best_states(attempt.model, attempt.keep, should_stop)
+                if complete:
+                    attempt.offer("exact", states, exact=True)
+                    attempt.enumerated = attempt.proven = True
+
+
+def answer_quickly(attempt: Attempt) -> None:
+    """Any local optimum, for a problem that there is no time for."""
+    with attempt.guarded():
+        spins = np.ones(attempt.model.n + 1, np.int8)
+        Graph.of_model(attempt.model).descend(spins)
+        attempt.offer("refine", [spins])
+
+
+def refine(wave: Wave, until: float = 1.0, effort: float | None = None, rows: bool = True) -> None:
+    """Anneal until the share `until` of the time is over, or the share `effort` of the default work is done.
+
+    Without `effort`, all of a time limit is used, or else all of the default work.
+    """
+    deadline, job = wave.at(until), wave.job
+    patience = 1 if wave.spec.target is None else _PATIENCE
+    for batch in wave.batches(wave.attempts, lambda attempt: len(attempt.model.couplings) + 2000, 500_000):
+        for attempt in batch:
+            setup = 0.0 if attempt.search else _SETUP_SECONDS_PER_TERM * len(attempt.model.couplings)
+            if not attempt.done and job.seconds + setup < wave.at(1):
+                with attempt.guarded():
+                    _prepare(attempt)
+
+    def is_due(attempt: Attempt) -> bool:
+        search = attempt.search
+        if attempt.done or search is None or search.exhausted:
+            return False
+        return (wave.timed and effort is None) or search.spent(patience) < (effort or 1)
+
+    pace = _SECONDS_PER_WORK
+    while (due := list(filter(is_due, wave.attempts))) and (began := job.seconds) < deadline:
+        # An annealing run is worth little until it ends, so the last is stretched or shortened to fit.
+        work = sum(map(_round_work, due))
+        fits = (deadline - began) / (pace * work)
+        stretch = 1.0 if fits > 2.5 else 0.95 * fits
+        for batch in wave.batches(
+            due, lambda attempt: _round_work(attempt) + _OVERHEAD_WORK, _BATCH_WORK * thread_count()
+        ):
+            _advance(wave, batch, stretch, deadline)
+        if stretch > 0.2:
+            pace = (job.seconds - began) / (work * stretch)
+        spent = (
+            sum(attempt.search.spent(patience) for attempt in due if attempt.search)
+            + len(wave.attempts)
+            - len(due)
+        )
+        best = wave.mean_best()
+        fraction = wave.fraction + (1 - wave.fraction) * (spent / len(wave.attempts)) ** 2 / 2
+        wave.report("refine", fraction, [{"best": best}] if rows and best is not None else ())
+        if wave.timed and fits < 0.03:
+            break
+
+
+def _prepare(attempt: Attempt) -> None:
+    search = attempt.search = attempt.search or attempt.new_search()
+    if search.exhausted:
+        attempt.proven = search.proven
+        attempt.offer("exact" if attempt.proven else "refine", map(search.spins, search.standing.elite))
+    elif attempt.warm:
+        search.add_warm(np.stack(attempt.warm))
+    attempt.warm = []
+
+
+def _search_of(attempt: Attempt) -> Search:
+    assert attempt.search
+    return attempt.search
+
+
+def _round_work(attempt: Attempt) -> int:
+    search = _search_of(attempt)
+    return search.standing.length * search.sweep_work * RUNS
+
+
+def _advance(wave: Wave, batch: list[Attempt], stretch: float, deadline: float) -> None:
+    """One round for each problem. Threads take a problem each, or the runs of a lone problem."""
+    should_stop, threads = wave.stopper(deadline), thread_count()
+    threaded = stretch * sum(map(_round_work, batch)) > _THREADED_WORK * RUNS * len(batch)
+    spread: Callable[..., Iterable[Any]] = in_parallel if threaded else map
+    by_problem = len(batch) >= threads
+
+    def advance(attempt: Attempt) -> Standing | None:
+        search, model, target = _search_of(attempt), attempt.model, wave.spec.target
+        runs = RUNS
+        if wave.timed and not by_problem:
+            runs = max(1, threads - bool(search.standing.warm))
+        energy = None if target is None else (target - model.offset) / model.unit
+        length = max(2, int(stretch * search.standing.length))
+        with attempt.guarded():
+            if not should_stop():
+                return search.advance(should_stop, energy, map if by_problem else spread, runs, length)
+        return None
+
+    standings = zip(batch, list((spread if by_problem else map)(advance, batch)), strict=True)
+    advanced = {attempt: standing for attempt, standing in standings if standing}
+    if wave.interrupted:
+        # A round that was cut short is run again after a resume, but a cancelled job keeps what it found.
+        wave.pause(lambda: [_view(attempt, advanced.get(attempt)) for attempt in wave.attempts])
+    for attempt, standing in advanced.items():
+        _accept(attempt, standing)
+        if wave.spec.bound and not attempt.certificate and not attempt.done:
+            attempt.certificate = cheap_bound(attempt.model)
+
+
+def _accept(attempt: Attempt, standing: Standing) -> None:
+    search = _search_of(attempt)
+    before, search.standing = search.standing, standing
+    offered = {id(state.spins) for state in search.leaders(before)} if before.rounds else set()
+    if before.warm:
+        offered = set()  # Warm states may have joined since the last offer.
+    attempt.offer(
+        "refine",
+        (search.spins(state) for state in search.leaders(standing) if id(state.spins) not in offered),
+    )
+
+
+def _view(attempt: Attempt, standing: Standing | None) -> Attempt:
+    if standing is None:
+        return attempt
+    view = copy.copy(attempt)
+    view.search = copy.copy(attempt.search)
+    _accept(view, standing)
+    return view
+
+
+def add_runners_up(wave: Wave) -> None:
+    should_stop = wave.stopper(wave.at(1))
+    pending = [attempt for attempt in wave.attempts if attempt.answers and not attempt.enumerated]
+    for batch in wave.batches(pending, lambda _: 1, 1):
+        attempt, model = batch[0], batch[0].model
+        with attempt.guarded():
+            states = best_nearby(
+                model, [answer.spins for answer in attempt.answers], attempt.keep, should_stop
+            )
+            if isinstance(model.problem, Ising) and not model.has_fields:
+                states += [np.concatenate([spins[:1], -spins[1:]]) for spins in states]
+            if not wave.interrupted:
+                attempt.offer("refine", states)

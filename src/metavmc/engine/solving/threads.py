@@ -1,0 +1,30 @@
+"""Threads for kernels that release the interpreter lock."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numba
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+def thread_count() -> int:
+    return int(numba.get_num_threads())
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "metavmc")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_parallel(function: Callable[[Item], Output], items: Sequence[Item]) -> Iterable[Output]:
+    """Like `map`. The function must not call this in turn."""
+    threads = thread_count()
+    return _pool(threads).map(function, items) if min(threads, len(items)) > 1 else map(function, items)

@@ -1,0 +1,212 @@
+"""The stage that tunes a wavefunction for each problem."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.checkpoints import nested, within
+from metavmc.engine.jobs.starts import StartPicker
+from metavmc.engine.memory import require_memory
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.solving.wave import Wave
+from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.start import Starter
+from metavmc.engine.vmc.tuning import Tuned, Tuning
+from metavmc.errors import DivergedError, TooLargeError
+from metavmc.spec.jobs import unless_auto
+
+_STEPS_BEFORE_REFINING, _STEPS_FROM_LEARNED, _STEPS_FROM_RANDOM = 5, 30, 300
+_MOST_OPTIONAL_WORK = 3e8
+"""Past this work in a step, annealing makes better use of the time and memory."""
+_OPTIONAL_SHARE = 0.1
+_GRACE_SECONDS = 0.2
+_SAMPLE_STATES = 8
+
+
+def _overhead_seconds(task: Task, samples: int, steps: int) -> float:
+    """A cautious guess at the time to set a task up, take some steps and measure the result."""
+    terms = len(task.model.couplings)
+    return 6e-4 + 5e-7 * terms + 1e-7 * samples * task.model.n + 1e-10 * task.work(samples) * (steps + 8)
+
+
+def tune(wave: Wave, picker: StartPicker, most_curve_steps: int) -> None:
+    spec = wave.spec
+    optional = spec.refine and spec.steps == "auto"
+    if wave.restored:
+        members = wave.restored["positions"].tolist()
+    else:
+        members = [
+            k for k, a in enumerate(wave.attempts) if not (a.done if optional else a.error or a.on_target)
+        ]
+    if members and (chosen := _choose(wave, picker, members, optional)):
+        _Stage(wave, chosen, keep_curves=spec.steps != "auto" and spec.steps <= most_curve_steps).run()
+
+
+def _choose(
+    wave: Wave, picker: StartPicker, members: list[int], optional: bool
+) -> list[tuple[Attempt, Task, Starter]]:
+    """The problems that there is time and memory for."""
+    spec, chosen = wave.spec, []
+    left = wave.at(1) - wave.job.seconds
+    seconds = left * _OPTIONAL_SHARE if optional else left + _GRACE_SECONDS
+    steps = (
+        _STEPS_BEFORE_REFINING if optional else _STEPS_FROM_LEARNED if spec.steps == "auto" else spec.steps
+    )
+    if wave.restored:  # These passed before, and the pinned choice of starts covers the whole wave.
+        seconds = np.inf
+    choices, starts = picker.pick([a.model for a in wave.attempts], wave.attempts[0].index, steps)
+    for position in members:
+        attempt, model = wave.attempts[position], wave.attempts[position].model
+        hidden = starts[position].hidden(model.n, unless_auto(spec.hidden))
+        task = Task.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.index))
+        needed = _overhead_seconds(task, spec.samples, steps if optional else 0)
+        try:
+            if optional and task.work(spec.samples) > _MOST_OPTIONAL_WORK:
+                raise TooLargeError("annealing does better at this size; set steps to run it")
+            if needed > seconds:
+                wave.out_of_time |= not optional
+                raise TooLargeError("time_limit leaves too little time for it")
+            require_memory(task.memory(spec.samples), "lower `hidden` or `samples`")
+        except TooLargeError as reason:
+            if optional or (spec.refine and needed > seconds):
+                attempt.note(f"The variational stage was skipped: {reason}.")
+            else:
+                attempt.error = TooLargeError(f"the variational stage cannot run: {reason}")
+            continue
+        seconds -= needed
+        attempt.start = choices[position]
+        chosen.append((attempt, task, starts[position]))
+    return chosen
+
+
+class _Stage:
+    """The tasks step together, but each ends at its own step, so that company changes no result."""
+
+    def __init__(self, wave: Wave, chosen: list[tuple[Attempt, Task, Starter]], keep_curves: bool) -> None:
+        spec, self.wave = wave.spec, wave
+        self.attempts, tasks, starts = zip(*chosen, strict=True)
+        self.tuning = Tuning(tasks, starts, spec.samples, unless_auto(spec.optimizer), wave.job.backend)
+        self.goals = np.array([self._steps(attempt) for attempt in self.attempts])
+        self.open = np.ones(len(chosen), bool)
+        self.positions = np.searchsorted([a.index for a in wave.attempts], [a.index for a in self.attempts])
+        self.closing_seconds = sum(_overhead_seconds(task, spec.samples, 0) for task in tasks) / 4
+        if saved := wave.restored:
+            self.tuning.restore(within("tuning", saved))
+            self.open = saved["open"]
+        elif keep_curves:
+            shape = self.goals[0] + 1, len(wave.attempts)
+            wave.curves = {"mean": np.full(shape, np.nan), "error": np.full(shape, np.nan)}
+        wave.scratch = lambda: (
+            nested("tuning", self.tuning.state()) | {"open": self.open, "positions": self.positions}
+        )
+
+    def _steps(self, attempt: Attempt) -> int:
+        spec = self.wave.spec
+        if spec.steps != "auto":
+            return spec.steps
+        if spec.refine:
+            return _STEPS_BEFORE_REFINING
+        return _STEPS_FROM_LEARNED if attempt.start and attempt.start.initialization else _STEPS_FROM_RANDOM
+
+    def run(self) -> None:
+        wave, tuning, spec = self.wave, self.tuning, self.wave.spec
+        began, resumed_at = wave.job.seconds, tuning.step
+        weight = 0.1 if spec.refine and spec.steps == "auto" else 0.8
+        self._close(self.goals <= tuning.step)
+        while self.open.any():
+            wave.pause(self._views)
+            first, goals = tuning.step, self.goals[self.open]
+            count = 1 if spec.target is not None else min(tuning.burst, goals.min() - first)
+            if wave.timed:
+                pace = (wave.job.seconds - began) / max(first - resumed_at, 1)
+                count = min(
+                    count, self._steps_that_fit(pace, goals.max() - first), max(1, first - resumed_at)
+                )
+            if count <= 0:
+                wave.out_of_time = True
+                self._close(self.open)
+                break
+            curves = tuning.advance(int(count))
+            for name, curve in wave.curves.items():
+                curve[first : tuning.step, self.positions[self.open]] = getattr(curves, name)[:, self.open]
+            self._report(curves.mean, curves.error, curves.best.mean(1), weight * tuning.step / goals.max())
+            self._close((self.goals <= tuning.step) | self._on_target(curves.best[-1]))
+
+    def _steps_that_fit(self, pace: float, wanted: int) -> int:
+        """Steps that can all be taken are. If they cannot, the other stages keep a share of the time."""
+        wave, now = self.wave, self.wave.job.seconds + self.closing_seconds
+        end = wave.at(1)
+        if now + pace * wanted > end:
+            end = wave.at(0.5 if wave.spec.refine else 0.75 if wave.spec.bound else 1)
+        return int((end - now) / pace) if end > now else 0
+
+    def _on_target(self, estimates: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """The estimates are in single precision, so they only say which states to value exactly."""
+        reached = np.zeros(len(self.attempts), bool)
+        if (target := self.wave.spec.target) is not None:
+            for position, (attempt, estimate) in enumerate(zip(self.attempts, estimates, strict=True)):
+                slack = 1e-4 * abs(estimate - attempt.model.offset) + 1e-12 * abs(target)
+                reached[position] = self.open[position] and attempt.meets_target(
+                    estimate - attempt.sign * slack
+                )
+        if reached.any():
+            for position, spins in enumerate(self.tuning.best()):
+                attempt = self.attempts[position]
+                reached[position] = reached[position] and attempt.with_offer("variational", [spins]).on_target
+        return reached
+
+    def _report(
+        self,
+        mean: NDArray[np.float64],
+        error: NDArray[np.float64],
+        best: NDArray[np.float64],
+        fraction: float,
+    ) -> None:
+        """One metric row for each row of `mean` and `error` (step, task), averaged over the tasks."""
+        columns = mean.mean(1), np.sqrt(np.square(error).sum(1)) / error.shape[1], best
+        rows = [
+            dict(zip(("mean", "error", "best"), row, strict=True)) for row in np.transpose(columns).tolist()
+        ]
+        self.wave.report("variational", fraction, rows, self.tuning.step)
+
+    def _views(self) -> list[Attempt]:
+        views = list(self.wave.attempts)
+        if self.tuning.step:
+            for position, spins, is_open in zip(self.positions, self.tuning.best(), self.open, strict=True):
+                if is_open:
+                    views[position] = views[position].with_offer("variational", [spins])
+                    views[position].steps = self.tuning.step
+        return views
+
+    def _close(self, ending: NDArray[np.bool_]) -> None:
+        """Measure the networks of the tasks that end here. The others go on as if nothing had been drawn."""
+        ending, step = ending & self.open, self.tuning.step
+        if not ending.any():
+            return
+        self.open = self.open & ~ending
+        state = self.tuning.state() if self.open.any() else None
+        results = self.tuning.finish()
+        if state:
+            self.tuning.restore(state)
+        for position in np.flatnonzero(ending):
+            attempt = self.attempts[position]
+            _accept(attempt, results[position], step)
+            if attempt.variational and self.wave.curves:
+                for name, curve in self.wave.curves.items():
+                    curve[step, self.positions[position]] = getattr(attempt.variational, name)
+        measured = [attempt for attempt in self.attempts if attempt.variational]
+        if not state and measured:
+            fresh = np.array([(a.variational.mean, a.variational.error) for a in measured if a.variational]).T
+            best = np.mean([attempt.stage_values["variational"] for attempt in measured], keepdims=True)
+            self._report(fresh[:1], fresh[1:], best, self.wave.fraction)
+
+
+def _accept(attempt: Attempt, tuned: Tuned, steps: int) -> None:
+    attempt.steps, attempt.variational = steps, tuned.variational
+    if tuned.failure and not attempt.spec.refine:
+        attempt.error = DivergedError(tuned.failure)
+        return
+    if tuned.failure:
+        attempt.note(f"The variational stage diverged: {tuned.failure}.")
+    samples = tuned.samples if attempt.keep > 1 else tuned.samples[: _SAMPLE_STATES * attempt.spec.refine]
+    attempt.offer("variational", [tuned.best, *samples], warm=True)
