@@ -104,14 +104,16 @@ def confirm(format: str, text: str, entries: Entries, reading: Reading) -> str:
         _ask("a small matrix", "matrix", "a list of terms", "csv")
     if reading.named(*_EDGE_LIST_ENDINGS) or not entries.names:
         return format
-    if first[-1] == str(len(entries.values) - 1) and first[0] == first[-2] == str(max(entries.names)):  # type: ignore[type-var]
+    last = entries.names[np.maximum(entries.first, entries.second)[1:].max(initial=0)]
+    sizes = first[-1] == str(len(entries.values) - 1) and first[0] == first[-2] and first[0].isdecimal()
+    if sizes and isinstance(last, int) and int(first[0]) >= last:
         _ask("a list below a line of sizes 'n m'", "rudy", "a list whose first line is an edge too", "csv")
     if reading.type is None and len(first) == 3 and table.separator in (None, "\t"):
         signed = entries.values.min() < 0 and 0 in entries.names and table.separator is None
         if signed or diagonal:
             raise InvalidInputError(
-                "the lines 'i j value' could be a graph, a spin glass or a QUBO: give format csv for Max-Cut, "
-                "format ijJ-list for H = -sum J s s, or type qubo or ising for the values as they stand"
+                "the lines 'i j value' could be a graph, a spin glass or a QUBO: give format csv for a "
+                "graph, format ijJ-list for H = -sum J s s, or type qubo or ising for the values as written"
             )
     return format
 

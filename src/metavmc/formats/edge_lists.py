@@ -1,6 +1,7 @@
 """Edge lists under any names: CSV and its kin, SNAP's files and NetworkX's."""
 
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 from itertools import takewhile
@@ -15,6 +16,10 @@ from metavmc.formats.table import Row, Table, is_number
 SNAP_SIZES = re.compile(r"(?m)^# *Nodes: *\d+\s+Edges: *(\d{1,18})")
 # Among names, `#python` may be a vertex, so only these begin a comment.
 _CLEAR_COMMENTS = ("# ", "#\t", "##", "% ", "%\t", "%%")
+_TOO_WIDE = (
+    "more than three columns are either an edge list, whose header names source, target and weight, "
+    "or a square matrix, whose rows and columns have the same names or none"
+)
 _LEADING_ZERO = re.compile(r"0(?<![\d.+-]0)\d")
 
 
@@ -48,7 +53,8 @@ def read_edge_list(text: str, reading: Reading) -> Entries:
         table = Table(text)
         table.skip(skipped)
     names, positions, values, lines = table.named_rows(width, ends, weight)
-    _check_names(names, positions, lines, reading)
+    names, positions = _merge_equivalent(names, positions)
+    _check_names(names, positions, lines, reading, named_header(rows) is not None)
     _check_first_rows(skipped, width, names, positions, lines, bool(weight))
     weights = values[:, 0] if weight else np.ones(len(lines))
     return Entries(len(names), positions[:, 0], positions[:, 1], weights, typed_names(names), lines)
@@ -57,17 +63,28 @@ def read_edge_list(text: str, reading: Reading) -> Entries:
 def named_header(rows: list[Row]) -> int | None:
     """The position of a row that names the source and the target columns."""
     for position, row in enumerate(rows[:20]):
-        words = list(map(column_word, row.cells[:100]))
-        ends = [cell for cell, word in zip(row.cells, words, strict=False) if SOURCE.fullmatch(word)][:1]
-        ends += [cell for cell, word in zip(row.cells, words, strict=False) if TARGET.fullmatch(word)][:1]
-        others = rows[:position] + rows[position + 1 :]
+        ends = [cell for end in (SOURCE, TARGET) for cell in _matching(end, row.cells[:100])[:1]]
+        if len(ends) < 2 or any(map(is_number, row.cells)):
+            continue
+        if _is_plain_header(row):
+            return position
         # Vertices may be called `u` and `v`, or `node1` and `node2`: then they, or their like, occur again.
         stems = {end.rstrip("0123456789") for end in ends}
-        recurs = any(cell.rstrip("0123456789") in stems for other in others for cell in other.cells[:2])
-        below_edges = position and len(rows[position - 1].cells) == 2 == len(row.cells) and len(words[0]) < 3
-        if len(ends) == 2 and not recurs and not below_edges and not any(map(is_number, row.cells)):
+        others = [cell for other in rows if other is not row for cell in other.cells[:2]]
+        below_an_edge = position and len(rows[position - 1].cells) == len(row.cells) == 2
+        if not below_an_edge and not any(cell.rstrip("0123456789") in stems for cell in others):
             return position
     return None
+
+
+def _matching(pattern: re.Pattern[str], cells: list[str]) -> list[str]:
+    return [cell for cell in cells if pattern.fullmatch(column_word(cell))]
+
+
+def _is_plain_header(row: Row) -> bool:
+    """Whether the row is a header even in a graph that has vertices of these names."""
+    words = set(map(column_word, row.cells[:100]))
+    return words >= {"source", "target"} or words >= {"from", "to"} or ("weight" in words and len(words) > 2)
 
 
 def _without_attribute_dicts(text: str) -> str:
@@ -108,10 +125,7 @@ def _columns(
     """The two columns of the ends, and that of the weights if there is one."""
     if header is None:
         if width > 3:
-            raise InvalidInputError(
-                f"line {data[0].line}: an edge list with {width} columns needs a header that names "
-                "the columns source, target and weight"
-            )
+            raise InvalidInputError(f"line {data[0].line}: {_TOO_WIDE}")
         return [0, 1], [2][: width - 2]
     words = list(map(column_word, header.cells))
 
@@ -120,7 +134,10 @@ def _columns(
 
     ends, weight = called(SOURCE)[:1] + called(TARGET)[:1], called(WEIGHT)
     if len(ends) < 2:
-        unnamed = [0] if width > 2 and not words[0] else []  # The row numbers of a data frame.
+        # A data frame puts its row numbers first, under no name.
+        unnamed = [0] if width > 2 and not words[0] and all(row.cells[0].isdigit() for row in data) else []
+        if width - len(unnamed) > 3:
+            raise InvalidInputError(f"line {header.line}: {_TOO_WIDE}")
         ends = [column for column in range(width) if column not in weight + unnamed][:2]
     if not weight:
         others = [column for column in range(width) if column not in ends + called(NO_WEIGHT)]
@@ -146,7 +163,18 @@ def _numbered(table: Table, width: int) -> Entries | None:
     return None
 
 
-def _check_names(names: list[str], positions: Indices, lines: Indices, reading: Reading) -> None:
+def _merge_equivalent(names: list[str], positions: Indices) -> tuple[list[str], Indices]:
+    """An accented letter is the same as one character or as two. The first spelling is kept."""
+    if unicodedata.is_normalized("NFC", "\n".join(names)):
+        return names, positions
+    firsts: dict[str, int] = {}
+    same = [firsts.setdefault(unicodedata.normalize("NFC", name), k) for k, name in enumerate(names)]
+    return [names[k] for k in firsts.values()], np.unique(same, return_inverse=True)[1][positions]
+
+
+def _check_names(
+    names: list[str], positions: Indices, lines: Indices, reading: Reading, headed: bool
+) -> None:
     """Refuse names that are more likely a gap, a comment or damage."""
 
     def refuse(wrong: list[bool], message: str) -> None:
@@ -166,22 +194,35 @@ def _check_names(names: list[str], positions: Indices, lines: Indices, reading: 
         marked = [name[0] in "#%" for name in names]
         if not np.array(marked)[positions[:, 1]].any():
             refuse(marked, "could be a name or begin a comment: put a blank after the sign of a comment")
-    if reading.format != "csv" and len(lines) > 3 and any(map(WHOLE.fullmatch, names[:4])):
+    if reading.format == "csv":
+        return
+    advice = "mend it, or give format csv to keep it as a name"
+    if len(lines) > 2 and any(map(WHOLE.fullmatch, names[:4])):
         stray = [not WHOLE.fullmatch(name) for name in names]
         if np.array(stray)[positions].any(axis=1).sum() <= max(1, len(lines) // 100):
-            refuse(
-                stray, "is no whole number, unlike the other names: mend it, or give format csv to keep it"
-            )
+            refuse(stray, f"is no whole number, unlike the other names: {advice}")
+    if not headed and all(map(is_number, names)):
+        refuse([not name.lstrip("-").isdigit() for name in names], f"looks like a weight: {advice}")
+    folded = unicodedata.normalize("NFKC", joined).casefold().replace(".\n", "\n").split("\n")[1:-1]
+    if len(set(folded)) < len(names):
+        firsts: dict[str, int] = {}
+        alike = [firsts.setdefault(name, k) != k and len(name) > 2 for k, name in enumerate(folded)]
+        refuse(alike, f"differs from an earlier name only in letter case, width or a full stop: {advice}")
 
 
 def _check_first_rows(
     skipped: list[Row], width: int, names: list[str], positions: Indices, lines: Indices, weighted: bool
 ) -> None:
     """No edge may be lost as a title, and no header may become an edge."""
-    for line, cells in skipped:
-        if 2 <= len(cells) <= width and any(cell in names for cell in cells[:2]):
+    vertices = {cell for row in skipped for cell in row.cells[:2]}.intersection(names)
+    for row in skipped:
+        if _is_plain_header(row):
+            if len(row.cells) == 2 and vertices.issuperset(row.cells):
+                again = (positions == list(map(names.index, row.cells))).all(axis=1)
+                refuse_first(again, lambda k: f"line {lines[k]}: the header is repeated")
+        elif 2 <= len(row.cells) <= width and not vertices.isdisjoint(row.cells[:2]):
             raise InvalidInputError(
-                f"line {line}: {quote(cells)} names a vertex, but is not like the edges below it: "
+                f"line {row.line}: {quote(row.cells)} names a vertex, but is not like the edges below it: "
                 "mend it, or remove it if it is a header"
             )
     has_header = skipped and len(skipped[-1].cells) == width

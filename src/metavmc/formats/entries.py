@@ -14,7 +14,7 @@ from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
 from metavmc.spec.terms import Terms
 
 ProblemType = Literal["maxcut", "qubo", "ising"]
-Indices = NDArray[np.int64]
+Indices = NDArray[np.integer[Any]]
 Floats = NDArray[np.float64]
 
 
@@ -54,8 +54,8 @@ class Entries:
     """Coefficients as they were listed, between the variables 0 to n - 1. `i, i` is a linear term."""
 
     n: int
-    first: NDArray[np.integer[Any]]
-    second: NDArray[np.integer[Any]]
+    first: Indices
+    second: Indices
     values: Floats
     names: Sequence[Hashable] | None = None
     lines: Indices | None = None
@@ -88,7 +88,7 @@ def check_size(n: float, terms: float = 0) -> None:
         raise TooLargeError(f"{terms:,.0f} terms are more than the limit of {MAX_TERMS:,}")
 
 
-def refuse_first(wrong: NDArray[np.bool_], message: Callable[[int], str]) -> None:
+def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], str]) -> None:
     if wrong.any():
         raise InvalidInputError(message(int(wrong.argmax())))
 
@@ -176,7 +176,7 @@ def _each_pair_once(
 
     refuse_first(repeated & (np.diff(values[order]) != 0), clash)
     reading.notes.append(f"A pair that is listed again counts once. Repeats dropped: {repeated.sum():,}.")
-    return order[np.append(True, ~repeated)]
+    return np.delete(order, np.flatnonzero(repeated) + 1)
 
 
 def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | None]:

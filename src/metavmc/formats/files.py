@@ -10,7 +10,7 @@ import pydantic_core
 from pydantic import TypeAdapter
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats import detect, edge_lists, graphs, listings, matrices, models
+from metavmc.formats import detect, edge_lists, gml, graphml, graphs, listings, matrices, models
 from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement, quote
 from metavmc.formats.packing import unpack
 from metavmc.spec.base import parse
@@ -22,7 +22,7 @@ MAX_DOCUMENT = 128 * 2**20
 """JSON and GML become Python objects, at some ten times their size."""
 
 _FROM_BYTES: dict[str, Callable[[bytes, Reading], Entries]] = {
-    "graphml": graphs.read_graphml,
+    "graphml": graphml.read_graphml,
     "npy": matrices.read_npy,
     "npz": matrices.read_npz,
 }
@@ -39,7 +39,7 @@ _FROM_TEXT: dict[str, Callable[[str, Reading], Entries]] = {
     "snap-edgelist": edge_lists.read_snap,
     "csv": edge_lists.read_edge_list,
     "matrix": matrices.read_text_matrix,
-    "gml": graphs.read_gml,
+    "gml": gml.read_gml,
 }
 _FROM_JSON: dict[str, Callable[[Any, Reading], Entries]] = {
     "dimod-bqm-json": models.read_bqm_json,
@@ -124,10 +124,12 @@ def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
         raise TooLargeError(f"JSON and GML may hold {MAX_DOCUMENT >> 20} MiB: use an edge list for more")
     if format not in _FROM_TEXT:
         return _read_json(text, format, reading)
-    earlier = list(reading.notes)
-    entries = _FROM_TEXT[format](text, reading)
+    try:
+        entries = _FROM_TEXT[format](text, reading)
+    except InvalidInputError as error:
+        raise error if reading.format else error.__class__(f"{error} (read as format {format})") from None
     if reading.format is None and (confirmed := detect.confirm(format, text, entries, reading)) != format:
-        reading.notes = earlier
+        reading.notes.clear()
         return confirmed, _FROM_TEXT[confirmed](text, reading)
     return format, entries
 

@@ -31,7 +31,8 @@ HEAD = 2**18
 def read_rudy(text: str, reading: Reading) -> Entries:
     table = Table(text)
     table.skip_titles(reading)
-    entries = _listed(table, *table.counts("n m"), base=1, widths=(3, 2))
+    n, count = table.counts("n m")
+    entries = _listed(table, n, count, base=1, widths=(3, 2))
     _expect_end(table)
     return entries
 
@@ -48,7 +49,8 @@ def read_orlib(text: str, reading: Reading) -> Entries:
         raise InvalidInputError(f"line {table.line}: a file holds 1 to {MAX_PROBLEMS:,} problems")
     wanted = reading.choose(count)
     for position in range(count):  # All of them, since a lost line in one shifts those after it.
-        entries = _listed(table, *table.counts("n m"), base=1)
+        n, terms = table.counts("n m")
+        entries = _listed(table, n, terms, base=1)
         if position == wanted:
             chosen = entries
     _expect_end(table)
@@ -98,11 +100,13 @@ def read_latfile(text: str, reading: Reading) -> Entries:
     fields = np.count_nonzero(entries.first == entries.second)
     if fields != n:
         raise InvalidInputError(f"line {table.line}: the file ends with {fields} of {n} field lines 'i i h'")
-    return _with_minus_sign(entries, reading)
+    return replace(entries, type="ising")
 
 
 def read_bonds(text: str, reading: Reading) -> Entries:
-    return _with_minus_sign(_by_id(Table(text), reading), reading)
+    entries = _by_id(Table(text), reading)
+    reading.notes.append("The file's energy is H = -sum J s_i s_j, so its values were negated.")
+    return replace(entries, values=-entries.values, type="ising")
 
 
 def read_matrix_market(text: str, reading: Reading) -> Entries:
@@ -184,11 +188,6 @@ def _indices(rows: Floats, lines: Indices, lowest: int, highest: int) -> Indices
         ),
     )
     return ends.astype(np.int64)
-
-
-def _with_minus_sign(entries: Entries, reading: Reading) -> Entries:
-    reading.notes.append("The file's energy is H = -sum J s_i s_j - sum h_i s_i, so its values were negated.")
-    return replace(entries, values=-entries.values, type="ising")
 
 
 def _expect_count(table: Table, found: int, announced: int) -> None:

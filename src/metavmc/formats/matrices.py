@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.formats import packing
 from metavmc.formats.entries import Entries, Reading, check_size, quote, refuse_first
 from metavmc.formats.names import typed_names
-from metavmc.formats.packing import MAX_UNPACKED, damage_as_error
+from metavmc.formats.packing import damage_as_error
 from metavmc.formats.table import Row, Table, is_number
 
 MAX_ARRAYS = 1000
@@ -58,14 +59,21 @@ def _check_matrix(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
 
 
 def row_names_start(rows: list[Row]) -> int | None:
-    """The position of the header, if the rows below it begin with its names in the same order."""
+    """The position of the header, if each row below it begins with another of its names."""
     for position, (_, header) in enumerate(rows[:-2]):
         below = rows[position + 1 :]
         size = len(below[0].cells) - 1
-        named = [row.cells[0] for row in below] == header[-size:][: len(below)]
-        # `1,2,3` above `2,3,5` and `3,1,4` is three edges: a header has no number in its corner.
-        if size > 1 and named and (len(header) == size or not is_number(header[0])):
-            return position
+        # `1,2,3` above `2,3,5` and `3,1,4` is three edges, and `3 2` above two such rows is rudy.
+        cornered = len(header) == size + 1 and not is_number(header[0])
+        if size > 1 and (cornered or (len(header) == size and (size > 2 or not is_number(header[0])))):
+            names, firsts = set(map(str.casefold, header[-size:])), {row.cells[0].casefold() for row in below}
+            measured = any(is_number(name) and not name.isdigit() for name in names)
+            if (
+                len(set(header[-size:])) == size
+                and len(firsts & names) >= min(len(names), len(below))
+                and not measured
+            ):
+                return position
     return None
 
 
@@ -75,9 +83,15 @@ def read_text_matrix(text: str, reading: Reading) -> Entries:
     if (start := row_names_start(rows)) is not None:
         n = len(rows[start + 1].cells) - 1
         table.skip(rows[: start + 1], reading)
-        names, positions, matrix, lines = table.named_rows(n + 1, [0], range(1, n + 1))
-        if len(matrix) == n and (names != rows[start].cells[-n:] or len(positions) != len(names)):
-            raise InvalidInputError(f"line {rows[start].line}: the rows and the columns have different names")
+        names, _, matrix, lines = table.named_rows(n + 1, [0], range(1, n + 1))
+        header, listed = rows[start].cells[-n:], names
+        if sorted(header) != sorted(listed):  # Some headers are typed in capitals.
+            header, listed = list(map(str.casefold, header)), list(map(str.casefold, names))
+        if len(matrix) == n:
+            if sorted(header) != sorted(listed) or len(set(listed)) < n:
+                raise InvalidInputError(f"line {rows[start].line}: rows and columns have different names")
+            columns = {name: column for column, name in enumerate(header)}
+            matrix = matrix[:, [columns[name] for name in listed]]
     else:
         titles = list(takewhile(lambda row: not row.numeric, rows))
         if len(titles) == len(rows):
@@ -108,8 +122,10 @@ def read_npy(data: bytes, reading: Reading) -> Entries:
 def read_npz(data: bytes, reading: Reading) -> Entries:
     with damage_as_error(".npz"), zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
-        if len(members) > MAX_ARRAYS or sum(member.file_size for member in members) > MAX_UNPACKED:
-            raise TooLargeError(f"an archive may hold {MAX_ARRAYS:,} arrays and {MAX_UNPACKED >> 20} MiB")
+        if len(members) > MAX_ARRAYS or sum(member.file_size for member in members) > packing.MAX_UNPACKED:
+            raise TooLargeError(
+                f"an archive may hold {MAX_ARRAYS:,} arrays and {packing.MAX_UNPACKED >> 20} MiB"
+            )
         # Only these two methods unpack in steps of a bounded size.
         if not members or not all(
             member.filename.endswith(".npy")

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, count, takewhile
+from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,17 @@ from metavmc.formats.entries import Floats, Indices, Reading, check_size, quote
 from metavmc.spec.base import MAX_TERMS
 
 MAX_LINE = 2**20
+MAX_COLUMNS = 20_000
 MAX_LINES = 2 * MAX_TERMS
 SAMPLE = 60
 """The layout of a file is told from this many rows."""
 
 _BLOCK = 2**16
-_EMPTY = ' \t\xa0;,|"#%\x1a\ufeff'
-_NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_EMPTY = ';,|"#%\x1a\ufeff' + "".join(filter(str.isspace, map(chr, range(0x3001))))
+_EMPTY_ROW = re.compile(f"\n[{_EMPTY}]*?\n")
+_CELL_ERRORS = ("#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!")  # A spreadsheet's, no comments.
+_NUMBER = re.compile(r"[-+\u2212]?(\d++(\.\d*+|,\d++)?|[.,]\d++)([eE][-+]?\d+)?")
+_NUMBERS_AND_COMMENT = re.compile(r"([-+.,;\seE\d]++)(?<=\s)#\s")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -57,8 +61,9 @@ class Table:
         self._may_be_grouped = True
         self._fill(SAMPLE)
         sample = self._rows[:SAMPLE]
-        self.separator = _separator(sample[len(sample) // 2 :])
-        self._indented = all(row.startswith(self.separator or " ") for row in sample[len(sample) // 2 :])
+        body = sample[len(sample) // 2 :] if len(sample) > 2 else sample  # Below any titles.
+        self.separator = _separator(body)
+        self._indented = all(row.startswith(self.separator or " ") for row in body)
 
     def peek(self, most: int = SAMPLE) -> list[Row]:
         self._fill(most)
@@ -100,10 +105,12 @@ class Table:
                 with suppress(ValueError):
                     part = np.loadtxt(rows, delimiter=self.separator, comments=None, ndmin=2)
             if part is None or part.shape != (len(rows), width):
-                cells = self._cells([row.partition("#")[0] for row in rows], lines, width, width)
+                cells = self._cells(
+                    [row.replace("\t#", " #").partition(" #")[0] for row in rows], lines, width, width
+                )
                 part = self._floats(cells, lines)
-            elif "." not in self._marks and (part % 1).any():
-                self._marks["."] = lines[int((part % 1).any(axis=1).argmax())], ""
+            elif "." not in self._marks and (fractions := part > np.floor(part)).any():
+                self._marks["."] = lines[int(fractions.argmax()) // width], ""
             parts.append(part.reshape(-1, width))
             numbered.append(np.array(lines))
             check_size(0, total := total + part.size // 3)
@@ -149,13 +156,16 @@ class Table:
     def _split(self, row: str) -> list[str]:
         """The cells of a row, without the empty ones that spreadsheets pad it with."""
         row = row.lstrip(self.separator) if self._indented else row
-        if self.separator in (None, "\t") and all(map(is_number, row.split()[:3])):
+        row = commented[1] if (commented := _NUMBERS_AND_COMMENT.match(row)) else row
+        if self.separator == "\t" and " " in row and all(map(is_number, row.split())):
             return row.split()
         cells = row.split(self.separator)
         if '"' in row:
             quoted = row if self.separator else row.replace("\t", " ")
             with suppress(csv.Error):
                 cells = next(csv.reader([quoted], delimiter=self.separator or " ", skipinitialspace=True))
+        if len(cells) > MAX_COLUMNS:
+            raise TooLargeError(f"a row has more than the limit of {MAX_COLUMNS:,} columns")
         cells = list(map(str.strip, cells))
         while len(cells) > 1 and not cells[-1]:
             cells.pop()
@@ -163,10 +173,12 @@ class Table:
 
     def _cells(self, rows: list[str], lines: list[int], fewest: int, width: int) -> list[str]:
         """The cells of all rows in one list, `width` to a row. Rows need at least `fewest`."""
-        if not (self._indented and self.separator) and '"' not in "".join(rows):
-            plain = [row.split(self.separator) for row in rows]
-            if set(map(len, plain)) == {width}:
-                return list(map(str.strip, chain.from_iterable(plain)))
+        if not (self._indented and self.separator):
+            with suppress(ValueError):
+                plain = np.loadtxt(rows, object, None, self.separator, quotechar='"', ndmin=2)
+                found = list(map(str.strip, plain.ravel().tolist()))
+                if plain.shape == (len(rows), width) and '"' not in "".join(found):
+                    return found
         cells: list[str] = []
         for row, line in zip(rows, lines, strict=True):
             if not fewest <= len(split := self._split(row)) <= width:
@@ -227,9 +239,12 @@ def _blocks(text: str, comments: tuple[str, ...]) -> Iterator[tuple[list[str], l
             raise TooLargeError(f"line {line + len(rows) - 1} is longer than {MAX_LINE:,} characters")
         lines = list(range(line, line + len(rows)))
         start, line = end + 1, line + len(rows)
-        if any(comment[0] in block for comment in comments) or not all([row.strip(_EMPTY) for row in rows]):  # noqa: C419
-            kept = [k for k, row in enumerate(rows) if row.strip(_EMPTY)]
-            kept = [k for k in kept if not rows[k].lstrip().startswith(comments)]
+        if any(comment[0] in block for comment in comments) or _EMPTY_ROW.search(f"\n{block}\n"):
+            kept = [
+                k
+                for k, row in enumerate(map(str.lstrip, rows))
+                if row.strip(_EMPTY) and (not row.startswith(comments) or row.startswith(_CELL_ERRORS))
+            ]
             rows, lines = [rows[k] for k in kept], [lines[k] for k in kept]
         yield rows, lines
 
@@ -248,8 +263,10 @@ def _separator(rows: list[str]) -> str | None:
     held = [mark for mark in ";\t|," if 2 * sum(mark in row for row in rows) > len(rows)]
 
     def ends_in_numbers(mark: str) -> bool:
-        return all(is_number(row.rstrip(mark).rpartition(mark)[2].strip()) for row in rows)
+        return all(
+            row.count(mark) > 1 and is_number(row.rstrip(mark).rpartition(mark)[2].strip()) for row in rows
+        )
 
-    if held and held[0] in ";|":  # Names can hold these two, as in `a|1,b|2,5`.
+    if held and held[0] in ";|":  # Names can hold these two, as in `sp|P1,sp|P2,5`.
         return next(filter(ends_in_numbers, held), held[0])
     return held[0] if held else None
