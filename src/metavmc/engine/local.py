@@ -31,7 +31,7 @@ Watcher = Callable[[Progress, Sequence[Metric]], None]
 
 
 class LocalStore:
-    """Problems, starts and recent jobs' files in memory. Export a start to keep it, or to take it to a service."""
+    """Problems, starts and recent jobs' files, in memory. Export a start to keep it."""
 
     def __init__(self) -> None:
         self._problems: MutableMapping[str, Problem] = {}

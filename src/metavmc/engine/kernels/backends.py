@@ -1,5 +1,7 @@
 """The one place that picks a device and its kernels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +11,8 @@ from torch import Tensor
 
 from metavmc.engine.kernels import rbm_numba, rbm_torch
 from metavmc.errors import InvalidInputError
+
+_WORK_PER_THREAD = 1e6
 
 
 class RbmKernels(Protocol):
@@ -49,3 +53,14 @@ def set_threads(count: int) -> None:
     count = max(1, min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)
     numba.set_num_threads(count)
+
+
+@contextmanager
+def threads_for(work: float) -> Iterator[None]:
+    """Keep numba to one thread while each call has too few multiplications to be worth waking another."""
+    threads = numba.get_num_threads()
+    numba.set_num_threads(max(1, min(threads, int(work / _WORK_PER_THREAD))))
+    try:
+        yield
+    finally:
+        numba.set_num_threads(threads)

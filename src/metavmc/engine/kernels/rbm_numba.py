@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
+from numba import get_num_threads, prange
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -217,10 +217,12 @@ def _sweep(
     keys: Array,
     first: int,
     count: int,
-    shares: int,
+    threads: int,
 ) -> None:
     tasks, sites, width = parameters.shape
     blocks = spins.shape[2] // WIDE
+    # Each share of a task makes its own tables, so tasks are split only as far as evens out the threads.
+    shares = 1 if tasks >= 8 * threads else min(blocks, threads // math.gcd(threads, tasks))
     for job in prange(tasks * shares):
         task, share = np.intp(job) // shares, np.intp(job) % shares
         tables, summaries = np.empty((sites, 2 * width), np.float32), np.empty((sites, 2), np.float32)
@@ -303,27 +305,27 @@ def _correlate(sizes: Array, spins: Array, features: Array, weights: Array, sums
 
 
 def sweep(parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: int, count: int) -> Tensor:
-    features = torch.empty(len(spins), parameters.shape[2], spins.shape[2])
-    # Each share of a task makes its own tables, so tasks are split only as far as evens out the threads.
-    threads = torch.get_num_threads()
-    shares = (
-        math.gcd(threads // math.gcd(threads, len(spins)), spins.shape[2] // WIDE)
-        if len(spins) < 8 * threads
-        else 1
-    )
+    features = torch.empty(spins.shape[0], parameters.shape[2], spins.shape[2])
     _sweep(
-        parameters.numpy(), sizes.numpy(), spins.numpy(), features.numpy(), keys.numpy(), first, count, shares
+        parameters.numpy(),
+        sizes.numpy(),
+        spins.numpy(),
+        features.numpy(),
+        keys.numpy(),
+        first,
+        count,
+        get_num_threads(),
     )
     return features
 
 
 def energies(starts: Tensor, cols: Tensor, couplings: Tensor, spins: Tensor) -> Tensor:
-    values = torch.empty(len(spins), spins.shape[2])
+    values = torch.empty(spins.shape[0], spins.shape[2])
     _energies(starts.numpy(), cols.numpy(), couplings.numpy(), spins.numpy(), values.numpy())
     return values
 
 
 def correlate(sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -> Tensor:
-    sums = torch.empty(len(spins), spins.shape[1], features.shape[1])
+    sums = torch.empty(*spins.shape[:2], features.shape[1])
     _correlate(sizes.numpy(), spins.numpy(), features.numpy(), weights.numpy(), sums.numpy())
     return sums

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays, nested, within
-from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.problems.model import Spins
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc.chains import Chains, Task
@@ -62,21 +62,23 @@ class _Batch:
         self.best_energies = torch.full((len(tasks),), torch.inf, device=backend.device)
         self.best_spins = self.chains.spins[:, :, 0].clone()
         self.diverged_at = torch.zeros(len(tasks), dtype=torch.int64, device=backend.device)
+        self.work = sum(task.work(samples) for task in tasks)
         self.offsets, self.units = np.array([(task.model.offset, task.model.unit) for task in tasks]).T
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The fields of Curves, stacked."""
         first, tasks = self.adaptation.step, torch.arange(len(self.best_spins), device=self.best_spins.device)
         energies, bests, sizes = [], [], []
-        for _ in range(steps):
-            samples, _ = self.adaptation.advance()
-            energies.append(samples.energies[:, : self.chains.samples])
-            lowest, chain = energies[-1].min(1)
-            improved = (lowest < self.best_energies)[:, None]
-            self.best_spins = torch.where(improved, samples.spins[tasks, :, chain], self.best_spins)
-            self.best_energies = torch.minimum(lowest, self.best_energies)
-            bests.append(self.best_energies)
-            sizes.append(torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2)))
+        with threads_for(self.work):
+            for _ in range(steps):
+                samples, _ = self.adaptation.advance()
+                energies.append(samples.energies[:, : self.chains.samples])
+                lowest, chain = energies[-1].min(1)
+                improved = (lowest < self.best_energies)[:, None]
+                self.best_spins = torch.where(improved, samples.spins[tasks, :, chain], self.best_spins)
+                self.best_energies = torch.minimum(lowest, self.best_energies)
+                bests.append(self.best_energies)
+                sizes.append(torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2)))
         broken, step = (~torch.stack(sizes).isfinite()).max(0)
         self.diverged_at = torch.where(broken & (self.diverged_at == 0), first + step + 1, self.diverged_at)
         values = torch.stack(energies).cpu().numpy()
@@ -154,7 +156,7 @@ class Tuning:
             for group in groups.values()
         ]
         self._order = np.argsort(np.concatenate(list(groups.values())))
-        self.burst = int(np.clip(_BURST_WORK / sum(task.work(samples) for task in tasks), 1, 200))
+        self.burst = int(np.clip(_BURST_WORK / sum(batch.work for batch in self._batches), 1, 200))
         """How many steps to take between two looks at the context."""
 
     @property
