@@ -66,9 +66,8 @@ def test_any_bytes_in_any_format(content):
 def test_a_file_that_states_its_size_is_refused_wherever_it_is_cut(format):
     whole = FILES[format].rstrip()
     for length in range(len(whole)):
-        if format != "matrix" or length > 3:  # `0` and `0,5` are each a whole matrix of order 1.
-            with pytest.raises(InvalidInputError):
-                read_problem(whole[:length], format=format)
+        with pytest.raises(InvalidInputError):
+            read_problem(whole[:length], format=format)
 
 
 names = st.text(st.characters(categories=["Lo", "Ll"]) | st.sampled_from(",;\"' 1"), max_size=6)

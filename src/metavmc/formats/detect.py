@@ -75,7 +75,7 @@ def _is_small_matrix(rows: list[Row]) -> bool:
     ends = matrix[:, :2]
     if not numbered and (np.any(ends < 0) or np.any(ends != np.floor(ends))):
         return True
-    if shaped and not numbered:
+    if shaped and n == 3 and not numbered:
         _ask("a small matrix", "matrix", "an edge list", "csv")
     return False
 
@@ -100,7 +100,7 @@ def confirm(format: str, text: str, entries: Entries, reading: Reading) -> str:
         return format
     table.skip_titles()
     first = next(iter(table.peek(1)), rows[0]).cells
-    if reading.type == "qubo" and len(first) == len(entries.values):
+    if reading.type in ("qubo", "ising") and len(first) == len(entries.values):
         _ask("a small matrix", "matrix", "a list of terms", "csv")
     if reading.named(*_EDGE_LIST_ENDINGS) or not entries.names:
         return format

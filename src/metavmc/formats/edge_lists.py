@@ -16,6 +16,7 @@ from metavmc.formats.table import Row, Table, is_number
 SNAP_SIZES = re.compile(r"(?m)^# *Nodes: *\d+\s+Edges: *(\d{1,18})")
 # Among names, `#python` may be a vertex, so only these begin a comment.
 _CLEAR_COMMENTS = ("# ", "#\t", "##", "% ", "%\t", "%%")
+_PLAIN_HEADERS = (("source", "target"), ("from", "to"), ("u", "v", "w"), ("i", "j", "w"))
 _TOO_WIDE = (
     "more than three columns are either an edge list, whose header names source, target and weight, "
     "or a square matrix, whose rows and columns have the same names or none"
@@ -84,7 +85,7 @@ def _matching(pattern: re.Pattern[str], cells: list[str]) -> list[str]:
 def _is_plain_header(row: Row) -> bool:
     """Whether the row is a header even in a graph that has vertices of these names."""
     words = set(map(column_word, row.cells[:100]))
-    return words >= {"source", "target"} or words >= {"from", "to"} or ("weight" in words and len(words) > 2)
+    return any(map(words.issuperset, _PLAIN_HEADERS)) or ("weight" in words and len(words) > 2)
 
 
 def _without_attribute_dicts(text: str) -> str:
@@ -196,7 +197,7 @@ def _check_names(
             refuse(marked, "could be a name or begin a comment: put a blank after the sign of a comment")
     if reading.format == "csv":
         return
-    advice = "mend it, or give format csv to keep it as a name"
+    advice = "mend it, put # before a title, or give format csv to keep it as a name"
     if len(lines) > 2 and any(map(WHOLE.fullmatch, names[:4])):
         stray = [not WHOLE.fullmatch(name) for name in names]
         if np.array(stray)[positions].any(axis=1).sum() <= max(1, len(lines) // 100):

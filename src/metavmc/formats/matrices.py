@@ -94,7 +94,7 @@ def read_text_matrix(text: str, reading: Reading) -> Entries:
             matrix = matrix[:, [columns[name] for name in listed]]
     else:
         titles = list(takewhile(lambda row: not row.numeric, rows))
-        if len(titles) == len(rows):
+        if len(titles) == len(rows) or len(rows[len(titles)].cells) < 2:
             raise InvalidInputError(f"line {rows[-1].line if rows else 1}: expected a row of numbers")
         table.skip(titles, reading)
         n = len(rows[len(titles)].cells)

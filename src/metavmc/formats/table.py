@@ -239,6 +239,8 @@ def _blocks(text: str, comments: tuple[str, ...]) -> Iterator[tuple[list[str], l
             raise TooLargeError(f"line {line + len(rows) - 1} is longer than {MAX_LINE:,} characters")
         lines = list(range(line, line + len(rows)))
         start, line = end + 1, line + len(rows)
+        if block.isspace():
+            continue
         if any(comment[0] in block for comment in comments) or _EMPTY_ROW.search(f"\n{block}\n"):
             kept = [
                 k
