@@ -128,7 +128,7 @@ class Annealer:
         unit, highest = (8 * self._scale, 32767) if dtype == np.int16 else (self._scale, np.inf)
         ceilings = np.minimum(ceilings * unit, highest).reshape(blocks, 1, lanes)
         keys = rng.bit_generator.random_raw(blocks).view(np.int64)
-        spins = _aligned((blocks, order, lanes), dtype)
+        spins = _aligned((blocks, order, lanes), states.dtype)
         stages = min(max(sweeps // _SWEEPS_PER_RESAMPLING, 1), _RESAMPLINGS) if resample else 1
         done = 0
         for stage in range(1, stages + 1):
@@ -183,7 +183,7 @@ class DenseAnnealer(Annealer):
             np.einsum("i,ij->j", spins.astype(fields.dtype), self._matrix, out=fields)
             for piece in self._temperatures(0, sweeps, sweeps, should_stop):
                 temperatures = np.minimum(piece, ceiling) * self._scale
-                spin_numba.dense_sweep(self._matrix, fields, spins, temperatures, rng.integers(2**63))
+                spin_numba.dense_sweep(self._matrix, fields, spins, temperatures, int(rng.integers(2**63)))
                 done += len(piece)
             spin_numba.dense_sweep(self._matrix, fields, spins, np.zeros(3 * _QUENCH), 0)
         energies = self._energies(np.tile(states, (Annealer.replicas // self.replicas, 1)).T.copy())

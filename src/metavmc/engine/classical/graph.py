@@ -77,7 +77,7 @@ class Graph:
         return self._colouring[1]
 
     def layout(self) -> Layout:
-        """Rows by colour, so that neighbours do not wait for each other, then by length for the branch predictor."""
+        """Rows by colour, so that none waits for the last, then by length, so that branches are foreseen."""
         colours = self._colouring[0]
         sites = np.lexsort((self.starts[1:] - self.starts[:-1], colours))[1:].astype(np.int32)
         size = len(self.weights) + self.order

@@ -5,19 +5,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from metavmc.engine.kernels.spin_graph import Spins
+from metavmc.engine.kernels.spin_graph import Indices, Reals, Spins
 from metavmc.engine.problems.model import SpinModel
 
 
 def best_nearby(
     model: SpinModel, seeds: list[Spins], count: int, should_stop: Callable[[], bool]
 ) -> list[Spins]:
-    """The `count` lowest states that single flips connect to the seeds, without mirror images if no field acts."""
+    """The `count` lowest states that single flips lead to from the seeds, mirror images left out."""
     found: list[Spins] = []
     seen: set[bytes] = set()
     queue = [(energy, -1, k, 0) for k, energy in enumerate(model.energies(np.stack(seeds)).tolist())]
     heapq.heapify(queue)
-    flips = []  # For each state found: its energy, and its cheapest flips in order, with their costs.
+    # For each state found: its energy, and its cheapest flips in order, with their costs.
+    flips: list[tuple[float, Indices, Reals]] = []
     while queue and len(found) < count and not should_stop():
         energy, parent, rank, site = heapq.heappop(queue)
         if parent < 0:

@@ -1,6 +1,6 @@
 """Combine the good parts of several states, by solving the small problem of where they differ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,12 +61,12 @@ class Recombiner:
             spins = lowest([State(energy, spins), found]).spins
         return local_optimum(graph, parents[0] * reduction.expand(spins)[labels])
 
-    def children(self, graph: Graph, population: Population) -> list[State]:
+    def children(self, graph: Graph, population: Population) -> Iterator[State]:
         """One for each group of replicas."""
         groups = population.energies.reshape(GROUPS, -1).argsort(kind="stable")
-        states = np.ascontiguousarray(population.states)
-        return [self.child(graph, states[k * len(group) + group]) for k, group in enumerate(groups)]
+        for number, group in enumerate(groups):
+            yield self.child(graph, np.ascontiguousarray(population.states[number * len(group) + group]))
 
-    def champion(self, graph: Graph, states: list[State]) -> State:
+    def champion(self, graph: Graph, states: Iterable[State]) -> State:
         ranked = sorted(states, key=lambda state: state.energy)
         return self.child(graph, np.stack([state.spins for state in ranked]))

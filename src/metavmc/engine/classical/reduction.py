@@ -24,12 +24,12 @@ class Reduction:
     def of(cls, graph: Graph) -> Self:
         passes = []
         while graph.edges:
-            labels, edges = np.zeros(graph.order, np.int32), graph.edge_buffers()
-            order, count = spin_graph.eliminate(*graph.matrix, labels, *edges)
+            labels, (rows, cols, values) = np.zeros(graph.order, np.int32), graph.edge_buffers()
+            order, count = spin_graph.eliminate(*graph.matrix, labels, rows, cols, values)
             if graph.order - order < _WORTHWHILE * graph.order:
                 break
             passes.append((graph, labels))
-            graph = Graph.of(order, *(column[:count] for column in edges))
+            graph = Graph.of(order, rows[:count], cols[:count], values[:count])
         return cls(passes, graph)
 
     def project(self, states: Spins) -> Spins:
@@ -53,8 +53,8 @@ def contract(graph: Graph, parents: Spins) -> tuple[Graph, Indices]:
     marks = np.zeros(graph.order, np.int64)
     for parent in parents[1:]:
         marks += marks + (parent != parents[0])
-    labels, edges = np.full(graph.order, -1, np.int32), graph.edge_buffers()
+    labels, (rows, cols, values) = np.full(graph.order, -1, np.int32), graph.edge_buffers()
     order, count = spin_graph.contract(
-        *graph.matrix, marks, parents[0], labels, np.empty_like(labels), *edges
+        *graph.matrix, marks, parents[0], labels, np.empty_like(labels), rows, cols, values
     )
-    return Graph.of(order, *(column[:count] for column in edges)), labels
+    return Graph.of(order, rows[:count], cols[:count], values[:count]), labels

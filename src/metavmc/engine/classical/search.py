@@ -32,6 +32,8 @@ _CONFIRMATIONS = 8
 _ELITE, _MATES = 12, 5
 _GAIN = 0.5
 """Recombination pays if children beat their best parents by this many standard deviations."""
+_SELF_AVERAGING = 3000
+"""With more spins than this, one child tells whether recombination pays."""
 _EXACT_RANGE = 1e-9
 """A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
 
@@ -75,6 +77,7 @@ class Search:
         spins = np.ones(core.order, np.int8)
         spins[1:][streams().random(core.order - 1) < 0.5] = -1
         energy, self._costs = core.descend(spins)
+        self._greedy_energy = energy
         self.sweep_work = annealer_for(core).sweep_work(core)
         length = max(FEWEST_SWEEPS, _FIRST_WORK // self.sweep_work)
         self.standing = Standing(length, core.edges < 5 * core.order, [State(energy, spins)])
@@ -189,14 +192,23 @@ class Search:
         population = annealer.run(sweeps, rng, should_stop, warm, resample)
         best, energies = fittest(core, population), population.energies
         own_energy, recombined_well, others = best.energy, False, list[State]()
+        spares = list(map(State, energies.tolist(), population.states.copy())) if self._keep > 1 else []
         # Where many replicas agree on the best energy, their children will not beat it.
         agreed = np.count_nonzero(energies <= best.energy + 1e-12 * abs(best.energy)) >= GROUPS
         if recombine and best.energy > enough and not agreed and not should_stop():
             recombiner = Recombiner(max(FEWEST_SWEEPS, sweeps // 8), rng, should_stop)
-            others = recombiner.children(core, population)
-            parents = energies.reshape(GROUPS, -1).min(axis=1)
-            gain = parents.mean() - sum(child.energy for child in others) / GROUPS
-            recombined_well = bool(gain > max(_GAIN * energies.std(), 1e-12 * abs(best.energy)))
+            # What three times the sweeps would gain: annealing's shortfall falls as a power of their number.
+            by_patience = 0.15 * sweeps**-0.4 * (self._greedy_energy - best.energy)
+            worthwhile = max(_GAIN * energies.std(), by_patience, 1e-12 * abs(best.energy))
+            parents, gain = energies.reshape(GROUPS, -1).min(axis=1), 0.0
+            for parent, child in zip(parents, recombiner.children(core, population), strict=True):
+                others.append(child)
+                gain += parent - child.energy
+                recombined_well = bool(gain > worthwhile * len(others))
+                if core.order > _SELF_AVERAGING and not recombined_well:
+                    return _Run(
+                        lowest([best, *others]), own_energy, spares + others, population.sweeps, False
+                    )
             best = lowest([best, *others])
             if best.energy > enough:
                 best = lowest([best, recombiner.champion(core, others)])
@@ -205,9 +217,7 @@ class Search:
                 picks = sorted({0, *rng.permutation(min(len(standing.elite), _ELITE))[:_MATES]})
                 mates = [standing.elite[pick] for pick in picks] + (standing.warm[:1] if is_warm else [])
                 best = recombiner.champion(core, [best, *others[:2], *mates])
-        if self._keep > 1:
-            others += map(State, energies.tolist(), population.states.copy())
-        return _Run(best, own_energy, others, population.sweeps, recombined_well)
+        return _Run(best, own_energy, spares + others, population.sweeps, recombined_well)
 
     def _ranked(self, states: list[State]) -> list[State]:
         """The best distinct states. Without fields, a state's mirror image is no news."""

@@ -36,15 +36,18 @@ _FIRST_EFFORT = 0.01
 _GRACE_SECONDS = 0.1
 """How long past its limit a job still gives each waiting problem some answer."""
 
+_Stage = tuple[str, Callable[[Wave], None]]
+
 
 def run(spec: FineTune, job: Running) -> Outcome:
     return _FineTuning(spec, job).run()
 
 
-def _stages(spec: FineTune, tune_wave: Callable[[Wave], None]) -> list[tuple[str, Callable[[Wave], None]]]:
+def _stages(spec: FineTune, tune_wave: Callable[[Wave], None]) -> list[_Stage]:
     """The order of work. Whatever may end the job early puts the stage that pays best first."""
     timed, aimed, optional = spec.time_limit is not None, spec.target is not None, spec.steps == "auto"
-    bounding = [("bound", partial(bound, share=0.3 if spec.refine else 1.0))] * spec.bound
+    bounding: list[_Stage] = [("bound", partial(bound, share=0.3 if spec.refine else 1.0))] * spec.bound
+    opening: list[_Stage]
     if not spec.refine:
         return [("variational", tune_wave), *bounding]
     if aimed and optional:
@@ -121,7 +124,7 @@ class _FineTuning:
 
     def _unanswered(self, index: int) -> float:
         """The least time that the problems loaded before `index` still need."""
-        return 3e-4 * (index - self.first)
+        return 1e-4 * (index - self.first)
 
     def _memory(self, subject: Attempt | Problem) -> int:
         """Bytes, roughly, with the widest network that any start may bring."""
@@ -144,8 +147,8 @@ class _FineTuning:
             wave.restored, wave.curves = within("scratch", saved.arrays), within("curves", saved.arrays)
             arrays: dict[str, Arrays] = {}
             for name, array in within("attempts", saved.arrays).items():
-                position, _, field = name.partition("/")
-                arrays.setdefault(position, {})[field] = array
+                owner, _, field = name.partition("/")
+                arrays.setdefault(owner, {})[field] = array
             for position, (attempt, fields) in enumerate(zip(attempts, state["attempts"], strict=True)):
                 attempt.restore(Checkpoint(fields, arrays.get(str(position), {})))
             return

@@ -316,15 +316,37 @@ def high_product(_: Any, left: Any, right: Any) -> Any:
 
 
 @_intrinsic
-def load_doubles(_: Any, array: Any, index: Any) -> Any:
-    """32 signed integers at a flat index of a C-contiguous array, as float64."""
-    source, target = VectorType(array.dtype, 32), VectorType(types.float64, 32)
+def zeros(_: Any, dtype: Any, lanes: Any) -> Any:
+    """A vector of any constant number of lanes."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None  # numba then tries again with the constant.
+    vector = VectorType(dtype.instance_type, lanes.literal_value)
+    return vector(dtype, lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@_intrinsic
+def load_like(_: Any, array: Any, index: Any, like: Any) -> Any:
+    """Signed integers at a flat index, widened to a vector of the same type as `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        loaded = builder.load(_address(context, builder, signature, values, source), align=1)
-        return builder.sitofp(loaded, context.get_value_type(target))
+        address = _address(context, builder, signature, values, VectorType(array.dtype, like.lanes))
+        widen = getattr(builder, _by_kind(like.element, "sitofp", "sext", "sext"))
+        return widen(builder.load(address, align=1), context.get_value_type(like))
 
-    return target(array, index), generate
+    return like(array, index, like), generate
+
+
+@_intrinsic
+def negate_where(_: Any, mask: Any, array: Any, index: Any) -> Any:
+    """Negate the integers at a flat index whose lanes of the mask are set."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        rest = types.void(array, index)
+        address = _address(context, builder, rest, values[1:], VectorType(array.dtype, mask.lanes))
+        old = builder.load(address, align=1)
+        builder.store(builder.select(values[0], builder.sub(old.type(None), old), old), address, align=1)
+
+    return types.void(mask, array, index), generate
 
 
 @_intrinsic

@@ -216,7 +216,7 @@ def contract(
     cols: Indices,
     values: Reals,
 ) -> tuple[int, int]:
-    """Join strongly coupled spins with equal `marks` into blocks, in which spin i is `gauge[i]` times the block's.
+    """Join strongly coupled spins with equal `marks` into blocks. Spin i is `gauge[i]` times its block's.
 
     `labels` comes as -1, and gets each spin's block. Lists the edges between blocks, and gives the numbers
     of blocks and edges.

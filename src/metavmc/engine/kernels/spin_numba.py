@@ -1,7 +1,7 @@
 """Single-spin sweeps on the CPU, with one replica in each SIMD lane. `spin_torch` defines the arguments.
 
 Local fields are summed afresh at each visit: with many lanes some replica flips nearly every time, so
-keeping them would cost a store for each load. The dtype of the arrays picks one of two versions:
+keeping them would cost a store for each load. The type of the weights and temperatures picks a version:
 
 - float32, 16 lanes, draws the reference's random numbers and keeps detailed balance.
 - int16, 32 lanes, is for annealing only. Its Metropolis thresholds are windows into a fixed table.
@@ -15,7 +15,7 @@ from numba.extending import overload
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels import simd, streams
-from metavmc.engine.kernels.simd import LANES, item, kernel, load, select, store
+from metavmc.engine.kernels.simd import LANES, item, kernel, load, load_like, store
 from metavmc.engine.kernels.simd_math import log, random_bits, substream
 
 HOTTEST_INT16 = 4095
@@ -33,7 +33,7 @@ def _accepted(alignment: Any, temperature: Any, key: int, site: int, heat_bath: 
     raise NotImplementedError
 
 
-@overload(_accepted, jit_options={"forceinline": True, "error_model": "numpy"})  # type: ignore[untyped-decorator]
+@overload(_accepted, jit_options={"forceinline": True, "error_model": "numpy"})
 def _accepted_by_type(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
     def exactly(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
         bits = random_bits(key, load(_LANE_NUMBERS, 0) + site * LANES)
@@ -57,13 +57,13 @@ def sweep(
     starts: NDArray[np.int32],
     neighbours: NDArray[np.int32],
     weights: NDArray[Any],
-    spins: NDArray[Any],
+    spins: NDArray[np.int8],
     temperatures: NDArray[Any],
     keys: NDArray[np.int64],
     first: int,
     heat_bath: bool,
 ) -> None:
-    zero = simd.splat_like(0, load(spins, 0))
+    zero = simd.splat_like(0, load(temperatures, 0))
     blocks, order, lanes, count = len(spins), spins.shape[1], simd.lane_count(zero), temperatures.shape[1]
     for block in range(blocks):
         base = block * order * lanes
@@ -75,13 +75,17 @@ def sweep(
                 end = item(starts, row + 1)
                 even, odd = zero, zero
                 while edge < end:
-                    even += load(spins, base + item(neighbours, edge) * lanes) * item(weights, edge)
-                    odd += load(spins, base + item(neighbours, edge + 1) * lanes) * item(weights, edge + 1)
+                    even += load_like(spins, base + item(neighbours, edge) * lanes, zero) * item(
+                        weights, edge
+                    )
+                    odd += load_like(spins, base + item(neighbours, edge + 1) * lanes, zero) * item(
+                        weights, edge + 1
+                    )
                     edge += 2
                 site = item(sites, row)
-                spin = load(spins, base + site * lanes)
+                spin = load_like(spins, base + site * lanes, zero)
                 flip = _accepted(spin * (even + odd), temperature, key, site, heat_bath)
-                store(spins, base + site * lanes, select(flip, zero - spin, spin))
+                simd.negate_where(flip, spins, base + site * lanes)
 
 
 @kernel
@@ -93,13 +97,13 @@ def energies(
     out: NDArray[np.float64],
 ) -> None:
     """The energy of each lane of `spins` (spin, 32), from a symmetric CSR matrix."""
-    total = zero = simd.splat_like(0, simd.load_doubles(spins, 0))
+    total = zero = simd.zeros(np.float64, 32)
     for site in range(len(spins)):
         field = zero
         for edge in range(item(starts, site), item(starts, site + 1)):
-            other = simd.load_doubles(spins, item(neighbours, edge) * 32)
+            other = load_like(spins, item(neighbours, edge) * 32, zero)
             field = simd.fma(other, item(weights, edge), field)
-        total = simd.fma(simd.load_doubles(spins, site * 32), field, total)
+        total = simd.fma(load_like(spins, site * 32, zero), field, total)
     store(out, 0, total * 0.5)
 
 
@@ -111,7 +115,7 @@ def dense_sweep(
     temperatures: NDArray[np.float64],
     key: int,
 ) -> None:
-    """Metropolis sweeps of one replica for annealing, where rows are so long that only flips should read them.
+    """Annealing sweeps of one replica, for rows so long that only a flip should read them.
 
     `fields` is `matrix @ spins` and stays so. Rows are padded to whole vectors. Spin 0 never moves.
     """

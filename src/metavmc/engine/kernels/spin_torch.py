@@ -20,7 +20,7 @@ def sweep(
     first: int,
     heat_bath: bool,
 ) -> None:
-    """Advance `spins` (block, spin, lane) in place, one sweep for each of `temperatures` (block, sweep, lane).
+    """Sweep the int8 `spins` (block, spin, lane) in place at the `temperatures` (block, sweep, lane).
 
     A sweep visits `sites` in order, and leaves any other spin as it is. Row k of the sparse matrix
     (`starts`, `neighbours`, `weights`) holds the couplings of `sites[k]`, padded with a zero to an even
@@ -42,7 +42,9 @@ def sweep(
         for (low, begin), (high, end) in pairwise(bounds):
             current = spins[:, sites[low:high]]
             terms = spins[:, neighbours[begin:end]] * weights[begin:end, None]
-            alignment = current * torch.zeros_like(current).index_add_(1, rows[begin:end] - low, terms)
+            alignment = current * torch.zeros_like(current, dtype=weights.dtype).index_add_(
+                1, rows[begin:end] - low, terms
+            )
             if heat_bath:
                 flip = alignment > thresholds[:, low:high]
             else:

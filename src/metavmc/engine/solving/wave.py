@@ -70,7 +70,7 @@ class Wave:
                 batch, total = [], 0.0
 
     def pause(self, views: Callable[[], list[Attempt]] | None = None) -> None:
-        """Save, yield, cancel or publish as due. `views` gives the attempts with any unfinished work added."""
+        """Save, yield, cancel or publish as due. `views` gives the attempts with unfinished work added."""
         if is_cancelled(self.job.context, lambda: self.snapshot(self)):
             self.attempts = views() if views else self.attempts
             raise Cancelled

@@ -1,0 +1,19 @@
+"""Loading the refinement's kernels ahead of a job."""
+
+import numpy as np
+
+from metavmc.engine.classical.annealer import Annealer, DenseAnnealer
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.reduction import Reduction, contract
+
+
+def load_kernels() -> None:
+    """Compile or load every version, so that no time limit pays for one that its problem happens to need."""
+    rng, spins = np.random.default_rng(0), np.ones(3, np.int8)
+    graph = Graph.of(3, np.array([0, 1], np.int32), np.array([1, 2], np.int32), np.ones(2))
+    Reduction.of(graph).expand(spins)
+    contract(graph, spins[None])
+    costs = graph.descend(spins)[1]
+    for annealer in (Annealer, DenseAnnealer):
+        for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.
+            annealer(graph, scale * costs).run(1, rng, lambda: False)
