@@ -97,7 +97,7 @@ def apart(function, *arguments):
 
 def main():
     print(
-        "| n | Graphs | metavmc, ms a step and graph | NetKet | Ratio | Peak memory | Mean cut, ours | NetKet |"
+        "| n | Graphs | ms a step and graph | NetKet | Ratio | Peak memory | Mean cut | NetKet |"
     )
     print("|---|---|---|---|---|---|---|---|")
     for n, compared in PEER_GRAPHS.items():

@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from metavmc.engine.vmc.rbm import default_hidden
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd, StochasticReconfiguration
 
 Moments = dict[str, Tensor]
@@ -28,7 +29,7 @@ def learning_rate(optimizer: Optimizer, n: int) -> float:
         case Sgd():
             return 0.0125 * min(1.0, float((50 / n) ** 0.75))
         case Adam():
-            return 0.002 * min(2.0, float((50 / n) ** 0.25))
+            return 0.002 * min(1.5, float((50 / default_hidden(n)) ** 0.5))
         case StochasticReconfiguration():
             return 0.04 * max(1.0, float((n / 50) ** 0.35))
 
