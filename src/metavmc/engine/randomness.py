@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     META_START = 6
     TRIAL = 7
     REFINEMENT = 8
+    SAMPLING = 20
 
 
 def stream(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:

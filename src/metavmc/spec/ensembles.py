@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BaseModel, Discriminator, Field, Tag, model_validator
 
 from metavmc.spec.base import MAX_PROBLEMS, MAX_TERMS, MAX_VARIABLES, Request, Seed, Text, Variables
-from metavmc.spec.problems import Problem
+from metavmc.spec.problems import Colors, Problem
 
 
 def _ordered(size: int | tuple[int, int]) -> int | tuple[int, int]:
@@ -152,15 +152,22 @@ class RandomQubo(_Sized):
         return self.p * (self.sizes()[1] + 1)
 
 
-class EdwardsAnderson(Generated):
-    """Ising spin glasses on a square or cubic lattice. Two sites share one bond at most."""
+class CurieWeiss(_Sized):
+    """The Ising ferromagnet with J = -1 / n on every pair."""
 
     problem_type = "ising"
 
-    type: Literal["edwards_anderson"] = "edwards_anderson"
-    shape: Annotated[list[Size], Field(min_length=2, max_length=3)]
+    type: Literal["curie_weiss"] = "curie_weiss"
+
+    def degree(self) -> float:
+        return self.sizes()[1] - 1
+
+
+class _Lattice(Generated):
+    problem_type = "ising"
+
+    shape: Annotated[list[Size], Field(min_length=1, max_length=4)]
     periodic: bool = True
-    distribution: Distribution = "gaussian"
 
     def sizes(self) -> tuple[int, int]:
         shortest, longest = zip(*map(size_range, self.shape), strict=True)
@@ -168,6 +175,51 @@ class EdwardsAnderson(Generated):
 
     def degree(self) -> float:
         return 2 * len(self.shape)
+
+
+class Ferromagnet(_Lattice):
+    """The Ising model with J = -1 on a hypercubic lattice. Two sites share one bond at most."""
+
+    type: Literal["ferromagnet"] = "ferromagnet"
+
+
+class EdwardsAnderson(_Lattice):
+    """Ising spin glasses on a square or cubic lattice. Two sites share one bond at most."""
+
+    type: Literal["edwards_anderson"] = "edwards_anderson"
+    shape: Annotated[list[Size], Field(min_length=2, max_length=3)]
+    distribution: Distribution = "gaussian"
+
+
+class _ColoredGraph(_Sized):
+    problem_type = "coloring"
+
+    n: Size = 250
+    colors: Colors = 10
+    c: Annotated[float, Field(ge=0)] = 40.0
+    """The mean degree: a graph has `c * n / 2` edges, rounded."""
+
+    def degree(self) -> float:
+        return self.c
+
+    @model_validator(mode="after")
+    def _check_degree(self) -> Self:
+        if self.c > self.sizes()[0] - 1:
+            raise ValueError(f"the mean degree c is {self.c:g}, but can be at most n - 1")
+        return self
+
+
+class RandomColoring(_ColoredGraph):
+    """Colouring of uniformly random simple graphs."""
+
+    type: Literal["random_coloring"] = "random_coloring"
+
+
+class PlantedColoring(_ColoredGraph):
+    """Quiet planting: each graph comes with a colouring that is an exact sample of it at `beta`."""
+
+    type: Literal["planted_coloring"] = "planted_coloring"
+    beta: Annotated[float, Field(ge=0, le=1e6)]
 
 
 class PerturbedGraph(Request):
@@ -226,7 +278,11 @@ Ensemble = Annotated[
     | RandomRegular
     | SherringtonKirkpatrick
     | RandomQubo
-    | EdwardsAnderson,
+    | EdwardsAnderson
+    | Ferromagnet
+    | CurieWeiss
+    | RandomColoring
+    | PlantedColoring,
     Field(discriminator="type"),
 ]
 

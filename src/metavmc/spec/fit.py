@@ -1,15 +1,24 @@
 """Checks that need the stored problems and starts, such as whether a start fits its problems."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_TERMS
-from metavmc.spec.ensembles import Draw, Ensemble, Generated, OwnProblems, PerturbedGraph, ProblemRef
+from metavmc.spec.ensembles import (
+    Draw,
+    Ensemble,
+    Generated,
+    OwnProblems,
+    PerturbedGraph,
+    PlantedColoring,
+    ProblemRef,
+)
 from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study
 from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
-from metavmc.spec.problems import Label, Problem
+from metavmc.spec.problems import Coloring, Label, Problem
+from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Sample
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
 
@@ -21,6 +30,13 @@ class Outline:
     type: str
     sizes: tuple[int, int]
     labels: list[Label] | None = None
+    colors: int | None = None
+    planted: bool = False
+
+    @property
+    def values(self) -> range:
+        """What a variable may be."""
+        return range(-1, 2, 2) if self.type == "ising" else range(self.colors or 2)
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,16 @@ class FitCheck:
     find_initialization: Callable[[str], Initialization]
 
     def check(self, spec: JobSpec) -> None:
+        if isinstance(spec, Sample):
+            fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
+            _check_sampling(
+                spec,
+                [outline for pair in zip(spec.named, fields, strict=True) for outline in self._of(*pair)],
+            )
+            return
         if isinstance(spec, Study):
+            for ensemble in spec.panels:
+                _refuse_colorings(self._of(ensemble, "ensemble"), "a study")
             for ensemble, start in product(spec.panels, spec.curves):
                 self.check(
                     spec.training_job(ensemble, start.train)
@@ -42,12 +67,15 @@ class FitCheck:
         if isinstance(spec, FineTune):
             named = enumerate(spec.problems)
             outlines = [outline for index, entry in named for outline in self._of(entry, f"problems.{index}")]
-            _check_solutions(spec, outlines)
+            _check_states("initial_solutions", spec.initial_solutions or [], outlines)
+            if not spec.refine or spec.initialization not in NOT_STORED:
+                _refuse_colorings(outlines, "a stored initialization, or refine set to false,")
         else:
             field, subject = (
                 ("problem", spec.problem) if isinstance(spec, Match) else ("ensemble", spec.ensemble)
             )
             outlines = list(self._of(subject, field))
+            _refuse_colorings(outlines, spec.kind)
         if isinstance(spec, MetaTrain) and not spec.conditioned:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
@@ -56,17 +84,29 @@ class FitCheck:
     def _of(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):
             subject = self.load_problem(subject.id)
-        if isinstance(subject, Problem):
+        if isinstance(subject, Coloring):
+            yield Outline(
+                field,
+                subject.type,
+                (subject.n, subject.n),
+                subject.labels,
+                subject.colors,
+                bool(subject.planted),
+            )
+        elif isinstance(subject, Problem):
             yield Outline(field, subject.type, (subject.n, subject.n), subject.labels)
         elif isinstance(subject, Draw):
             yield from self._of(subject.ensemble, f"{field}.ensemble")
         elif isinstance(subject, Generated):
-            yield Outline(field, subject.problem_type, subject.sizes())
+            colors, planted = getattr(subject, "colors", None), isinstance(subject, PlantedColoring)
+            yield Outline(field, subject.problem_type, subject.sizes(), None, colors, planted)
         elif isinstance(subject, OwnProblems):
             for index, entry in enumerate(subject.problems):
                 yield from self._of(entry, f"{field}.problems.{index}")
         else:
             for base in self._of(subject.origin, f"{field}.base"):
+                if base.colors:
+                    raise InvalidInputError(f"{base.field}: a colouring has no weights to perturb")
                 if isinstance(subject, PerturbedGraph):
                     _check_base_graph(subject, base)
                 yield replace(base, field=field)
@@ -120,14 +160,38 @@ def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outl
                 )
 
 
-def _check_solutions(spec: FineTune, outlines: list[Outline]) -> None:
-    for index, solution in enumerate(spec.initial_solutions or ()):
-        types = {
-            outline.type for outline in outlines if outline.sizes[0] <= len(solution) <= outline.sizes[1]
-        }
-        if not types:
-            raise InvalidInputError(f"initial_solutions.{index}: no problem has {len(solution)} variables")
-        codings = [{-1, 1} if problem_type == "ising" else {0, 1} for problem_type in types]
-        if not any(set(solution) <= coding for coding in codings):
-            low, high = sorted(codings[0])
-            raise InvalidInputError(f"initial_solutions.{index}: each entry must be {low} or {high}")
+def _check_states(field: str, states: list[list[int]], outlines: list[Outline]) -> None:
+    for index, state in enumerate(states):
+        codings = [
+            outline.values for outline in outlines if outline.sizes[0] <= len(state) <= outline.sizes[1]
+        ]
+        if not codings:
+            raise InvalidInputError(f"{field}.{index}: no problem has {len(state)} variables")
+        used = set(state)
+        if not any(all(value in coding for value in used) for coding in codings):
+            low, high = codings[0][0], codings[0][-1]
+            allowed = f"{low} or {high}" if len(codings[0]) == 2 else f"from {low} to {high}"
+            raise InvalidInputError(f"{field}.{index}: each entry must be {allowed}")
+
+
+def _refuse_colorings(outlines: Iterable[Outline], needer: str) -> None:
+    for outline in outlines:
+        if outline.colors:
+            raise InvalidInputError(
+                f"{outline.field}: {needer} needs a wavefunction over spins, and a colouring has none; "
+                "a plain fine_tune job searches colourings, and a sample job draws them"
+            )
+
+
+def _check_sampling(spec: Sample, outlines: list[Outline]) -> None:
+    sizes = {n for outline in outlines for n in outline.sizes}
+    for outline in outlines:
+        if (outline.colors or 0) > MAX_SAMPLED_COLORS:
+            raise TooLargeError(f"{outline.field}: sampling takes at most {MAX_SAMPLED_COLORS} colours")
+        if spec.initial_states == "planted" and not outline.planted:
+            raise InvalidInputError(f"initial_states: {outline.field} has no planted state")
+        if isinstance(spec.initial_states, list):
+            _check_states("initial_states", spec.initial_states, [outline])
+    if len(sizes) > 1 and (spec.keep == "states" or isinstance(spec.initial_states, list)):
+        raise InvalidInputError("problems: to keep states, or to give initial_states, all must have one size")
+    spec.kept(min(sizes) if len(sizes) == 1 else None)

@@ -1,4 +1,4 @@
-"""Max-Cut, QUBO and Ising problems, in the user's own variables, units and sense."""
+"""Max-Cut, QUBO, Ising and colouring problems, in the user's own variables, units and sense."""
 
 import hashlib
 import json
@@ -10,11 +10,12 @@ import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, StrictInt, TypeAdapter, field_validator, model_validator
 
-from metavmc.spec.base import Coefficient, Reply, Request, Text, Variables
+from metavmc.spec.base import MAX_TERMS, Coefficient, Reply, Request, Text, Variables
 from metavmc.spec.terms import Terms
 
 Sense = Literal["min", "max"]
 Label = StrictInt | Text
+Colors = Annotated[int, Field(ge=2, le=4096)]
 
 
 class Source(Reply):
@@ -131,8 +132,37 @@ class Ising(_QuadraticProblem):
         return self.offset + self._pair_sum(spins) + linear
 
 
-Problem = MaxCut | Qubo | Ising
-_TYPES: dict[str, type[Problem]] = {"maxcut": MaxCut, "qubo": Qubo, "ising": Ising}
+class Coloring(_QuadraticProblem):
+    """Minimise the number of edges with one colour at both ends. An edge that is given twice counts twice."""
+
+    pairs_field = "edges"
+
+    type: Literal["coloring"] = "coloring"
+    edges: Terms
+    colors: Colors
+    planted: list[Annotated[int, Field(ge=0)]] | None = None
+    """The colouring around which the graph was drawn, if any. Sampling can start from it."""
+
+    @model_validator(mode="after")
+    def _check_graph(self) -> Self:
+        counts = self.edges.values
+        if len(loops := self.edges.rows[self.edges.rows == self.edges.cols]):
+            raise ValueError(f"edges joins vertex {loops[0]} to itself, which no colouring can satisfy")
+        if np.any(counts < 1) or np.any(counts % 1) or counts.sum() > MAX_TERMS:
+            raise ValueError(
+                f"edges: a weight counts an edge, so it is whole and positive, {MAX_TERMS:,} in all"
+            )
+        if self.planted is not None and (len(self.planted) != self.n or max(self.planted) >= self.colors):
+            raise ValueError(f"planted must give each of the {self.n} vertices a colour below {self.colors}")
+        return self
+
+    def value(self, solution: ArrayLike) -> float:
+        color = np.asarray(solution)
+        return float(np.sum(self.edges.values[color[self.edges.rows] == color[self.edges.cols]]))
+
+
+Problem = MaxCut | Qubo | Ising | Coloring
+_TYPES: dict[str, type[Problem]] = {"maxcut": MaxCut, "qubo": Qubo, "ising": Ising, "coloring": Coloring}
 PROBLEM: TypeAdapter[Problem] = TypeAdapter(Annotated[Problem, Field(discriminator="type")])
 
 

@@ -6,6 +6,7 @@ from pydantic import Field, TypeAdapter
 
 from metavmc.spec.base import Reply
 from metavmc.spec.problems import Label, Sense, Source
+from metavmc.spec.sampling import SampledGroup, SampledProblem, Temperature
 from metavmc.spec.starts import Estimate, InitializationRef, Scores
 
 StopReason = Literal["completed", "time_limit", "target", "optimal", "cancelled", "running"]
@@ -133,5 +134,16 @@ class StudyResult(_Result):
     notes: list[str] = []
 
 
-Result = MetaTrainResult | FineTuneResult | MatchResult | StudyResult
+class SampleResult(_Result):
+    kind: Literal["sample"] = "sample"
+    converged: bool
+    """Whether every temperature converged."""
+    temperatures: list[Temperature]
+    """In the order of `betas`, averaged over the problems. Empty if a cancel came before the first draws."""
+    problems: list[SampledProblem]
+    groups: list[SampledGroup] = []
+    notes: list[str] = []
+
+
+Result = MetaTrainResult | FineTuneResult | MatchResult | StudyResult | SampleResult
 RESULT: TypeAdapter[Result] = TypeAdapter(Annotated[Result, Field(discriminator="kind")])

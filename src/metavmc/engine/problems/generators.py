@@ -14,7 +14,7 @@ from metavmc.spec.terms import Terms
 Indices = NDArray[np.int64]
 
 
-def _size(size: Size, rng: Generator) -> int:
+def draw_size(size: Size, rng: Generator) -> int:
     return int(rng.integers(*size_range(size), endpoint=True))
 
 
@@ -36,14 +36,14 @@ def _couplings(distribution: Distribution, count: int, rng: Generator) -> NDArra
 
 
 def erdos_renyi(ensemble: ensembles.ErdosRenyi, rng: Generator) -> MaxCut:
-    n = _size(ensemble.n, rng)
+    n = draw_size(ensemble.n, rng)
     return MaxCut(n=n, edges=Terms.of(*_random_pairs(n, ensemble.p, rng)))
 
 
 def random_regular(ensemble: ensembles.RandomRegular, rng: Generator) -> MaxCut:
     import networkx  # Slow to import, and only needed here.
 
-    while (n := _size(ensemble.n, rng)) * ensemble.d % 2:
+    while (n := draw_size(ensemble.n, rng)) * ensemble.d % 2:
         pass
     # The pairing method stalls on dense graphs, which are the complements of sparse ones.
     sparser = min(ensemble.d, n - 1 - ensemble.d)
@@ -53,23 +53,33 @@ def random_regular(ensemble: ensembles.RandomRegular, rng: Generator) -> MaxCut:
 
 
 def sherrington_kirkpatrick(ensemble: ensembles.SherringtonKirkpatrick, rng: Generator) -> Ising:
-    n = _size(ensemble.n, rng)
+    n = draw_size(ensemble.n, rng)
     rows, cols = np.triu_indices(n, 1)
     values = _couplings(ensemble.distribution, len(rows), rng) / math.sqrt(n)
     return Ising(n=n, couplings=Terms.of(rows, cols, values))
 
 
 def random_qubo(ensemble: ensembles.RandomQubo, rng: Generator) -> Qubo:
-    n = _size(ensemble.n, rng)
+    n = draw_size(ensemble.n, rng)
     rows, cols = _random_pairs(n + 1, ensemble.p, rng)  # i < j + 1 takes in the diagonal.
     return Qubo(n=n, terms=Terms.of(rows, cols - 1, rng.standard_normal(len(rows))))
 
 
 def edwards_anderson(ensemble: ensembles.EdwardsAnderson, rng: Generator) -> Ising:
-    shape = [_size(side, rng) for side in ensemble.shape]
+    shape = [draw_size(side, rng) for side in ensemble.shape]
     rows, cols = lattice_bonds(shape, ensemble.periodic)
     values = _couplings(ensemble.distribution, len(rows), rng)
     return Ising(n=math.prod(shape), couplings=Terms.of(rows, cols, values))
+
+
+def ferromagnet(ensemble: ensembles.Ferromagnet, rng: Generator) -> Ising:
+    shape = [draw_size(side, rng) for side in ensemble.shape]
+    return Ising(n=math.prod(shape), couplings=Terms.of(*lattice_bonds(shape, ensemble.periodic), -1.0))
+
+
+def curie_weiss(ensemble: ensembles.CurieWeiss, rng: Generator) -> Ising:
+    n = draw_size(ensemble.n, rng)
+    return Ising(n=n, couplings=Terms.of(*np.triu_indices(n, 1), -1 / n))
 
 
 def lattice_bonds(shape: list[int], periodic: bool) -> tuple[Indices, Indices]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from metavmc.engine.problems import generators
+from metavmc.engine.problems import colorings, generators
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.ensembles import (
     Draw,
@@ -28,6 +28,10 @@ _GENERATORS: dict[str, Callable[..., Problem]] = {
     "sk": generators.sherrington_kirkpatrick,
     "random_qubo": generators.random_qubo,
     "edwards_anderson": generators.edwards_anderson,
+    "ferromagnet": generators.ferromagnet,
+    "curie_weiss": generators.curie_weiss,
+    "random_coloring": colorings.random_coloring,
+    "planted_coloring": colorings.planted_coloring,
     "perturbed_graph": generators.perturbed_graph,
     "perturbed_weights": generators.perturbed_weights,
 }

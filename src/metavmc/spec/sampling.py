@@ -1,0 +1,210 @@
+"""The sampling job, and what it reports at each temperature."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from metavmc.errors import TooLargeError
+from metavmc.spec.base import Reply, Request, Text
+from metavmc.spec.ensembles import OneProblem, ProblemEntry, ProblemList, count_of
+from metavmc.spec.settings import Auto, JobBase
+from metavmc.spec.starts import Estimate
+
+MAX_SAMPLED_COLORS = 127
+"""States are stored as int8."""
+MAX_SAMPLE_BYTES = 512 * 2**20
+MAX_DRAWS = 16_000_000
+"""Over all temperatures and chains of one problem. Each draw leaves 28 bytes of measurements."""
+MAX_ROWS = 100_000
+"""Problems times temperatures."""
+CHAIN_GROUP = 16
+"""Chains run in whole groups. Those beyond the request take part in the checks, but give no samples."""
+_AUTO_BYTES = 64 * 2**20
+
+Method = Literal["local", "parallel_tempering"]
+Kept = Literal["states", "energies", "nothing"]
+Beta = Annotated[float, Field(ge=0, le=1e40)]
+
+
+class TunedState(Request):
+    """The wavefunction that a fine-tuning job left for one of its problems."""
+
+    job_id: Text
+    index: Annotated[int, Field(ge=0)] = 0
+
+
+class Sample(JobBase):
+    """Draw states with the weight `exp(-beta * energy)`, and judge whether the draws can be trusted."""
+
+    kind: Literal["sample"] = "sample"
+    problem: OneProblem | None = None
+    problems: ProblemList | None = None
+    """In place of `problem`, for a disorder average."""
+    state: TunedState | None = None
+    """In place of `problem` and `betas`, to draw with the weight `|psi|^2`."""
+    betas: Annotated[list[Beta], Field(min_length=1, max_length=1024)] | None = None
+    method: Method | Auto = "auto"
+    update: Literal["heat_bath", "metropolis"] = "heat_bath"
+    ladder: Literal["auto", "betas"] = "auto"
+    """Tempering adds and tunes rungs from beta = 0 on, or uses `betas` alone."""
+    chains: Annotated[int, Field(ge=1, le=65_536)] = 16
+    draws: Annotated[int, Field(ge=1)] = 1000
+    """For each chain."""
+    thin: Annotated[int, Field(ge=1, le=10**9)] | Auto = "auto"
+    """Sweeps per draw. `auto` follows the autocorrelation time that the burn-in measures."""
+    burn_in: Annotated[int, Field(ge=0, le=10**12)] | Auto = "auto"
+    """Sweeps before the first draw."""
+    effort: Annotated[float, Field(ge=1e-3, le=1e6)] = 1.0
+    """Scales the most work that `auto` may spend on a problem: at 1, some ten seconds of one core."""
+    initial_states: (
+        Literal["dispersed", "random", "planted"] | list[list[Annotated[int, Field(ge=-1, le=126)]]]
+    ) = "dispersed"
+    """`dispersed` mixes random and low-energy starts. A list starts the first chains, one state each."""
+    keep: Kept | Auto = "auto"
+    """What `samples.npz` holds. `auto` is `states`, but for a disorder average the most that fits 64 MiB."""
+
+    @property
+    def named(self) -> list[ProblemEntry | OneProblem]:
+        return [self.problem] if self.problem else list(self.problems or ())
+
+    @property
+    def count(self) -> int:
+        return max(1, sum(map(count_of, self.named)))
+
+    @property
+    def width(self) -> int:
+        """The chains that run."""
+        return -(-self.chains // CHAIN_GROUP) * CHAIN_GROUP
+
+    @model_validator(mode="after")
+    def _check_request(self) -> Self:
+        if sum(subject is not None for subject in (self.problem, self.problems, self.state)) != 1:
+            raise ValueError("give one of problem, problems and state")
+        if self.state is None and self.betas is None:
+            raise ValueError("betas is needed: the inverse temperatures to sample at")
+        if self.state and (self.betas or self.method == "parallel_tempering" or self.update != "heat_bath"):
+            raise ValueError(
+                "a wavefunction has no temperature: with state, leave out betas, method and update"
+            )
+        if self.betas and len(set(self.betas)) < len(self.betas):
+            raise ValueError("betas lists a value twice")
+        if self.chains * self.draws < 2:
+            raise ValueError("an error bar needs at least two draws")
+        if isinstance(self.initial_states, list) and len(self.initial_states) > self.chains:
+            raise ValueError(f"initial_states has more states than the {self.chains} chains")
+        if self.count * len(self.betas or [0]) > MAX_ROWS:
+            raise ValueError(f"problems times betas may be at most {MAX_ROWS:,}; split the job")
+        return self
+
+    def kept(self, n: int | None) -> Kept:
+        """What is kept for problems of `n` variables, or of several sizes. Too much raises TooLargeError."""
+        temperatures = len(self.betas or [0])
+        rows = self.count * temperatures * self.chains
+        sizes: dict[Kept, int] = {"states": rows * (8 + (n or 0)), "energies": rows * 8, "nothing": 1}
+        keep = self.keep
+        if keep == "auto":
+            fitting = (name for name in sizes if name != "states" or n)
+            fitting = (
+                name for name in fitting if not self.problems or sizes[name] * self.draws <= _AUTO_BYTES
+            )
+            keep = next(fitting, "nothing")
+        measurable, storable = MAX_DRAWS // (temperatures * self.width), MAX_SAMPLE_BYTES // sizes[keep]
+        if self.draws > (most := min(measurable, storable)):
+            limit = (
+                f"the limit for samples is {MAX_SAMPLE_BYTES >> 20} MiB (`keep` says what is stored)"
+                if storable < measurable
+                else f"the limit is {MAX_DRAWS:,} draws over all betas and chains"
+            )
+            advice = f"at most {most} draws would fit, and a larger `thin` costs no memory"
+            raise TooLargeError(f"draws: {limit}; {advice if most else 'use fewer chains or betas'}")
+        return keep
+
+
+class Mixing(Reply):
+    """How well one observable mixed. Each figure is null where it cannot be estimated."""
+
+    ess: float | None = None
+    """Effective samples over all chains."""
+    tau: float | None = None
+    """The integrated autocorrelation time, in draws."""
+    r_hat: float | None = None
+    """Split and rank-normalised."""
+
+
+class Histogram(Reply):
+    edges: list[float]
+    probabilities: list[float]
+    errors: list[float]
+
+
+class TimeCorrelation(Reply):
+    """The mean overlap of a chain with its own past. In equilibrium it decays to `overlap`."""
+
+    sweeps: list[int]
+    overlaps: list[float]
+
+
+class Temperature(Mixing):
+    """The results at one beta. `ess`, `tau` and `r_hat` are the worst of `observables`."""
+
+    beta: float | None
+    """Null for a wavefunction."""
+    converged: bool
+    """True only if every check passed, and had the power to fail."""
+    reasons: list[str]
+    """Each failure, and what to try next."""
+    energy: Estimate
+    specific_heat: Estimate | None = None
+    """`beta^2 Var(energy) / n`."""
+    free_energy: Estimate | None = None
+    """`-ln Z / beta`. It needs a tempering ladder that starts at beta = 0, as does `entropy`."""
+    entropy: Estimate | None = None
+    """Of the whole system, in nats."""
+    magnetization: Estimate | None = None
+    """The mean spin, where the values 0 and 1 count as -1 and +1. Null for colours."""
+    abs_magnetization: Estimate | None = None
+    """Its modulus. For colours, the excess of the commonest one, from 0 to 1."""
+    binder: Estimate | None = None
+    """`1 - <m^4> / (3 <m^2>^2)`."""
+    overlap: Estimate | None = None
+    """Between independent chains, after the best flip or relabelling if that is a symmetry."""
+    overlap_binder: Estimate | None = None
+    overlap_distribution: Histogram | None = None
+    time_correlation: TimeCorrelation | None = None
+    acceptance: dict[str, float] = {}
+    """`local` is the share of updates that changed a variable; `swap` is with the next hotter rung."""
+    round_trips: float | None = None
+    """For each chain, how often a replica came to this beta from the hottest rung."""
+    observables: dict[str, Mixing] = {}
+
+
+class Plan(Reply):
+    """How a problem was sampled, with all that `auto` chose."""
+
+    method: Method
+    burn_in: int
+    thin: int
+    draws: int
+    """Fewer than requested if the job was cancelled."""
+    ladder: list[float] | None = None
+    swap_acceptance: list[float] | None = None
+    """Between each rung of the ladder and the next."""
+    updates: int
+    """Single-variable updates over all chains and rungs, with the burn-in."""
+
+
+class SampledProblem(Reply):
+    id: str | None = None
+    type: str
+    n: int
+    plan: Plan
+    temperatures: list[Temperature]
+    """Without the distribution and the curve, which the job's own `temperatures` have."""
+
+
+class SampledGroup(Reply):
+    """The average over the problems that one entry of `problems` drew."""
+
+    first: int
+    count: int
+    temperatures: list[Temperature]
