@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.context import Context, Outcome
 from metavmc.engine.jobs import fine_tune, match, meta_train, study
 from metavmc.engine.jobs.running import Running
@@ -22,16 +24,20 @@ _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
 
 def execute(spec: JobSpec, context: Context) -> Outcome:
     """Run a job that `spec.admission.admit` has passed."""
+    if getattr(spec, "time_limit", None):
+        warm_up(context.device)
     outcome = _JOBS[spec.kind](spec, Running(spec, context))
     return replace(outcome, result=outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts)}))
 
 
+@cache
 def warm_up(device: str) -> str:
     """Compile or load the kernels of a usual job, so that no time limit pays for it. Give the device."""
     from metavmc.engine.local import LocalStore, run
 
     backend = select_backend("auto", device)
-    problem = {"ensemble": {"type": "erdos_renyi", "n": 40}}
-    job = {"kind": "fine_tune", "problems": [problem], "steps": 1, "seed": 0}
+    problems = [{"ensemble": {"type": "erdos_renyi", "n": n}} for n in (12, 40)]
+    job = {"kind": "fine_tune", "problems": problems, "steps": 1, "seed": 0}
     run(job, store=LocalStore(), device=str(backend.device))
+    load_kernels()
     return str(backend.device)

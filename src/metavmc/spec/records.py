@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from pydantic import ConfigDict, JsonValue
+from pydantic import ConfigDict, Field, JsonValue
 
 from metavmc.spec.base import Reply
 from metavmc.spec.problems import Sense, Source
@@ -15,9 +15,11 @@ Item = TypeVar("Item")
 
 
 class Page(Reply, Generic[Item]):
+    # Each `Page[X]` would otherwise look for docstrings in the source line that mentions it.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[Item]
-    next: str | None = None
-    """The cursor of the following page."""
+    next: str | None = Field(None, description="The cursor of the following page.")
 
 
 class ProblemInfo(Reply):
