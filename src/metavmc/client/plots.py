@@ -33,5 +33,7 @@ def plot_metrics(metrics: Sequence[Metric]) -> Figure:
             if (known := np.isfinite(curve)).any():
                 marker = "." if known.sum() < 30 else ""
                 axes.plot(steps[known], curve[known], label=label, color=color, marker=marker)
+        axes.ticklabel_format(axis="y", useOffset=False)
+        axes.locator_params(axis="x", integer=True)
         axes.legend(frameon=False)
     return figure

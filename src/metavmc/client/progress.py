@@ -1,17 +1,22 @@
 """A job's progress on stderr: a bar in a terminal, and a line for each stage in a log."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from metavmc.spec.records import Job
+
+_LONG_QUEUE_SECONDS = 5
 
 
 def _stage(job: Job) -> str:
     return job.progress.stage if job.status == "running" and job.progress else job.status
 
 
-def _detail(job: Job) -> str:
-    if job.progress is None:
+def _detail(job: Job, seconds: float) -> str:
+    if job.status == "queued" and seconds > _LONG_QUEUE_SECONDS:
+        return "no worker is free yet (after an install, the first one compiles its kernels)"
+    if job.status != "running" or job.progress is None:
         return ""
     parts = {"step": job.progress.step, "best": job.progress.best}
     return "  ".join(f"{name} {value:.8g}" for name, value in parts.items() if value is not None)
@@ -40,15 +45,16 @@ def progress_bar(enabled: bool) -> Iterator[Callable[[Job], None]]:
         disable=not console.is_interactive,
     )
     task = bar.add_task("queued", total=1.0, detail="")
-    logged = set()
+    began, logged = time.monotonic(), set()
 
     def show(job: Job) -> None:
         fraction = job.progress.fraction if job.progress else 0.0
-        bar.update(task, description=_stage(job), completed=fraction, detail=_detail(job))
-        milestone = (_stage(job), int(fraction * 5))
-        if bar.disable and job.status == "running" and job.progress and milestone not in logged:
+        stage, detail = _stage(job), _detail(job, time.monotonic() - began)
+        bar.update(task, description=stage, completed=fraction, detail=detail)
+        milestone = (stage, int(fraction * 5))
+        if bar.disable and detail and milestone not in logged:
             logged.add(milestone)
-            console.out(f"{fraction:4.0%} {_stage(job)}  {_detail(job)}".rstrip(), highlight=False)
+            console.out(f"{fraction:4.0%} {stage}  {detail}", highlight=False)
 
     if bar.disable:
         yield show
