@@ -77,12 +77,13 @@ def trained_on_the_ensemble():
 
 
 def spread_of_fixed_starts():
-    table("Fixed start at sigma 0.3, ten base graphs", "Worst")
-    means = []
-    for seed in range(10):
-        problems = unseen(ensemble := {"type": "perturbed_graph", "sigma": 0.3, "base_seed": seed}, 32)
-        means.append(ratios(problems, best_values(problems), train(ensemble, seed, conditioned=False)).mean())
-    row(np.array(means), np.array([min(means)]))
+    table("Fixed starts at sigma 0.3, on ten base graphs", "Mean", "Worst")
+    ensembles = [{"type": "perturbed_graph", "sigma": 0.3, "base_seed": seed} for seed in range(10)]
+    tests = [(problems := unseen(ensemble, 32), best_values(problems)) for ensemble in ensembles]
+    for first in ("auto", "random"):
+        starts = [train(ensemble, conditioned=False, initialization=first) for ensemble in ensembles]
+        means = np.array([ratios(*test, start).mean() for test, start in zip(tests, starts, strict=True)])
+        row(f"`initialization: {first}`", means, means.min(keepdims=True))
 
 
 def relabelled(graph, rng):

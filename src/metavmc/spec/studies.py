@@ -40,7 +40,8 @@ def _as_study_start(start: str | StudyStart) -> StudyStart:
 
 
 def _paper(label: str, **training: object) -> dict[str, object]:
-    return {"label": label, "train": {"name": f"figure1-{label.lower()}", "conditioned": False} | training}
+    settings = {"name": f"figure1-{label.lower()}", "conditioned": False, "initialization": "random"}
+    return {"label": label, "train": settings | training}
 
 
 _PRESETS: dict[str, dict[str, object]] = {
@@ -51,7 +52,7 @@ _PRESETS: dict[str, dict[str, object]] = {
             _paper("Pretrain", algorithm="pretrain", tasks=1, outer_steps=300),
             _paper("foMAML", algorithm="fomaml"),
             _paper("MAML", algorithm="maml"),
-            _paper("Conditioned", conditioned=True),
+            _paper("Conditioned", conditioned=True, initialization="auto"),
         ],
         "reference": "sdp",
     }

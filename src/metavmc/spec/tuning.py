@@ -22,7 +22,7 @@ class Training(Request):
     conditioned: bool = True
     """Learn a map from a problem to its weights, not one set of weights. `pretrain` turns it off."""
     initialization: StartRef = "auto"
-    """Where training begins: an earlier start, or `random`. `auto` is `builtin` if conditioned."""
+    """Where training begins: an earlier start, `random` as in the paper, or `auto`, which uses `builtin`."""
     outer_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 100
     tasks: Annotated[int, Field(ge=1, le=4096)] = 16
     """Problems in each outer step."""

@@ -21,6 +21,7 @@ from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc import rbm
+from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain, unless_auto
@@ -29,6 +30,7 @@ from metavmc.spec.results import MetaTrainResult, Timing
 from metavmc.spec.starts import BUILTIN, Scores, Start, StartInfo
 
 _VALIDATIONS = 10
+_TILT = 3 * rbm.START_SPREAD
 
 
 class _Training:
@@ -46,17 +48,23 @@ class _Training:
 
     def _first_start(self) -> tuple[str | None, LearnedStart]:
         spec, context, n = self.spec, self.job.context, self.example.n
-        ref = spec.initialization
-        if ref == "auto" and spec.conditioned:
+        ref, parent = spec.initialization, None
+        if ref == "auto":
             ref = str(context.pinned("initialization", lambda: context.load_initialization(BUILTIN)[0].id))
-        if ref not in ("auto", "random"):
-            return ref, load_start(context, ref)[1]
+        if ref != "random":
+            parent = load_start(context, ref)[1]
+        if parent and (spec.conditioned or spec.initialization != "auto"):
+            return ref, parent
         if spec.conditioned:
             return None, ConditionedStart()
-        hidden = RandomStart().hidden(n, self.trial.hidden)
+        hidden, rng = RandomStart().hidden(n, self.trial.hidden), stream(spec.seed, Purpose.META_START)
         require_memory(32 * n * hidden, "lower `hidden`")
-        matrix = rbm.random_parameters(n, hidden, stream(spec.seed, Purpose.META_START))
-        return None, FixedStart(matrix, self.example.labels)
+        matrix = rbm.random_parameters(n, hidden, rng)
+        if parent:
+            # From noise alone, training settles in whichever of the base problem's valleys comes first.
+            pattern = parent.parameters(Task.of(SpinModel.of(self.example), 1, rng))
+            matrix[:, :2] += _TILT * pattern / pattern.abs().max()
+        return ref if parent else None, FixedStart(matrix, self.example.labels)
 
     def _problems(
         self, purpose: Purpose, count: int, *position: int
