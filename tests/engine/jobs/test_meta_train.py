@@ -70,7 +70,7 @@ def test_the_start_is_the_same_after_resumes_and_on_one_thread(settings):
         torch.get_num_threads(),
         Host("yield", 4),
     )
-    whole = Host().finish(job).start
+    whole = Host(store=interrupted.store).finish(job).start
     try:
         set_threads(1)
         resumed = interrupted.finish(job).start
