@@ -6,16 +6,16 @@ plain numbers goes to NumPy's parser. Any other goes cell by cell, which also fi
 
 import csv
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.formats.entries import Floats, Indices, Reading, check_size, quote
+from metavmc.formats.names import Numbering
 from metavmc.spec.base import MAX_TERMS
 
 MAX_LINE = 2**20
@@ -121,20 +121,18 @@ class Table:
         self, width: int, named: Sequence[int], numeric: Sequence[int]
     ) -> tuple[list[str], Indices, Floats, Indices]:
         """The distinct names in the columns `named`, their positions, the `numeric` columns and the lines."""
-        positions: defaultdict[str, int] = defaultdict(count().__next__)
-        ends, values, numbered, total = [], [], [], 0
+        names, values, numbered, total = Numbering(), [], [], 0
         for rows, lines in self._take(MAX_LINES):
             cells = self._cells(rows, lines, max([*named, *numeric]) + 1, width)
-            names = _columns(cells, width, named)
-            ends.append(np.fromiter(map(positions.__getitem__, names), np.int64, len(names)))
+            names.add(_columns(cells, width, named))
             values.append(self._floats(_columns(cells, width, numeric), lines).reshape(len(rows), -1))
             numbered.append(np.array(lines))
-            check_size(len(positions), total := total + len(cells) // 3)
-        if not ends:
+            check_size(0, total := total + len(cells) // 3)
+        if not values:
             raise InvalidInputError(f"line {self.line + 1}: the file ends before its first row of data")
         self._check_marks()
-        found = np.concatenate(ends).reshape(-1, len(named))
-        return list(positions), found, np.concatenate(values), np.concatenate(numbered)
+        distinct, positions = names.finish()
+        return distinct, positions.reshape(-1, len(named)), np.concatenate(values), np.concatenate(numbered)
 
     def _fill(self, wanted: int) -> None:
         while len(self._rows) < wanted and (block := next(self._blocks, None)):
