@@ -107,7 +107,7 @@ class Candidate(Reply):
     initialization: InitializationRef | None
     """Null for the random start."""
     score: Estimate | None
-    """The network's mean objective after the trial; null if the start was not tried."""
+    """The network's mean objective, averaged over the trial's first and last step; null if not tried."""
     reason: str
 
 

@@ -89,7 +89,7 @@ def test_auto_takes_the_winner_of_a_trial(store):
     )
     assert first == second
     assert first.initialization.name == "north"
-    assert "after a trial" in first.reason
+    assert "in a trial" in first.reason
     assert (odd.initialization.label, odd.reason) == ("builtin@2", "no other stored start fits the problem")
 
 

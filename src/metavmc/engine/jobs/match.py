@@ -5,7 +5,6 @@ import safetensors.numpy
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta import matching
-from metavmc.engine.meta.trials import Trial
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.vmc import rbm
 from metavmc.spec.jobs import Match, unless_auto
@@ -18,7 +17,7 @@ def run(spec: Match, job: Running) -> Outcome:
     if spec.initialization != "auto":
         stored = [info for info in stored if info.id == spec.initialization]
     fitting, untried = matching.shortlist(stored, model.problem)
-    trial = Trial(matching.TRIAL_STEPS, matching.TRIAL_SAMPLES, job.backend, unless_auto(spec.hidden))
+    trial = matching.short_trial(job.backend, unless_auto(spec.hidden))
     ranking = matching.rank(job.context, fitting, [model], trial, spec.seed)
     chosen, choice = ranking[0], matching.verdict(ranking)
     if spec.initialization != "auto":
@@ -28,7 +27,7 @@ def run(spec: Match, job: Running) -> Outcome:
         Candidate(
             initialization=contender.initialization,
             score=contender.scores[0].value if contender.scores else None,
-            reason=f"ranked {place} after {trial.steps} steps" if contender.scores else "its trial diverged",
+            reason=f"ranked {place} in the trial" if contender.scores else "its trial diverged",
         )
         for place, contender in enumerate(ranking, 1)
     ]

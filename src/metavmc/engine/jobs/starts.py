@@ -8,7 +8,6 @@ from pydantic import JsonValue, TypeAdapter
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta import matching
 from metavmc.engine.meta.stored import load_start
-from metavmc.engine.meta.trials import Trial
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.spec.jobs import FineTune, unless_auto
@@ -41,8 +40,9 @@ class StartPicker:
             ] * len(models)
 
         def choose() -> JsonValue:
-            settings = unless_auto(spec.hidden), unless_auto(spec.optimizer)
-            trial = Trial(matching.TRIAL_STEPS, matching.TRIAL_SAMPLES, self._job.backend, *settings)
+            trial = matching.short_trial(
+                self._job.backend, unless_auto(spec.hidden), unless_auto(spec.optimizer)
+            )
             budget = steps * spec.samples / trial.samples
             chosen = matching.choose_starts(self._job.context, models, trial, spec.seed, budget)
             runs = [(len(list(run)), choice) for choice, run in groupby(chosen)]

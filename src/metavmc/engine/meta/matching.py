@@ -7,11 +7,13 @@ from statistics import fmean
 from numpy.random import Generator
 
 from metavmc.engine.context import Context
+from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.meta.stored import load_start
 from metavmc.engine.meta.trials import Score, Trial
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.vmc.start import RandomStart, Starter
+from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.problems import Problem
 from metavmc.spec.results import Candidate, StartChoice
 from metavmc.spec.starts import BUILTIN, Initialization, InitializationRef
@@ -37,6 +39,10 @@ class Contender:
     @property
     def name(self) -> str:
         return self.initialization.label if self.initialization else "a random start"
+
+
+def short_trial(backend: Backend, hidden: int | None, optimizer: Optimizer | None = None) -> Trial:
+    return Trial(TRIAL_STEPS, TRIAL_SAMPLES, backend, hidden, optimizer, with_start=True)
 
 
 def trial_stream(seed: int, index: int) -> Generator:
@@ -84,7 +90,7 @@ def verdict(ranking: Sequence[Contender]) -> StartChoice:
         return f"{fmean(score.value.mean for score in scores):.6g}" if scores else "no result"
 
     best, *rest = ranking
-    reason = f"{best.name} had the best mean value, {mean(best)}, after a trial of {TRIAL_STEPS} steps"
+    reason = f"{best.name} had the best mean value, {mean(best)}, in a trial of {TRIAL_STEPS} steps"
     if rest:
         reason += f"; next came {rest[0].name} with {mean(rest[0])}"
     return StartChoice(initialization=best.initialization, reason=reason)

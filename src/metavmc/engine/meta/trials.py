@@ -31,6 +31,8 @@ class Trial:
     backend: Backend
     hidden: int | None = None
     optimizer: Optimizer | None = None
+    with_start: bool = False
+    """Average the values before and after the steps, so that a winner's weights are also good untuned."""
 
     def task(self, start: Starter, model: SpinModel, rng: Generator) -> Task:
         return Task.of(model, start.hidden(model.n, self.hidden), rng)
@@ -41,14 +43,13 @@ class Trial:
         tasks = (self.task(start, *problem) for problem in problems)
         for wave in waves(tasks, lambda task: task.memory(self.samples)):
             tuning = Tuning(wave, [start] * len(wave), self.samples, self.optimizer, self.backend)
-            for task, tuned in zip(wave, tuning.run(self.steps), strict=True):
+            first = tuning.advance(1) if self.with_start else None
+            for position, (task, tuned) in enumerate(zip(wave, tuning.run(self.steps), strict=True)):
                 if tuned.variational is None:
                     return None
-                model, value = (
-                    task.model,
-                    Estimate(mean=tuned.variational.mean, error=tuned.variational.error),
-                )
-                scores.append(
-                    Score(value, (value.mean - model.offset) / model.unit / model.n, model.unit < 0)
-                )
+                model, mean, error = task.model, tuned.variational.mean, tuned.variational.error
+                if first:
+                    mean, error = (mean + first.mean[0, position]) / 2, (error + first.error[0, position]) / 2
+                energy = (mean - model.offset) / model.unit / model.n
+                scores.append(Score(Estimate(mean=mean, error=error), energy, model.unit < 0))
         return scores
