@@ -7,7 +7,7 @@ from typing import Any
 
 from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.context import Context, Outcome
-from metavmc.engine.jobs import fine_tune, match, meta_train, study
+from metavmc.engine.jobs import fine_tune, match, meta_train, sample, study
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.backends import select_backend, set_threads
 from metavmc.spec.jobs import JobSpec
@@ -18,6 +18,7 @@ _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
     "fine_tune": fine_tune.run,
     "match": match.run,
     "meta_train": meta_train.run,
+    "sample": sample.run,
     "study": study.run,
 }
 

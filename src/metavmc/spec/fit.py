@@ -18,7 +18,7 @@ from metavmc.spec.ensembles import (
 from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study
 from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Coloring, Label, Problem
-from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Sample
+from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Kept, Sample
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
 
@@ -46,11 +46,7 @@ class FitCheck:
 
     def check(self, spec: JobSpec) -> None:
         if isinstance(spec, Sample):
-            fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
-            _check_sampling(
-                spec,
-                [outline for pair in zip(spec.named, fields, strict=True) for outline in self._of(*pair)],
-            )
+            self.kept_samples(spec)
             return
         if isinstance(spec, Study):
             for ensemble in spec.panels:
@@ -80,6 +76,12 @@ class FitCheck:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
             _check_start(spec, self.find_initialization(spec.initialization), outlines)
+
+    def kept_samples(self, spec: Sample) -> Kept:
+        """What the job keeps, which follows from the sizes of its problems."""
+        fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
+        named = zip(spec.named, fields, strict=True)
+        return _check_sampling(spec, [outline for entry, field in named for outline in self._of(entry, field)])
 
     def _of(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):
@@ -183,7 +185,7 @@ def _refuse_colorings(outlines: Iterable[Outline], needer: str) -> None:
             )
 
 
-def _check_sampling(spec: Sample, outlines: list[Outline]) -> None:
+def _check_sampling(spec: Sample, outlines: list[Outline]) -> Kept:
     sizes = {n for outline in outlines for n in outline.sizes}
     for outline in outlines:
         if (outline.colors or 0) > MAX_SAMPLED_COLORS:
@@ -194,4 +196,4 @@ def _check_sampling(spec: Sample, outlines: list[Outline]) -> None:
             _check_states("initial_states", spec.initial_states, [outline])
     if len(sizes) > 1 and (spec.keep == "states" or isinstance(spec.initial_states, list)):
         raise InvalidInputError("problems: to keep states, or to give initial_states, all must have one size")
-    spec.kept(min(sizes) if len(sizes) == 1 else None)
+    return spec.kept(min(sizes) if len(sizes) == 1 else None)

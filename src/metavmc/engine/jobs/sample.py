@@ -1,0 +1,189 @@
+"""The sampling job: a run for each problem, and the averages over them."""
+
+import io
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import torch
+
+from metavmc.engine.checkpoints import Arrays, Checkpoint, is_cancelled, last_checkpoint, nested, within
+from metavmc.engine.context import Outcome
+from metavmc.engine.jobs.running import Running
+from metavmc.engine.kernels.backends import NUMBA
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.sampling.assessment import Assessment
+from metavmc.engine.sampling.averages import average
+from metavmc.engine.sampling.chains import Threads
+from metavmc.engine.sampling.estimates import Measured
+from metavmc.engine.sampling.run import Run
+from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.sampling.wavefunction import Wavefunction
+from metavmc.engine.statistics import estimate
+from metavmc.errors import InvalidInputError
+from metavmc.spec.base import Reply
+from metavmc.spec.ensembles import Draws, count_of
+from metavmc.spec.fit import FitCheck
+from metavmc.spec.records import Metric, Progress
+from metavmc.spec.results import SampleResult, Timing
+from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem, Temperature
+
+_FEW_PROBLEMS = 8
+
+
+class _Finished(Reply):
+    problem: SampledProblem
+    measured: list[Measured]
+    """In the order of the user's betas."""
+
+
+class _Sampling:
+    """With several threads, several problems run at once. Nothing in a run depends on its company."""
+
+    def __init__(self, spec: Sample, job: Running) -> None:
+        self.spec, self.job = spec, job
+        self.entries = job.resolver.entries(spec.named, spec.seed)
+        self.wavefunction = Wavefunction(spec.state, job.context) if spec.state else None
+        sizes = FitCheck(job.context.load_problem, lambda ref: job.context.load_initialization(ref)[0])
+        self.kept = spec.kept(self.wavefunction.n) if self.wavefunction else sizes.kept_samples(spec)
+        self.running: dict[int, Run] = {}
+        self.finished: dict[int, _Finished] = {}
+        self.samples: Arrays = {}
+        self.step, self.fraction = 0, 0.0
+
+    def _open(self, index: int, saved: Checkpoint | None = None) -> None:
+        system = self.wavefunction or system_of(self.entries[index].load())
+        streams = partial(stream, self.spec.seed, Purpose.SAMPLING, index)
+        self.running[index] = Run(self.spec, system, streams, self.kept, saved)
+
+    def advance(self, threads: Threads) -> None:
+        while (
+            len(self.running) < threads.count
+            and (index := len(self.running) + len(self.finished)) < self.spec.count
+        ):
+            with self.job.stage("burn_in"):
+                self._open(index)
+        first, *others = self.running.values()
+        stage = "sample" if first.is_drawing else "burn_in"
+        with self.job.stage(stage):
+            futures = [threads.pool.submit(run.advance) for run in others]
+            first.advance(threads if threads.count > 1 and not others else None)
+            for future in futures:
+                future.result()
+        self._report(stage, first)
+        for index, run in list(self.running.items()):
+            if run.assessment:
+                self.close(index, run.assessment)
+
+    def _report(self, stage: str, run: Run) -> None:
+        """The curve is the chains' mean energy at the lowest temperature."""
+        done = len(self.finished) + sum(each.fraction for each in self.running.values())
+        self.step, self.fraction = self.step + 1, max(self.fraction, done / self.spec.count)
+        energy = estimate(run.system.offset + run.system.energies(run.sampler.states[-1]).ravel())
+        metric = Metric(step=self.step, stage=stage, **dict(energy))
+        self.job.context.report(Progress(stage=stage, fraction=self.fraction, step=self.step), [metric])
+
+    def close(self, index: int, assessment: Assessment) -> None:
+        run = self.running.pop(index)
+        measured = [assessment.measured[place] for place in np.argsort(np.argsort(self.spec.betas or [0]))]
+        brief = dict.fromkeys(("overlap_distribution", "time_correlation"))
+        problem = SampledProblem(
+            id=self.entries[index].id if self.entries else None,
+            type=run.system.problem.type,
+            n=run.system.n,
+            plan=run.plan(),
+            temperatures=[one.temperature.model_copy(update=brief) for one in measured],
+        )
+        self.finished[index] = _Finished(problem=problem, measured=measured)
+        with self.job.stage("store"):
+            self.samples |= nested(str(index), run.samples())
+
+    def snapshot(self) -> Checkpoint:
+        runs = {index: run.checkpoint() for index, run in self.running.items()}
+        arrays = nested("samples", self.samples)
+        for index, saved in runs.items():
+            arrays |= nested(str(index), saved.arrays)
+        state = {
+            "running": {index: saved.state for index, saved in runs.items()},
+            "finished": {index: finished.model_dump() for index, finished in self.finished.items()},
+            "progress": [self.step, self.fraction],
+            "timing": self.job.timing().model_dump(),
+        }
+        return Checkpoint(state, arrays)
+
+    def restore(self, saved: Checkpoint) -> None:
+        self.job.resume(Timing(**saved.state["timing"]))
+        self.step, self.fraction = saved.state["progress"]
+        self.finished = {int(index): _Finished(**each) for index, each in saved.state["finished"].items()}
+        self.samples = within("samples", saved.arrays)
+        for index, state in saved.state["running"].items():
+            self._open(int(index), Checkpoint(state, within(index, saved.arrays)))
+
+    def outcome(self) -> Outcome:
+        """After a cancel, one problem gives the draws that it has, and many give the first that finished."""
+        spec, cancelled = self.spec, len(self.finished) < self.spec.count
+        if spec.count == 1 and (run := self.running.get(0)) and run.is_drawing and run.recording.drawn > 1:
+            self.close(0, Assessment(spec, run.recording))
+        count = next(index for index in range(spec.count + 1) if index not in self.finished)
+        finished = [self.finished[index] for index in range(count)]
+        groups, first = [], 0
+        for entry in spec.problems or ():
+            if isinstance(entry, Draws) and (members := finished[first : first + entry.count]):
+                groups.append(
+                    SampledGroup(first=first, count=len(members), temperatures=_averages(members, first))
+                )
+            first += count_of(entry)
+        if not cancelled:
+            self.job.context.pinned(
+                "plan", lambda: finished[0].problem.plan.model_dump(include={"method", "burn_in", "thin"})
+            )
+        with self.job.stage("store"):
+            artifacts = {"samples.npz": self._archive(count)} if count and self.kept != "nothing" else {}
+        temperatures = _averages(finished, 0)
+        result = SampleResult(
+            **self.job.result_fields("cancelled" if cancelled else "completed"),
+            converged=bool(temperatures) and all(each.converged for each in temperatures),
+            temperatures=temperatures,
+            problems=[each.problem for each in finished],
+            groups=groups,
+            notes=self._notes(finished),
+        )
+        return Outcome(result, artifacts)
+
+    def _archive(self, count: int) -> bytes:
+        arrays: Arrays = {"betas": np.array(self.spec.betas)} if self.spec.betas else {}
+        for name in within("0", self.samples):
+            parts = [self.samples.pop(f"{index}/{name}") for index in range(count)]
+            arrays[name] = np.stack(parts) if self.spec.problems else parts[0]
+        np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
+        return archive.getvalue()
+
+    def _notes(self, finished: list[_Finished]) -> list[str]:
+        notes = []
+        if self.spec.keep == "auto" and self.kept != "states":
+            notes.append(f"Of the samples, the job kept {self.kept}. Set `keep` to have more.")
+        if 1 < len(finished) < _FEW_PROBLEMS:
+            notes.append(f"Error bars over only {len(finished)} problems are rough.")
+        if self.spec.betas and any(each.problem.temperatures[0].entropy is None for each in finished):
+            notes.append(
+                "The free energy and the entropy need method parallel_tempering, with a ladder from beta = 0."
+            )
+        return notes
+
+
+def _averages(finished: list[_Finished], first: int) -> list[Temperature]:
+    return [average(column, first) for column in zip(*(each.measured for each in finished), strict=True)]
+
+
+def run(spec: Sample, job: Running) -> Outcome:
+    if spec.device == "cuda":
+        raise InvalidInputError("device: sampling runs on the CPU; use auto or cpu")
+    job.backend = NUMBA
+    sampling = _Sampling(spec, job)
+    if saved := last_checkpoint(job.context):
+        sampling.restore(saved)
+    del saved
+    with ThreadPoolExecutor(count := torch.get_num_threads()) as pool:
+        while len(sampling.finished) < spec.count and not is_cancelled(job.context, sampling.snapshot):
+            sampling.advance(Threads(pool, count))
+    return sampling.outcome()

@@ -1,0 +1,1 @@
+"""Markov chains for Boltzmann distributions, their measurements and the verdict on them."""

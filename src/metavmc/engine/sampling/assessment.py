@@ -1,0 +1,60 @@
+"""Weighing a recording: the evidence at each temperature, the verdict on it, and the results."""
+
+from functools import cached_property
+
+import numpy as np
+
+from metavmc.engine.sampling import estimates
+from metavmc.engine.sampling.recording import Recording
+from metavmc.engine.sampling.starts import own_starts
+from metavmc.engine.sampling.verdict import Evidence, Failure, judge
+from metavmc.spec.sampling import Sample
+
+
+def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> Evidence:
+    """From the first `chains` chains, at the rung number `index` of the recording."""
+    sampler, rung, series = recording.sampler, recording.rungs[index], recording.series(index)
+    system, trips = sampler.system, sampler.round_trips()
+    memory = series.pop("memory")
+    series = {name: values if name == "overlap" else values[:chains] for name, values in series.items()}
+    if system.resolution:  # Equal energies must tie, whatever the order of their terms.
+        series["energy"] = np.rint((series["energy"] - series["energy"][0, 0]) / system.resolution)
+    longer = "Raise effort" if spec.thin == "auto" else "Raise thin or set it to auto"
+    if not sampler.tempering and not spec.state:
+        longer += ", or use method parallel_tempering"
+    elif spec.ladder == "betas":
+        longer += ", or set ladder to auto"
+    return Evidence(
+        system,
+        None if spec.state else float(sampler.betas[rung]),
+        series,
+        memory,
+        own_starts(spec),
+        None if trips is None or rung == 0 else float(trips[rung]),
+        f"{longer}.",
+    )
+
+
+class Assessment:
+    """Of the draws that the user gets."""
+
+    def __init__(self, spec: Sample, recording: Recording) -> None:
+        self._spec, self._recording = spec, recording
+        self.failures: list[list[Failure]] = []
+        self.measured = [self._assess(index) for index in range(len(recording.rungs))]
+
+    @cached_property
+    def _log_partitions(self) -> estimates.Reals | None:
+        return estimates.log_partitions(self._recording)
+
+    def _assess(self, index: int) -> estimates.Measured:
+        spec, recording = self._spec, self._recording
+        evidence = evidence_at(spec, recording, index, spec.chains)
+        failures = judge(evidence)
+        if not failures and spec.chains < spec.width:  # A few chains can share one trap.
+            failures = judge(evidence_at(spec, recording, index, spec.width))
+        hottest = self.failures[0] if self.failures and recording.rungs[0] == 0 else []
+        if not failures and recording.sampler.tempering and any(failure.slow for failure in hottest):
+            failures = [Failure("The hottest rung has not mixed, so it renews no other. Add a smaller beta.")]
+        self.failures.append(failures)
+        return estimates.measure(recording, index, evidence, failures, self._log_partitions)

@@ -1,0 +1,176 @@
+"""Markov chains at several temperatures: local sweeps, with or without replica exchange."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels import replica_numba
+from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.kernels.streams import substream
+from metavmc.engine.memory import require_memory
+from metavmc.engine.sampling.systems import System
+
+_WATCHED = 64
+"""One sweep in so many is watched for its acceptance."""
+_CALL_COST = 1200.0
+_THREAD_COST = 200_000.0
+"""Less work than this is not worth handing to another thread."""
+
+
+@dataclass(frozen=True)
+class Threads:
+    pool: Executor
+    count: int
+
+
+class Sampler(ABC):
+    """What a recording needs of any method. Chains are independent of each other; rungs need not be."""
+
+    system: System
+    betas: Reals
+    """The rungs, hottest first."""
+    states: States
+    """Shaped (rung, group, site, lane). Chain c is lane `c % 16` of group `c // 16`."""
+    energies: Reals | None = None
+    """Shaped (rung, chain), for a sampler that keeps them up to date."""
+    cost: float
+    """Of one sweep over all rungs and chains."""
+    sweeps = 0
+    tempering = False
+    threads: Threads | None = None
+
+    @abstractmethod
+    def advance(self, sweeps: int) -> None:
+        """The states must not depend on how a run is cut into calls."""
+
+    def reset_counts(self) -> None:  # noqa: B027  # A sampler need not count anything.
+        """Begin the counts behind `acceptance` and `round_trips` anew."""
+
+    def acceptance(self) -> dict[str, Reals]:
+        """For each kind of move, the share that each rung accepted; NaN where none was offered."""
+        return {}
+
+    def round_trips(self) -> Reals | None:
+        """For each rung, the mean number of replicas that one chain's ladder brought from the hottest."""
+        return None
+
+    @abstractmethod
+    def state(self) -> Arrays: ...
+
+    @abstractmethod
+    def restore(self, state: Arrays) -> None:
+        """Go on from the `state` of a sampler with the same rungs."""
+
+
+def sweep_cost(system: System, blocks: int, tempering: bool) -> float:
+    if tempering:
+        return blocks * (system.sweep_cost + system.energy_cost + 40) + 4 * _CALL_COST
+    return blocks * system.sweep_cost + _CALL_COST / 8
+
+
+def kernel_temperatures(system: System, betas: Reals) -> NDArray[np.float32]:
+    return (1 / np.clip(betas * system.unit, 1e-30, 1e30)).astype(np.float32)
+
+
+class Chains(Sampler):
+    """With `tempering`, each chain is a ladder whose neighbouring rungs offer to swap after every sweep."""
+
+    def __init__(
+        self, system: System, betas: Reals, states: States, key: int, tempering: bool, heat_bath: bool
+    ) -> None:
+        """`states` is broadcast over the rungs."""
+        rungs, groups = len(betas), states.shape[-3]
+        require_memory(
+            4 * rungs * groups * system.order * LANES, "use fewer betas or chains, or method local"
+        )
+        self.system, self.betas, self.tempering = system, betas, tempering
+        self.states = np.broadcast_to(states, (rungs, *states.shape[-3:])).copy()
+        self.cost = sweep_cost(system, rungs * groups, tempering)
+        self._key, self._heat_bath = key, heat_bath
+        self._blocks = self.states.reshape(-1, system.order, LANES)
+        self._keys = substream(key, np.arange(1, rungs * groups + 1))
+        self._energies = system.energies(self._blocks)
+        self.energies = self._energies.reshape(rungs, -1) if tempering else None
+        # No replica counts as fresh until it has been on the hottest rung.
+        self._depths = np.full(self._energies.shape, rungs, np.int32)
+        self._counts = np.zeros((4, rungs), np.int64)
+        self._changes, self._watched, self._swaps, self._arrivals = self._counts
+        self._counted_from = 0
+        temperatures = np.repeat(kernel_temperatures(system, betas), groups)[:, None, None]
+        self._temperatures = lru_cache(4)(lambda count: np.tile(temperatures, (1, count, LANES)))
+
+    def advance(self, sweeps: int) -> None:
+        end = self.sweeps + sweeps
+        while (first := self.sweeps) < end:
+            if first % _WATCHED == 0:
+                before = self.states.copy()
+                self._move(1)
+                self._changes += [np.count_nonzero(rung) for rung in before != self.states]
+                self._watched += self.states.shape[1] * LANES * self.system.n
+            else:
+                self._move(1 if self.tempering else min(end - first, -first % _WATCHED))
+            if self.tempering:
+                replica_numba.exchange(
+                    self.betas,
+                    self._blocks,
+                    self._energies,
+                    self._depths,
+                    self._key,
+                    first,
+                    self._swaps,
+                    self._arrivals,
+                )
+
+    def _move(self, count: int) -> None:
+        """Update every replica at its own temperature."""
+        system, temperatures = self.system, self._temperatures(count)
+
+        def move(states: States, heat: NDArray[np.float32], keys: NDArray[np.int64], energies: Reals) -> None:
+            system.sweep(states, heat, keys, self.sweeps, self._heat_bath)
+            if self.tempering:
+                system.fill_energies(states, energies)
+
+        self._by_blocks(move, count, self._blocks, temperatures, self._keys, self._energies)
+        self.sweeps += count
+
+    def _by_blocks(self, work: Callable[..., None], count: int, *arrays: NDArray[np.generic]) -> None:
+        if self.threads is None or count * self.cost < 2 * _THREAD_COST:
+            work(*arrays)
+            return
+        parts = min(self.threads.count, len(self._blocks), int(count * self.cost / _THREAD_COST))
+        own, *rest = zip(*(np.array_split(array, parts) for array in arrays), strict=True)
+        futures = [self.threads.pool.submit(work, *part) for part in rest]
+        work(*own)
+        for future in futures:
+            future.result()
+
+    def reset_counts(self) -> None:
+        self._counts[:], self._counted_from = 0, self.sweeps
+
+    def acceptance(self) -> dict[str, Reals]:
+        with np.errstate(invalid="ignore"):
+            rates = {"local": self._changes / self._watched}
+            if self.tempering:
+                parity = np.arange(len(self.betas) - 1) % 2
+                offers = (self.sweeps + 1 - parity) // 2 - (self._counted_from + 1 - parity) // 2
+                rates["swap"] = np.append(np.nan, self._swaps[:-1] / (offers * self.states.shape[1] * LANES))
+        return rates
+
+    def round_trips(self) -> Reals | None:
+        return self._arrivals / (self.states.shape[1] * LANES) if self.tempering else None
+
+    def state(self) -> Arrays:
+        clocks = np.array([self.sweeps, self._counted_from])
+        return {"states": self.states, "depths": self._depths, "counts": self._counts, "clocks": clocks}
+
+    def restore(self, state: Arrays) -> None:
+        self.states[:], self._depths[:], self._counts[:] = state["states"], state["depths"], state["counts"]
+        self.sweeps, self._counted_from = state["clocks"].tolist()
+        self.system.fill_energies(self._blocks, self._energies)

@@ -1,0 +1,92 @@
+"""Autocorrelation times, R-hat and error bars of series shaped (chain, draw).
+
+The estimators are those of Vehtari, Gelman, Simpson, Carpenter and Buerkner (arXiv:1903.08008).
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import scipy.fft
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.spec.sampling import Mixing
+
+Series = NDArray[Any]
+
+_FEWEST_DRAWS = 8
+_FEWEST_BLOCKS = 32
+
+
+def integrated_time(series: Series) -> float | None:
+    """`1 + 2 * sum of autocorrelations`, at least 1, and None if no chain moves.
+
+    Chains that differ from each other count as correlated at every lag. The sum ends where the sums of
+    pairs of lags stop being positive (Geyer), which misses less of a slow tail than a fixed window.
+    """
+    chains, draws = series.shape
+    means = series.mean(1)
+    if draws < _FEWEST_DRAWS or not (size := float((series.max(1) - series.min(1)).max())):
+        return None
+    length = scipy.fft.next_fast_len(2 * draws, real=True)
+    padded = np.zeros((chains, length), np.float32)
+    np.multiply(series - means[:, None], 1 / size, out=padded[:, :draws], casting="same_kind")
+    parts = scipy.fft.rfft(padded).view(np.float32)
+    power = np.einsum("ck,ck->k", parts, parts)
+    covariances = scipy.fft.irfft(power[::2] + power[1::2], length)[:draws].astype(float) / (chains * draws)
+    between = np.var(means / size, ddof=1) if chains > 1 else 0.0
+    correlations = 1 - (covariances[0] * draws / (draws - 1) - covariances) / (covariances[0] + between)
+    correlations[0] = 1
+    pairs = correlations[: draws - 1 : 2] + correlations[1::2]
+    return max(1.0, 2 * float(np.minimum.accumulate(pairs).clip(0).sum()) - 1)
+
+
+@lru_cache(maxsize=4)
+def _scores_by_half_rank(count: int) -> NDArray[np.float32]:
+    scores: NDArray[np.float32] = ndtri((np.arange(2, 2 * count + 1) / 2 - 0.375) / (count + 0.25)).astype(
+        np.float32
+    )
+    return scores
+
+
+def _normal_scores(series: Series) -> NDArray[np.float32]:
+    """The normal quantile of each value's rank. Ties share their mean rank."""
+    if series.dtype.kind == "i":
+        levels = series - series.min()
+        counts = np.bincount(levels.ravel())
+    else:
+        _, levels, counts = np.unique(series, return_inverse=True, return_counts=True)
+    return _scores_by_half_rank(series.size).take(2 * counts.cumsum() - counts - 1, mode="clip").take(levels)
+
+
+def r_hat(series: Series) -> float | None:
+    """Split and rank-normalised. None if no half of a chain moves."""
+    if (half := series.shape[1] // 2) < _FEWEST_DRAWS // 2:
+        return None
+    pieces = _normal_scores(np.concatenate([series[:, :half], series[:, -half:]]))
+    if not (within := float((pieces - pieces[:, :1]).var(1, ddof=1).mean())):
+        return None
+    return float(np.sqrt((half - 1) / half + pieces.mean(1).var(ddof=1) / within))
+
+
+def mixing(series: Series) -> Mixing:
+    tau = integrated_time(series)
+    return Mixing(tau=tau, ess=tau and series.size / tau, r_hat=r_hat(series))
+
+
+def block_means(series: Series) -> Reals:
+    """The means of a few equal stretches of each chain, which are nearly independent if it has mixed."""
+    chains, draws = series.shape
+    blocks = min(draws, max(4, _FEWEST_BLOCKS // chains))
+    means: Reals = series[:, draws % blocks :].reshape(chains, blocks, -1).mean(2)
+    return means
+
+
+def standard_error(blocks: Reals) -> float:
+    """Of the mean of `block_means`: from the blocks, or from whole chains if those scatter more."""
+    scatters = (
+        values.std(ddof=1) / np.sqrt(values.size) for values in (blocks, blocks.mean(1)) if values.size > 1
+    )
+    return float(max(scatters, default=0.0))

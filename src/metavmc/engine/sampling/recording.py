@@ -1,0 +1,149 @@
+"""A stretch of a run with its measurements: a window of the burn-in, or the draws that are kept."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.sampling.chains import Sampler
+from metavmc.engine.sampling.systems import Snapshots
+
+_BATCH_BYTES = 2**19
+"""Draws wait to be measured together while they fit the cache."""
+_ORIGINS = 4
+"""The time correlation is averaged over this many starting points."""
+_ANCHORS = ("overlap with a first fixed state", "overlap with a second fixed state")
+
+
+class Recording:
+    """Takes `draws` draws at the `rungs` of a sampler, one every `thin` sweeps after `lead` more.
+
+    `references` are the chains' states at some earlier time. All overlaps are held as agreement counts.
+    Memory follows the draws, never the sweeps.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        rungs: NDArray[np.intp],
+        references: Snapshots,
+        draws: int,
+        thin: int,
+        lead: int = 0,
+        keep_states: bool = False,
+    ) -> None:
+        self.sampler, self.rungs, self.references = sampler, rungs, references
+        self.draws, self.thin, self.lead = draws, thin, lead
+        self.swept = 0
+        system, groups = sampler.system, sampler.states.shape[1]
+        shape = (draws, len(rungs), groups * LANES)
+        self.traces: Arrays = {
+            "energy": np.empty(shape),
+            "overlap": np.empty((*shape[:2], shape[2] // 2), np.int32),
+            "memory": np.empty((*shape[:2], 1)),
+        } | {name: np.empty(shape, np.int32) for name in ("magnetization", *_ANCHORS)}
+        """By draw, rung and chain. `memory` is the overlap with one's own past less that with another's."""
+        if keep_states:
+            self.traces["states"] = np.empty((draws, *references.shape), references.dtype)
+        self._fixed = {
+            "magnetization": system.snapshots(system.states(np.full((LANES, system.n), system.values[0])))
+        }
+        for lane, name in enumerate(_ANCHORS):
+            self._fixed[name] = np.broadcast_to(references[:, :1, :, lane, None], references.shape).copy()
+        self._period = max(2, draws // _ORIGINS)
+        self.lags = 2 ** np.arange((self._period - 1).bit_length())
+        self.sums: Arrays = {
+            "beginning": system.snapshots(sampler.states[rungs]),
+            "origin": references.copy(),
+            "correlation": np.zeros((len(self.lags), len(rungs))),
+            "origins": np.zeros(len(self.lags)),
+            "steps": np.full((len(sampler.betas) - 1, shape[2]), -np.inf),
+        }
+        """`steps` holds each chain's `ln sum exp(-(next beta - beta) * energy)`, for ratios of Z."""
+        self.draw_cost = thin * sampler.cost + len(rungs) * groups * system.measure_cost + 2000
+
+    @property
+    def drawn(self) -> int:
+        return max(0, self.swept - self.lead) // self.thin
+
+    @property
+    def sweeps(self) -> int:
+        """The whole length."""
+        return self.lead + self.draws * self.thin
+
+    def advance(self, budget: float) -> float:
+        """Go on for about this much work, and give the work done."""
+        sampler, began = self.sampler, self.swept
+        wait = self.lead + (self.drawn + 1) * self.thin - began
+        if wait > (most := int(budget / sampler.cost) + 1):
+            sampler.advance(most)
+            self.swept += most
+            return most * sampler.cost
+        first, rungs = self.drawn, self.rungs if len(self.rungs) < len(sampler.betas) else slice(None)
+        count = min(self.draws - first, int(budget / self.draw_cost) + 1)
+        batch = max(1, min(count, _BATCH_BYTES // (len(self.rungs) * sampler.states[0].nbytes)))
+        states = np.empty((batch, len(self.rungs), *sampler.states.shape[1:]), np.int8)
+        energies = np.empty((count, len(sampler.betas), states.shape[2] * LANES))
+        snapshots = np.empty((count, *self.references.shape), self.references.dtype)
+        for start in range(0, count, batch):
+            stop = min(start + batch, count)
+            for draw in range(start, stop):
+                sampler.advance(self.thin if draw else wait)
+                states[draw - start] = sampler.states[rungs]
+                if sampler.energies is not None:
+                    energies[draw] = sampler.energies
+            self._compact(states[: stop - start], snapshots[start:stop], energies[start:stop])
+        self._measure(first, snapshots, energies)
+        self.swept = self.lead + (first + count) * self.thin
+        return count * self.draw_cost + (wait - self.thin) * sampler.cost
+
+    def _compact(self, states: States, snapshots: Snapshots, energies: Reals) -> None:
+        system = self.sampler.system
+        snapshots[:] = system.snapshots(states)
+        if self.sampler.energies is None:
+            energies[:, self.rungs] = system.energies(states).reshape(*states.shape[:2], -1)
+
+    def _measure(self, first: int, snapshots: Snapshots, energies: Reals) -> None:
+        system, sums, count = self.sampler.system, self.sums, len(snapshots)
+
+        def agreements(others: Snapshots, crossed: bool = False) -> NDArray[np.int32]:
+            return system.agreements(snapshots, others, crossed).reshape(count, len(self.rungs), -1)
+
+        memory = agreements(self.references) - agreements(self.references, crossed=True)
+        measured = {name: agreements(fixed) for name, fixed in self._fixed.items()} | {
+            "energy": energies[:, self.rungs],
+            "overlap": agreements(snapshots, crossed=True)[..., ::2],
+            "memory": memory.mean(2, keepdims=True),
+            "states": snapshots,
+        }
+        for name, trace in self.traces.items():
+            trace[first : first + count] = measured[name]
+        ages = np.arange(first, first + count) % self._period
+        for draw in np.flatnonzero(ages & (ages - 1) == 0):
+            if age := int(ages[draw]):
+                sums["correlation"][age.bit_length() - 1] += system.agreements(
+                    snapshots[draw], sums["origin"]
+                ).mean((1, 2))
+                sums["origins"][age.bit_length() - 1] += 1
+            else:
+                sums["origin"][:] = snapshots[draw]
+        if self.sampler.tempering:
+            exponents = energies[:, :-1] * -np.diff(self.sampler.betas)[:, None]
+            top = exponents.max(0)
+            exponents -= top
+            np.logaddexp(sums["steps"], top + np.log(np.exp(exponents).sum(0)), out=sums["steps"])
+
+    def series(self, index: int) -> Arrays:
+        """Each observable at the rung number `index` of `rungs`, shaped (chain, draw)."""
+        measured = (item for item in self.traces.items() if item[0] != "states")
+        return {name: np.ascontiguousarray(trace[: self.drawn, index].T) for name, trace in measured}
+
+    def state(self) -> Arrays:
+        traces = {name: trace[: self.drawn] for name, trace in self.traces.items()}
+        return traces | self.sums | {"references": self.references, "swept": np.array([self.swept])}
+
+    def restore(self, state: Arrays) -> None:
+        self.swept = int(state["swept"][0])
+        for name, array in (self.traces | self.sums).items():
+            array[: len(state[name])] = state[name]

@@ -1,0 +1,273 @@
+"""One problem's run, from its starts to its verdict, in steps that can be saved and resumed.
+
+The burn-in is a row of windows with equally many draws, each twice as long as the last. A window tunes
+the ladder and measures the autocorrelation time. Every choice counts work, never seconds.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import BaseModel
+
+from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.sampling.assessment import Assessment, evidence_at
+from metavmc.engine.sampling.chains import Chains, Sampler, Threads, sweep_cost
+from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
+from metavmc.engine.sampling.recording import Recording
+from metavmc.engine.sampling.starts import first_states
+from metavmc.engine.sampling.systems import Snapshots, System
+from metavmc.engine.sampling.verdict import FEWEST_TRIPS, stationarity
+from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionChains
+from metavmc.spec.sampling import Kept, Plan, Sample
+
+_BUDGET = 1e10
+"""The work of an `effort` of 1. Its shares follow."""
+_PILOT, _BURN_IN, _LAST_TRY, _TRIFLE = 0.08, 0.3, 0.4, 0.01
+_STEP = 3e7
+"""The work between two looks at the host."""
+_WINDOW = 128
+_RESOLVED = 8
+"""A window has measured an autocorrelation time of up to so many draws."""
+_TAUS = 300
+"""A chain of so many autocorrelation times passes R-hat with room to spare."""
+_SHORT_LADDER = 40
+_TUNINGS = 5
+_DECODED_BYTES = 2**20
+
+
+class _Course(BaseModel):
+    """What a run has decided so far."""
+
+    tempering: bool
+    windows: int = 0
+    """Those finished since the chains began."""
+    tunings: int = 0
+    drawing: bool = False
+    spent: float = 0.0
+    updates: int = 0
+
+
+class Run:
+    def __init__(
+        self,
+        spec: Sample,
+        system: System,
+        stream: Callable[[int], Generator],
+        kept: Kept,
+        saved: Checkpoint | None = None,
+    ) -> None:
+        """`stream` gives the problem's random stream for each of a few numbered uses."""
+        self.spec, self.system, self._stream, self._kept = spec, system, stream, kept
+        self._betas = np.sort(spec.betas or [0.0])
+        self._budget = _BUDGET * spec.effort
+        self.assessment: Assessment | None = None
+        """Set when the run has ended."""
+        if saved:
+            self._restore(saved)
+        else:
+            self._course = _Course(tempering=self._begins_tempered())
+            self._begin()
+
+    @property
+    def is_drawing(self) -> bool:
+        return self._course.drawing
+
+    @property
+    def fraction(self) -> float:
+        """Of the whole run, roughly."""
+        if self.is_drawing:
+            return _BURN_IN + (1 - _BURN_IN) * self.recording.swept / self.recording.sweeps
+        if self.spec.burn_in != "auto":
+            return _BURN_IN * self.sampler.sweeps / self.spec.burn_in
+        return min(_BURN_IN, self._course.spent / self._budget)
+
+    def advance(self, threads: Threads | None = None) -> None:
+        sampler, recording, course = self.sampler, self.recording, self._course
+        sampler.threads, before = threads, sampler.sweeps
+        course.spent += recording.advance(_STEP)
+        course.updates += (sampler.sweeps - before) * len(sampler.betas) * self.spec.width * self.system.n
+        if recording.drawn == recording.draws:
+            self._conclude() if course.drawing else self._end_window()
+
+    def _first_ladder(self) -> Reals:
+        return self._betas if self.spec.ladder == "betas" else first_ladder(self.system, self._betas)
+
+    def _tempering_cost(self) -> tuple[int, float]:
+        """The rungs, and the least work in which they would give enough round trips."""
+        rungs = len(self._first_ladder())
+        sweeps = max(4 * _WINDOW, rungs * (rungs + 8 * FEWEST_TRIPS))
+        if self.spec.thin != "auto":
+            sweeps = max(sweeps, self.spec.draws * self.spec.thin)
+        return rungs, max(sweeps, self.spec.draws) * sweep_cost(
+            self.system, rungs * self.spec.width // LANES, True
+        )
+
+    def _begins_tempered(self) -> bool:
+        """A cheap ladder is always worth having: it crosses barriers, and gives the free energy."""
+        if self.spec.method != "auto" or self.spec.state:
+            return self.spec.method == "parallel_tempering"
+        rungs, cost = self._tempering_cost()
+        return rungs <= _SHORT_LADDER + len(self._betas) and cost <= _PILOT * self._budget
+
+    def _sampler(self, betas: Reals, states: States) -> Sampler:
+        key = int(self._stream(1 + self._course.tempering).integers(2**63))
+        if isinstance(self.system, Wavefunction):
+            return WavefunctionChains(self.system, states.reshape(states.shape[-3:]), key)
+        return Chains(
+            self.system, betas, states, key, self._course.tempering, self.spec.update == "heat_bath"
+        )
+
+    def _begin(self) -> None:
+        betas = self._first_ladder() if self._course.tempering else self._betas
+        self.sampler = self._sampler(betas, first_states(self.spec, self.system, self._stream(0)))
+        references = self.system.snapshots(self.sampler.states[betas.searchsorted(self._betas)])
+        if thin := self._planned_thin():
+            self._record(references, _WINDOW, thin)
+        else:
+            self._draw(references, 1)
+
+    def _planned_thin(self) -> int:
+        """Of the next window, or 0 if none is left. The last window of a given `burn_in` is half of it."""
+        if self.spec.burn_in == "auto":
+            return int(2**self._course.windows)
+        last = self.spec.burn_in // (2 * _WINDOW)
+        halvings = last.bit_length() - 1 - self._course.windows
+        return last >> halvings if halvings >= 0 else 0
+
+    def _record(self, references: Snapshots, draws: int, thin: int, lead: int = 0) -> None:
+        rungs, keep = self.sampler.betas.searchsorted(self._betas), self.is_drawing and self._kept == "states"
+        self.sampler.reset_counts()
+        self.recording = Recording(self.sampler, rungs, references, draws, thin, lead, keep)
+
+    def _draw(self, references: Snapshots, thin: int) -> None:
+        spec, self._course.drawing = self.spec, True
+        lead = 0 if spec.burn_in == "auto" else spec.burn_in - self.sampler.sweeps
+        self._record(references, spec.draws, thin if spec.thin == "auto" else spec.thin, lead)
+
+    def _end_window(self) -> None:
+        spec, course, window = self.spec, self._course, self.recording
+        course.windows += 1
+        references, thin = window.sums["beginning"], self._planned_thin()
+        if spec.burn_in != "auto" and thin:
+            self._tune_ladder()
+            self._record(references, _WINDOW, thin)
+            return
+        if spec.burn_in != "auto":
+            self._draw(references, self._thin(self._needed_sweeps()) if spec.thin == "auto" else 1)
+            return
+        needed, following = self._needed_sweeps(), 2 * _WINDOW * window.draw_cost
+        allowed = _BURN_IN * self._budget
+        if spec.thin != "auto":  # A burn-in far longer than the draws cannot save them.
+            allowed = max(3 * spec.draws * spec.thin * self.sampler.cost, 3 * _TRIFLE * self._budget)
+        may_temper = spec.method == "auto" and not (course.tempering or spec.state)
+        if (
+            may_temper
+            and needed is None
+            and course.spent + following > min(allowed, _PILOT * self._budget)
+            and self._tempering_cost()[1] < _LAST_TRY * self._budget
+        ):
+            self._course = _Course(tempering=True, updates=course.updates)
+            self._begin()
+        elif (course.windows < 2 or course.spent + following <= allowed) and (
+            self._tune_ladder() or needed is None or course.windows < 2
+        ):
+            self._record(references, _WINDOW, thin)
+        else:
+            self._draw(references, self._thin(needed))
+
+    def _tune_ladder(self) -> bool:
+        """Whether it changed. A new rung takes the states of the old one nearest to it on the hot side."""
+        old, course = self.sampler, self._course
+        if not course.tempering or self.spec.ladder == "betas" or course.tunings == _TUNINGS:
+            return False
+        ladder = tuned_ladder(self.system, old.betas, old.acceptance()["swap"][1:], self._betas)
+        if np.array_equal(ladder, old.betas):
+            return False
+        course.tunings += 1
+        self.sampler = self._sampler(ladder, old.states[old.betas.searchsorted(ladder, "right") - 1])
+        self.sampler.sweeps = old.sweeps
+        return True
+
+    def _needed_sweeps(self) -> float | None:
+        """The length of a chain that would pass the checks, or None if the last window has not settled."""
+        window, needed = self.recording, 0.0
+        for index in reversed(range(len(window.rungs))):  # The coldest is the likeliest to fail.
+            evidence = evidence_at(self.spec, window, index, self.spec.width)
+            tau = max((mixing.tau or math.inf for mixing in evidence.mixing.values()), default=1.0)
+            trips = math.inf if evidence.round_trips is None else evidence.round_trips
+            if tau > _RESOLVED or trips < 1 or any(stationarity(evidence)):
+                return None
+            needed = max(needed, _TAUS * tau * window.thin, 2 * FEWEST_TRIPS * window.sweeps / trips)
+        return needed
+
+    def _thin(self, needed: float | None) -> int:
+        """Enough for the checks, and where that costs a trifle, for draws that are nearly independent."""
+        draws = self.spec.draws
+        whole = self._budget / (draws * self.sampler.cost)
+        if needed is None:
+            return max(1, int(_LAST_TRY * whole))
+        wanted = max(needed / draws, min(needed / _TAUS / 2, _TRIFLE * whole))
+        return max(1, min(math.ceil(wanted), int((1 - _BURN_IN) * whole)))
+
+    def _conclude(self) -> None:
+        """Draws that were too close together become more burn-in, while the budget allows longer ones."""
+        spec, recording = self.spec, self.recording
+        assessment = Assessment(spec, recording)
+        slow = any(failure.slow for failures in assessment.failures for failure in failures)
+        room = (self._budget - self._course.spent) / (spec.draws * recording.draw_cost)
+        if slow and room >= 2 and spec.thin == spec.burn_in == "auto":
+            self._draw(recording.sums["beginning"], int(recording.thin * min(room, 4)))
+        else:
+            self.assessment = assessment
+
+    def plan(self) -> Plan:
+        sampler, recording, tempering = self.sampler, self.recording, self._course.tempering
+        return Plan(
+            method="parallel_tempering" if tempering else "local",
+            burn_in=sampler.sweeps - recording.swept + recording.lead,
+            thin=recording.thin,
+            draws=recording.drawn,
+            ladder=sampler.betas.tolist() if tempering else None,
+            swap_acceptance=np.nan_to_num(sampler.acceptance()["swap"][1:]).tolist() if tempering else None,
+            updates=self._course.updates,
+        )
+
+    def samples(self) -> Arrays:
+        """The arrays of `samples.npz`, with the temperatures in the user's order."""
+        spec, system, recording = self.spec, self.system, self.recording
+        order, draws, samples = self._betas.searchsorted(spec.betas or [0.0]), recording.drawn, {}
+        if self._kept != "nothing":
+            samples["energies"] = (
+                recording.traces["energy"][:draws, order, : spec.chains].transpose(1, 2, 0).copy()
+                + system.offset
+            )
+        if self._kept == "states":
+            samples["states"] = np.empty((len(order), spec.chains, draws, system.n), np.int8)
+            rng, stride = self._stream(3), _DECODED_BYTES // (spec.width * system.n) + 1
+            for states, index in zip(samples["states"], order, strict=True):
+                for first in range(0, draws, stride):
+                    piece = recording.traces["states"][first : min(first + stride, draws), index]
+                    rows = piece.transpose(1, 3, 0, 2).reshape(spec.width, len(piece), -1)[: spec.chains]
+                    states[:, first : first + stride] = system.solutions(rows, rng)
+        return samples
+
+    def checkpoint(self) -> Checkpoint:
+        recording = self.recording
+        state = {
+            "course": self._course.model_dump(),
+            "stretch": [recording.draws, recording.thin, recording.lead],
+        }
+        arrays = nested("sampler", self.sampler.state()) | nested("recording", recording.state())
+        return Checkpoint(state, arrays | {"betas": self.sampler.betas})
+
+    def _restore(self, saved: Checkpoint) -> None:
+        self._course = _Course(**saved.state["course"])
+        sampler, recording = within("sampler", saved.arrays), within("recording", saved.arrays)
+        self.sampler = self._sampler(saved.arrays["betas"], sampler["states"])
+        self._record(recording["references"], *saved.state["stretch"])
+        self.sampler.restore(sampler)
+        self.recording.restore(recording)

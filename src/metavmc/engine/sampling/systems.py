@@ -1,0 +1,181 @@
+"""Spins and colours behind one interface. Everything above this file treats them alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike, NDArray
+
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.kernels import color_numba, replica_numba, spin_numba
+from metavmc.engine.kernels.replica_numba import Indices, Reals, States
+from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.problems.conflicts import conflict_graph
+from metavmc.engine.problems.model import SpinModel
+from metavmc.spec.problems import Coloring, Problem
+
+Snapshots = NDArray[Any]
+"""States in the compact form in which they are compared and kept, shaped (..., row, lane)."""
+
+
+class System(ABC):
+    """States are int8 (..., site, lane). Variable i is site i + 1, and the other sites hold `filler`.
+
+    Energies are in the user's units, less `offset`. Costs are in nanoseconds of a fast core, by a fixed
+    formula, so that what is decided from them does not depend on the machine.
+    """
+
+    values: States
+    """What a variable may be."""
+    filler: int
+    symmetric: bool
+    """Whether permuting the values leaves the energy as it is."""
+    offset = 0.0
+    unit = 1.0
+    """The user's energy for one unit of the sweep kernel's."""
+    spread: float
+    """The standard deviation of the energy at beta = 0."""
+    rounding = 0.0
+    """The error of a local field in the sweep kernel, in the user's units."""
+    sweep: Callable[[States, NDArray[np.float32], NDArray[np.int64], int, bool], None]
+    """Takes the last five arguments of `spin_torch.sweep`."""
+    sweep_cost: float
+    measure_cost: float
+    """Both for one block of chains."""
+
+    def __init__(self, problem: Problem, rows: Indices, cols: Indices, weights: Reals, base: float) -> None:
+        self.problem, self.n = problem, problem.n
+        self.order = -(-self.n // 32) * 32 + 4
+        """The number of sites, which leaves room for whole words of bits and whole vectors."""
+        self.is_flat = not len(weights)
+        self.resolution = 1e-13 * float(np.abs(weights).sum())
+        """Energies this close may differ by rounding alone."""
+        self.energy_cost = 0.7 * len(weights)
+        odd = len(weights) % 2
+        pairs = np.pad(np.stack([rows, cols], 1), ((0, odd), (0, 0)))
+        self.fill_energies = partial(replica_numba.energies, pairs, np.pad(weights, (0, odd)), base)
+
+    def energies(self, states: States) -> Reals:
+        out = np.empty((*states.shape[:-2], LANES))
+        self.fill_energies(_blocks(states), out.reshape(-1, LANES))
+        return out
+
+    def states(self, variables: ArrayLike) -> States:
+        """Blocks of chains from `variables` (chain, n), which are coded like `values`."""
+        chains = np.asarray(variables, np.int8).reshape(-1, LANES, self.n)
+        states = np.full((len(chains), self.order, LANES), self.filler, np.int8)
+        states[:, 1 : self.n + 1] = chains.swapaxes(1, 2)
+        return states
+
+    def agreements(self, snapshots: Snapshots, others: Snapshots, crossed: bool = False) -> Indices:
+        """The variables that two states share, after the best permutation of values if that is a symmetry.
+
+        `others` is broadcast over leading axes. `crossed` compares each chain with its partner's state.
+        """
+        out = np.empty((*snapshots.shape[:-2], LANES), np.int32)
+        self._agree(_blocks(snapshots), _blocks(others), crossed, out.reshape(-1, LANES))
+        return out
+
+    def overlap(self, agreements: ArrayLike) -> Reals:
+        """1 for equal states, and 0 for as many agreements as chance gives."""
+        count = len(self.values)
+        overlaps: Reals = np.multiply(agreements, count / (self.n * (count - 1))) - 1 / (count - 1)
+        return overlaps
+
+    @abstractmethod
+    def snapshots(self, states: States) -> Snapshots: ...
+
+    @abstractmethod
+    def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None: ...
+
+    @abstractmethod
+    def variables(self, solutions: ArrayLike) -> States:
+        """The user's solutions, coded like `values`."""
+
+    @abstractmethod
+    def solutions(self, rows: Snapshots, rng: Generator) -> States:
+        """The user's form of single chains' snapshots (..., row), each under a random symmetry, if any."""
+
+
+def _blocks(array: NDArray[Any]) -> NDArray[Any]:
+    return np.ascontiguousarray(array).reshape(-1, *array.shape[-2:])
+
+
+class SpinSystem(System):
+    values = np.array([1, -1], np.int8)
+    filler = 1
+
+    def __init__(self, problem: Problem) -> None:
+        self.model = model = SpinModel.of(problem)
+        self.unit, self.offset = abs(model.unit), model.offset if model.unit > 0 else -model.offset
+        couplings = model.couplings * self.unit
+        if np.allclose(quarters := np.rint(4 * couplings) / 4, couplings, rtol=1e-15, atol=0):
+            couplings = quarters  # Undo the rounding of the model's scale, so that whole energies are whole.
+        super().__init__(problem, model.rows, model.cols, 2 * couplings, -float(couplings.sum()))
+        graph = Graph.of(self.n + 1, model.rows, model.cols, model.couplings)
+        layout = graph.layout()
+        self.sweep = partial(spin_numba.sweep, *layout._replace(weights=layout.weights.astype(np.float32)))
+        self.symmetric = not model.has_fields
+        self.spread = self.unit * float(np.sqrt(np.square(model.couplings).sum()))
+        self.rounding = 2.0**-24 * graph.norms.widest * self.unit
+        self.sweep_cost, self.measure_cost = (
+            6.0 * self.n + 0.8 * graph.edges,
+            self.energy_cost + self.n + 2000,
+        )
+
+    def snapshots(self, states: States) -> Snapshots:
+        out = np.empty((*states.shape[:-2], self.order // 32, LANES), np.uint32)
+        replica_numba.pack(_blocks(states), _blocks(out))
+        return out
+
+    def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
+        replica_numba.agreements(snapshots, others, crossed, self.n, out)
+        if self.symmetric:
+            np.maximum(out, self.n - out, out=out)
+
+    def variables(self, solutions: ArrayLike) -> States:
+        return self.model.spins(solutions)[..., 1:]
+
+    def solutions(self, rows: Snapshots, rng: Generator) -> States:
+        flips = rng.integers(2, size=(*rows.shape[:-1], 1), dtype=np.uint32) * np.uint32(self.symmetric)
+        words = np.bitwise_xor(rows, flips - np.uint32(1), order="C")
+        ups = np.unpackbits(words.view(np.uint8), -1, self.n, "little").view(np.int8)
+        if self.problem.variable_values[0]:
+            ups += ups
+            ups -= 1
+        return ups
+
+
+class ColorSystem(System):
+    filler = -1
+    symmetric = True
+
+    def __init__(self, problem: Coloring) -> None:
+        edges, colors = problem.edges, problem.colors
+        super().__init__(problem, edges.rows + 1, edges.cols + 1, edges.values, 0.0)
+        graph = conflict_graph(problem)
+        self.values = np.arange(colors, dtype=np.int8)
+        self.sweep = partial(color_numba.sweep, *graph.layout()[:4], colors)
+        self.spread = float(np.sqrt(np.square(edges.values).sum() * (colors - 1))) / colors
+        self.sweep_cost = self.n * (20.0 + 2 * colors) + 2 * graph.edges * -(-colors // 16)
+        self.measure_cost = self.energy_cost + 6 * LANES * (self.n + 10 * colors**2)
+
+    def snapshots(self, states: States) -> Snapshots:
+        return states[..., 1 : self.n + 1, :].copy()
+
+    def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
+        color_numba.agreements(snapshots, others, crossed, len(self.values), out)
+
+    def variables(self, solutions: ArrayLike) -> States:
+        return np.asarray(solutions, np.int8)
+
+    def solutions(self, rows: Snapshots, rng: Generator) -> States:
+        names = rng.permuted(np.broadcast_to(self.values, (*rows.shape[:-1], len(self.values))), axis=-1)
+        return np.take_along_axis(names, rows, -1)
+
+
+def system_of(problem: Problem) -> System:
+    return ColorSystem(problem) if isinstance(problem, Coloring) else SpinSystem(problem)

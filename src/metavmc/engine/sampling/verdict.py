@@ -1,0 +1,197 @@
+"""Whether the draws at one temperature can be trusted. A check with no power to fail counts as failed."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.sampling import diagnostics
+from metavmc.engine.sampling.systems import System
+from metavmc.spec.sampling import Mixing
+
+FEWEST_TRIPS = 5
+"""For each chain."""
+_FEWEST_CHAINS, _FEWEST_STARTS, _FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_EVENTS = 4, 8, 100, 200, 50
+_FEWEST_TAUS = 50
+_HIGHEST_R_HAT = 1.01
+_FALSE_ALARMS = 5e-4
+"""Of each comparison between chains or halves."""
+_MEMORY_ERRORS = 4.0
+_COARSEST_FIELD = 1e-3
+"""The rounding error of a local field, times beta."""
+
+
+class Failure(NamedTuple):
+    text: str
+    slow: bool = True
+    """Whether more sweeps for each draw could cure it."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known about the draws at one temperature."""
+
+    system: System
+    beta: float | None
+    series: Arrays
+    """The observables of a `Recording`, for these chains."""
+    memory: Reals
+    """Shaped (1, draw), over all chains that ran."""
+    own_starts: int
+    round_trips: float | None
+    remedy: str
+    """What to try against slow mixing."""
+
+    @property
+    def chains(self) -> int:
+        return len(self.series["energy"])
+
+    @property
+    def draws(self) -> int:
+        return self.memory.shape[1]
+
+    @cached_property
+    def mixing(self) -> dict[str, Mixing]:
+        """For each observable that varies at all."""
+        return {name: diagnostics.mixing(series) for name, series in self.series.items() if np.ptp(series)}
+
+    @cached_property
+    def is_frozen(self) -> bool:
+        return not self.system.is_flat and not np.ptp(self.series["energy"], axis=1).any()
+
+    @property
+    def worst(self) -> Mixing:
+        """Nothing can be said for chains that are stuck in any observable."""
+        taus = [mixing.tau for mixing in self.mixing.values() if mixing.tau]
+        r_hats = [mixing.r_hat for mixing in self.mixing.values() if mixing.r_hat]
+        if self.is_frozen or not taus or len(taus) < len(self.mixing):
+            return Mixing()
+        return Mixing(
+            tau=max(taus), ess=self.chains * self.draws / max(taus), r_hat=max(r_hats, default=None)
+        )
+
+
+def _power(evidence: Evidence) -> Iterator[Failure]:
+    if evidence.chains < _FEWEST_CHAINS:
+        yield Failure(f"Too few chains to compare with each other. Use at least {_FEWEST_CHAINS}.", False)
+    if evidence.draws < _FEWEST_DRAWS:
+        yield Failure(
+            f"Too few draws to see slow mixing. Take at least {_FEWEST_DRAWS} for each chain.", False
+        )
+    if evidence.own_starts < _FEWEST_STARTS:
+        yield Failure(
+            "The chains began from given states, so their agreement proves nothing. "
+            f"Leave at least {_FEWEST_STARTS} chains to start dispersed.",
+            False,
+        )
+    if (evidence.beta or 0) * evidence.system.rounding > _COARSEST_FIELD:
+        yield Failure(
+            "At this beta the largest couplings drown small energy differences in rounding. "
+            "Lower beta, or shrink the largest couplings or penalties.",
+            False,
+        )
+
+
+def _variation(evidence: Evidence) -> Iterator[Failure]:
+    energy = evidence.series["energy"]
+    if evidence.is_frozen and evidence.draws > 1:
+        yield Failure(
+            "No chain's energy ever changed: the chains are frozen, so their error is unknown. "
+            + (
+                evidence.remedy
+                if np.ptp(energy)
+                else "They may all be in ground states. Try a higher temperature."
+            ),
+            slow=bool(np.ptp(energy)),
+        )
+    elif (mixing := evidence.mixing.get("energy")) and mixing.ess and mixing.ess >= _FEWEST_EFFECTIVE:
+        squares = np.square((energy - energy.mean()) / np.ptp(energy))
+        # For rare excitations, the effective draws over the kurtosis is their number.
+        if (events := mixing.ess * squares.mean() ** 2 / np.square(squares).mean()) < _FEWEST_EVENTS:
+            yield Failure(
+                f"The energy's error bar rests on about {math.ceil(events)} rare excursions, and needs "
+                f"{_FEWEST_EVENTS}. Take more draws, or try a higher temperature.",
+                slow=(mixing.tau or 1) > 2,
+            )
+
+
+def _agreement(evidence: Evidence) -> Iterator[Failure]:
+    if evidence.draws < _FEWEST_DRAWS:
+        return
+    r_hats = {name: mixing.r_hat or math.inf for name, mixing in evidence.mixing.items()}
+    if r_hats and r_hats[name := max(r_hats, key=r_hats.__getitem__)] >= _HIGHEST_R_HAT:
+        size = (
+            f"R-hat is {r_hats[name]:.3f}, above {_HIGHEST_R_HAT}"
+            if r_hats[name] < math.inf
+            else "each is stuck"
+        )
+        hidden = ", although their energies agree" if r_hats.get("energy", 1) < _HIGHEST_R_HAT else ""
+        yield Failure(f"The chains disagree on the {name} ({size}){hidden}. {evidence.remedy}")
+    elif (worst := evidence.worst).tau and worst.tau * _FEWEST_TAUS > evidence.draws:
+        yield Failure(
+            f"The chains are only {evidence.draws / worst.tau:.0f} autocorrelation times long, "
+            f"and need {_FEWEST_TAUS}. {evidence.remedy}"
+        )
+    elif worst.ess and worst.ess < _FEWEST_EFFECTIVE:
+        yield Failure(
+            f"There are only {worst.ess:.0f} effective samples, and {_FEWEST_EFFECTIVE} are needed. "
+            "Take more draws or chains."
+        )
+
+
+def _is_offset(differences: Reals) -> bool:
+    """Student's test of whether independent values have a mean other than 0."""
+    if (count := len(differences)) < 2:
+        return False
+    critical = stdtrit(count - 1, 1 - _FALSE_ALARMS / 2)
+    return bool(abs(differences.mean()) > critical * differences.std(ddof=1) / math.sqrt(count))
+
+
+def stationarity(evidence: Evidence) -> Iterator[Failure]:
+    """Finer than R-hat, since each test knows in which direction to look."""
+    if (half := evidence.draws // 2) < _FEWEST_DRAWS // 2:
+        return
+    for name in evidence.mixing:
+        series = evidence.series[name]
+        early, late = series[:, :half].mean(1), series[:, half:].mean(1)
+        if _is_offset(late - early):
+            yield Failure(f"The {name} still drifts during the draws. Lengthen burn_in. {evidence.remedy}")
+            break
+        means = (early + late)[: len(series) // 2 * 2]
+        if name != "overlap" and _is_offset(means[::2] - means[1::2]):
+            yield Failure(f"Chains with hot and cold starts still differ in the {name}. {evidence.remedy}")
+            break
+    memory = evidence.memory
+    error = memory.std() * math.sqrt((diagnostics.integrated_time(memory) or 1) / evidence.draws)
+    if memory.mean() > _MEMORY_ERRORS * error:
+        yield Failure(
+            "The chains remember where they were before the first draw: each stays nearer to its own past "
+            f"than to another's, so some variables are stuck. {evidence.remedy}"
+        )
+
+
+def _renewal(evidence: Evidence) -> Iterator[Failure]:
+    if evidence.round_trips is not None and evidence.round_trips < FEWEST_TRIPS:
+        yield Failure(
+            f"Each chain saw only {evidence.round_trips:.1f} round trips from the hottest rung, and needs "
+            f"{FEWEST_TRIPS}: swaps may just be shuffling the same few states. {evidence.remedy}"
+        )
+
+
+CHECKS: list[Callable[[Evidence], Iterator[Failure]]] = [
+    _power,
+    _variation,
+    _agreement,
+    stationarity,
+    _renewal,
+]
+
+
+def judge(evidence: Evidence) -> list[Failure]:
+    return [failure for check in CHECKS for failure in check(evidence)]
