@@ -103,7 +103,7 @@ def _bifurcation(problem):
     def sample(mode, steps, reads):
         options = {"agents": 16, "max_steps": steps, "mode": mode, "early_stopping": False, "verbose": False}
         states = (ising.minimize(**options) for _ in range(reads))
-        return np.array([float(((upper @ spins.T.float()) * spins.T).sum(0).min()) for spins in states])
+        return np.array([float(((upper @ spins) * spins).sum(0).min()) for spins in states])
 
     if problem.n > 5000:
         return {}  # It holds the couplings as a dense matrix.
@@ -186,7 +186,7 @@ def main():
     options = parser.parse_args()
     kept = json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
     print(
-        f"| Problem | Cut | metavmc | Learned stage first | {' | '.join(PEERS)} | Ratio | Best rival's setting |"
+        f"| Problem | Cut | metavmc | Learned stage first | {' | '.join(PEERS)} | Ratio | Rival's setting |"
     )
     print("|---" * (6 + len(PEERS)) + "|")
     ratios = []

@@ -31,7 +31,7 @@ def listed_instances():
 def read_instance(name):
     row, (file, _, number) = listed_instances()[name], name.partition("#")
     sense = row["sense"] if row["problem"] == "qubo" else None
-    index = int(number) - 1 if number else None
+    index = int(number) if number else None
     return read_file(_folder() / file, format=row["format"], sense=sense, index=index)
 
 

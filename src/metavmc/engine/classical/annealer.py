@@ -71,7 +71,7 @@ class Annealer:
         field_error = np.sqrt(np.einsum("i,i", scaled, scaled) / graph.order)
         if scale * coldest > max(1.0, 5 * field_error):
             return rounded.astype(np.int16), scale
-        return (weights / norms.widest).astype(np.float32), 1 / norms.widest
+        return weights, 1.0
 
     def run(
         self,
@@ -125,7 +125,7 @@ class Annealer:
         order, dtype = len(states), self._layout.weights.dtype
         lanes = 64 // dtype.itemsize
         blocks = self.replicas // lanes
-        unit, highest = (8 * self._scale, 32767) if dtype == np.int16 else (self._scale, np.inf)
+        unit, highest = (8 * self._scale, 32767) if dtype == np.int16 else (1.0, np.inf)
         ceilings = np.minimum(ceilings * unit, highest).reshape(blocks, 1, lanes)
         keys = rng.bit_generator.random_raw(blocks).view(np.int64)
         spins = _aligned((blocks, order, lanes), states.dtype)

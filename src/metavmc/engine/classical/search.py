@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.classical.annealer import GROUPS, Annealer, annealer_for
+from metavmc.engine.classical.annealer import GROUPS, Annealer, Population, annealer_for
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import (
     FEWEST_SWEEPS,
@@ -30,6 +30,7 @@ _LONGEST_WORK = 50_000_000_000
 """A lost worker loses the round that it was in, so a run takes no more than about this."""
 _CONFIRMATIONS = 8
 _ELITE, _MATES = 12, 5
+_HASTY_SWEEPS = (1, 3, 9)
 _GAIN = 0.5
 """Recombination pays if children beat their best parents by this many standard deviations."""
 _SELF_AVERAGING = 3000
@@ -192,7 +193,7 @@ class Search:
         population = annealer.run(sweeps, rng, should_stop, warm, resample)
         best, energies = fittest(core, population), population.energies
         own_energy, recombined_well, others = best.energy, False, list[State]()
-        spares = list(map(State, energies.tolist(), population.states.copy())) if self._keep > 1 else []
+        spares = self._spares(annealer, population, rng, should_stop) if self._keep > 1 else []
         # Where many replicas agree on the best energy, their children will not beat it.
         agreed = np.count_nonzero(energies <= best.energy + 1e-12 * abs(best.energy)) >= GROUPS
         if recombine and best.energy > enough and not agreed and not should_stop():
@@ -218,6 +219,25 @@ class Search:
                 mates = [standing.elite[pick] for pick in picks] + (standing.warm[:1] if is_warm else [])
                 best = recombiner.champion(core, [best, *others[:2], *mates])
         return _Run(best, own_energy, spares + others, population.sweeps, recombined_well)
+
+    def _spares(
+        self,
+        annealer: Annealer,
+        population: Population,
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+    ) -> list[State]:
+        """Candidates for the runners-up. Long runs all end in the same few states, so short ones are added."""
+        lengths = _HASTY_SWEEPS * (Annealer.replicas // annealer.replicas)
+        populations = [
+            population,
+            *(annealer.run(sweeps, rng, should_stop) for sweeps in lengths if not should_stop()),
+        ]
+        return [
+            State(*pair)
+            for states, energies, _ in populations
+            for pair in zip(energies.tolist(), states.copy(), strict=True)
+        ]
 
     def _ranked(self, states: list[State]) -> list[State]:
         """The best distinct states. Without fields, a state's mirror image is no news."""

@@ -5,6 +5,7 @@ keeping them would cost a store for each load. The type of the weights and tempe
 
 - float32, 16 lanes, draws the reference's random numbers and keeps detailed balance.
 - int16, 32 lanes, is for annealing only. Its Metropolis thresholds are windows into a fixed table.
+- float64, 8 lanes, anneals in the same way where the couplings span too wide a range for int16.
 """
 
 from typing import Any
@@ -15,17 +16,24 @@ from numba.extending import overload
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels import simd, streams
-from metavmc.engine.kernels.simd import LANES, item, kernel, load, load_like, store
+from metavmc.engine.kernels.simd import LANES, inlined, item, kernel, load, load_like, store
 from metavmc.engine.kernels.simd_math import log, random_bits, substream
 
 HOTTEST_INT16 = 4095
 """int16 temperatures are in eighths of a weight's unit, so this is the highest."""
 
-_TABLE_BITS = 13
-_positions = np.arange(2**_TABLE_BITS + 32)
+_TABLE_SIZE = 2**13
+_positions = np.arange(_TABLE_SIZE + 32)
 _ranks = np.argsort(streams.random_bits(1, _positions), kind="stable")
-_EXPONENTIALS = (-4096 * np.log((_ranks + 0.5) / len(_ranks))).astype(np.uint16).view(np.int16)
+_EXPONENTIALS = -np.log((_ranks + 0.5) / len(_ranks))
+_FIXED_POINT_EXPONENTIALS = (4096 * _EXPONENTIALS).astype(np.uint16).view(np.int16)
 _LANE_NUMBERS = np.arange(LANES, dtype=np.uint32)
+
+
+@inlined
+def _window(key: int, site: int) -> int:
+    mixed = (key + site) * -0x61C8864680B583EB
+    return ((mixed ^ (mixed >> 32)) * -0x40A7B892E31B1A47 >> 40) & (_TABLE_SIZE - 1)
 
 
 def _accepted(alignment: Any, temperature: Any, key: int, site: int, heat_bath: bool) -> Any:
@@ -42,12 +50,15 @@ def _accepted_by_type(alignment, temperature, key, site, heat_bath):  # type: ig
             return alignment > temperature * 0.5 * log(uniform / (1.0 - uniform))
         return (alignment >= temperature * 0.5 * log(uniform)) & ((bits & 31) != 0)
 
-    def from_table(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
-        mixed = (key + site) * -0x61C8864680B583EB
-        window = ((mixed ^ (mixed >> 32)) * -0x40A7B892E31B1A47 >> 40) & (2**_TABLE_BITS - 1)
-        return alignment >= 0 - simd.high_product(load(_EXPONENTIALS, window), temperature)
+    def in_int16(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
+        return alignment >= 0 - simd.high_product(
+            load(_FIXED_POINT_EXPONENTIALS, _window(key, site)), temperature
+        )
 
-    return exactly if alignment.element == types.float32 else from_table
+    def in_float64(alignment, temperature, key, site, heat_bath):  # type: ignore[no-untyped-def]
+        return alignment >= load(_EXPONENTIALS, _window(key, site)) * temperature * -0.5
+
+    return {types.float32: exactly, types.int16: in_int16, types.float64: in_float64}[alignment.element]
 
 
 @kernel
@@ -121,10 +132,10 @@ def dense_sweep(
     """
     width, lanes = len(fields), simd.lane_count(load(fields, 0))
     for step in range(len(temperatures)):
-        unit = temperatures[step] / (2 * 4096)
+        unit = temperatures[step] / 2
         for site in range(1, len(spins)):
             key = key * 0x5851F42D4C957F2D + 1
-            noise = np.uint16(item(_EXPONENTIALS, (key >> 48) & (2**_TABLE_BITS - 1)))
+            noise = item(_EXPONENTIALS, (key >> 48) & (_TABLE_SIZE - 1))
             spin = item(spins, site)
             if spin * item(fields, site) >= -unit * noise:
                 spins[site] = -spin

@@ -170,8 +170,9 @@ def add_runners_up(wave: Wave) -> None:
     for batch in wave.batches(pending, lambda _: 1, 1):
         attempt, model = batch[0], batch[0].model
         with attempt.guarded():
+            # Looking further than `keep` also finds states that lie behind slightly worse ones.
             states = best_nearby(
-                model, [answer.spins for answer in attempt.answers], attempt.keep, should_stop
+                model, [answer.spins for answer in attempt.answers], 2 * attempt.keep + 16, should_stop
             )
             if isinstance(model.problem, Ising) and not model.has_fields:
                 states += [np.concatenate([spins[:1], -spins[1:]]) for spins in states]
