@@ -1,0 +1,50 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from metavmc.cli.main import run
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """A working folder with a graph, a data folder of its own, and none of the user's settings."""
+    for name in [name for name in os.environ if name.startswith("METAVMC_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("METAVMC_DATA", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
+    Path("ring.txt").write_text("5 5\n1 2 1\n2 3 1\n3 4 1\n4 5 1\n5 1 1\n")
+    return tmp_path
+
+
+@pytest.fixture
+def cli(service, folder, monkeypatch, capsys):
+    """Runs a command in this process, against the shared service."""
+    monkeypatch.setenv("METAVMC_URL", service.url)
+
+    def call(*arguments, code=0):
+        status = run(list(arguments))
+        out, err = capsys.readouterr()
+        assert status == code, err
+        return SimpleNamespace(out=out, err=err)
+
+    return call
+
+
+@pytest.fixture
+def spawn(folder):
+    """Starts a command as a process."""
+    processes = []
+
+    def start(*arguments):
+        command = [sys.executable, "-P", "-m", "metavmc", *arguments]
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.terminate()
+        process.communicate()

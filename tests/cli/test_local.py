@@ -1,0 +1,103 @@
+"""Commands as processes: the service that they find or start, and signals."""
+
+import json
+import signal
+import socket
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+
+from metavmc import Client
+from metavmc.cli.locks import Lock
+
+ENDLESS = ("solve", "ring.txt", "--steps", "10000000", "--no-refine", "--no-bound")
+
+
+def finish(process, code=0):
+    out, err = process.communicate()
+    assert process.returncode == code, err
+    return out, err
+
+
+def until_running(process):
+    assert any("step" in line for line in process.stderr)
+
+
+def temporary_service_runs():
+    with Lock(Path("data/temporary.lock")) as lock:
+        return not lock.try_to_take()
+
+
+def test_two_commands_at_once_ignore_a_stale_address_and_leave_nothing_running(spawn):
+    Path("numpy.py").write_text("raise SystemExit('a file of the user was imported')")
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        Path("data").mkdir()
+        Path("data/service.url").write_text(f"http://127.0.0.1:{stranger.getsockname()[1]}")
+        for process in [spawn("solve", "ring.txt", "--json") for _ in range(2)]:
+            assert json.loads(finish(process)[0])["problems"][0]["value"] == 4
+        stranger.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            stranger.accept()
+    assert len(json.loads(finish(spawn("jobs", "list", "--json"))[0])) == 2
+    assert not temporary_service_runs()
+
+
+def test_a_temporary_service_lasts_as_long_as_its_last_command(spawn):
+    first = spawn(*ENDLESS)
+    until_running(first)
+    url = Path("data/temporary.url").read_text()
+    with Client(url) as client:
+        (job,) = client.jobs()
+        second = spawn("jobs", "wait", job.id)
+        until_running(second)
+        first.kill()
+        first.wait()
+        assert client.job(job, wait=0.5).status == "running"
+    second.kill()
+    with Lock(Path("data/temporary.lock")) as lock:
+        lock.take()  # Waits for the service to end.
+    assert not Path("data/temporary.url").exists()
+
+
+def test_commands_use_a_running_serve(spawn):
+    serve = spawn("serve", "--port", "0", "--workers", "0")
+    while not (address := Path("data/service.url")).exists():
+        assert serve.poll() is None
+        time.sleep(0.05)
+    job, remarks = finish(spawn("solve", "ring.txt", "--no-wait"))
+    assert httpx.get(f"{address.read_text()}/v1/jobs/{job.strip()}", trust_env=False).is_success
+    assert remarks == ""
+    assert not Path("data/temporary.log").exists()
+
+
+def test_a_service_that_cannot_start_says_why(spawn, monkeypatch):
+    monkeypatch.setenv("METAVMC_MAX_BODY_MB", "plenty")
+    (line,) = finish(spawn("jobs", "list"), code=3)[1].splitlines()
+    assert "METAVMC_MAX_BODY_MB" in line
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_cancels_the_job_and_keeps_its_answer(cli, spawn, stop):
+    process = spawn(*ENDLESS, "--json", "--output", "cut.csv")
+    until_running(process)
+    process.send_signal(stop)
+    out, err = finish(process, code=130)
+    assert json.loads(out)["stop_reason"] == "cancelled"
+    assert len(Path("cut.csv").read_text().splitlines()) == 6
+    *_, command, job = err.split()
+    assert command == "resume"
+    assert json.loads(cli("jobs", "show", job, "--json").out)["status"] == "cancelled"
+
+
+def test_an_interrupt_leaves_a_watched_job_alone(cli, spawn):
+    job = cli(*ENDLESS, "--no-wait").out.strip()
+    try:
+        process = spawn("jobs", "wait", job)
+        until_running(process)
+        process.send_signal(signal.SIGINT)
+        assert "was not cancelled" in finish(process, code=130)[1]
+        assert json.loads(cli("jobs", "show", job, "--json").out)["status"] == "running"
+    finally:
+        cli("jobs", "delete", job)

@@ -1,0 +1,58 @@
+"""The scripts in examples/ and the code in the manual, run as they are written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from metavmc.spec.starts import import_start
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def run(service, tmp_path):
+    def call(*command):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        settings = os.environ | {"METAVMC_URL": service.url, "PATH": path}
+        done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return call
+
+
+def code_of(page, language):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    assert blocks
+    return "\n".join(blocks)
+
+
+def test_submit_poll_and_fetch(run, tmp_path):
+    job = run("python", ROOT / "examples/submit.py").strip()
+    result = json.loads(run("python", ROOT / "examples/poll.py", job))
+    assert result["scores"]["gain"]["mean"] > 0
+    assert "visible_bias (50,)" in run("python", ROOT / "examples/fetch.py", "daily")
+    (file,) = tmp_path.glob("daily@*.safetensors")
+    assert import_start(file.read_bytes()).info.n == 50
+
+
+def test_the_demo_shows_the_learned_start_ahead(run):
+    rows = re.findall(r"^(learned|random) +\S+ +(\S+) \+-", run("python", ROOT / "examples/demo.py"), re.M)
+    shares = {start: float(share) for start, share in rows}
+    assert shares["random"] < 0.975 <= shares["learned"] <= 1
+
+
+def test_the_python_page(run, tmp_path):
+    run("python", "-c", code_of("python.md", "python"))
+    assert (tmp_path / "results/solutions.csv").exists()
+
+
+def test_the_command_line_page(run, tmp_path):
+    run("bash", "-euc", code_of("cli.md", "sh"))
+    assert json.loads((tmp_path / "result.json").read_text())["problems"][0]["value"] == 4
+    assert (tmp_path / "results/solutions.csv").exists()
