@@ -1,16 +1,18 @@
-"""Max-Cut, QUBO, Ising and colouring problems, in the user's own variables, units and sense."""
+"""Max-Cut, QUBO, Ising, colouring and Pauli problems, in the user's own variables, units and sense."""
 
 import hashlib
 import json
 from abc import abstractmethod
-from typing import Annotated, ClassVar, Literal, Self
+from contextlib import suppress
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
-from pydantic import Field, StrictInt, TypeAdapter, field_validator, model_validator
+from pydantic import Field, StrictInt, TypeAdapter, ValidationError, field_validator, model_validator
 
-from metavmc.spec.base import MAX_TERMS, Coefficient, Reply, Request, Text, Variables
+from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, Coefficient, Reply, Request, Text, Variables
+from metavmc.spec.pauli import MAX_SPINS, PauliString, PauliTerms
 from metavmc.spec.terms import Terms
 
 Sense = Literal["min", "max"]
@@ -32,6 +34,7 @@ class Source(Reply):
 class _QuadraticProblem(Request):
     pairs_field: ClassVar[str]
     variable_values: ClassVar[tuple[int, int]] = (0, 1)
+    indices_per_variable: ClassVar[int] = 1
 
     n: Variables
     labels: list[Label] | None = None
@@ -54,9 +57,9 @@ class _QuadraticProblem(Request):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        if self.pairs.span > self.n:
+        if (last := (self.pairs.span - 1) // self.indices_per_variable) >= self.n:
             raise ValueError(
-                f"{self.pairs_field} has the index {self.pairs.span - 1}, "
+                f"{self.pairs_field} has the index {last}, "
                 f"but with n = {self.n} indices run from 0 to {self.n - 1}"
             )
         if self.labels is not None and not len(self.labels) == len(set(self.labels)) == self.n:
@@ -64,7 +67,7 @@ class _QuadraticProblem(Request):
         return self
 
     def _pair_sum(self, state: NDArray[np.int8]) -> float:
-        return float(np.sum(self.pairs.values * (state[self.pairs.rows] * state[self.pairs.cols])))
+        return float(np.sum(self.pairs.values * (state.take(self.pairs.rows) * state.take(self.pairs.cols))))
 
 
 class MaxCut(_QuadraticProblem):
@@ -86,7 +89,7 @@ class MaxCut(_QuadraticProblem):
 
     def value(self, solution: ArrayLike) -> float:
         side = np.asarray(solution, np.int8)
-        return float(np.sum(self.edges.values[side[self.edges.rows] != side[self.edges.cols]]))
+        return float(np.sum(self.edges.values * (side.take(self.edges.rows) != side.take(self.edges.cols))))
 
 
 class Qubo(_QuadraticProblem):
@@ -161,8 +164,49 @@ class Coloring(_QuadraticProblem):
         return float(np.sum(self.edges.values[color[self.edges.rows] == color[self.edges.cols]]))
 
 
-Problem = MaxCut | Qubo | Ising | Coloring
-_TYPES: dict[str, type[Problem]] = {"maxcut": MaxCut, "qubo": Qubo, "ising": Ising, "coloring": Coloring}
+_STRING: TypeAdapter[PauliString] = TypeAdapter(PauliString)
+
+
+def _constant(term: object) -> float | None:
+    """The coefficient of a well-formed multiple of the identity."""
+    if isinstance(term, list | tuple) and term and isinstance(term[0], str) and not term[0].strip("Ii"):
+        with suppress(ValidationError):
+            return _STRING.validate_python(term)[2]
+    return None
+
+
+class Pauli(_QuadraticProblem):
+    """Find the lowest eigenvalue of `offset` plus a real sum of one- and two-site Pauli terms."""
+
+    pairs_field = "terms"
+    variable_values = (-1, 1)
+    indices_per_variable = 3
+
+    type: Literal["pauli"] = "pauli"
+    n: Annotated[int, Field(ge=1, le=MAX_SPINS)]
+    terms: PauliTerms
+    offset: Coefficient = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_constants(cls, data: object) -> object:
+        if not isinstance(data, dict) or not isinstance(terms := data.get("terms"), list | tuple):
+            return data
+        constants, offset = list(map(_constant, terms)), data.get("offset", 0.0)
+        if not isinstance(offset, int | float) or abs(offset) > MAX_COEFFICIENT:
+            return data
+        others = [term for term, constant in zip(terms, constants, strict=True) if constant is None]
+        return data | {"terms": others, "offset": offset + sum(filter(None, constants))}
+
+    def value(self, solution: ArrayLike) -> float:
+        """The mean energy of the product state with these eigenvalues of Z."""
+        means = np.outer(np.asarray(solution, np.int8), [0, 0, 1]).ravel()
+        rows, cols = self.terms.rows, self.terms.cols
+        return self.offset + float(self.terms.values @ (means[rows] * np.where(rows == cols, 1, means[cols])))
+
+
+Problem = MaxCut | Qubo | Ising | Coloring | Pauli
+_TYPES: dict[str, type[Problem]] = {kind.model_fields["type"].default: kind for kind in get_args(Problem)}
 PROBLEM: TypeAdapter[Problem] = TypeAdapter(Annotated[Problem, Field(discriminator="type")])
 
 

@@ -80,7 +80,7 @@ class FineTune(JobBase):
     """Seconds of compute for the whole job."""
     target: Coefficient | None = None
     """Stop work on a problem once its value is at least this good."""
-    initial_solutions: list[list[Annotated[int, Field(ge=-1, le=1)]]] | None = None
+    initial_solutions: list[list[Annotated[int, Field(ge=-1, le=4095)]]] | None = None
     """Answers that the user has. Each seeds every problem that has as many variables."""
     keep: Annotated[int, Field(ge=1, le=10_000)] = 1
     """How many of the best distinct solutions to return."""
