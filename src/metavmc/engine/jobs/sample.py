@@ -1,24 +1,22 @@
 """The sampling job: a run for each problem, and the averages over them."""
 
-import io
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-import torch
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
 from metavmc.engine.sampling.averages import average
-from metavmc.engine.sampling.chains import Threads
 from metavmc.engine.sampling.estimates import Measured
 from metavmc.engine.sampling.run import Run
 from metavmc.engine.sampling.systems import system_of
 from metavmc.engine.sampling.wavefunction import Wavefunction
+from metavmc.engine.solving.threads import in_parallel, thread_count
 from metavmc.engine.statistics import estimate
 from metavmc.errors import InvalidInputError
 from metavmc.spec.base import Reply
@@ -29,6 +27,8 @@ from metavmc.spec.results import SampleResult, Timing
 from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem, Temperature
 
 _FEW_PROBLEMS = 8
+_ROWS = 1000
+"""After so many steps the curve thins out, so that its length grows with the logarithm of the work."""
 
 
 class _Finished(Reply):
@@ -48,7 +48,7 @@ class _Sampling:
         self.kept = spec.kept(self.wavefunction.n) if self.wavefunction else sizes.kept_samples(spec)
         self.running: dict[int, Run] = {}
         self.finished: dict[int, _Finished] = {}
-        self.samples: Arrays = {}
+        self.samples: dict[int, Arrays] = {}
         self.step, self.fraction = 0, 0.0
 
     def _open(self, index: int, saved: Checkpoint | None = None) -> None:
@@ -56,21 +56,16 @@ class _Sampling:
         streams = partial(stream, self.spec.seed, Purpose.SAMPLING, index)
         self.running[index] = Run(self.spec, system, streams, self.kept, saved)
 
-    def advance(self, threads: Threads) -> None:
-        while (
-            len(self.running) < threads.count
-            and (index := len(self.running) + len(self.finished)) < self.spec.count
-        ):
-            with self.job.stage("burn_in"):
+    def advance(self) -> None:
+        threads, opened = thread_count(), len(self.running) + len(self.finished)
+        with self.job.stage("burn_in"):
+            for index in range(opened, min(self.spec.count, opened + threads - len(self.running))):
                 self._open(index)
-        first, *others = self.running.values()
-        stage = "sample" if first.is_drawing else "burn_in"
+        runs = list(self.running.values())
+        stage = "sample" if runs[0].is_drawing else "burn_in"
         with self.job.stage(stage):
-            futures = [threads.pool.submit(run.advance) for run in others]
-            first.advance(threads if threads.count > 1 and not others else None)
-            for future in futures:
-                future.result()
-        self._report(stage, first)
+            list(in_parallel(lambda run: run.advance(threads if len(runs) == 1 else 1), runs))
+        self._report(stage, runs[0])
         for index, run in list(self.running.items()):
             if run.assessment:
                 self.close(index, run.assessment)
@@ -79,9 +74,11 @@ class _Sampling:
         """The curve is the chains' mean energy at the lowest temperature."""
         done = len(self.finished) + sum(each.fraction for each in self.running.values())
         self.step, self.fraction = self.step + 1, max(self.fraction, done / self.spec.count)
-        energy = estimate(run.system.offset + run.system.energies(run.sampler.states[-1]).ravel())
-        metric = Metric(step=self.step, stage=stage, **dict(energy))
-        self.job.context.report(Progress(stage=stage, fraction=self.fraction, step=self.step), [metric])
+        metrics = []
+        if self.step % (self.step // _ROWS + 1) == 0:
+            energies = run.system.offset + run.system.energies(run.sampler.states[-1]).ravel()
+            metrics.append(Metric(step=self.step, stage=stage, **dict(estimate(energies))))
+        self.job.context.report(Progress(stage=stage, fraction=self.fraction, step=self.step), metrics)
 
     def close(self, index: int, assessment: Assessment) -> None:
         run = self.running.pop(index)
@@ -96,11 +93,11 @@ class _Sampling:
         )
         self.finished[index] = _Finished(problem=problem, measured=measured)
         with self.job.stage("store"):
-            self.samples |= nested(str(index), run.samples())
+            self.samples[index] = run.samples()
 
     def snapshot(self) -> Checkpoint:
         runs = {index: run.checkpoint() for index, run in self.running.items()}
-        arrays = nested("samples", self.samples)
+        arrays = {f"{name} {index}": kept[name] for index, kept in self.samples.items() for name in kept}
         for index, saved in runs.items():
             arrays |= nested(str(index), saved.arrays)
         state = {
@@ -115,7 +112,11 @@ class _Sampling:
         self.job.resume(Timing(**saved.state["timing"]))
         self.step, self.fraction = saved.state["progress"]
         self.finished = {int(index): _Finished(**each) for index, each in saved.state["finished"].items()}
-        self.samples = within("samples", saved.arrays)
+        for index in self.finished:
+            keys = {name: f"{name} {index}" for name in ("energies", "rows")}
+            self.samples[index] = {
+                name: saved.arrays[key] for name, key in keys.items() if key in saved.arrays
+            }
         for index, state in saved.state["running"].items():
             self._open(int(index), Checkpoint(state, within(index, saved.arrays)))
 
@@ -137,26 +138,20 @@ class _Sampling:
             self.job.context.pinned(
                 "plan", lambda: finished[0].problem.plan.model_dump(include={"method", "burn_in", "thin"})
             )
-        with self.job.stage("store"):
-            artifacts = {"samples.npz": self._archive(count)} if count and self.kept != "nothing" else {}
+        problems, artifacts = [each.problem for each in finished], {}
+        if count and self.kept != "nothing":
+            with self.job.stage("store"):
+                artifacts["samples.npz"] = archive(spec, problems, [self.samples[k] for k in range(count)])
         temperatures = _averages(finished, 0)
         result = SampleResult(
             **self.job.result_fields("cancelled" if cancelled else "completed"),
             converged=bool(temperatures) and all(each.converged for each in temperatures),
             temperatures=temperatures,
-            problems=[each.problem for each in finished],
+            problems=problems,
             groups=groups,
             notes=self._notes(finished),
         )
         return Outcome(result, artifacts)
-
-    def _archive(self, count: int) -> bytes:
-        arrays: Arrays = {"betas": np.array(self.spec.betas)} if self.spec.betas else {}
-        for name in within("0", self.samples):
-            parts = [self.samples.pop(f"{index}/{name}") for index in range(count)]
-            arrays[name] = np.stack(parts) if self.spec.problems else parts[0]
-        np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
-        return archive.getvalue()
 
     def _notes(self, finished: list[_Finished]) -> list[str]:
         notes = []
@@ -183,7 +178,6 @@ def run(spec: Sample, job: Running) -> Outcome:
     if saved := last_checkpoint(job.context):
         sampling.restore(saved)
     del saved
-    with ThreadPoolExecutor(count := torch.get_num_threads()) as pool:
-        while len(sampling.finished) < spec.count and not is_cancelled(job.context, sampling.snapshot):
-            sampling.advance(Threads(pool, count))
+    while len(sampling.finished) < spec.count and not is_cancelled(job.context, sampling.snapshot):
+        sampling.advance()
     return sampling.outcome()

@@ -29,6 +29,7 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
         None if spec.state else float(sampler.betas[rung]),
         series,
         memory,
+        recording.stuck_pairs(index),
         own_starts(spec),
         None if trips is None or rung == 0 else float(trips[rung]),
         f"{longer}.",
@@ -53,7 +54,7 @@ class Assessment:
         failures = judge(evidence)
         if not failures and spec.chains < spec.width:  # A few chains can share one trap.
             failures = judge(evidence_at(spec, recording, index, spec.width))
-        hottest = self.failures[0] if self.failures and recording.rungs[0] == 0 else []
+        hottest = self.failures[0] if self.failures and recording.sampler.betas[0] > 0 else []
         if not failures and recording.sampler.tempering and any(failure.slow for failure in hottest):
             failures = [Failure("The hottest rung has not mixed, so it renews no other. Add a smaller beta.")]
         self.failures.append(failures)

@@ -1,9 +1,6 @@
 """Markov chains at several temperatures: local sweeps, with or without replica exchange."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -12,22 +9,18 @@ from numpy.typing import NDArray
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels import replica_numba
 from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.sdp import aligned_rows
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.systems import System
+from metavmc.engine.solving.threads import in_parallel
 
 _WATCHED = 64
 """One sweep in so many is watched for its acceptance."""
 _CALL_COST = 1200.0
-_THREAD_COST = 200_000.0
+_THREAD_COST = 300_000.0
 """Less work than this is not worth handing to another thread."""
-
-
-@dataclass(frozen=True)
-class Threads:
-    pool: Executor
-    count: int
 
 
 class Sampler(ABC):
@@ -44,7 +37,7 @@ class Sampler(ABC):
     """Of one sweep over all rungs and chains."""
     sweeps = 0
     tempering = False
-    threads: Threads | None = None
+    threads = 1
 
     @abstractmethod
     def advance(self, sweeps: int) -> None:
@@ -91,7 +84,10 @@ class Chains(Sampler):
             4 * rungs * groups * system.order * LANES, "use fewer betas or chains, or method local"
         )
         self.system, self.betas, self.tempering = system, betas, tempering
-        self.states = np.broadcast_to(states, (rungs, *states.shape[-3:])).copy()
+        self.states = aligned_rows(rungs, groups * system.order * LANES, np.int8).reshape(
+            rungs, *states.shape[-3:]
+        )
+        self.states[:] = states
         self.cost = sweep_cost(system, rungs * groups, tempering)
         self._key, self._heat_bath = key, heat_bath
         self._blocks = self.states.reshape(-1, system.order, LANES)
@@ -130,26 +126,18 @@ class Chains(Sampler):
 
     def _move(self, count: int) -> None:
         """Update every replica at its own temperature."""
-        system, temperatures = self.system, self._temperatures(count)
-
-        def move(states: States, heat: NDArray[np.float32], keys: NDArray[np.int64], energies: Reals) -> None:
-            system.sweep(states, heat, keys, self.sweeps, self._heat_bath)
-            if self.tempering:
-                system.fill_energies(states, energies)
-
-        self._by_blocks(move, count, self._blocks, temperatures, self._keys, self._energies)
+        arrays = self._blocks, self._temperatures(count), self._keys, self._energies
+        if (parts := min(self.threads, len(self._blocks), int(count * self.cost / _THREAD_COST))) > 1:
+            shares = list(zip(*(np.array_split(array, parts) for array in arrays), strict=True))
+            list(in_parallel(lambda share: self._sweep(*share), shares))
+        else:
+            self._sweep(*arrays)
         self.sweeps += count
 
-    def _by_blocks(self, work: Callable[..., None], count: int, *arrays: NDArray[np.generic]) -> None:
-        if self.threads is None or count * self.cost < 2 * _THREAD_COST:
-            work(*arrays)
-            return
-        parts = min(self.threads.count, len(self._blocks), int(count * self.cost / _THREAD_COST))
-        own, *rest = zip(*(np.array_split(array, parts) for array in arrays), strict=True)
-        futures = [self.threads.pool.submit(work, *part) for part in rest]
-        work(*own)
-        for future in futures:
-            future.result()
+    def _sweep(self, states: States, heat: NDArray[np.float32], keys: NDArray[np.int64], out: Reals) -> None:
+        self.system.sweep(states, heat, keys, self.sweeps, self._heat_bath)
+        if self.tempering:
+            self.system.fill_energies(states, out)
 
     def reset_counts(self) -> None:
         self._counts[:], self._counted_from = 0, self.sweeps

@@ -3,6 +3,7 @@
 The estimators are those of Vehtari, Gelman, Simpson, Carpenter and Buerkner (arXiv:1903.08008).
 """
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -18,6 +19,12 @@ Series = NDArray[Any]
 
 _FEWEST_DRAWS = 8
 _FEWEST_BLOCKS = 32
+
+
+def variance(values: Reals) -> float:
+    """Unbiased, and 0 for one value. On the few values that it gets, numpy's own takes five times as long."""
+    deviations = values.ravel() - values.sum() / values.size
+    return float((deviations * deviations).sum()) / max(1, values.size - 1)
 
 
 def integrated_time(series: Series) -> float | None:
@@ -36,7 +43,7 @@ def integrated_time(series: Series) -> float | None:
     parts = scipy.fft.rfft(padded).view(np.float32)
     power = np.einsum("ck,ck->k", parts, parts)
     covariances = scipy.fft.irfft(power[::2] + power[1::2], length)[:draws].astype(float) / (chains * draws)
-    between = np.var(means / size, ddof=1) if chains > 1 else 0.0
+    between = variance(means / size)
     correlations = 1 - (covariances[0] * draws / (draws - 1) - covariances) / (covariances[0] + between)
     correlations[0] = 1
     pairs = correlations[: draws - 1 : 2] + correlations[1::2]
@@ -65,10 +72,14 @@ def r_hat(series: Series) -> float | None:
     """Split and rank-normalised. None if no half of a chain moves."""
     if (half := series.shape[1] // 2) < _FEWEST_DRAWS // 2:
         return None
-    pieces = _normal_scores(np.concatenate([series[:, :half], series[:, -half:]]))
-    if not (within := float((pieces - pieces[:, :1]).var(1, ddof=1).mean())):
+    pieces = _normal_scores(np.delete(series, half, 1) if series.shape[1] % 2 else series).reshape(-1, half)
+    firsts = pieces[:, :1].copy()
+    pieces -= firsts  # A piece that never moves then has a variance of exactly 0.
+    shifts = pieces.sum(1).astype(float) / half
+    squares = np.einsum("pd,pd->p", pieces, pieces).astype(float)
+    if (within := (squares.sum() - half * shifts @ shifts) / (len(pieces) * (half - 1))) <= 0:
         return None
-    return float(np.sqrt((half - 1) / half + pieces.mean(1).var(ddof=1) / within))
+    return math.sqrt((half - 1) / half + variance(firsts[:, 0] + shifts) / within)
 
 
 def mixing(series: Series) -> Mixing:
@@ -86,7 +97,6 @@ def block_means(series: Series) -> Reals:
 
 def standard_error(blocks: Reals) -> float:
     """Of the mean of `block_means`: from the blocks, or from whole chains if those scatter more."""
-    scatters = (
-        values.std(ddof=1) / np.sqrt(values.size) for values in (blocks, blocks.mean(1)) if values.size > 1
+    return math.sqrt(
+        max(variance(values) / values.size for values in (blocks, blocks.sum(1) / blocks.shape[1]))
     )
-    return float(max(scatters, default=0.0))

@@ -7,7 +7,7 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Sampler
-from metavmc.engine.sampling.systems import Snapshots
+from metavmc.engine.sampling.systems import Snapshots, unpacked
 
 _BATCH_BYTES = 2**19
 """Draws wait to be measured together while they fit the cache."""
@@ -55,6 +55,7 @@ class Recording:
         self.lags = 2 ** np.arange((self._period - 1).bit_length())
         self.sums: Arrays = {
             "beginning": system.snapshots(sampler.states[rungs]),
+            "moved": np.zeros_like(references),
             "origin": references.copy(),
             "correlation": np.zeros((len(self.lags), len(rungs))),
             "origins": np.zeros(len(self.lags)),
@@ -119,6 +120,7 @@ class Recording:
         }
         for name, trace in self.traces.items():
             trace[first : first + count] = measured[name]
+        sums["moved"] |= np.bitwise_or.reduce(snapshots ^ sums["beginning"])
         ages = np.arange(first, first + count) % self._period
         for draw in np.flatnonzero(ages & (ages - 1) == 0):
             if age := int(ages[draw]):
@@ -138,6 +140,23 @@ class Recording:
         """Each observable at the rung number `index` of `rungs`, shaped (chain, draw)."""
         measured = (item for item in self.traces.items() if item[0] != "states")
         return {name: np.ascontiguousarray(trace[: self.drawn, index].T) for name, trace in measured}
+
+    def stuck_pairs(self, index: int) -> int:
+        """The pairs of chains that differ, in a way no symmetry explains, where neither has ever moved."""
+        system = self.sampler.system
+        values, moved = (
+            unpacked(self.sums[name][index].swapaxes(1, 2), system.n).reshape(-1, 2, system.n)
+            for name in ("beginning", "moved")
+        )
+        still, stuck = (moved[:, 0] | moved[:, 1]) == 0, 0
+        for pair in np.flatnonzero(still.any(1)):
+            first, second = values[pair][:, still[pair]]
+            if system.symmetric:
+                matches = np.unique(first.astype(np.int16) << 8 | second)
+                stuck += not len(matches) == len(set(matches >> 8)) == len(set(matches & 255))
+            else:
+                stuck += bool((first != second).any())
+        return stuck
 
     def state(self) -> Arrays:
         traces = {name: trace[: self.drawn] for name, trace in self.traces.items()}

@@ -15,7 +15,7 @@ from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.assessment import Assessment, evidence_at
-from metavmc.engine.sampling.chains import Chains, Sampler, Threads, sweep_cost
+from metavmc.engine.sampling.chains import Chains, Sampler, sweep_cost
 from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.starts import first_states
@@ -36,7 +36,6 @@ _TAUS = 300
 """A chain of so many autocorrelation times passes R-hat with room to spare."""
 _SHORT_LADDER = 40
 _TUNINGS = 5
-_DECODED_BYTES = 2**20
 
 
 class _Course(BaseModel):
@@ -85,7 +84,7 @@ class Run:
             return _BURN_IN * self.sampler.sweeps / self.spec.burn_in
         return min(_BURN_IN, self._course.spent / self._budget)
 
-    def advance(self, threads: Threads | None = None) -> None:
+    def advance(self, threads: int = 1) -> None:
         sampler, recording, course = self.sampler, self.recording, self._course
         sampler.threads, before = threads, sampler.sweeps
         course.spent += recording.advance(_STEP)
@@ -237,22 +236,18 @@ class Run:
         )
 
     def samples(self) -> Arrays:
-        """The arrays of `samples.npz`, with the temperatures in the user's order."""
-        spec, system, recording = self.spec, self.system, self.recording
-        order, draws, samples = self._betas.searchsorted(spec.betas or [0.0]), recording.drawn, {}
-        if self._kept != "nothing":
-            samples["energies"] = (
-                recording.traces["energy"][:draws, order, : spec.chains].transpose(1, 2, 0).copy()
-                + system.offset
-            )
-        if self._kept == "states":
-            samples["states"] = np.empty((len(order), spec.chains, draws, system.n), np.int8)
-            rng, stride = self._stream(3), _DECODED_BYTES // (spec.width * system.n) + 1
-            for states, index in zip(samples["states"], order, strict=True):
-                for first in range(0, draws, stride):
-                    piece = recording.traces["states"][first : min(first + stride, draws), index]
-                    rows = piece.transpose(1, 3, 0, 2).reshape(spec.width, len(piece), -1)[: spec.chains]
-                    states[:, first : first + stride] = system.solutions(rows, rng)
+        """The kept draws, shaped (beta, chain, draw, ...) with the betas in the user's order."""
+        spec, traces, draws = self.spec, self.recording.traces, self.recording.drawn
+        if self._kept == "nothing":
+            return {}
+        order, rng = self._betas.searchsorted(spec.betas or [0.0]), self._stream(3)
+        energies = traces["energy"][:draws, order, : spec.chains].transpose(1, 2, 0)
+        samples = {"energies": np.add(energies, self.system.offset, order="C")}
+        if (states := traces.get("states")) is not None:
+            samples["rows"] = np.empty((*energies.shape, states.shape[3]), states.dtype)
+            for rows, index in zip(samples["rows"], order, strict=True):
+                for chain, own in enumerate(rows):
+                    own[:] = self.system.rows(states[:draws, index, chain // LANES, :, chain % LANES], rng)
         return samples
 
     def checkpoint(self) -> Checkpoint:

@@ -96,8 +96,18 @@ class System(ABC):
         """The user's solutions, coded like `values`."""
 
     @abstractmethod
-    def solutions(self, rows: Snapshots, rng: Generator) -> States:
-        """The user's form of single chains' snapshots (..., row), each under a random symmetry, if any."""
+    def rows(self, snapshots: Snapshots, rng: Generator) -> Snapshots:
+        """One chain's snapshots (draw, row) as they are kept: each under a random symmetry, if there is any.
+
+        Spins stay packed, with a bit set for the value 1.
+        """
+
+
+def unpacked(rows: Snapshots, n: int) -> States:
+    """One entry for each variable, from snapshots whose last axis is the row. Spins come as their bits."""
+    if rows.dtype == np.int8:
+        return rows
+    return np.unpackbits(np.ascontiguousarray(rows).view(np.uint8), -1, n, "little").view(np.int8)
 
 
 def _blocks(array: NDArray[Any]) -> NDArray[Any]:
@@ -139,14 +149,9 @@ class SpinSystem(System):
     def variables(self, solutions: ArrayLike) -> States:
         return self.model.spins(solutions)[..., 1:]
 
-    def solutions(self, rows: Snapshots, rng: Generator) -> States:
-        flips = rng.integers(2, size=(*rows.shape[:-1], 1), dtype=np.uint32) * np.uint32(self.symmetric)
-        words = np.bitwise_xor(rows, flips - np.uint32(1), order="C")
-        ups = np.unpackbits(words.view(np.uint8), -1, self.n, "little").view(np.int8)
-        if self.problem.variable_values[0]:
-            ups += ups
-            ups -= 1
-        return ups
+    def rows(self, snapshots: Snapshots, rng: Generator) -> Snapshots:
+        flips = rng.integers(1 + self.symmetric, size=(len(snapshots), 1), dtype=np.uint32)
+        return snapshots ^ (flips - np.uint32(1))
 
 
 class ColorSystem(System):
@@ -172,9 +177,10 @@ class ColorSystem(System):
     def variables(self, solutions: ArrayLike) -> States:
         return np.asarray(solutions, np.int8)
 
-    def solutions(self, rows: Snapshots, rng: Generator) -> States:
-        names = rng.permuted(np.broadcast_to(self.values, (*rows.shape[:-1], len(self.values))), axis=-1)
-        return np.take_along_axis(names, rows, -1)
+    def rows(self, snapshots: Snapshots, rng: Generator) -> Snapshots:
+        return np.take_along_axis(
+            rng.permuted(np.tile(self.values, (len(snapshots), 1)), axis=1), snapshots, 1
+        )
 
 
 def system_of(problem: Problem) -> System:

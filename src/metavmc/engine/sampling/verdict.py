@@ -20,9 +20,9 @@ FEWEST_TRIPS = 5
 _FEWEST_CHAINS, _FEWEST_STARTS, _FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_EVENTS = 4, 8, 100, 200, 50
 _FEWEST_TAUS = 50
 _HIGHEST_R_HAT = 1.01
-_FALSE_ALARMS = 5e-4
+_FALSE_ALARMS = 1e-5
 """Of each comparison between chains or halves."""
-_MEMORY_ERRORS = 4.0
+_MEMORY_ERRORS = 4.5
 _COARSEST_FIELD = 1e-3
 """The rounding error of a local field, times beta."""
 
@@ -43,6 +43,7 @@ class Evidence:
     """The observables of a `Recording`, for these chains."""
     memory: Reals
     """Shaped (1, draw), over all chains that ran."""
+    stuck_pairs: int
     own_starts: int
     round_trips: float | None
     remedy: str
@@ -145,34 +146,39 @@ def _agreement(evidence: Evidence) -> Iterator[Failure]:
         )
 
 
-def _is_offset(differences: Reals) -> bool:
-    """Student's test of whether independent values have a mean other than 0."""
-    if (count := len(differences)) < 2:
-        return False
-    critical = stdtrit(count - 1, 1 - _FALSE_ALARMS / 2)
-    return bool(abs(differences.mean()) > critical * differences.std(ddof=1) / math.sqrt(count))
+def _shifts(series: diagnostics.Series) -> tuple[bool, bool]:
+    """Whether the late draws differ from the early ones, and the odd chains from the even ones.
+
+    Student's tests, against the scatter of stretches within each half of a chain.
+    """
+    chains, draws = len(series) // 2 * 2, series.shape[1]
+    blocks = series[:chains, draws % 8 :].reshape(chains // 2, 2, 2, 4, -1).mean(4)
+    halves, freedom = blocks.mean(3, keepdims=True), 6 * chains
+    error = math.sqrt(np.square(blocks - halves).sum() / freedom / (2 * chains))
+    means, limit = halves.mean((0, 3)), 2 * error * stdtrit(freedom, 1 - _FALSE_ALARMS / 2)
+    return abs(np.diff(means, axis=1).sum()) > limit, abs(np.diff(means, axis=0).sum()) > limit
 
 
 def stationarity(evidence: Evidence) -> Iterator[Failure]:
     """Finer than R-hat, since each test knows in which direction to look."""
-    if (half := evidence.draws // 2) < _FEWEST_DRAWS // 2:
+    if evidence.draws < _FEWEST_DRAWS or evidence.chains < _FEWEST_CHAINS:
         return
     for name in evidence.mixing:
-        series = evidence.series[name]
-        early, late = series[:, :half].mean(1), series[:, half:].mean(1)
-        if _is_offset(late - early):
+        drifts, is_split = _shifts(evidence.series[name])
+        if drifts:
             yield Failure(f"The {name} still drifts during the draws. Lengthen burn_in. {evidence.remedy}")
             break
-        means = (early + late)[: len(series) // 2 * 2]
-        if name != "overlap" and _is_offset(means[::2] - means[1::2]):
-            yield Failure(f"Chains with hot and cold starts still differ in the {name}. {evidence.remedy}")
+        if is_split and name != "overlap":  # That belongs to pairs of chains.
+            yield Failure(f"Chains that began apart still differ in the {name}. {evidence.remedy}")
             break
     memory = evidence.memory
     error = memory.std() * math.sqrt((diagnostics.integrated_time(memory) or 1) / evidence.draws)
-    if memory.mean() > _MEMORY_ERRORS * error:
+    if evidence.stuck_pairs:
+        yield Failure(f"Some variables never moved, and differ between the chains. {evidence.remedy}")
+    elif memory.mean() > _MEMORY_ERRORS * error:
         yield Failure(
             "The chains remember where they were before the first draw: each stays nearer to its own past "
-            f"than to another's, so some variables are stuck. {evidence.remedy}"
+            f"than to another's. {evidence.remedy}"
         )
 
 

@@ -1,0 +1,122 @@
+"""The search for the fewest conflicts: a greedy start, then rounds of annealing and tabu search.
+
+Annealing wins on large sparse graphs and tabu search on small dense ones, so each gets half of a round,
+and each round is twice as long as the last. Work is counted in nanoseconds of a fast core.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels import color_tabu
+from metavmc.engine.kernels.color_tabu import Indices
+from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.kernels.streams import substream
+from metavmc.engine.memory import require_memory
+from metavmc.engine.problems.conflicts import conflict_graph
+from metavmc.engine.sampling.systems import ColorSystem
+from metavmc.spec.problems import Coloring
+from metavmc.spec.sampling import MAX_SAMPLED_COLORS
+
+_FIRST_SWEEPS = 32
+_STEP_WORK = 1e7
+_HOT, _COLD = 0.45, 0.1
+"""Colourings freeze between these temperatures, in conflicts."""
+
+
+def _canonical(colors: Indices) -> Indices:
+    """Colours numbered as they first appear, so that relabellings of one colouring are equal."""
+    _, firsts, inverse = np.unique(colors, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort().astype(np.int32)[inverse]
+
+
+class ColorSearch:
+    def __init__(self, problem: Coloring, key: int, keep: int = 1) -> None:
+        self.problem, self._key, self._keep = problem, key, keep
+        self._graph = graph = conflict_graph(problem)
+        self._palette = min(problem.colors, int(np.diff(graph.starts).max()) + 2)
+        require_memory(8 * problem.n * self._palette, "use fewer colours")
+        self._system = ColorSystem(problem) if problem.colors <= MAX_SAMPLED_COLORS else None
+        self._sweep_work = self._system.sweep_cost if self._system else 30.0 * graph.edges + 1e4
+        self._default_work = float(np.clip(2e5 * graph.edges, 2e7, 3e9)) + 100 * self._sweep_work
+        self.found: list[tuple[float, Indices]] = []
+        """The best distinct colourings with their conflicts, best first."""
+        self.sweeps = 0
+        self._round = self._done = self._work = 0
+        """`_done` counts the sweeps of this round, and goes on in the same unit through its tabu search."""
+        self._lanes = np.zeros(0, np.int8)
+        self._walker = np.full(graph.order, -1, np.int32)
+        by_degree = np.argsort(-np.diff(graph.starts), stable=True).astype(np.int32)
+        color_tabu.fill_greedily(
+            *graph.matrix[:2], by_degree, self._walker, np.zeros(self._palette + 1, np.int32)
+        )
+
+    @property
+    def spent(self) -> float:
+        """The share of the default effort."""
+        return self._work / self._default_work
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.found) == self._keep and self.found[-1][0] == 0
+
+    def offer(self, colorings: Iterable[ArrayLike]) -> None:
+        known = {colors.tobytes(): (value, colors) for value, colors in self.found}
+        for coloring in colorings:
+            colors = _canonical(np.asarray(coloring, np.int32))
+            known.setdefault(colors.tobytes(), (self.problem.value(colors), colors))
+        self.found = sorted(known.values(), key=lambda pair: pair[0])[: self._keep]
+
+    def advance(self) -> None:
+        """Some ten milliseconds of work."""
+        length, key = _FIRST_SWEEPS << self._round, int(substream(np.array([self._key]), self._work)[0])
+        count = min(int(_STEP_WORK / self._sweep_work) + 1, length - self._done % length)
+        if (
+            self._work == 0
+        ):  # The first tabu search starts from the user's best, or from the greedy colouring.
+            self.offer([self._walker[1:]])
+            self._walker[1:] = self.found[0][1] % self._palette
+            self._done = length
+        if self._done < length and self._system:
+            self._anneal(self._system, count, length, key)
+        elif not self.is_complete:
+            self._walk(int(count * self._sweep_work), key)
+        self._done, self._work = self._done + count, self._work + int(count * self._sweep_work) + 100_000
+        if self._done == 2 * length:
+            self._round, self._done = self._round + 1, 0
+
+    def _anneal(self, system: ColorSystem, count: int, length: int, key: int) -> None:
+        if self._done == 0:
+            self._lanes = system.states(
+                np.random.default_rng(abs(key)).choice(system.values, (LANES, system.n))
+            )
+        cooling = _HOT * (_COLD / _HOT) ** (
+            np.arange(self._done, self._done + count, dtype=np.float32) / length
+        )
+        system.sweep(self._lanes, np.tile(cooling[:, None], (1, 1, LANES)), np.array([key]), 0, True)
+        self.sweeps += count * LANES
+        if self._done + count == length:
+            ranked = self._lanes[0, 1 : system.n + 1].T[system.energies(self._lanes)[0].argsort(stable=True)]
+            self.offer(ranked[: self._keep])
+            self._walker[1:] = _canonical(ranked[0]) % self._palette
+
+    def _walk(self, work: int, key: int) -> None:
+        best, listed, places = np.full((3, len(self._walker)), -1, np.int32)
+        seen, banned = np.zeros((2, len(best), self._palette), np.int32)
+        color_tabu.tabu_search(
+            *self._graph.matrix[:2], self._walker, best, seen, banned, listed, places, key, work
+        )
+        self.offer([best[1:]])
+
+    def state(self) -> Arrays:
+        found = np.array([colors for _, colors in self.found], np.int32)
+        counters = np.array([self.sweeps, self._round, self._done, self._work])
+        return {"found": found, "counters": counters, "lanes": self._lanes, "walker": self._walker}
+
+    def restore(self, state: Arrays) -> None:
+        self.found = []
+        self.offer(state["found"])
+        self.sweeps, self._round, self._done, self._work = state["counters"].tolist()
+        self._lanes, self._walker = state["lanes"].copy(), state["walker"].copy()
