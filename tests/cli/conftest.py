@@ -5,8 +5,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from tests.client.conftest import service
 
 from metavmc.cli.main import run
+
+__all__ = ["service"]
 
 
 @pytest.fixture(autouse=True)

@@ -3,11 +3,10 @@
 import json
 import signal
 import socket
-import time
 from pathlib import Path
 
-import httpx
 import pytest
+from tests.harness import Service
 
 from metavmc import Client
 from metavmc.cli.locks import Lock
@@ -62,12 +61,9 @@ def test_a_temporary_service_lasts_as_long_as_its_last_command(spawn):
 
 
 def test_commands_use_a_running_serve(spawn):
-    serve = spawn("serve", "--port", "0", "--workers", "0")
-    while not (address := Path("data/service.url")).exists():
-        assert serve.poll() is None
-        time.sleep(0.05)
-    job, remarks = finish(spawn("solve", "ring.txt", "--no-wait"))
-    assert httpx.get(f"{address.read_text()}/v1/jobs/{job.strip()}", trust_env=False).is_success
+    with Service("data", workers=0) as serve:
+        job, remarks = finish(spawn("solve", "ring.txt", "--no-wait"))
+        assert serve.job(job.strip())["status"] == "queued"
     assert remarks == ""
     assert not Path("data/temporary.log").exists()
 

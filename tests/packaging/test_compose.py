@@ -3,24 +3,18 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from tests.harness import Postgres, Process, Redis, free_port
 
 from metavmc import Client
 from metavmc.errors import UnauthorizedError
 
 FILE = Path(__file__).parents[2] / "docker-compose.yml"
 SECRETS = {"METAVMC_TOKEN": "a-token", "POSTGRES_PASSWORD": "p@ss/word"}
-
-
-def clean_environment():
-    return {k: v for k, v in os.environ.items() if not k.startswith(("METAVMC_", "POSTGRES_"))}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +40,7 @@ def configure():
         "json",
     ]
     return lambda given: subprocess.run(
-        command, env=clean_environment() | given, capture_output=True, text=True
+        command, env=os.environ | {"METAVMC_PUBLISH": ""} | given, capture_output=True, text=True
     )
 
 
@@ -67,33 +61,30 @@ def test_only_the_api_is_published_and_only_on_loopback(services):
     assert [(name, port["host_ip"]) for name in ports for port in ports[name]] == [("api", "127.0.0.1")]
 
 
-def test_the_commands_run_a_job_on_postgres_and_redis(services, postgres_url, redis_url, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    servers = {"METAVMC_DATABASE_URL": postgres_url, "METAVMC_BROKER_URL": redis_url}
+def test_the_commands_run_a_job_on_postgres_and_redis(services, tmp_path):
+    port = str(free_port())
+    spec = {"kind": "fine_tune", "problems": [{"type": "maxcut", "n": 3, "edges": [[0, 1], [1, 2]]}]}
+    with Postgres() as postgres, Redis() as redis:
+        servers = {"METAVMC_DATABASE_URL": postgres.new_database(), "METAVMC_BROKER_URL": redis.url}
 
-    def start(name, command):
-        """As in the container, but on loopback and a free port."""
-        words = [word.replace("0.0.0.0", "127.0.0.1").replace("8765", port) for word in command]
-        assert set(servers) <= set(services[name]["environment"])
-        settings = services[name]["environment"] | servers | {"METAVMC_DATA": str(tmp_path / name)}
-        program = Path(sys.executable).with_name(words[0])
-        return subprocess.Popen([program, *words[1:]], env=clean_environment() | settings)
+        def start(name, command):
+            """As in the container, but on loopback and a free port."""
+            program, *words = (word.replace("0.0.0.0", "127.0.0.1").replace("8765", port) for word in command)
+            assert set(servers) <= set(services[name]["environment"])
+            settings = services[name]["environment"] | servers | {"METAVMC_DATA": str(tmp_path / name)}
+            return Process([Path(sys.executable).with_name(program), *words], settings)
 
-    with ExitStack() as stack:
-        processes = {}
-        for name in ("api", "worker"):
-            processes[name] = stack.enter_context(start(name, ["metavmc", *services[name]["command"]]))
-            stack.callback(processes[name].terminate)
-        for name in processes.keys() & {name for name in services if "healthcheck" in services[name]}:
-            while start(name, services[name]["healthcheck"]["test"][1:]).wait() != 0:
-                assert processes[name].poll() is None
-                time.sleep(0.5)
+        def healthy(name):
+            return start(name, services[name]["healthcheck"]["test"][1:]).process.wait() == 0
 
-        url = f"http://127.0.0.1:{port}"
-        spec = {"kind": "fine_tune", "problems": [{"type": "maxcut", "n": 3, "edges": [[0, 1], [1, 2]]}]}
-        with Client(url, token="") as stranger, pytest.raises(UnauthorizedError):
-            stranger.submit(spec)
-        with Client(url, token=SECRETS["METAVMC_TOKEN"]) as client:
+        with (
+            start("api", ["metavmc", *services["api"]["command"]]) as api,
+            start("worker", ["metavmc", *services["worker"]["command"]]) as worker,
+            Client(f"http://127.0.0.1:{port}", token=SECRETS["METAVMC_TOKEN"]) as client,
+            Client(client.url, token="") as stranger,
+        ):
+            api.wait_for(lambda: healthy("api"))
             assert client.run(spec).problems[0].value == 2
-    assert [process.returncode for process in processes.values()] == [0, 0]
+            with pytest.raises(UnauthorizedError):
+                stranger.submit(spec)
+    assert api.process.returncode == worker.process.returncode == 0
