@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 import metavmc
-from benchmarks.boltzmann import curie_weiss, enumerated, ferromagnet, side_by_side, strip
+from tests.engine.sampling.boltzmann import curie_weiss, enumerated, ferromagnet, side_by_side, strip
 from metavmc.spec.problems import Coloring, Ising, MaxCut, Qubo
 
 CRITICAL = 0.4406868

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from benchmarks.boltzmann import energies_of
+from tests.engine.sampling.boltzmann import energies_of
 from metavmc.engine.kernels import color_numba, color_torch, replica_numba
 from metavmc.engine.problems import colorings, generators
 from metavmc.engine.problems.conflicts import conflict_graph

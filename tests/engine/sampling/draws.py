@@ -3,10 +3,10 @@
 import io
 
 import numpy as np
-from benchmarks.boltzmann import all_states, energies_of, values_of
 from scipy.special import softmax
 from scipy.stats import chisquare
 from tests.engine.hosts import Host
+from tests.engine.sampling.boltzmann import all_states, energies_of, values_of
 
 
 def sample(host=None, **fields):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from benchmarks.boltzmann import all_states, curie_weiss, energies_of, enumerated, ferromagnet
+from tests.engine.sampling.boltzmann import all_states, curie_weiss, energies_of, enumerated, ferromagnet
 from tests.engine.sampling.draws import assert_boltzmann, sample
 
 from metavmc.spec.problems import Coloring, Ising, MaxCut, Qubo

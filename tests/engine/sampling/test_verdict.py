@@ -2,8 +2,8 @@ import arviz_stats.base
 import numpy as np
 import pytest
 from benchmarks import calibration
-from benchmarks.boltzmann import curie_weiss, ferromagnet, side_by_side
 from scipy.signal import lfilter
+from tests.engine.sampling.boltzmann import curie_weiss, ferromagnet, side_by_side
 from tests.engine.sampling.draws import sample
 
 from metavmc.engine.sampling import diagnostics
