@@ -1,0 +1,169 @@
+"""Routes for jobs."""
+
+import json
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.concurrency import run_in_threadpool
+
+from metavmc.errors import NotFoundError
+from metavmc.spec.base import parse
+from metavmc.spec.jobs import JOB_SPEC
+from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
+from metavmc.spec.results import Result
+from metavmc_service.api.parts import (
+    Cursor,
+    Download,
+    JsonText,
+    ListWindow,
+    RawBody,
+    TheBackend,
+    TheWaitingRoom,
+    Wait,
+)
+from metavmc_service.api.schema import takes
+from metavmc_service.backend import Backend
+from metavmc_service.db import jobs, outputs
+from metavmc_service.db.database import Window
+from metavmc_service.jobs import control, submission
+from metavmc_service.jobs.waiting import WaitingRoom
+
+EVENT_PAUSE_SECONDS = 0.2
+EVENT_BATCH = 5000
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+
+@router.post("", status_code=202, openapi_extra=takes("JobSpec"))
+def submit_job(
+    backend: TheBackend,
+    body: RawBody,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> Job:
+    """Queue a job. The same request with the same `Idempotency-Key` gives the same job."""
+    job = submission.submit(backend, parse(JOB_SPEC, body), idempotency_key)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(
+    backend: TheBackend,
+    window: ListWindow,
+    status: Status | None = None,
+    kind: str | None = None,
+    parent: str | None = None,
+) -> Page[Job]:
+    """Newest first. Child jobs are listed only under their `parent`."""
+    with backend.database.read() as connection:
+        return jobs.page(connection, window, status, kind, parent)
+
+
+@router.get("/{id}")
+async def get_job(backend: TheBackend, room: TheWaitingRoom, id: str, wait: Wait = 0) -> Job:
+    return await once_ended(backend, room, await run_in_threadpool(control.get, backend, id), wait)
+
+
+async def once_ended(backend: Backend, room: WaitingRoom, job: Job, seconds: float) -> Job:
+    if job.status in FINISHED or not seconds:
+        return job
+    await room.wait(job.id, job.created_at.timestamp(), seconds)
+    return await run_in_threadpool(control.get, backend, job.id)
+
+
+@router.get("/{id}/result", response_model=Result)
+def get_result(backend: TheBackend, id: str) -> Response:
+    """409 while there is none. A cancelled job may have a partial one."""
+    return JsonText(control.result(backend, id))
+
+
+@router.get("/{id}/best", response_model=Result)
+def get_best(backend: TheBackend, id: str) -> Response:
+    """The best answer so far, or the result once there is one."""
+    return JsonText(control.result(backend, id, or_best=True))
+
+
+@router.get("/{id}/artifacts/{name}", response_class=Download)
+def get_artifact(backend: TheBackend, id: str, name: str) -> Response:
+    """One of the files that the result lists."""
+    return Download(control.artifact(backend, id, name), name)
+
+
+@router.get("/{id}/metrics", response_model=Page[Metric])
+def get_metrics(
+    backend: TheBackend,
+    id: str,
+    limit: Annotated[int, Query(ge=1, le=1_000_000)] = 100_000,
+    cursor: Cursor = None,
+) -> Response:
+    """The job's curves, in the order of their steps. The cursor is a step."""
+    with backend.database.read() as connection:
+        jobs.state(connection, id)
+        points = outputs.points(connection, id, Window(limit + 1, cursor))
+    following = str(points[-2][0]) if len(points) > limit else None
+    items = ",".join(point for _, point in points[:limit])
+    return JsonText(f'{{"items":[{items}],"next":{json.dumps(following)}}}')
+
+
+@router.get("/{id}/events", response_class=EventSourceResponse)
+async def stream_events(
+    backend: TheBackend,
+    room: TheWaitingRoom,
+    id: str,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
+) -> Response:
+    """Server-sent events: `metric` with its step as the id, `progress`, and a last one, `job`."""
+    job = await run_in_threadpool(control.get, backend, id)
+    return EventSourceResponse(_events(backend, room, job, last_event_id))
+
+
+async def _events(backend: Backend, room: WaitingRoom, job: Job, step: int | None) -> AsyncIterator[bytes]:
+    def look() -> tuple[Job | None, Progress | None, list[outputs.Point]]:
+        with backend.database.read() as connection:
+            # The status is read first, so a job that shows as ended has no points still to come.
+            state = jobs.state(connection, job.id)
+            ended = jobs.get(connection, job.id) if state.status in FINISHED else None
+            points = outputs.points(connection, job.id, Window(EVENT_BATCH, step))
+            return ended, jobs.progress(connection, state), points
+
+    shown = None
+    while not room.closed:
+        try:
+            ended, progress, points = await run_in_threadpool(look)
+        except NotFoundError:
+            return
+        if points:
+            step = points[-1][0]
+            yield b"".join(
+                ServerSentEvent(point, event="metric", id=str(at)).encode() for at, point in points
+            )
+        if len(points) == EVENT_BATCH:
+            continue
+        if progress and progress != shown:
+            yield ServerSentEvent(progress.model_dump_json(), event="progress").encode()
+            shown = progress
+        if ended:
+            yield ServerSentEvent(ended.model_dump_json(), event="job").encode()
+            return
+        await room.wait(job.id, job.created_at.timestamp(), EVENT_PAUSE_SECONDS)
+
+
+@router.post("/{id}/cancel")
+def cancel_job(backend: TheBackend, id: str) -> Job:
+    """Stop a job and its children. A running job takes a moment to save what it has."""
+    return control.cancel(backend, id)
+
+
+@router.post("/{id}/resume")
+def resume_job(backend: TheBackend, id: str) -> Job:
+    """Go on with a cancelled or failed job, from its last checkpoint."""
+    return control.resume(backend, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(backend: TheBackend, id: str) -> None:
+    """Stop and delete a job with its children and its outputs. An initialization that it made stays."""
+    control.delete(backend, id)

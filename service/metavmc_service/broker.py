@@ -1,0 +1,116 @@
+"""Celery, as a doorbell. A message names no job: it tells a worker to look at the queue in the database."""
+
+import logging
+import queue
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from celery import Celery
+from kombu.transport import filesystem, virtual
+from kombu.utils.json import dumps
+
+from metavmc.errors import InvalidInputError
+from metavmc_service.settings import Settings
+
+WAKE_TASK = "metavmc.wake"
+TIMEOUT_SECONDS = 3
+MOST_PENDING = 64
+
+log = logging.getLogger(__name__)
+
+
+def queue_for(device: str) -> str:
+    return "metavmc-cuda" if device.startswith("cuda") else "metavmc"
+
+
+class _FolderChannel(filesystem.Channel):
+    """Kombu's channel lets readers see files that are still empty: messages, and its table of bindings."""
+
+    supports_fanout = False
+    get_table = virtual.Channel.get_table
+
+    def _put(self, queue: str, payload: object, **_: Any) -> None:
+        draft = Path(self.data_folder_out, f"{uuid.uuid4()}.draft")
+        draft.write_text(dumps(payload))
+        draft.rename(draft.with_suffix(f".{queue}.msg"))
+
+    def _get(self, queue_name: str) -> Any:
+        try:
+            return super()._get(queue_name)
+        except ValueError:  # A power cut left the file empty.
+            raise queue.Empty from None
+
+
+class FolderTransport(filesystem.Transport):
+    Channel = _FolderChannel
+
+
+def celery_app(settings: Settings, data: Path) -> Celery:
+    app = Celery("metavmc", set_as_current=False, fixups=[])
+    options: dict[str, object]
+    if settings.broker_url:
+        url = settings.broker_url.get_secret_value()
+        if not url.startswith(("redis://", "rediss://")):
+            raise InvalidInputError("METAVMC_BROKER_URL must begin with redis:// or rediss://")
+        options = {
+            "socket_timeout": TIMEOUT_SECONDS,
+            "socket_connect_timeout": TIMEOUT_SECONDS,
+            "socket_keepalive": True,
+            "max_retries": 0,
+        }
+    else:
+        url, folder = "filesystem://localhost", data / "broker"
+        folder.mkdir(exist_ok=True)
+        app.conf.broker_transport = f"{__name__}:FolderTransport"
+        options = {"data_folder_in": str(folder), "data_folder_out": str(folder), "polling_interval": 0.01}
+    app.conf.update(
+        # Unlike broker_url, these two are not overridden by another project's CELERY_BROKER_URL.
+        broker_read_url=url,
+        broker_write_url=url,
+        broker_transport_options=options,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        accept_content=["json"],
+        task_serializer="json",
+        task_default_queue=queue_for("cpu"),
+        task_acks_late=True,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+    )
+    return app
+
+
+class Broker:
+    """Sends from a thread of its own, so that a broker that is down holds up no request."""
+
+    def __init__(self, settings: Settings, data: Path) -> None:
+        self.app = celery_app(settings, data)
+        self._pending: queue.Queue[str] = queue.Queue(MOST_PENDING)
+        threading.Thread(target=self._send_pending, name="broker", daemon=True).start()
+
+    def wake(self, device: str) -> None:
+        """A message that is dropped costs only time: idle workers also look at the queue by themselves."""
+        with suppress(queue.Full):
+            self._pending.put_nowait(queue_for(device))
+
+    def reachable(self) -> bool:
+        try:
+            with self.app.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+        except Exception:
+            return False
+        return True
+
+    def _send_pending(self) -> None:
+        while True:
+            name = self._pending.get()
+            try:
+                self.app.send_task(WAKE_TASK, queue=name, ignore_result=True)
+            except Exception as error:
+                log.warning("The broker took no message (%s); the job stays queued", type(error).__name__)

@@ -1,0 +1,1 @@
+"""Every query, on SQLite and on Postgres."""

@@ -1,0 +1,52 @@
+"""Bring a database up to the schema. Any number of processes may try at once."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, inspect
+
+from metavmc.errors import MetaVMCError
+from metavmc_service.db.database import Database, transaction
+from metavmc_service.db.tables import REVISION
+
+_POSTGRES_LOCK = int.from_bytes(b"metavmc")
+
+
+def migrate(database: Database) -> None:
+    with schema_change(database) as connection:
+        stored = None
+        if inspect(connection).has_table("alembic_version"):
+            stored = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        if stored is not None and stored > REVISION:
+            raise MetaVMCError(
+                f"the database has schema {stored} from a newer metavmc; this one knows {REVISION}"
+            )
+        if stored != REVISION:
+            # Imported here, because most starts have nothing to migrate.
+            from alembic import command, config
+
+            setup = config.Config(attributes={"connection": connection})
+            setup.set_main_option("script_location", "metavmc_migrations:.")
+            command.upgrade(setup, REVISION)
+
+
+@contextmanager
+def schema_change(database: Database) -> Iterator[Connection]:
+    """One transaction, beside which no other process changes the schema."""
+    if database.file is None:
+        with database.write() as connection:
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})")
+            yield connection
+        return
+    # SQLite's own lock is not enough: the switch to WAL fails rather than waits for it.
+    with database.file.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with database.read() as connection:
+            connection.detach()  # It must not go back to the pool with foreign keys off.
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            # Alembic alters a table by dropping it and making it anew, which would cascade.
+            connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+            connection.commit()
+            with transaction(connection):
+                yield connection

@@ -1,0 +1,164 @@
+"""The schema. JSON is kept as text, because JSONB reorders keys and rewrites numbers.
+
+Times are seconds since 1970 by the database's clock. Large columns come last, so that SQLite reads the
+others without walking through them.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+from metavmc.spec.base import FORMAT_VERSION
+
+REVISION = "0001"
+"""The migration that gives this schema."""
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+class Now(FunctionElement[float]):
+    """The one clock that all machines share."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now)
+def _now_on_sqlite(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(Now, "postgresql")
+def _now_on_postgres(*_: Any, **__: Any) -> str:
+    return "date_part('epoch', clock_timestamp())"
+
+
+def _resource() -> list[Column[Any]]:
+    return [
+        Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+        Column("id", Text, nullable=False, unique=True),
+        Column("created_at", Double, nullable=False, default=Now()),
+        _format_version(),
+    ]
+
+
+def _format_version() -> Column[int]:
+    return Column("format_version", Integer, nullable=False, default=FORMAT_VERSION)
+
+
+def _owner(kind: str) -> Column[str]:
+    return Column(f"{kind}_id", Text, ForeignKey(f"{kind}s.id", ondelete="CASCADE"), primary_key=True)
+
+
+def _used_problem() -> Column[str]:
+    return Column("problem_id", Text, ForeignKey("problems.id"), primary_key=True, index=True)
+
+
+problems = Table(
+    "problems",
+    metadata,
+    *_resource(),
+    Column("type", Text, nullable=False),
+    Column("n", Integer, nullable=False),
+    Column("terms", Integer, nullable=False),
+    Column("sense", Text, nullable=False),
+    Column("source", Text),
+    Column("content", LargeBinary, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    *_resource(),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False, default="queued"),
+    Column("device", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("parent_id", Text, ForeignKey("jobs.id", ondelete="CASCADE")),
+    Column("batch", Text),  # The parent's name for the children that it submitted together.
+    Column("idempotency_key", Text, unique=True),
+    Column("request_hash", Text),
+    Column("lease", Integer, nullable=False, default=0),
+    Column("lease_expires", Double),
+    Column("cancel_requested", Boolean, nullable=False, default=False),
+    Column("attempts", Integer, nullable=False, default=1),
+    Column("failures", Integer, nullable=False, default=0),  # Workers lost since the submission or a resume.
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("error_status", Integer),
+    Column("error", Text),
+    Column("progress", Text),
+    Column("choices", Text, nullable=False, default="{}"),
+    Column("spec", Text, nullable=False),
+    Index(None, "status", "seq"),
+    Index(None, "parent_id", "seq"),
+    Index(None, "parent_id", "status"),
+)
+Index("ix_jobs_queue", jobs.c.status, jobs.c.priority.desc(), jobs.c.seq)
+
+outputs = Table(
+    "outputs",
+    metadata,
+    _owner("job"),
+    Column("name", Text, primary_key=True),  # result, best, checkpoint or artifacts/NAME
+    _format_version(),
+    Column("content", LargeBinary, nullable=False),
+)
+
+metrics = Table(
+    "metrics",
+    metadata,
+    _owner("job"),
+    Column("step", BigInteger, primary_key=True),
+    Column("point", Text, nullable=False),
+)
+
+initializations = Table(
+    "initializations",
+    metadata,
+    *_resource(),
+    Column("name", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("job_id", Text, index=True),  # No foreign key: the lineage outlives the job.
+    Column("info", Text, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    UniqueConstraint("name", "version"),
+)
+
+# Outlives the versions, so that no number is given twice.
+initialization_names = Table(
+    "initialization_names",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("last_version", Integer, nullable=False),
+)
+
+job_problems = Table("job_problems", metadata, _owner("job"), _used_problem())
+initialization_problems = Table(
+    "initialization_problems", metadata, _owner("initialization"), _used_problem()
+)
+job_initializations = Table(
+    "job_initializations", metadata, _owner("job"), _owner("initialization"), Index(None, "initialization_id")
+)

@@ -1,0 +1,63 @@
+"""What users may do with a job, and when."""
+
+from metavmc.errors import ConflictError, NotFoundError
+from metavmc.spec.records import Job
+from metavmc_service.backend import Backend
+from metavmc_service.db import jobs, outputs
+from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
+
+
+def get(backend: Backend, id: str) -> Job:
+    with backend.database.read() as connection:
+        return jobs.get(connection, id)
+
+
+def cancel(backend: Backend, id: str) -> Job:
+    """A job that has ended stays as it is, since a cancel can always come a moment too late."""
+    with backend.database.write() as connection:
+        jobs.cancel(connection, id)
+        return jobs.get(connection, id)
+
+
+def resume(backend: Backend, id: str) -> Job:
+    with backend.database.write() as connection:
+        state = jobs.state(connection, id)
+        if state.status not in jobs.RESUMABLE:
+            raise ConflictError(
+                f"only a failed or cancelled job can resume, and this one's status is {state.status}"
+            )
+        jobs.resume(connection, id)
+        job = jobs.get(connection, id)
+    backend.broker.wake(state.device)
+    return job
+
+
+def delete(backend: Backend, id: str) -> None:
+    """Children go with their parent. A worker that runs one of them finds its lease gone, and stops."""
+    with backend.database.write() as connection:
+        if parent_id := jobs.state(connection, id).parent_id:
+            raise ConflictError(f"the job is part of the job {parent_id}; delete that one")
+        jobs.remove(connection, id)
+
+
+def result(backend: Backend, id: str, *, or_best: bool = False) -> bytes:
+    """The result as JSON."""
+    names = (RESULT, BEST) if or_best else (RESULT,)
+    with backend.database.read() as connection:
+        state = jobs.state(connection, id)
+        content = outputs.get(connection, id, *names)
+    if content is None:
+        cause = f" ({state.error})" if state.error else ""
+        raise ConflictError(f"the job has no result: its status is {state.status}{cause}")
+    return content
+
+
+def artifact(backend: Backend, id: str, name: str) -> bytes:
+    with backend.database.read() as connection:
+        state = jobs.state(connection, id)
+        content = outputs.get(connection, id, ARTIFACTS + name)
+    if content is not None:
+        return content
+    if state.status in jobs.UNFINISHED:
+        raise ConflictError(f"the job has no artifacts yet: its status is {state.status}")
+    raise NotFoundError(f"the job has no artifact named {name!r}")

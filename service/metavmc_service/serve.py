@@ -1,0 +1,66 @@
+"""`metavmc serve`: the API and its local workers."""
+
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from metavmc.errors import InvalidInputError, MetaVMCError
+from metavmc.paths import address_file
+from metavmc_service.local_workers import LocalWorkers
+from metavmc_service.settings import Settings, configure_logging, is_loopback, load_settings
+
+log = logging.getLogger(__name__)
+
+
+def serve(data: Path, host: str, port: int, workers: int, address: Path | None = None) -> None:
+    """Run until SIGINT or SIGTERM. Port 0 picks a free port. The URL is written to `address`."""
+    if workers < 0 or not 0 <= port < 2**16:
+        raise InvalidInputError("workers must be 0 or more, and the port between 0 and 65535")
+    settings = load_settings()
+    configure_logging(settings)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: sys.exit(0))
+    with _listen(settings, host, port) as listener, closing(LocalWorkers(settings, data, workers)) as local:
+        # Imported while the workers load their numerics, which takes longer.
+        from metavmc_service.api.server import Server
+        from metavmc_service.backend import open_backend
+        from metavmc_service.jobs.reconciler import Reconciler
+
+        backend = open_backend(settings, data)
+        Reconciler(backend).start()
+        url, url_file = _url(listener), address or address_file(data)
+
+        def announce() -> None:
+            draft = url_file.with_suffix(f".{os.getpid()}")
+            draft.write_text(url)
+            draft.replace(url_file)
+            log.info("Listening on %s, with the API docs at %s/docs", url, url)
+
+        def withdraw() -> None:
+            local.ask_to_stop()
+            with suppress(FileNotFoundError):
+                if url_file.read_text() == url:  # A later service on this folder keeps its own.
+                    url_file.unlink()
+
+        Server(backend, announce, withdraw).run([listener])
+
+
+def _listen(settings: Settings, host: str, port: int) -> socket.socket:
+    if not (settings.token or is_loopback(host)):
+        raise InvalidInputError(f"other machines could reach the host {host!r}, so set METAVMC_TOKEN first")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise MetaVMCError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = "::1" if ":" in host else "127.0.0.1"
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
