@@ -44,7 +44,7 @@ def main(client: metavmc.Client) -> None:
     for label, mean in means.items():
         share = mean / best
         error = share.std(ddof=1) / np.sqrt(len(share))
-        print(f"{label:<10}{mean.mean():<12.1f}{share.mean():.3f} +- {error:.3f}")
+        print(f"{label:<10}{mean.mean():<12.1f}{share.mean():.4f} +- {error:.4f}")
 
 
 if __name__ == "__main__":
