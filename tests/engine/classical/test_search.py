@@ -78,7 +78,7 @@ def test_annealers_find_a_planted_state_and_report_true_energies(annealer, resam
     model = SpinModel.of(problem)
     graph = Graph.of_model(model)
     population = annealer(graph, graph.descend(np.ones(101, np.int8))[1]).run(
-        300, random, never, None, resample
+        700, random, never, None, resample
     )
     assert population.energies == pytest.approx(model.energies(population.states))
     assert np.array_equal(population.states[population.energies.argmin(), 1:], planted)

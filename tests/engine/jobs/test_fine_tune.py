@@ -235,7 +235,8 @@ def test_a_resumed_job_gives_the_same_result(interruption, settings, monkeypatch
         host.wanted = None
         resumed = host.solve(*batch, **settings)
         assert resumed.result.problems == expected.result.problems
-        assert resumed.artifacts.get("solutions.csv") == expected.artifacts["solutions.csv"]
+        for name in ("solutions.csv", "weights.safetensors"):
+            assert resumed.artifacts[name] == expected.artifacts[name]
         if "steps" in settings:
             curves = (
                 np.load(io.BytesIO(outcome.artifacts["curves.npz"]))["mean"]

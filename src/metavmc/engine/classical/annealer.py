@@ -1,6 +1,5 @@
 """Simulated annealing of a population of replicas."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.schedule import Schedule
 from metavmc.engine.kernels import spin_numba
+from metavmc.engine.kernels.simd import aligned
 from metavmc.engine.kernels.spin_graph import Reals, Spins
 
 GROUPS = 4
@@ -20,7 +20,10 @@ _QUENCH = 3
 """Sweeps at temperature zero that end a run."""
 _WORK_PER_CALL = 8_000_000
 """A few milliseconds, after which a run asks whether to stop."""
-_RESAMPLINGS, _SWEEPS_PER_RESAMPLING = 40, 100
+_FEWEST_STAGES, _MOST_STAGES = 16, 160
+_STAGE_SWEEPS, _STAGE_WORK = 10, 200_000
+_TOO_ALIKE = 30_000
+"""With this many spins, replicas differ too little in energy for resampling to pay."""
 _DENSE_DEGREE = 160
 
 
@@ -107,6 +110,11 @@ class Annealer:
                 return
             yield self.schedule.at(np.arange(start + 0.5, min(start + stride, end)) / sweeps)
 
+    def _stages(self, sweeps: int) -> int:
+        """Resampling must be frequent to help, but a stage must outweigh the cost of one."""
+        stages = min(sweeps // max(_STAGE_SWEEPS, _STAGE_WORK // self.sweep_work(self.graph)), _MOST_STAGES)
+        return stages if stages >= _FEWEST_STAGES and self.graph.order < _TOO_ALIKE else 1
+
     def _energies(self, states: Spins) -> Reals:
         """From the couplings as they were before rounding. `states` is shaped (spin, 32)."""
         energies = np.empty(Annealer.replicas)
@@ -128,27 +136,27 @@ class Annealer:
         unit, highest = (8 * self._scale, 32767) if dtype == np.int16 else (1.0, np.inf)
         ceilings = np.minimum(ceilings * unit, highest).reshape(blocks, 1, lanes)
         keys = rng.bit_generator.random_raw(blocks).view(np.int64)
-        spins = _aligned((blocks, order, lanes), states.dtype)
-        stages = min(max(sweeps // _SWEEPS_PER_RESAMPLING, 1), _RESAMPLINGS) if resample else 1
+        spins = aligned((blocks, order, lanes), states.dtype)
+        spins[...] = states.reshape(order, blocks, lanes).swapaxes(0, 1)
+        stages = self._stages(sweeps) if resample and blocks == 1 else 1
+        cooling = (
+            np.diff(1 / self.schedule.at(np.arange(0.5, stages) / stages)) if stages > 1 else np.empty(0)
+        )
         done = 0
-        for stage in range(1, stages + 1):
-            spins[...] = states.reshape(order, blocks, lanes).swapaxes(0, 1)
-            for piece in self._temperatures(done, sweeps * stage // stages, sweeps, should_stop):
+        for stage in range(stages):
+            for piece in self._temperatures(done, sweeps * (stage + 1) // stages, sweeps, should_stop):
                 temperatures = np.minimum(piece[:, None] * unit, ceilings).astype(dtype)
                 spin_numba.sweep(*self._layout, spins, temperatures, keys, done, False)
                 done += len(piece)
-            if last := stage == stages or should_stop():
-                spin_numba.sweep(
-                    *self._layout, spins, np.zeros((blocks, _QUENCH, lanes), dtype), keys, done, False
-                )
-            states.reshape(order, blocks, lanes)[...] = spins.swapaxes(0, 1)
-            energies = self._energies(states)
-            if last:
+            if stage == len(cooling) or should_stop():
                 break
-            before, after = self.schedule.at(np.array([stage - 0.5, stage + 0.5]) / stages)
-            shares = np.exp((energies.min() - energies) * (1 / after - 1 / before)).cumsum()
-            picks = (np.arange(self.replicas) + rng.random()) * (shares[-1] / self.replicas)
-            states = states.take(shares.searchsorted(picks), axis=1, mode="clip")
+            energies = self._energies(spins[0])
+            shares = np.exp((energies.min() - energies) * cooling[stage]).cumsum()
+            marks = (np.arange(lanes) + rng.random()) * (shares[-1] / lanes)
+            spin_numba.copy_lanes(spins[0], shares[:-1].searchsorted(marks).astype(np.int8))
+        spin_numba.sweep(*self._layout, spins, np.zeros((blocks, _QUENCH, lanes), dtype), keys, done, False)
+        states = np.ascontiguousarray(spins.swapaxes(0, 1)).reshape(order, self.replicas)
+        energies = self._energies(states)
         return Population(states.T, energies, done * self.replicas)
 
 
@@ -161,7 +169,7 @@ class DenseAnnealer(Annealer):
         graph = self.graph
         weights, self._scale = self._rounded(graph.weights, np.inf)
         shape = graph.order, -(-graph.order // 32) * 32
-        self._matrix = _aligned(shape, weights.dtype)
+        self._matrix = aligned(shape, weights.dtype)
         scipy.sparse.csr_array((weights, graph.neighbours, graph.starts), shape).toarray(out=self._matrix)
 
     @staticmethod
@@ -178,7 +186,7 @@ class DenseAnnealer(Annealer):
         resample: bool,
     ) -> Population:
         states, done = np.ascontiguousarray(states.T), 0
-        fields = _aligned(self._matrix.shape[1:], self._matrix.dtype)
+        fields = aligned(self._matrix.shape[1:], self._matrix.dtype)
         for spins, ceiling in zip(states, ceilings, strict=True):
             np.einsum("i,ij->j", spins.astype(fields.dtype), self._matrix, out=fields)
             for piece in self._temperatures(0, sweeps, sweeps, should_stop):
@@ -188,11 +196,3 @@ class DenseAnnealer(Annealer):
             spin_numba.dense_sweep(self._matrix, fields, spins, np.zeros(3 * _QUENCH), 0)
         energies = self._energies(np.tile(states, (Annealer.replicas // self.replicas, 1)).T.copy())
         return Population(states, energies[: self.replicas], done)
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An array whose vectors each lie in one cache line."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.__array_interface__["data"][0] % 64
-    return raw[start : start + size].view(dtype).reshape(shape)

@@ -33,7 +33,7 @@ _ELITE, _MATES = 12, 5
 _HASTY_SWEEPS = (1, 3, 9)
 _GAIN = 0.5
 """Recombination pays if children beat their best parents by this many standard deviations."""
-_SELF_AVERAGING = 3000
+_SELF_AVERAGING = 500
 """With more spins than this, one child tells whether recombination pays."""
 _EXACT_RANGE = 1e-9
 """A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
@@ -81,7 +81,7 @@ class Search:
         self._greedy_energy = energy
         self.sweep_work = annealer_for(core).sweep_work(core)
         length = max(FEWEST_SWEEPS, _FIRST_WORK // self.sweep_work)
-        self.standing = Standing(length, core.edges < 5 * core.order, [State(energy, spins)])
+        self.standing = Standing(length, _is_local(core), [State(energy, spins)])
 
     @cached_property
     def _annealer(self) -> Annealer:
@@ -188,7 +188,7 @@ class Search:
         if is_warm:
             warm = np.stack([standing.warm[k % len(standing.warm)].spins for k in range(annealer.replicas)])
         # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
-        recombine = standing.recombine or (standing.rounds % 2 == 1 and 60 < sweeps < 5000)
+        recombine = standing.recombine or (standing.rounds % 2 == 1 and 600 < sweeps < 20_000)
         resample = not recombine and not is_warm and self._keep == 1
         population = annealer.run(sweeps, rng, should_stop, warm, resample)
         best, energies = fittest(core, population), population.energies
@@ -227,7 +227,7 @@ class Search:
         rng: np.random.Generator,
         should_stop: Callable[[], bool],
     ) -> list[State]:
-        """Candidates for the runners-up. Long runs all end in the same few states, so short ones are added."""
+        """Candidates for the runners-up. Long runs end in the same few states, so short ones are added."""
         lengths = _HASTY_SWEEPS * (Annealer.replicas // annealer.replicas)
         populations = [
             population,
@@ -247,6 +247,12 @@ class Search:
             mirrored = symmetric and state.spins[1] < 0
             distinct.setdefault((-state.spins[1:] if mirrored else state.spins[1:]).tobytes(), state)
         return list(distinct.values())[: max(_ELITE, self._keep)]
+
+
+def _is_local(graph: Graph) -> bool:
+    """Whether a spin feels no more neighbours than on a cubic lattice, each counted by its strength."""
+    sizes = np.abs(graph.weights)
+    return bool(sizes.sum() ** 2 <= 6.01 * graph.order * np.einsum("i,i", sizes, sizes))
 
 
 def _same(first: float, second: float) -> bool:

@@ -5,6 +5,7 @@ import numpy as np
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.reduction import Reduction, contract
+from metavmc.engine.kernels.spin_numba import copy_lanes
 
 
 def load_kernels() -> None:
@@ -13,6 +14,7 @@ def load_kernels() -> None:
     graph = Graph.of(3, np.array([0, 1], np.int32), np.array([1, 2], np.int32), np.ones(2))
     Reduction.of(graph).expand(spins)
     contract(graph, spins[None])
+    copy_lanes(np.ones((1, 32), np.int8), np.zeros(32, np.int8))
     costs = graph.descend(spins)[1]
     for annealer in (Annealer, DenseAnnealer):
         for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.

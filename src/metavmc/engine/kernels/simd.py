@@ -5,14 +5,17 @@ kernel gives the same numbers on every CPU and does not depend on the auto-vecto
 bitwise and comparison operators work lane by lane, and a scalar on either side is broadcast.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
 LANES = 16
 """Lanes in a vector of 32-bit elements."""
@@ -44,11 +47,18 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))
 
 
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Zeros that start on a cache line, so that reading one vector never touches two lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.__array_interface__["data"][0] % 64 :][:size].view(dtype).reshape(shape)
+
+
 def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
-class VectorType(types.Type):  # type: ignore[misc]
+class VectorType(types.Type):  # type: ignore[misc, unused-ignore]
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"Vector({element}, {lanes})")
@@ -353,3 +363,17 @@ def negate_where(_: Any, mask: Any, array: Any, index: Any) -> Any:
 def lane_count(_: Any, vector: Any) -> Any:
     """The number of lanes, as a constant that the compiler can fold."""
     return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
+
+
+@_intrinsic
+def permute(_: Any, vector: Any, picks: Any) -> Any:
+    """Lane k is `vector[picks[k]]`. LLVM knows this pattern, and makes one shuffle of it where it can."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        result = values[0]
+        for lane in map(cgutils.int32_t, range(vector.lanes)):
+            picked = builder.extract_element(values[0], builder.extract_element(values[1], lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
+
+    return vector(vector, picks), generate

@@ -145,3 +145,11 @@ def dense_sweep(
                         column,
                         load(fields, column) - load(matrix, site * width + column) * (2 * spin),
                     )
+
+
+@kernel
+def copy_lanes(spins: NDArray[np.int8], picks: NDArray[np.int8]) -> None:
+    """Replace lane k of `spins` (spin, 32) by lane `picks[k]`."""
+    lanes = load_like(picks, 0, simd.zeros(np.int8, 32))
+    for site in range(len(spins)):
+        store(spins, site * 32, simd.permute(load_like(spins, site * 32, lanes), lanes))

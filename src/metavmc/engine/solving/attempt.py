@@ -9,20 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Checkpoint
+from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.classical.bound import Certificate
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import State
 from metavmc.engine.classical.search import Search, Standing
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.errors import MetaVMCError, TooLargeError
+from metavmc.engine.solving.wave import FAILURES, Member, explained
+from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import MaxCut
 from metavmc.spec.results import ProblemResult, Solution, Stage, StartChoice, Variational
-
-FAILURES = (MetaVMCError, MemoryError, ArithmeticError, np.linalg.LinAlgError)
-"""What one problem may raise without ending the job."""
 
 _MOST_KEPT_ENTRIES = 20_000_000
 _WARM_STATES = 8
@@ -34,17 +32,12 @@ class Answer(NamedTuple):
     spins: Spins
 
 
-def explained(failure: BaseException) -> MetaVMCError:
-    if isinstance(failure, MemoryError):
-        return TooLargeError("there was not enough memory")
-    return failure if isinstance(failure, MetaVMCError) else MetaVMCError(str(failure))
-
-
 class Attempt:
     """Containers are replaced and never changed, so that a shallow copy can be worked on apart."""
 
-    def __init__(self, spec: FineTune, index: int, problem_id: str | None, model: SpinModel) -> None:
-        self.spec, self.index, self.id, self.model = spec, index, problem_id, model
+    def __init__(self, spec: FineTune, member: Member) -> None:
+        self.spec, self.member = spec, member
+        model = self.model = SpinModel.of(member.problem)
         self.sign = -1.0 if model.problem.maximise else 1.0
         self.keep = min(spec.keep, max(1, _MOST_KEPT_ENTRIES // model.n))
         self.answers: list[Answer] = []
@@ -53,6 +46,7 @@ class Attempt:
         self.stage_values: dict[Stage, float] = {}
         self.variational: Variational | None = None
         self.start: StartChoice | None = None
+        self.weights: Arrays = {}
         self.steps = 0
         self.notes: tuple[str, ...] = ()
         self.error: MetaVMCError | None = None
@@ -131,11 +125,11 @@ class Attempt:
         return bool(self.error) or self.on_target or self.enumerated or (self.keep == 1 and self.optimal)
 
     def new_search(self) -> Search:
-        streams = partial(stream, self.spec.seed, Purpose.REFINEMENT, self.index)
+        streams = partial(stream, self.spec.seed, Purpose.REFINEMENT, self.member.number)
         return Search(Graph.of_model(self.model), streams, self.keep)
 
     def result(self) -> ProblemResult:
-        model, problem, certificate = self.model, self.model.problem, self.certificate
+        model, certificate = self.model, self.certificate
         fields: dict[str, Any] = {}
         if certificate:
             fields = {"bound": certificate.bound, "sdp_bound": certificate.sdp_bound}
@@ -151,13 +145,7 @@ class Attempt:
                 Solution(value=value, solution=model.solution(spins).tolist())
                 for value, spins in self.answers
             ]
-        return ProblemResult(
-            id=self.id,
-            type=problem.type,
-            n=problem.n,
-            sense="max" if problem.maximise else "min",
-            labels=problem.labels,
-            source=problem.source,
+        return self.member.result(
             found_by=self.found_by,
             stage_values=self.stage_values,
             variational=self.variational,
@@ -183,7 +171,8 @@ class Attempt:
             for name, states in (("elite", standing.elite), ("warm", standing.warm)):
                 state["standing"][name] = [member.energy for member in states]
                 lists[name] = [member.spins for member in states]
-        return Checkpoint(state, {name: np.stack(states) for name, states in lists.items() if states})
+        arrays = {name: np.stack(states) for name, states in lists.items() if states}
+        return Checkpoint(state, arrays | nested("weights", self.weights))
 
     def restore(self, saved: Checkpoint) -> None:
         state, arrays = saved.state, saved.arrays
@@ -194,7 +183,7 @@ class Attempt:
         self.variational = state["variational"] and Variational(**state["variational"])
         self.start = state["start"] and StartChoice(**state["start"])
         self.certificate = state["certificate"] and Certificate(**state["certificate"])
-        self.warm = list(arrays.get("waiting", ()))
+        self.warm, self.weights = list(arrays.get("waiting", ())), within("weights", arrays)
         if standing := state.get("standing"):
             lists = {
                 name: list(map(State, standing[name], arrays.get(name, ()))) for name in ("elite", "warm")

@@ -1,9 +1,10 @@
 """The stage that bounds each problem's optimum."""
 
 from metavmc.engine.classical.bound import Certificate, certify
-from metavmc.engine.solving.attempt import FAILURES, Attempt, explained
+from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.solving.stages import StagedWave
 from metavmc.engine.solving.threads import in_parallel, thread_count
-from metavmc.engine.solving.wave import Wave
+from metavmc.engine.solving.wave import FAILURES, explained
 
 _BATCH_TERMS = 50_000
 _THREADED_TERMS = 3000
@@ -11,7 +12,7 @@ _LEAST_SECONDS = 0.02
 """Where time is short, some problems get a bound, rather than each a start on one."""
 
 
-def bound(wave: Wave, share: float) -> None:
+def bound(wave: StagedWave, share: float) -> None:
     """Solve the relaxations in `share` of the time that is left."""
     job, threads = wave.job, thread_count()
     deadline = job.seconds + share * (wave.at(1) - job.seconds)
@@ -21,7 +22,7 @@ def bound(wave: Wave, share: float) -> None:
     for batch in wave.batches(pending, _terms, _BATCH_TERMS * threads):
         if should_stop():
             continue
-        wave.report("bound", wave.fraction)
+        wave.report("bound", wave.fraction, wave.mean_best())
         terms = sum(map(_terms, batch))
         threaded = terms > _THREADED_TERMS * len(batch)
         rate = (deadline - job.seconds) / terms_left * (min(threads, len(batch)) if threaded else 1)

@@ -12,8 +12,8 @@ from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import RUNS, Search, Standing
 from metavmc.engine.problems.exact import best_states, is_tiny
 from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.solving.stages import StagedWave
 from metavmc.engine.solving.threads import in_parallel, thread_count
-from metavmc.engine.solving.wave import Wave
 from metavmc.spec.problems import Ising
 
 _PATIENCE = 8
@@ -27,7 +27,7 @@ _SECONDS_PER_WORK = 1e-9
 _SETUP_SECONDS_PER_TERM = 1.5e-7
 
 
-def solve_tiny(wave: Wave) -> None:
+def solve_tiny(wave: StagedWave) -> None:
     should_stop = wave.stopper(wave.at(1))
     tiny = [attempt for attempt in wave.attempts if is_tiny(attempt.model) and not attempt.done]
     for batch in wave.batches(tiny, lambda attempt: 2**attempt.model.n + 2**20, 2**27):
@@ -49,7 +49,7 @@ def answer_quickly(attempt: Attempt) -> None:
         attempt.offer("refine", [spins])
 
 
-def refine(wave: Wave, until: float = 1.0, effort: float | None = None, rows: bool = True) -> None:
+def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, rows: bool = True) -> None:
     """Anneal until the share `until` of the time is over, or the share `effort` of the default work is done.
 
     Without `effort`, all of a time limit is used, or else all of the default work.
@@ -88,7 +88,7 @@ def refine(wave: Wave, until: float = 1.0, effort: float | None = None, rows: bo
         )
         best = wave.mean_best()
         fraction = wave.fraction + (1 - wave.fraction) * (spent / len(wave.attempts)) ** 2 / 2
-        wave.report("refine", fraction, [{"best": best}] if rows and best is not None else ())
+        wave.report("refine", fraction, best, [{"best": best}] if rows and best is not None else ())
         if wave.timed and fits < 0.03:
             break
 
@@ -113,7 +113,7 @@ def _round_work(attempt: Attempt) -> int:
     return search.standing.length * search.sweep_work * RUNS
 
 
-def _advance(wave: Wave, batch: list[Attempt], stretch: float, deadline: float) -> None:
+def _advance(wave: StagedWave, batch: list[Attempt], stretch: float, deadline: float) -> None:
     """One round for each problem. Threads take a problem each, or the runs of a lone problem."""
     should_stop, threads = wave.stopper(deadline), thread_count()
     threaded = stretch * sum(map(_round_work, batch)) > _THREADED_WORK * RUNS * len(batch)
@@ -136,7 +136,8 @@ def _advance(wave: Wave, batch: list[Attempt], stretch: float, deadline: float) 
     advanced = {attempt: standing for attempt, standing in standings if standing}
     if wave.interrupted:
         # A round that was cut short is run again after a resume, but a cancelled job keeps what it found.
-        wave.pause(lambda: [_view(attempt, advanced.get(attempt)) for attempt in wave.attempts])
+        wave.views = lambda: [_view(attempt, advanced.get(attempt)) for attempt in wave.attempts]
+        wave.pause()
     for attempt, standing in advanced.items():
         _accept(attempt, standing)
         if wave.spec.bound and not attempt.certificate and not attempt.done:
@@ -164,7 +165,7 @@ def _view(attempt: Attempt, standing: Standing | None) -> Attempt:
     return view
 
 
-def add_runners_up(wave: Wave) -> None:
+def add_runners_up(wave: StagedWave) -> None:
     should_stop = wave.stopper(wave.at(1))
     pending = [attempt for attempt in wave.attempts if attempt.answers and not attempt.enumerated]
     for batch in wave.batches(pending, lambda _: 1, 1):

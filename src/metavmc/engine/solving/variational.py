@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import nested, within
-from metavmc.engine.jobs.starts import StartPicker
 from metavmc.engine.memory import require_memory
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.wave import Wave
+from metavmc.engine.solving.stages import StagedWave
 from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.rbm import to_weights
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuned, Tuning
 from metavmc.errors import DivergedError, TooLargeError
@@ -29,7 +29,7 @@ def _overhead_seconds(task: Task, samples: int, steps: int) -> float:
     return 6e-4 + 5e-7 * terms + 1e-7 * samples * task.model.n + 1e-10 * task.work(samples) * (steps + 8)
 
 
-def tune(wave: Wave, picker: StartPicker, most_curve_steps: int) -> None:
+def tune(wave: StagedWave) -> None:
     spec = wave.spec
     optional = spec.refine and spec.steps == "auto"
     if wave.restored:
@@ -38,13 +38,11 @@ def tune(wave: Wave, picker: StartPicker, most_curve_steps: int) -> None:
         members = [
             k for k, a in enumerate(wave.attempts) if not (a.done if optional else a.error or a.on_target)
         ]
-    if members and (chosen := _choose(wave, picker, members, optional)):
-        _Stage(wave, chosen, keep_curves=spec.steps != "auto" and spec.steps <= most_curve_steps).run()
+    if members and (chosen := _choose(wave, members, optional)):
+        _Stage(wave, chosen).run()
 
 
-def _choose(
-    wave: Wave, picker: StartPicker, members: list[int], optional: bool
-) -> list[tuple[Attempt, Task, Starter]]:
+def _choose(wave: StagedWave, members: list[int], optional: bool) -> list[tuple[Attempt, Task, Starter]]:
     """The problems that there is time and memory for."""
     spec, chosen = wave.spec, []
     left = wave.at(1) - wave.job.seconds
@@ -54,19 +52,19 @@ def _choose(
     )
     if wave.restored:  # These passed before, and the pinned choice of starts covers the whole wave.
         seconds = np.inf
-    choices, starts = picker.pick([a.model for a in wave.attempts], wave.attempts[0].index, steps)
+    choices, starts = wave.course.picker.pick([a.model for a in wave.attempts], wave.members[0].number, steps)
     for position in members:
         attempt, model = wave.attempts[position], wave.attempts[position].model
         hidden = starts[position].hidden(model.n, unless_auto(spec.hidden))
-        task = Task.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.index))
-        needed = _overhead_seconds(task, spec.samples, steps if optional else 0)
+        task = Task.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.member.number))
+        needed = _overhead_seconds(task, spec.classical_samples, steps if optional else 0)
         try:
-            if optional and task.work(spec.samples) > _MOST_OPTIONAL_WORK:
+            if optional and task.work(spec.classical_samples) > _MOST_OPTIONAL_WORK:
                 raise TooLargeError("annealing does better at this size; set steps to run it")
             if needed > seconds:
                 wave.out_of_time |= not optional
                 raise TooLargeError("time_limit leaves too little time for it")
-            require_memory(task.memory(spec.samples), "lower `hidden` or `samples`")
+            require_memory(task.memory(spec.classical_samples), "lower `hidden` or `samples`")
         except TooLargeError as reason:
             if optional or (spec.refine and needed > seconds):
                 attempt.note(f"The variational stage was skipped: {reason}.")
@@ -82,20 +80,25 @@ def _choose(
 class _Stage:
     """The tasks step together, but each ends at its own step, so that company changes no result."""
 
-    def __init__(self, wave: Wave, chosen: list[tuple[Attempt, Task, Starter]], keep_curves: bool) -> None:
+    def __init__(self, wave: StagedWave, chosen: list[tuple[Attempt, Task, Starter]]) -> None:
         spec, self.wave = wave.spec, wave
         self.attempts, tasks, starts = zip(*chosen, strict=True)
-        self.tuning = Tuning(tasks, starts, spec.samples, unless_auto(spec.optimizer), wave.job.backend)
+        self.tuning = Tuning(
+            tasks, starts, spec.classical_samples, unless_auto(spec.optimizer), wave.job.backend
+        )
         self.goals = np.array([self._steps(attempt) for attempt in self.attempts])
         self.open = np.ones(len(chosen), bool)
-        self.positions = np.searchsorted([a.index for a in wave.attempts], [a.index for a in self.attempts])
-        self.closing_seconds = sum(_overhead_seconds(task, spec.samples, 0) for task in tasks) / 4
+        self.positions = np.searchsorted(
+            [a.member.number for a in wave.attempts], [a.member.number for a in self.attempts]
+        )
+        self.closing_seconds = sum(_overhead_seconds(task, spec.classical_samples, 0) for task in tasks) / 4
         if saved := wave.restored:
             self.tuning.restore(within("tuning", saved))
             self.open = saved["open"]
-        elif keep_curves:
+        elif wave.course.keeps_curves:
             shape = self.goals[0] + 1, len(wave.attempts)
             wave.curves = {"mean": np.full(shape, np.nan), "error": np.full(shape, np.nan)}
+        wave.views = self._views
         wave.scratch = lambda: (
             nested("tuning", self.tuning.state()) | {"open": self.open, "positions": self.positions}
         )
@@ -114,7 +117,7 @@ class _Stage:
         weight = 0.1 if spec.refine and spec.steps == "auto" else 0.8
         self._close(self.goals <= tuning.step)
         while self.open.any():
-            wave.pause(self._views)
+            wave.pause()
             first, goals = tuning.step, self.goals[self.open]
             count = 1 if spec.target is not None else min(tuning.burst, goals.min() - first)
             if wave.timed:
@@ -167,7 +170,7 @@ class _Stage:
         rows = [
             dict(zip(("mean", "error", "best"), row, strict=True)) for row in np.transpose(columns).tolist()
         ]
-        self.wave.report("variational", fraction, rows, self.tuning.step)
+        self.wave.report("variational", fraction, float(best[-1]), rows, self.tuning.step)
 
     def _views(self) -> list[Attempt]:
         views = list(self.wave.attempts)
@@ -208,5 +211,7 @@ def _accept(attempt: Attempt, tuned: Tuned, steps: int) -> None:
         return
     if tuned.failure:
         attempt.note(f"The variational stage diverged: {tuned.failure}.")
+    else:
+        attempt.weights = to_weights(tuned.parameters)
     samples = tuned.samples if attempt.keep > 1 else tuned.samples[: _SAMPLE_STATES * attempt.spec.refine]
     attempt.offer("variational", [tuned.best, *samples], warm=True)

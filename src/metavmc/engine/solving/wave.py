@@ -1,43 +1,122 @@
 """The problems that are in memory together, with their share of the time and their link to the host."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, is_cancelled
 from metavmc.engine.jobs.running import Running
-from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.jobs.starts import StartPicker
+from metavmc.errors import MetaVMCError, TooLargeError
 from metavmc.spec.jobs import FineTune
+from metavmc.spec.problems import Problem
 from metavmc.spec.records import Metric, Progress
+from metavmc.spec.results import ProblemResult, StopReason
+
+FAILURES = (MetaVMCError, MemoryError, ArithmeticError, np.linalg.LinAlgError)
+"""What one problem may raise without ending the job."""
 
 _PUBLISH_SECONDS = 0.25
 
+Item = TypeVar("Item")
+
+
+def explained(failure: BaseException) -> MetaVMCError:
+    if isinstance(failure, MemoryError):
+        return TooLargeError("there was not enough memory")
+    return failure if isinstance(failure, MetaVMCError) else MetaVMCError(str(failure))
+
 
 class Cancelled(Exception):
-    """The wave's attempts hold the best answers so far."""
+    """The checkpoint is saved, and the wave is to give what it has."""
+
+
+class Member(NamedTuple):
+    number: int
+    """The problem's index in the job, which names its random streams."""
+    id: str | None
+    problem: Problem
+
+    def result(self, **fields: Any) -> ProblemResult:
+        problem = self.problem
+        sense = "max" if problem.maximise else "min"
+        about = {"id": self.id, "type": problem.type, "n": problem.n, "sense": sense}
+        return ProblemResult(**about | fields, labels=problem.labels, source=problem.source)
+
+
+class Ending(NamedTuple):
+    """How one problem ended."""
+
+    result: ProblemResult
+    stop_reason: StopReason
+    weights: Arrays | None = None
+    failure: MetaVMCError | None = None
+    """Raised if every problem of the job fails."""
 
 
 @dataclass
-class Wave:
+class Course:
+    """What lasts from one wave to the next."""
+
     spec: FineTune
     job: Running
-    attempts: list[Attempt]
-    snapshot: Callable[["Wave"], Checkpoint]
-    publish: Callable[[Sequence[Attempt]], None]
+    picker: StartPicker
+    keeps_curves: bool
+    checkpoint: Callable[["Wave"], Checkpoint]
+    publish: Callable[["Wave"], None]
+    row: int = 0
+    """The step of the next metric row."""
+    next_publication: float = 0.05
+
+
+@dataclass
+class Wave(ABC):
+    """A subclass solves one family of problem types."""
+
+    course: Course
+    members: list[Member]
     portion: tuple[float, float]
     """The fractions of the job that are done before and after this wave."""
     window: tuple[float, float] = (0.0, math.inf)
-    """When the wave begins and must end, on the job's clock."""
-    stage: int = 0
-    row: int = 0
-    """The step of the next metric row."""
+    """When the wave begins and when its work must stop, on the job's clock."""
     fraction: float = 0.0
-    out_of_time: bool = False
-    scratch: Callable[[], Arrays] = dict
-    """What the running stage needs in a checkpoint."""
-    restored: Arrays = field(default_factory=dict)
     curves: Arrays = field(default_factory=dict)
-    _next_publication: float = 0.05
+    """`mean` and `error`, shaped (steps + 1, member), if the course keeps curves. The job saves them."""
+
+    def __post_init__(self) -> None:
+        self.spec, self.job = self.course.spec, self.course.job
+
+    @staticmethod
+    @abstractmethod
+    def memory(spec: FineTune, problem: Problem) -> int:
+        """Bytes, roughly. Waves also share a time limit in this proportion."""
+
+    @abstractmethod
+    def run(self) -> None:
+        """Do the work, with a `pause` at least a few times a second."""
+
+    @abstractmethod
+    def results(self) -> list[ProblemResult]:
+        """The best answers during a pause. Looking must not change the job's course."""
+
+    @abstractmethod
+    def finish(self, cancelled: bool) -> list[Ending]: ...
+
+    @abstractmethod
+    def snapshot(self) -> Checkpoint:
+        """The state during a pause."""
+
+    @abstractmethod
+    def restore(self, saved: Checkpoint) -> None:
+        """Called before `run`, which then goes on from the snapshot."""
+
+    def finishing_seconds(self) -> float:
+        """The time to keep back for `finish`, and for work that cannot stop at once."""
+        return 1e-4 * len(self.members)
 
     @property
     def timed(self) -> bool:
@@ -54,44 +133,43 @@ class Wave:
 
     @property
     def interrupted(self) -> bool:
+        """Once true, it stays so."""
         return self.job.context.interruption() is not None
 
-    def batches(
-        self, attempts: list[Attempt], work: Callable[[Attempt], float], most: float
-    ) -> Iterator[list[Attempt]]:
-        """The attempts in groups of about `most` work, each followed by a pause."""
-        batch: list[Attempt] = []
-        total = 0.0
-        for attempt in attempts:
-            batch.append(attempt)
-            if (total := total + work(attempt)) >= most or attempt is attempts[-1]:
-                yield batch
-                self.pause()
-                batch, total = [], 0.0
-
-    def pause(self, views: Callable[[], list[Attempt]] | None = None) -> None:
-        """Save, yield, cancel or publish as due. `views` gives the attempts with unfinished work added."""
-        if is_cancelled(self.job.context, lambda: self.snapshot(self)):
-            self.attempts = views() if views else self.attempts
+    def pause(self) -> None:
+        """Save, publish, or raise Yielded or Cancelled, as due."""
+        course = self.course
+        if is_cancelled(self.job.context, lambda: course.checkpoint(self)):
             raise Cancelled
-        if (began := self.job.seconds) >= self._next_publication and began < self.at(0.9):
-            self.publish(views() if views else self.attempts)
-            self._next_publication = began + max(_PUBLISH_SECONDS, 20 * (self.job.seconds - began))
+        if course.next_publication <= (began := self.job.seconds) < self.at(0.9):
+            course.publish(self)
+            course.next_publication = began + max(_PUBLISH_SECONDS, 20 * (self.job.seconds - began))
+
+    def batches(self, items: list[Item], work: Callable[[Item], float], most: float) -> Iterator[list[Item]]:
+        """The items in groups of about `most` work, each followed by a pause."""
+        first, total = 0, 0.0
+        for end, item in enumerate(items, 1):
+            if (total := total + work(item)) >= most or end == len(items):
+                yield items[first:end]
+                self.pause()
+                first, total = end, 0.0
 
     def report(
-        self, stage: str, fraction: float, rows: Sequence[dict[str, float]] = (), step: int | None = None
+        self,
+        stage: str,
+        fraction: float,
+        best: float | None,
+        rows: Sequence[dict[str, float]] = (),
+        step: int | None = None,
     ) -> None:
-        """`fraction` is that of the wave's counted work. Under a time limit, the clock may be further on."""
-        metrics = [Metric(step=number, stage=stage, **row) for number, row in enumerate(rows, self.row)]
-        self.row += len(rows)
+        """`fraction` is that of the wave's counted work. Under a time limit, the clock has a say too."""
+        metrics = [
+            Metric(step=number, stage=stage, **row) for number, row in enumerate(rows, self.course.row)
+        ]
+        self.course.row += len(rows)
         self.fraction = max(self.fraction, fraction)
         before, after = self.portion
         done = before + self.fraction * (after - before)
         if limit := self.spec.time_limit:
             done = self.job.seconds / limit if self.spec.refine else max(done, self.job.seconds / limit)
-        best = rows[-1].get("best") if rows else self.mean_best()
         self.job.context.report(Progress(stage=stage, fraction=min(done, 1.0), step=step, best=best), metrics)
-
-    def mean_best(self) -> float | None:
-        values = [attempt.answers[0].value for attempt in self.attempts if attempt.answers]
-        return math.fsum(values) / len(values) if values else None

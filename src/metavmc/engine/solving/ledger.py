@@ -1,0 +1,120 @@
+"""What a fine-tuning job keeps of its finished problems, and the result and artifacts made of it."""
+
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import safetensors.numpy
+
+from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.problems.resolver import Entry
+from metavmc.engine.solving.wave import Ending, Member
+from metavmc.engine.statistics import estimate
+from metavmc.errors import MetaVMCError
+from metavmc.formats.export import solutions_csv
+from metavmc.spec.ensembles import Draws, count_of
+from metavmc.spec.jobs import FineTune
+from metavmc.spec.problems import pack_problem
+from metavmc.spec.results import Group, ProblemResult, StopReason
+
+_STOP_REASONS: tuple[StopReason, ...] = ("cancelled", "time_limit", "completed", "target", "optimal")
+"""The job's is the first that any of its problems has."""
+_WHY_NOT_STARTED = {"running": "has not started on", "cancelled": "was cancelled before"}
+_MOST_WEIGHT_MEGABYTES = 64
+
+
+def _not_started(problem_id: str | None, error: str) -> ProblemResult:
+    return ProblemResult(id=problem_id, type="unknown", n=0, sense="min", error=error)
+
+
+class Ledger:
+    def __init__(self, spec: FineTune, entries: Sequence[Entry]) -> None:
+        self._spec, self._entries = spec, entries
+        self.results: dict[int, ProblemResult] = {}
+        self.reasons: set[StopReason] = set()
+        self._failures: dict[int, MetaVMCError] = {}
+        self._curves: Arrays = {}
+        self._weights: Arrays = {}
+        self._weight_bytes = 0
+
+    def add_failure(self, number: int, failure: MetaVMCError) -> None:
+        """A problem that could not be loaded or drawn."""
+        self._failures[number], self.results[number] = (
+            failure,
+            _not_started(self._entries[number].id, str(failure)),
+        )
+
+    def add(self, member: Member, ending: Ending) -> None:
+        result = ending.result
+        if ending.failure:
+            self._failures[member.number] = ending.failure
+        if not result.error:
+            self.reasons.add(ending.stop_reason)
+        if ending.weights:
+            size = sum(tensor.nbytes for tensor in ending.weights.values()) + 16 * len(member.problem.pairs)
+            if self._weight_bytes + size <= _MOST_WEIGHT_MEGABYTES * 2**20:
+                # A drawn problem has no id, so a later job has no other way to it.
+                problem = np.frombuffer(pack_problem(member.problem), np.uint8)
+                self._weights |= nested(str(member.number), ending.weights | {"problem": problem})
+                self._weight_bytes += size
+            else:
+                note = f"The network is not stored: a job keeps at most {_MOST_WEIGHT_MEGABYTES} MB of them."
+                result = result.model_copy(update={"notes": [*result.notes, note]})
+        self.results[member.number] = result
+
+    def add_curves(self, members: Sequence[Member], curves: Arrays) -> None:
+        for name, curve in curves.items():
+            if name not in self._curves:
+                self._curves[name] = np.full((len(curve), len(self._entries)), np.nan)
+            self._curves[name][:, [member.number for member in members]] = curve
+
+    def stop_reason(self) -> StopReason:
+        """Raises the first problem's failure if no problem has succeeded."""
+        if "cancelled" not in self.reasons and all(result.error for result in self.results.values()):
+            first = min(self.results)
+            raise self._failures.get(first) or MetaVMCError(self.results[first].error)
+        return next(reason for reason in _STOP_REASONS if reason in self.reasons)
+
+    def problems(
+        self, stop_reason: StopReason, unfinished: Mapping[int, ProblemResult]
+    ) -> list[ProblemResult]:
+        results = {**self.results, **unfinished}
+        if len(results) < len(self._entries):
+            error = f"the job {_WHY_NOT_STARTED.get(stop_reason, 'ran out of time before')} this problem"
+            waiting = {
+                problem_id: _not_started(problem_id, error) for problem_id in {e.id for e in self._entries}
+            }
+            results = {number: waiting[entry.id] for number, entry in enumerate(self._entries)} | results
+        return [results[number] for number in range(len(self._entries))]
+
+    def groups(self, problems: Sequence[ProblemResult]) -> list[Group]:
+        groups, first = [], 0
+        for named in self._spec.problems:
+            members = problems[first : first + count_of(named)]
+            if isinstance(named, Draws):
+                values = [member.value for member in members if member.value is not None]
+                means = [member.variational.mean for member in members if member.variational]
+                value, variational = (estimate(part) if len(part) > 1 else None for part in (values, means))
+                groups.append(Group(first=first, count=len(members), value=value, variational=variational))
+            first += len(members)
+        return groups
+
+    def artifacts(self, problems: Sequence[ProblemResult]) -> dict[str, bytes]:
+        artifacts = {"solutions.csv": solutions_csv(problems)}
+        if self._curves:
+            np.savez(file := io.BytesIO(), mean=self._curves["mean"], error=self._curves["error"])
+            artifacts["curves.npz"] = file.getvalue()
+        if self._weights:
+            artifacts["weights.safetensors"] = safetensors.numpy.save(self._weights)
+        return artifacts
+
+    def snapshot(self) -> Checkpoint:
+        results = {number: result.model_dump(mode="json") for number, result in self.results.items()}
+        state = {"results": results, "reasons": sorted(self.reasons), "weight_bytes": self._weight_bytes}
+        return Checkpoint(state, nested("curves", self._curves) | nested("weights", self._weights))
+
+    def restore(self, saved: Checkpoint) -> None:
+        state = saved.state
+        self.results = {int(number): ProblemResult(**fields) for number, fields in state["results"].items()}
+        self.reasons, self._weight_bytes = set(state["reasons"]), state["weight_bytes"]
+        self._curves, self._weights = within("curves", saved.arrays), within("weights", saved.arrays)

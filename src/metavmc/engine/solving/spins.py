@@ -1,0 +1,121 @@
+"""Solving Max-Cut, QUBO and Ising problems: the order of the stages, and their shares of the time."""
+
+from collections.abc import Callable
+from functools import partial
+
+from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.classical.bound import cheap_bound
+from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.solving.bounding import bound
+from metavmc.engine.solving.refinement import add_runners_up, answer_quickly, refine, solve_tiny
+from metavmc.engine.solving.stages import StagedWave
+from metavmc.engine.solving.variational import tune
+from metavmc.engine.solving.wave import Ending
+from metavmc.spec.jobs import FineTune, unless_auto
+from metavmc.spec.problems import Problem
+from metavmc.spec.results import ProblemResult, StopReason
+
+_FIRST_EFFORT = 0.01
+"""The annealing that comes early, so that there is a good answer to read or to prove best."""
+
+_Stage = tuple[str, Callable[[StagedWave], None]]
+
+
+def _stages(spec: FineTune) -> list[_Stage]:
+    """Whatever may end the job early puts the stage that pays best first."""
+    timed, aimed, optional = spec.time_limit is not None, spec.target is not None, spec.steps == "auto"
+    bounding: list[_Stage] = [("bound", partial(bound, share=0.3 if spec.refine else 1.0))] * spec.bound
+    opening: list[_Stage]
+    if not spec.refine:
+        return [("variational", tune), *bounding]
+    if aimed and optional:
+        opening = [("exact", solve_tiny), ("refine", partial(refine, until=0.5)), ("variational", tune)]
+    elif timed:
+        scout = partial(refine, until=0.1, effort=_FIRST_EFFORT, rows=False)
+        opening = [("exact", solve_tiny), ("refine", scout), ("variational", tune)]
+    else:
+        scout = partial(refine, effort=1 if aimed else _FIRST_EFFORT)
+        opening = [("variational", tune), ("exact", solve_tiny), ("refine", scout)]
+    if spec.keep == 1:
+        return [*opening, *bounding, ("refine", refine)]
+    return [*opening, *bounding, ("refine", partial(refine, until=0.8)), ("refine", add_runners_up)]
+
+
+class SpinWave(StagedWave):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        by_length: dict[int, list[list[int]]] = {}
+        for solution in self.spec.initial_solutions or ():
+            by_length.setdefault(len(solution), []).append(solution)
+        for attempt in self.attempts if by_length and self.spec.refine else ():
+            coding = set(attempt.model.problem.variable_values)
+            fitting = [solution for solution in by_length.get(attempt.model.n, ()) if set(solution) <= coding]
+            attempt.offer("initial", map(attempt.model.spins, fitting), warm=True)
+
+    @staticmethod
+    def memory(spec: FineTune, problem: Problem) -> int:
+        n, hidden = problem.n + 1, unless_auto(spec.hidden) or min(problem.n, 256)
+        return (
+            20_000 + 150 * len(problem.pairs) + n * (24 * hidden + 8 * spec.classical_samples + 2 * spec.keep)
+        )
+
+    def finishing_seconds(self) -> float:
+        sizes = (
+            (len(attempt.model.couplings) + attempt.model.n) * min(attempt.keep, 10)
+            for attempt in self.attempts
+        )
+        return super().finishing_seconds() + 6e-8 * sum(sizes)
+
+    def run(self) -> None:
+        for name, stage in _stages(self.spec)[self.stage :]:
+            if all(attempt.on_target for attempt in self.attempts):
+                return
+            with self.job.stage(name):
+                stage(self)
+            self.begin_stage(self.stage + 1)
+
+    def results(self) -> list[ProblemResult]:
+        return [attempt.result() for attempt in self.views()]
+
+    def finish(self, cancelled: bool) -> list[Ending]:
+        endings = []
+        for attempt in self.views():
+            if not attempt.answers and not attempt.error and self.spec.refine:
+                answer_quickly(attempt)
+            if self.spec.bound and not attempt.certified and not attempt.error:
+                attempt.certificate = attempt.certificate or cheap_bound(attempt.model)
+                cause = "was cancelled" if cancelled else "ran out of time"
+                cause = "reached its target" if attempt.on_target else cause
+                attempt.note(f"There is no SDP bound: the job {cause} first.")
+            endings.append(
+                Ending(attempt.result(), self._stop_reason(attempt), attempt.weights, attempt.error)
+            )
+        return endings
+
+    def _stop_reason(self, attempt: Attempt) -> StopReason:
+        if attempt.on_target:
+            return "target"
+        exhausted = attempt.search is not None and attempt.search.exhausted
+        if self.out_of_time or (self.timed and self.spec.refine and not attempt.done and not exhausted):
+            return "time_limit"
+        return "optimal" if self.spec.refine and attempt.done else "completed"
+
+    def snapshot(self) -> Checkpoint:
+        attempts, arrays = (
+            [attempt.snapshot() for attempt in self.attempts],
+            nested("scratch", self.scratch()),
+        )
+        for position, attempt in enumerate(attempts):
+            arrays |= nested(str(position), attempt.arrays)
+        states = [attempt.state for attempt in attempts]
+        return Checkpoint({"stage": self.stage, "out_of_time": self.out_of_time, "attempts": states}, arrays)
+
+    def restore(self, saved: Checkpoint) -> None:
+        self.stage, self.out_of_time = saved.state["stage"], saved.state["out_of_time"]
+        self.restored = within("scratch", saved.arrays)
+        arrays: dict[str, Arrays] = {}
+        for name, array in saved.arrays.items():
+            owner, _, field = name.partition("/")
+            arrays.setdefault(owner, {})[field] = array
+        for position, (attempt, state) in enumerate(zip(self.attempts, saved.state["attempts"], strict=True)):
+            attempt.restore(Checkpoint(state, arrays.get(str(position), {})))
