@@ -138,6 +138,12 @@ class Service(Process):
         assert job["status"] == "succeeded", (job, self.log)
         return self.get(f"/v1/jobs/{id}/result")
 
+    def reach_step(self, id, step):
+        wait_until(lambda: (self.job(id)["progress"] or {}).get("step", -1) >= step)
+
+    def steps(self, id):
+        return [point["step"] for point in self.get(f"/v1/jobs/{id}/metrics")["items"]]
+
     def run(self, spec):
         return self.result(self.submit(spec))
 
@@ -218,3 +224,9 @@ class Postgres(_Server):
     def _answers(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres")):
             return True
+
+
+def script(name="count", steps=1, **fields):
+    """A request for the scripted engine."""
+    job = {"kind": "meta_train", "ensemble": {"type": "erdos_renyi"}, "initialization": "random"}
+    return job | {"name": name, "outer_steps": steps} | fields

@@ -1,11 +1,11 @@
 """Celery, as a doorbell. A message names no job: it tells a worker to look at the queue in the database."""
 
 import logging
-import queue
 import threading
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from queue import Empty, Full, Queue
 from typing import Any
 
 from celery import Celery
@@ -30,18 +30,18 @@ class _FolderChannel(filesystem.Channel):
     """Kombu's channel lets readers see files that are still empty: messages, and its table of bindings."""
 
     supports_fanout = False
-    get_table = virtual.Channel.get_table
+    get_table = virtual.Channel.get_table  # type: ignore[assignment]
 
-    def _put(self, queue: str, payload: object, **_: Any) -> None:
+    def _put(self, queue: str, message: object, **_: Any) -> None:
         draft = Path(self.data_folder_out, f"{uuid.uuid4()}.draft")
-        draft.write_text(dumps(payload))
+        draft.write_text(dumps(message))
         draft.rename(draft.with_suffix(f".{queue}.msg"))
 
-    def _get(self, queue_name: str) -> Any:
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
         try:
-            return super()._get(queue_name)
+            return super()._get(queue)
         except ValueError:  # A power cut left the file empty.
-            raise queue.Empty from None
+            raise Empty from None
 
 
 class FolderTransport(filesystem.Transport):
@@ -91,12 +91,12 @@ class Broker:
 
     def __init__(self, settings: Settings, data: Path) -> None:
         self.app = celery_app(settings, data)
-        self._pending: queue.Queue[str] = queue.Queue(MOST_PENDING)
+        self._pending: Queue[str] = Queue(MOST_PENDING)
         threading.Thread(target=self._send_pending, name="broker", daemon=True).start()
 
     def wake(self, device: str) -> None:
         """A message that is dropped costs only time: idle workers also look at the queue by themselves."""
-        with suppress(queue.Full):
+        with suppress(Full):
             self._pending.put_nowait(queue_for(device))
 
     def reachable(self) -> bool:

@@ -58,6 +58,7 @@ class WorkerContext:
     def __init__(self, link: Link, device: str, order: Message) -> None:
         self.device = device
         self._link = link
+        self._job_id: str = order.fields["job_id"]
         self._checkpoint = order.blobs.get(CHECKPOINT)
         self._checkpoint_seconds: float = order.fields["checkpoint_seconds"]
         self._next_checkpoint = time.monotonic() + self._checkpoint_seconds
@@ -82,7 +83,7 @@ class WorkerContext:
 
     def publish(self, result: Result) -> None:
         with self._gathering:
-            self._news["best"] = result
+            self._news["best"] = result.model_copy(update={"job_id": self._job_id})
 
     def interruption(self) -> Interruption | None:
         return self._link.interruption

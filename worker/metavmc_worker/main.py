@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +17,16 @@ def run_worker(data: Path, device: str) -> None:
     """Work until SIGINT or SIGTERM, then hand the running job back and end the process."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
         raise InvalidInputError(f"the device must be auto, cpu or cuda:K, not {device!r}")
-    _on_stop_signals(_stop)
+    signalled = False
+
+    def stop(*_: object) -> None:
+        nonlocal signalled
+        if not signalled:  # A second signal must not cut the checkpoint short.
+            signalled = True
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
     compute = ComputeProcess(device)
     worker = None
     try:
@@ -36,23 +44,11 @@ def run_worker(data: Path, device: str) -> None:
             worker = Worker(backend, compute)
             worker.start()
             gc.freeze()
-            while True:
-                time.sleep(
-                    0.2
-                )  # Not a pause: a signal may land on another thread, and only this one handles it.
+            while not signalled:  # Python drops an interrupt that lands inside a finaliser.
+                time.sleep(0.1)
         if worker:
             worker.stop()
     finally:
         compute.kill()
     logging.shutdown()
     os._exit(0)  # Celery's own shutdown waits for the broker, and holds nothing that needs saving.
-
-
-def _stop(*_: object) -> None:
-    _on_stop_signals(lambda *_: None)  # A second signal must not cut the checkpoint short.
-    raise KeyboardInterrupt
-
-
-def _on_stop_signals(handler: Callable[..., None]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handler)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import safetensors.numpy
-from sqlalchemy import Connection, Row, delete, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, insert, literal, select
 
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.base import FORMAT_VERSION
@@ -57,6 +57,7 @@ def add_if_changed(connection: Connection, start: Start) -> None:
 def find(connection: Connection, ref: str) -> Initialization:
     """Look a start up by its id, `name` or `name@version`."""
     columns = initializations.c
+    ways: list[ColumnElement[bool]]
     if numbered := re.fullmatch(r"(.+)@([0-9]{1,9})", ref):
         ways = [(columns.name == numbered[1]) & (columns.version == int(numbered[2]))]
     else:
@@ -89,7 +90,8 @@ def every(connection: Connection) -> list[Initialization]:
 
 def made_by(connection: Connection, job_id: str) -> str | None:
     query = select(initializations.c.id).where(initializations.c.job_id == job_id)
-    return connection.scalar(query.order_by(initializations.c.seq.desc()))
+    id: str | None = connection.scalar(query.order_by(initializations.c.seq.desc()))
+    return id
 
 
 def page(connection: Connection, window: Window, name: str | None) -> Page[Initialization]:

@@ -25,7 +25,8 @@ def put(connection: Connection, job_id: str, contents: Mapping[str, bytes]) -> N
 def get(connection: Connection, job_id: str, *names: str) -> bytes | None:
     """The output that has one of these names."""
     query = select(outputs.c.content).where(outputs.c.job_id == job_id, outputs.c.name.in_(names))
-    return connection.scalar(query)
+    content: bytes | None = connection.scalar(query)
+    return content
 
 
 def final(connection: Connection, job_id: str) -> dict[str, bytes]:

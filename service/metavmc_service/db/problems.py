@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, delete, select, update
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.problems import Problem, Source, pack_problem, problem_id, unpack_problem
 from metavmc.spec.records import Page, ProblemInfo
-from metavmc_service.db.database import Window, newest_first, upsert, without_content
+from metavmc_service.db.database import Item, Window, newest_first, upsert, without_content
 from metavmc_service.db.tables import initialization_problems, job_problems, problems
 
 
@@ -71,13 +71,13 @@ def remove(connection: Connection, id: str) -> None:
     connection.execute(delete(problems).where(problems.c.id == id))
 
 
-def _found(row: Row[Any] | None, id: str) -> Row[Any]:
+def _found(row: Item | None, id: str) -> Item:
     if row is None:
         raise NotFoundError(f"no problem has the id {id!r}")
     return row
 
 
-def _source(row: Row[Any]) -> Source | None:
+def _source(row: Any) -> Source | None:
     return Source.model_validate_json(row.source) if row.source else None
 
 

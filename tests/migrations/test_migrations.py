@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
+from sqlalchemy import Column, Text, func, insert, select
+
+import metavmc_migrations
+from metavmc.errors import MetaVMCError
+from metavmc.spec.starts import builtin_starts
+from metavmc_service.db import initializations, outputs, tables
+from metavmc_service.db.database import Database
+from metavmc_service.db.migrate import migrate, schema_change
+
+
+@pytest.fixture
+def database(deployment, tmp_path):
+    database = Database(deployment.get("METAVMC_DATABASE_URL"), tmp_path)
+    migrate(database)
+    yield database
+    database.engine.dispose()
+
+
+def test_the_migrations_give_the_declared_schema(database):
+    assert ScriptDirectory(metavmc_migrations.__path__[0]).get_current_head() == tables.REVISION
+    with database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_a_newer_database_is_refused(database):
+    with database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(MetaVMCError, match="newer metavmc"):
+        migrate(database)
+
+
+def test_a_shipped_start_becomes_a_new_version_only_when_it_changes(database):
+    start = builtin_starts()[0]
+    retrained = replace(start, weights={name: tensor + 1 for name, tensor in start.weights.items()})
+    with database.write() as connection:
+        for shipped in (start, start, retrained, retrained):
+            initializations.add_if_changed(connection, shipped)
+        assert [stored.version for stored in initializations.every(connection)] == [2, 1]
+
+
+def test_rebuilding_a_sqlite_table_keeps_the_rows_that_name_it(tmp_path):
+    database = Database(None, tmp_path)
+    migrate(database)
+    with database.write() as connection:
+        for id in "ab":
+            connection.execute(
+                insert(tables.jobs).values(id=id, kind="k", device="cpu", priority=0, spec="{}")
+            )
+            outputs.add_points(connection, id, [(step, "{}") for step in range(50)])
+            outputs.put(connection, id, {"checkpoint": b"state"})
+    with schema_change(database) as connection:
+        operations = Operations(MigrationContext.configure(connection))
+        with operations.batch_alter_table("jobs", recreate="always") as batch:
+            batch.add_column(Column("owner", Text))
+    with database.read() as connection:
+        kept = (tables.jobs, tables.metrics, tables.outputs)
+        assert [connection.scalar(select(func.count()).select_from(table)) for table in kept] == [2, 100, 2]
+        assert connection.exec_driver_sql("PRAGMA foreign_key_check").all() == []
+        assert connection.exec_driver_sql("PRAGMA foreign_keys").scalar() == 1

@@ -1,0 +1,91 @@
+"""An engine for testing the job's life. A meta-training request's `name` picks the script.
+
+`outer_steps` is the number of steps, each of 10 ms, and `tasks` the number of children.
+"""
+
+import os
+import signal
+import time
+
+import numpy as np
+
+from metavmc.engine.context import Outcome, Yielded
+from metavmc.errors import DivergedError
+from metavmc.spec.records import Metric, Progress
+from metavmc.spec.results import MetaTrainResult, Timing
+from metavmc.spec.starts import Start, StartInfo
+
+threads = 0
+
+
+def warm_up(device):
+    return "cpu" if device == "auto" else device
+
+
+def set_threads(count):
+    global threads
+    threads = count
+
+
+def execute(spec, context):
+    context.pinned("first_process", os.getpid)
+    context.pinned("threads", lambda: threads)
+    match spec.name:
+        case "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "diverge":
+            raise DivergedError("step 3 diverged")
+        case "bug":
+            raise KeyError("oops")
+        case "deaf":
+            context.report(Progress(stage="deaf", fraction=0, step=0))
+            time.sleep(1000)
+        case name if name.startswith("parent of "):
+            child = {"name": name.removeprefix("parent of ")}
+            children = [spec.model_copy(update=child | {"seed": seed}) for seed in range(spec.tasks)]
+            outcomes = context.run_children("all", children)
+            log = b"".join(outcome.artifacts["log.txt"] for outcome in outcomes)
+            return Outcome(_result(spec, context, "completed", 0, 0), {"log.txt": log})
+    return _count(spec, context)
+
+
+def _count(spec, context):
+    """Count to `outer_steps`. The result's `best_step` is the step at which this attempt began."""
+    first = int(context.load_checkpoint() or 0)
+    for step in range(first, spec.outer_steps):
+        interruption = context.interruption()
+        if interruption or context.checkpoint_due():
+            context.save_checkpoint(b"%d" % step)
+        if interruption == "yield":
+            raise Yielded
+        if interruption == "cancel":
+            return Outcome(_result(spec, context, "cancelled", step, first), {"partial.txt": b"some"})
+        time.sleep(0.01)
+        progress = Progress(stage="count", fraction=step / spec.outer_steps, step=step)
+        context.report(progress, [Metric(step=step, stage="count", mean=step / 2)])
+        context.publish(_result(spec, context, "running", step, first))
+    info = StartInfo(
+        conditioned=False,
+        n=1,
+        hidden=1,
+        algorithm=spec.algorithm,
+        optimizer=spec.optimizer,
+        inner_steps=0,
+        ensemble=spec.ensemble.model_dump(mode="json"),
+    )
+    shapes = {"weight": (1, 1), "visible_bias": 1, "hidden_bias": 1}
+    start = Start(spec.name, info, {name: np.ones(shape, np.float32) for name, shape in shapes.items()})
+    result = _result(spec, context, "completed", spec.outer_steps, first)
+    return Outcome(result, {"log.txt": b"%d;" % spec.seed}, start)
+
+
+def _result(spec, context, stop_reason, steps, first):
+    return MetaTrainResult(
+        seed=spec.seed,
+        device=context.device,
+        backend=f"process {os.getpid()}",
+        stop_reason=stop_reason,
+        timing=Timing(compute_seconds=0),
+        outer_steps=steps,
+        best_step=first,
+    )
