@@ -6,11 +6,22 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Discriminator, Field, Tag, model_validator
 
-from metavmc.spec.base import MAX_PROBLEMS, MAX_TERMS, MAX_VARIABLES, Request, Seed, Text, Variables
+from metavmc.spec.base import (
+    MAX_PROBLEMS,
+    MAX_TERMS,
+    MAX_VARIABLES,
+    Coefficient,
+    Request,
+    Seed,
+    Text,
+    Variables,
+)
+from metavmc.spec.pauli import MAX_SPINS
 from metavmc.spec.problems import Colors, Problem
+from metavmc.spec.terms import Terms
 
 
-def _ordered(size: int | tuple[int, int]) -> int | tuple[int, int]:
+def _ordered(size: float | tuple[float, float]) -> float | tuple[float, float]:
     if isinstance(size, tuple) and size[0] > size[1]:
         raise ValueError("a range is [smallest, largest]")
     return size
@@ -18,6 +29,8 @@ def _ordered(size: int | tuple[int, int]) -> int | tuple[int, int]:
 
 Size = Annotated[Variables | tuple[Variables, Variables], AfterValidator(_ordered)]
 """A number, or an inclusive range from which each problem draws its own."""
+Strength = Annotated[Coefficient | tuple[Coefficient, Coefficient], AfterValidator(_ordered)]
+"""A number, or a range from which each bond or site draws its own uniformly."""
 Probability = Annotated[float, Field(ge=0, le=1)]
 Distribution = Literal["gaussian", "pm1"]
 
@@ -87,9 +100,10 @@ class Generated(Request):
 
     @model_validator(mode="after")
     def _check_limits(self) -> Self:
-        if self.sizes()[1] > MAX_VARIABLES or self.terms() > MAX_TERMS:
+        most = MAX_SPINS if self.problem_type == "pauli" else MAX_VARIABLES
+        if self.sizes()[1] > most or self.terms() > MAX_TERMS:
             raise ValueError(
-                f"its problems would pass the limit of {MAX_VARIABLES:,} variables or {MAX_TERMS:,} terms"
+                f"its problems would pass the limit of {most:,} variables or {MAX_TERMS:,} terms"
             )
         return self
 
@@ -128,16 +142,19 @@ class RandomRegular(_Sized):
         return self
 
 
-class SherringtonKirkpatrick(_Sized):
+class Glass(_Sized):
+    distribution: Distribution = "gaussian"
+
+    def degree(self) -> float:
+        return self.sizes()[1] - 1
+
+
+class SherringtonKirkpatrick(Glass):
     """Ising spin glasses that couple every pair, with mean 0 and variance 1 / n."""
 
     problem_type = "ising"
 
     type: Literal["sk"] = "sk"
-    distribution: Distribution = "gaussian"
-
-    def degree(self) -> float:
-        return self.sizes()[1] - 1
 
 
 class RandomQubo(_Sized):
@@ -163,6 +180,11 @@ class CurieWeiss(_Sized):
         return self.sizes()[1] - 1
 
 
+def _lattice_sizes(shape: list[Size]) -> tuple[int, int]:
+    shortest, longest = zip(*map(size_range, shape), strict=True)
+    return math.prod(shortest), math.prod(longest)
+
+
 class _Lattice(Generated):
     problem_type = "ising"
 
@@ -170,8 +192,7 @@ class _Lattice(Generated):
     periodic: bool = True
 
     def sizes(self) -> tuple[int, int]:
-        shortest, longest = zip(*map(size_range, self.shape), strict=True)
-        return math.prod(shortest), math.prod(longest)
+        return _lattice_sizes(self.shape)
 
     def degree(self) -> float:
         return 2 * len(self.shape)
@@ -222,6 +243,92 @@ class PlantedColoring(_ColoredGraph):
     beta: Annotated[float, Field(ge=0, le=1e6)]
 
 
+class Graph(_Sized):
+    """The user's own bonds. An edge's weight multiplies its coupling."""
+
+    type: Literal["edges"] = "edges"
+    n: Variables
+    edges: Terms
+
+    def degree(self) -> float:
+        return 2 * len(self.edges) / self.n
+
+    @model_validator(mode="after")
+    def _check_edges(self) -> Self:
+        if self.edges.span > self.n or len(self.edges.without_diagonal()) < len(self.edges):
+            raise ValueError(f"edges must join two different sites from 0 to {self.n - 1}")
+        return self
+
+
+class Magnet(Generated):
+    """Quantum spins on a hypercubic lattice, where two sites share one bond at most, or on a graph."""
+
+    problem_type = "pauli"
+
+    shape: Annotated[list[Size], Field(min_length=1, max_length=4)] | None = None
+    periodic: bool = True
+    graph: Annotated[Graph | ErdosRenyi | RandomRegular, Field(discriminator="type")] | None = None
+    """In place of `shape`."""
+    coupling: Strength = 1.0
+
+    def sizes(self) -> tuple[int, int]:
+        return self.graph.sizes() if self.graph else _lattice_sizes(self.shape or [1])
+
+    def degree(self) -> float:
+        return self.graph.degree() if self.graph else 2 * len(self.shape or ())
+
+    @model_validator(mode="after")
+    def _check_geometry(self) -> Self:
+        if (self.shape is None) == (self.graph is None):
+            raise ValueError("give one of shape and graph")
+        return self
+
+
+class TransverseIsing(Magnet):
+    """`H = -sum J ZZ - sum g X - sum h Z`, with J, g and h from the three strengths."""
+
+    type: Literal["transverse_ising"] = "transverse_ising"
+    field: Strength = 1.0
+    longitudinal_field: Strength = 0.0
+
+
+class Heisenberg(Magnet):
+    """`H = sum J (XX + YY + ZZ) - sum h Z`."""
+
+    type: Literal["heisenberg"] = "heisenberg"
+    field: Strength = 0.0
+
+
+class XXZ(Magnet):
+    """`H = sum J (XX + YY + anisotropy ZZ) - sum h Z`."""
+
+    type: Literal["xxz"] = "xxz"
+    anisotropy: Strength = 1.0
+    field: Strength = 0.0
+
+
+class J1J2(_Lattice):
+    """The Heisenberg model with bonds to second neighbours too. Two sites share one bond at most."""
+
+    problem_type = "pauli"
+
+    type: Literal["j1_j2"] = "j1_j2"
+    shape: Annotated[list[Size], Field(min_length=1, max_length=2)]
+    j1: Strength = 1.0
+    j2: Strength = 0.5
+    field: Strength = 0.0
+
+
+class QuantumSK(Glass):
+    """`H = sum J ZZ - sum g X` on every pair, where J has mean 0 and variance 1 / n."""
+
+    problem_type = "pauli"
+
+    type: Literal["quantum_sk"] = "quantum_sk"
+    n: Size = 20
+    field: Strength = 1.0
+
+
 class PerturbedGraph(Request):
     """Max-Cut on `A + (X + X') / 2` rounded at 0.5, where A is the base graph and X is normal noise."""
 
@@ -270,6 +377,7 @@ class OwnProblems(Request):
     problems: ProblemList
 
 
+QuantumEnsemble = TransverseIsing | Heisenberg | XXZ | J1J2 | QuantumSK
 Ensemble = Annotated[
     PerturbedGraph
     | PerturbedWeights
@@ -282,7 +390,8 @@ Ensemble = Annotated[
     | Ferromagnet
     | CurieWeiss
     | RandomColoring
-    | PlantedColoring,
+    | PlantedColoring
+    | QuantumEnsemble,
     Field(discriminator="type"),
 ]
 

@@ -15,9 +15,10 @@ from metavmc.spec.ensembles import (
     PlantedColoring,
     ProblemRef,
 )
-from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study
+from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study, unless_auto
 from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Coloring, Label, Problem
+from metavmc.spec.quantum import MAX_EXACT_SPINS, QuantumSettings
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Kept, Sample
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
@@ -58,12 +59,12 @@ class FitCheck:
                     else spec.tuning_job(ensemble, start.initialization)
                 )
             return
-        if not isinstance(spec, Match):
-            _check_samples(spec)
         if isinstance(spec, FineTune):
             named = enumerate(spec.problems)
             outlines = [outline for index, entry in named for outline in self._of(entry, f"problems.{index}")]
-            _check_states("initial_solutions", spec.initial_solutions or [], outlines)
+            classical = [outline for outline in outlines if outline.type != "pauli"]
+            _check_states("initial_solutions", spec.initial_solutions or [], classical)
+            _check_quantum(spec, [outline for outline in outlines if outline.type == "pauli"])
             if not spec.refine or spec.initialization not in NOT_STORED:
                 _refuse_colorings(outlines, "a stored initialization, or refine set to false,")
         else:
@@ -72,6 +73,10 @@ class FitCheck:
             )
             outlines = list(self._of(subject, field))
             _refuse_colorings(outlines, spec.kind)
+        if not isinstance(spec, Match):
+            _check_samples(spec, outlines)
+        if isinstance(spec, MetaTrain) and len({outline.type == "pauli" for outline in outlines}) > 1:
+            raise InvalidInputError("ensemble: one start cannot serve both pauli and classical problems")
         if isinstance(spec, MetaTrain) and not spec.conditioned:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
@@ -81,7 +86,9 @@ class FitCheck:
         """What the job keeps, which follows from the sizes of its problems."""
         fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
         named = zip(spec.named, fields, strict=True)
-        return _check_sampling(spec, [outline for entry, field in named for outline in self._of(entry, field)])
+        return _check_sampling(
+            spec, [outline for entry, field in named for outline in self._of(entry, field)]
+        )
 
     def _of(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):
@@ -114,8 +121,30 @@ class FitCheck:
                 yield replace(base, field=field)
 
 
-def _check_samples(spec: FineTune | MetaTrain) -> None:
-    if isinstance(spec.optimizer, StochasticReconfiguration) and spec.samples > MAX_SR_SAMPLES:
+def _check_quantum(spec: FineTune, outlines: list[Outline]) -> None:
+    settings = spec.quantum
+    if not outlines and settings != QuantumSettings():
+        raise InvalidInputError("quantum: these settings are for pauli problems, and the job has none")
+    for outline in outlines:
+        (fewest, most), held = outline.sizes, settings.magnetization
+        if settings.exact is True and most > MAX_EXACT_SPINS:
+            raise TooLargeError(f"quantum.exact: {outline.field} has more than {MAX_EXACT_SPINS} spins")
+        if held != "auto" and (abs(held) > fewest or (held - fewest) % 2 or fewest < most):
+            raise InvalidInputError(
+                f"quantum.magnetization: {outline.field} needs one size n, and a sum of Z among -n, -n + 2, ..., n"
+            )
+        for name, strings in settings.observables.items():
+            if (last := max(site for _, sites, _ in strings for site in (0, *sites))) >= fewest:
+                raise InvalidInputError(
+                    f"quantum.observables: {name!r} has the site {last}, which {outline.field} lacks"
+                )
+
+
+def _check_samples(spec: FineTune | MetaTrain, outlines: list[Outline]) -> None:
+    by_default = spec.optimizer == "auto" and any(outline.type == "pauli" for outline in outlines)
+    if (by_default or isinstance(spec.optimizer, StochasticReconfiguration)) and (
+        unless_auto(spec.samples) or 0
+    ) > MAX_SR_SAMPLES:
         raise TooLargeError(
             f"samples: sr takes at most {MAX_SR_SAMPLES:,} samples, as its memory is their square"
         )
@@ -156,7 +185,7 @@ def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outl
         raise InvalidInputError(f"hidden: {start.label} has {start.hidden} hidden units; leave hidden out")
     for outline in outlines:
         for n in outline.sizes:
-            if reason := start.misfit(n, outline.labels):
+            if reason := start.misfit(outline.type, n, outline.labels):
                 raise InvalidInputError(
                     f"initialization: {start.label} does not fit {outline.field}: {reason}"
                 )
@@ -188,6 +217,10 @@ def _refuse_colorings(outlines: Iterable[Outline], needer: str) -> None:
 def _check_sampling(spec: Sample, outlines: list[Outline]) -> Kept:
     sizes = {n for outline in outlines for n in outline.sizes}
     for outline in outlines:
+        if outline.type == "pauli":
+            raise InvalidInputError(
+                f"{outline.field}: a pauli problem has no Boltzmann weight; tune it, and sample its `state`"
+            )
         if (outline.colors or 0) > MAX_SAMPLED_COLORS:
             raise TooLargeError(f"{outline.field}: sampling takes at most {MAX_SAMPLED_COLORS} colours")
         if spec.initial_states == "planted" and not outline.planted:

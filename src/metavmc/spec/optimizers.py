@@ -26,8 +26,8 @@ class Adam(_Optimizer):
 
 class StochasticReconfiguration(_Optimizer):
     type: Literal["sr"] = "sr"
-    shift: Annotated[float, Field(ge=1e-6, le=1e6)] = 0.1
-    """Added to the diagonal of the quantum geometric tensor."""
+    shift: Annotated[float, Field(ge=1e-6, le=1e6)] | Literal["auto"] = "auto"
+    """Added to the diagonal of the quantum geometric tensor. `auto` is 0.1, and less for `pauli` problems."""
 
 
 Optimizer = Annotated[Sgd | Adam | StochasticReconfiguration, Field(discriminator="type")]

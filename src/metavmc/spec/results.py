@@ -6,6 +6,7 @@ from pydantic import Field, TypeAdapter
 
 from metavmc.spec.base import Reply
 from metavmc.spec.problems import Label, Sense, Source
+from metavmc.spec.quantum import DisorderAverage, QuantumResult
 from metavmc.spec.sampling import SampledGroup, SampledProblem, Temperature
 from metavmc.spec.starts import Estimate, InitializationRef, Scores
 
@@ -75,6 +76,8 @@ class ProblemResult(Reply):
     solutions: list[Solution] | None = None
     """With `keep` above 1, the best distinct solutions, best first."""
     variational: Variational | None = None
+    quantum: QuantumResult | None = None
+    """For a `pauli` problem: its checks and observables."""
     start: StartChoice | None = None
     steps: int = 0
     sweeps: int = 0
@@ -95,6 +98,7 @@ class Group(Reply):
     count: int
     value: Estimate | None
     variational: Estimate | None
+    quantum: DisorderAverage | None = None
 
 
 class FineTuneResult(_Result):

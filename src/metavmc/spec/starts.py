@@ -35,6 +35,7 @@ StartRef = Annotated[Text, Field(min_length=1)]
 Algorithm = Literal["maml", "fomaml", "reptile", "multitask", "pretrain"]
 Weights = dict[str, NDArray[np.float32]]
 CONDITIONED_SHAPES = {"layers": (8, 4), "readout": (3,)}
+QUANTUM_SHAPES = {"sites": (8, 16), "neighbours": (2, 32, 16), "gates": (17, 10, 11), "biases": (16, 2)}
 
 
 class Estimate(Reply):
@@ -59,6 +60,8 @@ class StartInfo(Reply):
     """What a start is, and where it came from."""
 
     conditioned: bool
+    quantum: bool = False
+    """Whether it serves `pauli` problems, or the others."""
     n: Variables | None = None
     """The size that a fixed start fits."""
     labels: list[Label] | None = None
@@ -74,8 +77,10 @@ class StartInfo(Reply):
     """The id of the start from which training went on."""
     scores: Scores | None = None
 
-    def misfit(self, n: int, labels: list[Label] | None) -> str | None:
+    def misfit(self, problem_type: str, n: int, labels: list[Label] | None) -> str | None:
         """Why the start cannot serve a problem with these variables, or None if it can."""
+        if self.quantum != (problem_type == "pauli"):
+            return f"it was trained on {'pauli' if self.quantum else 'classical'} problems, and this is {problem_type}"
         return None if self.conditioned else misfit(self.n, self.labels, n, labels)
 
 
@@ -162,7 +167,8 @@ def _check_weights(info: StartInfo, weights: Weights) -> None:
         raise InvalidInputError("weights must be finite float32 numbers")
     shapes = {name: tensor.shape for name, tensor in weights.items()}
     fixed = {"weight": (info.n, info.hidden), "visible_bias": (info.n,), "hidden_bias": (info.hidden,)}
-    if shapes != (expected := CONDITIONED_SHAPES if info.conditioned else fixed):
+    conditioned = QUANTUM_SHAPES if info.quantum else CONDITIONED_SHAPES
+    if shapes != (expected := conditioned if info.conditioned else fixed):
         raise InvalidInputError(f"the tensors must have the shapes {expected}, not {shapes}")
     if info.labels is not None and not len(info.labels) == len(set(info.labels)) == info.n:
         raise InvalidInputError(f"labels must be {info.n} distinct names")

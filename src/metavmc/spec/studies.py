@@ -1,15 +1,18 @@
 """The study job: starts compared side by side, and the child jobs that this takes."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
 from metavmc.spec.base import Request, Text
-from metavmc.spec.ensembles import Draws, Ensemble
+from metavmc.spec.ensembles import Draws, Ensemble, QuantumEnsemble
 from metavmc.spec.optimizers import Optimizer
+from metavmc.spec.quantum import QuantumSettings
 from metavmc.spec.settings import Auto, JobBase, Samples
 from metavmc.spec.starts import BUILTIN, StartRef
 from metavmc.spec.tuning import FineTune, MetaTrain, Training
+
+_QUANTUM_TYPES = {"pauli", *(kind.model_fields["type"].default for kind in get_args(QuantumEnsemble))}
 
 
 class StudyStart(Request):
@@ -37,6 +40,15 @@ class StudyStart(Request):
 
 def _as_study_start(start: str | StudyStart) -> StudyStart:
     return StudyStart(label=start, initialization=start) if isinstance(start, str) else start
+
+
+def _mentions_pauli(given: object, depth: int = 0) -> bool:
+    """Whether an ensemble, as it was given, has quantum problems. The shipped start does not fit those."""
+    given = vars(given) if isinstance(given, Request) else given
+    if isinstance(given, dict):
+        parts = [given.get(field) for field in ("ensemble", "problems", "base")]
+        return str(given.get("type")) in _QUANTUM_TYPES or _mentions_pauli(parts, depth + 1)
+    return isinstance(given, list) and depth < 32 and any(_mentions_pauli(part, depth + 1) for part in given)
 
 
 def _paper(label: str, **training: object) -> dict[str, object]:
@@ -75,7 +87,7 @@ class Study(JobBase):
     count: Annotated[int, Field(ge=2, le=1000)] = 32
     """Problems drawn from each ensemble."""
     steps: Annotated[int, Field(ge=0, le=2000)] = 300
-    samples: Samples = 128
+    samples: Samples | Auto = "auto"
     optimizer: Optimizer | Auto = "auto"
     reference: Literal["best", "sdp", "none"] = "best"
     """What divides each problem's mean value: the best value that a full solve finds, or the SDP bound."""
@@ -94,6 +106,8 @@ class Study(JobBase):
         if not isinstance(data, dict):
             return data
         preset = _PRESETS.get(str(data.get("preset")), {})
+        if _mentions_pauli([data.get("ensemble"), data.get("ensembles")]):
+            preset = {"starts": ["random", {"train": {"name": "study"}}]} | preset
         return preset | ({"ensembles": []} if data.get("ensemble") else {}) | data
 
     @model_validator(mode="after")
@@ -107,7 +121,7 @@ class Study(JobBase):
     def training_job(self, ensemble: Ensemble, training: Training) -> MetaTrain:
         return MetaTrain(**self._inherited(), **dict(training), ensemble=ensemble)
 
-    def tuning_job(self, ensemble: Ensemble, initialization: str) -> FineTune:
+    def tuning_job(self, ensemble: Ensemble, initialization: str, quantum: bool = False) -> FineTune:
         return FineTune(
             **self._inherited(),
             problems=[Draws(ensemble=ensemble, count=self.count)],
@@ -117,12 +131,13 @@ class Study(JobBase):
             optimizer=self.optimizer,
             refine=False,
             bound=False,
+            quantum=QuantumSettings(restarts=1, exact=False) if quantum else QuantumSettings(),
         )
 
-    def reference_job(self, ensemble: Ensemble) -> FineTune:
-        problems = self.tuning_job(ensemble, "auto").problems
+    def reference_job(self, ensemble: Ensemble, quantum: bool) -> FineTune:
+        problems, start = self.tuning_job(ensemble, "auto").problems, "auto" if quantum else BUILTIN
         return FineTune(
-            **self._inherited(), problems=problems, initialization=BUILTIN, bound=self.reference == "sdp"
+            **self._inherited(), problems=problems, initialization=start, bound=self.reference == "sdp"
         )
 
     def _inherited(self) -> dict[str, Any]:

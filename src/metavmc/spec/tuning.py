@@ -7,8 +7,11 @@ from pydantic import Field, model_validator
 from metavmc.spec.base import MAX_PROBLEMS, Coefficient, Request, Seed
 from metavmc.spec.ensembles import Ensemble, OneProblem, ProblemList, count_of
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd
-from metavmc.spec.settings import Auto, Hidden, JobBase, Samples, Steps
+from metavmc.spec.quantum import QuantumSettings
+from metavmc.spec.settings import Auto, Hidden, JobBase, Samples, Steps, unless_auto
 from metavmc.spec.starts import Algorithm, Name, StartRef
+
+CLASSICAL_SAMPLES = 128
 
 
 class Training(Request):
@@ -27,10 +30,10 @@ class Training(Request):
     tasks: Annotated[int, Field(ge=1, le=4096)] = 16
     """Problems in each outer step."""
     inner_steps: Annotated[int, Field(ge=0, le=1000)] = 15
-    samples: Samples = 128
+    samples: Samples | Auto = "auto"
     hidden: Hidden | Auto = "auto"
-    optimizer: Optimizer = Sgd()
-    """The inner optimiser."""
+    optimizer: Optimizer | Auto = "auto"
+    """The inner optimiser. `auto` is SGD, but SR for `pauli` problems unless the algorithm is `maml`."""
     outer_optimizer: Annotated[Sgd | Adam, Field(discriminator="type")] | Auto = "auto"
     """`auto` is Adam for a conditioned start, and the paper's SGD for one set of weights."""
     validation_tasks: Annotated[int, Field(ge=2, le=4096)] = 32
@@ -45,7 +48,7 @@ class Training(Request):
 
     @model_validator(mode="after")
     def _check_algorithm(self) -> Self:
-        if self.algorithm == "maml" and self.optimizer.type != "sgd":
+        if self.algorithm == "maml" and self.optimizer != "auto" and self.optimizer.type != "sgd":
             raise ValueError("maml differentiates through SGD steps: use optimizer sgd, or algorithm fomaml")
         if self.algorithm == "pretrain" and self.conditioned:
             raise ValueError("pretrain fits one set of weights to one problem, so it cannot be conditioned")
@@ -69,7 +72,8 @@ class FineTune(JobBase):
     initialization: StartRef = "auto"
     """`auto`, `random`, or a stored start's id, `name` or `name@version`."""
     steps: Steps | Auto = "auto"
-    samples: Samples = 128
+    samples: Samples | Auto = "auto"
+    """Chains, each of which gives one sample a step. `auto` is 128, and 256 to 1,024 for `pauli` problems."""
     hidden: Hidden | Auto = "auto"
     """Hidden units of a random or a conditioned start."""
     optimizer: Optimizer | Auto = "auto"
@@ -84,6 +88,12 @@ class FineTune(JobBase):
     """Answers that the user has. Each seeds every problem that has as many variables."""
     keep: Annotated[int, Field(ge=1, le=10_000)] = 1
     """How many of the best distinct solutions to return."""
+    quantum: QuantumSettings = QuantumSettings()
+    """For `pauli` problems."""
+
+    @property
+    def classical_samples(self) -> int:
+        return unless_auto(self.samples) or CLASSICAL_SAMPLES
 
     @model_validator(mode="after")
     def _check_count(self) -> Self:

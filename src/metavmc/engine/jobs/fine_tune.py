@@ -11,6 +11,8 @@ from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.jobs.starts import StartPicker
 from metavmc.engine.memory import waves
+from metavmc.engine.quantum.wave import PauliWave
+from metavmc.engine.solving.colorings import ColoringWave
 from metavmc.engine.solving.ledger import Ledger
 from metavmc.engine.solving.spins import SpinWave
 from metavmc.engine.solving.wave import FAILURES, Cancelled, Course, Member, Wave, explained
@@ -22,6 +24,8 @@ _SOLVERS: dict[str, type[Wave]] = {
     "maxcut": SpinWave,
     "qubo": SpinWave,
     "ising": SpinWave,
+    "coloring": ColoringWave,
+    "pauli": PauliWave,
 }
 
 _MOST_CURVE_ENTRIES = 4_000_000

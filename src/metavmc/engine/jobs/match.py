@@ -5,14 +5,14 @@ import safetensors.numpy
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta import matching
-from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc import rbm
+from metavmc.engine.meta.stored import random_start
+from metavmc.engine.quantum.hamiltonian import model_of
 from metavmc.spec.jobs import Match, unless_auto
 from metavmc.spec.results import Candidate, MatchResult, StartChoice
 
 
 def run(spec: Match, job: Running) -> Outcome:
-    model = SpinModel.of(job.resolver.one(spec.problem, spec.seed))
+    model = model_of(job.resolver.one(spec.problem, spec.seed))
     stored = job.context.list_initializations()
     if spec.initialization != "auto":
         stored = [info for info in stored if info.id == spec.initialization]
@@ -32,7 +32,7 @@ def run(spec: Match, job: Running) -> Outcome:
         for place, contender in enumerate(ranking, 1)
     ]
     # The same stream as in the trial gives the very weights that were scored.
-    task = trial.task(chosen.start, model, matching.trial_stream(spec.seed, 0))
-    weights = rbm.to_weights(chosen.start.parameters(task))
+    start = random_start(model.problem) if spec.initialization == "random" else chosen.start
+    weights = start.weights_for(trial.task(start, model, matching.trial_stream(spec.seed, 0)))
     result = MatchResult(**job.result_fields(), **dict(choice), candidates=tried + untried)
-    return Outcome(result, {"weights.safetensors": safetensors.numpy.save(weights)})
+    return Outcome(result, {"weights.safetensors": safetensors.numpy.save(dict(weights))})

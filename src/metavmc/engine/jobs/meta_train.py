@@ -15,9 +15,12 @@ from metavmc.engine.meta.fixed import FixedStart
 from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.meta.learner import Learner
 from metavmc.engine.meta.splits import Splits
-from metavmc.engine.meta.stored import load_start
+from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.meta.trials import Score, Trial
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
+from metavmc.engine.quantum.hamiltonian import model_of
+from metavmc.engine.quantum.starts import FixedQuantumStart
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc import rbm
@@ -25,9 +28,10 @@ from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain, unless_auto
+from metavmc.spec.optimizers import Sgd
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import MetaTrainResult, Timing
-from metavmc.spec.starts import BUILTIN, Scores, Start, StartInfo
+from metavmc.spec.starts import BUILTIN, NOT_STORED, Scores, Start, StartInfo
 
 _VALIDATIONS = 10
 _TILT = 3 * rbm.START_SPREAD
@@ -37,12 +41,14 @@ class _Training:
     def __init__(self, spec: MetaTrain, job: Running) -> None:
         self.spec, self.job = spec, job
         self.splits = Splits.of(spec, job.resolver)
-        self.trial = Trial(
-            spec.inner_steps, spec.samples, job.backend, unless_auto(spec.hidden), spec.optimizer
-        )
-        self.example = self.splits.example
-        self.parent, start = self._first_start()
-        self.learner = Learner(spec, start, self.example.n, job.backend)
+        self.example, self.quantum = self.splits.example, self.splits.example.type == "pauli"
+        plain = Sgd() if spec.algorithm == "maml" else random_start(self.example).optimizer
+        self.optimizer = unless_auto(spec.optimizer) or plain
+        samples, hidden = unless_auto(spec.samples), unless_auto(spec.hidden)
+        self.trial = Trial(spec.inner_steps, samples, job.backend, hidden, self.optimizer)
+        self.parent, start = self._first_quantum_start() if self.quantum else self._first_start()
+        self.task = self.trial.task(start, model_of(self.example), stream(spec.seed, Purpose.META_START))
+        self.learner = Learner(spec, start, self.task, self.trial)
         self.step = 0
         self.best_step, self.best_energy, self.best_state = 0, float("inf"), self.learner.state()
 
@@ -66,12 +72,25 @@ class _Training:
             matrix[:, :2] += _TILT * pattern / pattern.abs().max()
         return ref if parent else None, FixedStart(matrix, self.example.labels)
 
+    def _first_quantum_start(self) -> tuple[str | None, LearnedStart]:
+        spec = self.spec
+        if spec.initialization not in NOT_STORED:
+            return spec.initialization, load_start(self.job.context, spec.initialization)[1]
+        if spec.conditioned:
+            return None, ConditionedQuantumStart()
+        start = (
+            random_start(self.example) if spec.initialization == "random" else fallback_start(self.example)[1]
+        )
+        task = self.trial.task(start, model_of(self.example), stream(spec.seed, Purpose.META_START))
+        require_memory(task.memory(2), "lower `hidden`")
+        return None, FixedQuantumStart(start.parameters(task), self.example.labels)
+
     def _problems(
         self, purpose: Purpose, count: int, *position: int
     ) -> Iterator[tuple[SpinModel, Generator]]:
         for index in range(count):
             rng = stream(self.spec.seed, purpose, *position, index)
-            yield SpinModel.of(self.splits.draw(purpose, index, rng)), rng
+            yield model_of(self.splits.draw(purpose, index, rng)), rng
 
     def _scores(self, start: Starter, purpose: Purpose) -> list[Score]:
         count = self.splits.count(purpose, self.spec.validation_tasks)
@@ -119,7 +138,7 @@ class _Training:
         self.learner.restore(self.best_state)
         spec, start = self.spec, self.learner.start
         with self.job.stage("test"):
-            tests = [self._scores(starter, Purpose.TEST) for starter in (start, RandomStart())]
+            tests = [self._scores(starter, Purpose.TEST) for starter in (start, random_start(self.example))]
         learned, random = (np.array([score.value.mean for score in scores]) for scores in tests)
         signs = [1 if score.maximise else -1 for score in tests[0]]
         scores = Scores(
@@ -131,11 +150,12 @@ class _Training:
         )
         info = StartInfo(
             conditioned=spec.conditioned,
+            quantum=self.quantum,
             n=None if spec.conditioned else self.example.n,
             labels=start.labels if isinstance(start, FixedStart) else None,
-            hidden=start.hidden(self.example.n, self.trial.hidden),
+            hidden=self.task.hidden,
             algorithm=spec.algorithm,
-            optimizer=spec.optimizer,
+            optimizer=self.optimizer,
             step_sizes=start.step_sizes,
             inner_steps=spec.inner_steps,
             ensemble=spec.ensemble.model_dump(mode="json"),

@@ -7,9 +7,9 @@ from pydantic import JsonValue, TypeAdapter
 
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta import matching
-from metavmc.engine.meta.stored import load_start
+from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc.start import RandomStart, Starter
+from metavmc.engine.vmc.start import Starter
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.results import StartChoice
 from metavmc.spec.starts import InitializationRef
@@ -20,7 +20,7 @@ _RUNS = TypeAdapter(list[tuple[int, StartChoice]])
 class StartPicker:
     def __init__(self, spec: FineTune, job: Running) -> None:
         self._spec, self._job = spec, job
-        self._loaded: dict[str, tuple[InitializationRef | None, Starter]] = {"random": (None, RandomStart())}
+        self._loaded: dict[str, tuple[InitializationRef | None, Starter]] = {}
 
     def _load(self, ref: str) -> tuple[InitializationRef | None, Starter]:
         if ref not in self._loaded:
@@ -33,6 +33,9 @@ class StartPicker:
     ) -> tuple[list[StartChoice], list[Starter]]:
         """The starts of the problems from index `first` on, which will be tuned for `steps` steps."""
         spec = self._spec
+        if spec.initialization == "random":
+            named = StartChoice(initialization=None, reason="the request names it")
+            return [named] * len(models), [random_start(model.problem) for model in models]
         if spec.initialization != "auto":
             ref, start = self._load(spec.initialization)
             return [StartChoice(initialization=ref, reason="the request names it")] * len(models), [
@@ -43,13 +46,19 @@ class StartPicker:
             trial = matching.short_trial(
                 self._job.backend, unless_auto(spec.hidden), unless_auto(spec.optimizer)
             )
-            budget = steps * spec.samples / trial.samples
-            chosen = matching.choose_starts(self._job.context, models, trial, spec.seed, budget)
+            samples = unless_auto(spec.samples)
+            chosen = matching.choose_starts(self._job.context, models, trial, spec.seed, steps, samples)
             runs = [(len(list(run)), choice) for choice, run in groupby(chosen)]
             recorded: JsonValue = _RUNS.dump_python(runs, mode="json")
             return recorded
 
         runs = _RUNS.validate_python(self._job.context.pinned(f"starts from problem {first}", choose))
         choices = [choice for count, choice in runs for _ in range(count)]
-        refs = [choice.initialization.id if choice.initialization else "random" for choice in choices]
-        return choices, [self._load(ref)[1] for ref in refs]
+        return choices, [
+            (
+                self._load(choice.initialization.id)
+                if choice.initialization
+                else fallback_start(model.problem)
+            )[1]
+            for choice, model in zip(choices, models, strict=True)
+        ]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from metavmc.engine.context import Outcome
 from metavmc.engine.figures import Curve, learning_curves
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.randomness import Purpose, stream
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import as_cell
 from metavmc.spec.ensembles import Ensemble, OwnProblems
@@ -80,11 +81,15 @@ def run(spec: Study, job: Running) -> Outcome:
         for outcome in trained
         if isinstance(outcome.result, MetaTrainResult) and outcome.result.initialization
     )
+    rng = stream(spec.seed, Purpose.META_START)
+    quantum = [job.resolver.sampler(ensemble)(rng).type == "pauli" for ensemble in spec.panels]
     tunings = [
-        spec.tuning_job(spec.panels[panel], next(learned) if start.train else start.initialization)
+        spec.tuning_job(
+            spec.panels[panel], next(learned) if start.train else start.initialization, quantum[panel]
+        )
         for panel, start in pairs
     ]
-    references = [spec.reference_job(ensemble) for ensemble in spec.panels if spec.reference != "none"]
+    references = [*map(spec.reference_job, spec.panels, quantum)] if spec.reference != "none" else []
     context.report(Progress(stage="tune", fraction=0.7 if trainings else 0))
     outcomes = context.run_children("tune", tunings + references)
 

@@ -1,15 +1,15 @@
 """The one place that picks a device and its kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numba
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels import rbm_numba, rbm_torch
+from metavmc.engine.kernels import pauli_numba, pauli_torch, rbm_numba, rbm_torch, sr_numba, sr_torch
 from metavmc.errors import InvalidInputError
 
 _WORK_PER_THREAD = 1e6
@@ -25,15 +25,33 @@ class RbmKernels(Protocol):
     def correlate(self, sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -> Tensor: ...
 
 
+class PauliKernels(Protocol):
+    @property
+    def sweep(self) -> Callable[..., None]: ...
+
+    @property
+    def measure(self) -> Callable[..., tuple[Tensor, Tensor]]: ...
+
+
+class SrKernels(Protocol):
+    def solve(self, left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: float) -> Tensor: ...
+
+    def project(self, direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> Tensor: ...
+
+    def derivatives(self, orbits: Tensor, count: int, spins: Tensor, features: Tensor) -> Tensor: ...
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str
     device: torch.device
     rbm: RbmKernels
+    pauli: PauliKernels
+    sr: SrKernels
 
 
-NUMBA = Backend("numba", torch.device("cpu"), rbm_numba)
-TORCH = Backend("torch", torch.device("cpu"), rbm_torch)
+NUMBA = Backend("numba", torch.device("cpu"), rbm_numba, pauli_numba, sr_numba)
+TORCH = Backend("torch", torch.device("cpu"), rbm_torch, pauli_torch, sr_torch)
 
 
 def select_backend(requested: str, host: str = "auto") -> Backend:
@@ -45,7 +63,7 @@ def select_backend(requested: str, host: str = "auto") -> Backend:
     index = int(host.partition(":")[2] or 0)
     if host == "cpu" or index >= torch.cuda.device_count():
         raise InvalidInputError(f"device: cuda:{index} is not available here")
-    return Backend("torch", torch.device("cuda", index), rbm_torch)
+    return replace(TORCH, device=torch.device("cuda", index))
 
 
 def set_threads(count: int) -> None:

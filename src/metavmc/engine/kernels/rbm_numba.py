@@ -44,11 +44,11 @@ _DRIFT = 10.0
 """How far an input may move before `up` and `down` are made afresh. Four factors then stay within float32."""
 _TILE = 256
 """Sites whose spins stay in the first-level cache."""
-_LANE_NUMBERS = np.arange(WIDE, dtype=np.uint32)
+LANE_NUMBERS = np.arange(WIDE, dtype=np.uint32)
 
 
 @inlined
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     """Scratch space that starts on a cache line."""
     space = np.empty(size + LANES, np.float32)
     return space[(LANES - space.ctypes.data // 4 % LANES) % LANES :]
@@ -61,7 +61,7 @@ def _tabulate(parameters: Array, size: Array, tables: Array, summaries: Array) -
     for site in range(1, size[0]):
         largest = sums = splat(0, np.float32)
         for unit in range(0, width, LANES):
-            weights = select(load(_LANE_NUMBERS, 0) + unit > 0, load(parameters, site * width + unit), 0.0)
+            weights = select(load(LANE_NUMBERS, 0) + unit > 0, load(parameters, site * width + unit), 0.0)
             largest, sums = maximum(largest, absolute(weights)), sums + weights
             factor = exp(weights * -4.0)
             store(tables, 2 * site * width + unit, factor)
@@ -71,7 +71,7 @@ def _tabulate(parameters: Array, size: Array, tables: Array, summaries: Array) -
 
 
 @kernel
-def _compute_inputs(inputs: Array, parameters: Array, sites: int, units: int, spins: Array, at: int) -> None:
+def compute_inputs(inputs: Array, parameters: Array, sites: int, units: int, spins: Array, at: int) -> None:
     inputs[: units * WIDE] = 0
     for first in range(0, sites, _TILE):
         for unit in range(0, units, 4):
@@ -138,7 +138,7 @@ def _log_product(up: Array, down: Array, table: Array, units: int, is_up: Vector
 
 @inlined
 def _heat_bath(log_ratio: Vector, key: int, position: int) -> Vector:
-    chance = uniform(key, load_wide(_LANE_NUMBERS, 0) + position)
+    chance = uniform(key, load_wide(LANE_NUMBERS, 0) + position)
     return fma(chance, exp(log_ratio * -2.0), chance) < 1.0
 
 
@@ -170,8 +170,8 @@ def _sweep_block(
     count: int,
 ) -> None:
     sites, units, width = size[0], (size[1] + 3) // 4 * 4, parameters.shape[1]
-    inputs, up, down = _aligned(units * WIDE), _aligned(units * WIDE), _aligned(units * WIDE)
-    _compute_inputs(inputs, parameters, sites, units, spins, chain)
+    inputs, up, down = aligned(units * WIDE), aligned(units * WIDE), aligned(units * WIDE)
+    compute_inputs(inputs, parameters, sites, units, spins, chain)
     for index in range(first, first + count):
         key = substream(stream, index)
         _flip_all(inputs, parameters[0], sites, units, spins, chain, key)
@@ -277,7 +277,7 @@ def _correlate_columns(
     sites: int, spins: Array, features: Array, weights: Array, unit: int, sums: Array
 ) -> None:
     chains, width = spins.shape[1], sums.shape[1]
-    columns = _aligned(chains * LANES)
+    columns = aligned(chains * LANES)
     for lane in range(LANES):
         for chain in range(chains):
             columns[np.uintp(chain * LANES + lane)] = item(features, (unit + lane) * chains + chain) * item(

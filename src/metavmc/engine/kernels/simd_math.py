@@ -34,6 +34,22 @@ def exp(x: Vector) -> Vector:
 
 
 @inlined
+def cos_sin(x: Vector) -> tuple[Vector, Vector]:
+    """For arguments up to some thousands."""
+    shifted = fma(x, 1 / math.pi, _ROUNDING)
+    turns, sign = shifted - _ROUNDING, bitcast(shifted, np.int32) << 31
+    rest = fma(turns, -9.67653589793e-4, fma(turns, -3.140625, x))  # pi in two parts
+    square = rest * rest
+    cos = fma(fma(fma(square, 1 / 479001600, -1 / 3628800), square, 1 / 40320), square, -1 / 720)
+    cos = fma(fma(fma(cos, square, 1 / 24), square, -0.5), square, 1.0)
+    sin = fma(fma(fma(square, -1 / 39916800, 1 / 362880), square, -1 / 5040), square, 1 / 120)
+    sin = fma(fma(sin, square, -1 / 6), square, 1.0) * rest
+    return bitcast(bitcast(cos, np.int32) ^ sign, np.float32), bitcast(
+        bitcast(sin, np.int32) ^ sign, np.float32
+    )
+
+
+@inlined
 def split_exponent(x: Vector) -> tuple[Vector, Vector]:
     """A positive normal number as `mantissa * 2 ** exponent`, with the mantissa within sqrt 2 of 1."""
     bits = bitcast(x, np.int32)

@@ -56,6 +56,8 @@ class _Relaxation(torch.autograd.Function):
 
 
 class ConditionedStart(LearnedStart):
+    learns_step_sizes = True
+
     def __init__(self, weights: Weights | None = None, default_hidden: int = DEFAULT_HIDDEN) -> None:
         """Without weights, every layer is the same damped mean-field update."""
         if weights is None:

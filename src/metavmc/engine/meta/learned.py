@@ -11,6 +11,7 @@ from metavmc.spec.starts import Weights
 class LearnedStart(Starter):
     trainable: Tensor
     """All that meta-training changes. `parameters` is differentiable in it."""
+    learns_step_sizes = False
 
     @abstractmethod
     def weights(self) -> Weights:

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays, nested, within
-from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.relaxation import CHANNELS
 from metavmc.engine.memory import require_memory, waves
 from metavmc.engine.meta.conditioned import depth
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learned import LearnedStart
-from metavmc.engine.vmc.chains import Chains, Task, batches_of
+from metavmc.engine.meta.trials import Trial
+from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.estimators import Samples
-from metavmc.engine.vmc.optimizers import Moments, learning_rate, scaled_gradient
+from metavmc.engine.vmc.optimizers import Moments, scaled_gradient
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.optimizers import Adam, Sgd
@@ -50,21 +50,20 @@ class OuterDescent:
 class Learner:
     """Trains `start` in place."""
 
-    def __init__(self, spec: MetaTrain, start: LearnedStart, n: int, backend: Backend) -> None:
-        self._spec, self.start, self._backend = spec, start, backend
-        self._learns_step_sizes = spec.conditioned and spec.optimizer.learning_rate == "auto"
-        inherited = start.step_sizes if start.optimizer == spec.optimizer and self._learns_step_sizes else ()
+    def __init__(self, spec: MetaTrain, start: LearnedStart, example: Task, trial: Trial) -> None:
+        self._spec, self.start, self._trial = spec, start, trial
+        optimizer = trial.optimizer or start.optimizer
+        self._learns_step_sizes = start.learns_step_sizes and optimizer.learning_rate == "auto"
+        inherited = start.step_sizes if start.optimizer == optimizer and self._learns_step_sizes else ()
         step_sizes = [*inherited, *[inherited[-1] if inherited else 1.0] * spec.inner_steps][
             : spec.inner_steps
         ]
-        start.optimizer = spec.optimizer
+        start.optimizer = optimizer
         outer = spec.outer_optimizer
         if outer == "auto":
             outer = Adam() if spec.conditioned else Sgd()
         rate = (
-            _CONDITIONED_RATE
-            if spec.conditioned and outer.learning_rate == "auto"
-            else learning_rate(outer, n)
+            _CONDITIONED_RATE if spec.conditioned and outer.learning_rate == "auto" else example.rate(outer)
         )
         self._descents = {
             "start": OuterDescent(start.trainable.requires_grad_(), outer, rate, spec.outer_steps),
@@ -79,10 +78,10 @@ class Learner:
         self.start.step_sizes = logs.exp().tolist() if self._learns_step_sizes else []
 
     def _memory(self, task: Task) -> int:
-        spec, (sites, units) = self._spec, task.shape
-        per_step = sites * units + (spec.algorithm == "maml") * (sites + units) * spec.samples
+        spec, (sites, units), samples = self._spec, task.shape, self._trial.samples_of(task)
+        per_step = sites * units + (spec.algorithm == "maml") * (sites + units) * samples
         tape = spec.conditioned * depth(sites) * sites * 2 * CHANNELS
-        needed = task.memory(spec.samples) + 4 * (spec.inner_steps * per_step + tape)
+        needed = task.memory(samples) + 4 * (spec.inner_steps * per_step + tape)
         require_memory(needed, "train on smaller problems, or lower `hidden`, `samples` or `inner_steps`")
         return needed
 
@@ -105,7 +104,8 @@ class Learner:
         return values
 
     def _accumulate(self, tasks: Sequence[Task], values: list[float], step: int) -> Tensor:
-        spec, chains = self._spec, Chains(tasks, self._spec.samples, self._backend)
+        spec, trial = self._spec, self._trial
+        chains = self.start.chains(tasks, trial.samples_of(tasks[0]), trial.backend)
 
         def measure(parameters: Tensor) -> Samples:
             samples = chains.draw(parameters)
@@ -122,7 +122,7 @@ class Learner:
                 f"the inner steps overflowed at outer step {step + 1}; lower optimizer.learning_rate"
             )
         first.backward(found.by_start)  # type: ignore[no-untyped-call]
-        energies = found.final.energies[:, : spec.samples].cpu().numpy().mean(1, np.float64)
+        energies = found.final.energies[:, : chains.samples].cpu().numpy().mean(1, np.float64)
         values += [
             task.model.offset + task.model.unit * energy for task, energy in zip(tasks, energies, strict=True)
         ]

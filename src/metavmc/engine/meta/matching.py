@@ -8,18 +8,17 @@ from numpy.random import Generator
 
 from metavmc.engine.context import Context
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.meta.stored import load_start
+from metavmc.engine.meta.stored import fallback_start, load_start
 from metavmc.engine.meta.trials import Score, Trial
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.vmc.start import RandomStart, Starter
+from metavmc.engine.vmc.start import Starter
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.problems import Problem
 from metavmc.spec.results import Candidate, StartChoice
 from metavmc.spec.starts import BUILTIN, Initialization, InitializationRef
 
 TRIAL_STEPS = 8
-TRIAL_SAMPLES = 64
 MOST_CANDIDATES = 32
 _MOST_TRIAL_PROBLEMS = 4
 _FREE_WORK = 3e8
@@ -31,18 +30,15 @@ class Contender:
     initialization: InitializationRef | None
     start: Starter
     scores: list[Score] | None
+    name: str
 
     @property
     def energy(self) -> float:
         return fmean(score.energy for score in self.scores) if self.scores else float("inf")
 
-    @property
-    def name(self) -> str:
-        return self.initialization.label if self.initialization else "a random start"
-
 
 def short_trial(backend: Backend, hidden: int | None, optimizer: Optimizer | None = None) -> Trial:
-    return Trial(TRIAL_STEPS, TRIAL_SAMPLES, backend, hidden, optimizer, with_start=True)
+    return Trial(TRIAL_STEPS, None, backend, hidden, optimizer, with_start=True, thrift=2)
 
 
 def trial_stream(seed: int, index: int) -> Generator:
@@ -57,7 +53,7 @@ def shortlist(
     fitting: list[Initialization] = []
     others = []
     for info in stored:
-        reason = info.misfit(problem.n, problem.labels)
+        reason = info.misfit(problem.type, problem.n, problem.labels)
         if info is not builtin and info.name == BUILTIN:
             reason = "a newer version replaces it"
         elif info is not builtin and not reason and len(fitting) >= MOST_CANDIDATES:
@@ -72,15 +68,15 @@ def shortlist(
 def rank(
     context: Context, fitting: Sequence[Initialization], models: Sequence[SpinModel], trial: Trial, seed: int
 ) -> list[Contender]:
-    """The given starts and a random one, best first."""
-    entrants: list[tuple[InitializationRef | None, Starter]] = [
-        *((info.ref, load_start(context, info.id)[1]) for info in fitting),
-        (None, RandomStart()),
+    """The given starts and the fallback, best first."""
+    entrants: list[tuple[InitializationRef | None, str, Starter]] = [
+        *((info.ref, info.label, load_start(context, info.id)[1]) for info in fitting),
+        (None, *fallback_start(models[0].problem)),
     ]
-    contenders = [
-        Contender(ref, start, trial.scores(start, ((m, trial_stream(seed, k)) for k, m in enumerate(models))))
-        for ref, start in entrants
-    ]
+    contenders = []
+    for ref, name, start in entrants:
+        problems = ((model, trial_stream(seed, index)) for index, model in enumerate(models))
+        contenders.append(Contender(ref, start, trial.scores(start, problems), name))
     return sorted(contenders, key=lambda contender: contender.energy)
 
 
@@ -97,29 +93,34 @@ def verdict(ranking: Sequence[Contender]) -> StartChoice:
 
 
 def choose_starts(
-    context: Context, models: Sequence[SpinModel], trial: Trial, seed: int, budget: float
+    context: Context, models: Sequence[SpinModel], trial: Trial, seed: int, steps: int, samples: int | None
 ) -> list[StartChoice]:
     """A start for each problem. Problems that the same starts fit share one trial.
 
-    `budget` is the work that tuning one problem will take, in steps of the trial. A trial that would cost
-    more than the tuning it is meant to shorten is skipped.
+    Tuning will take these `steps` and `samples`. A trial that would cost more than that is skipped.
     """
     stored = context.list_initializations()
     groups: dict[tuple[str, ...], list[int]] = {}
     for position, model in enumerate(models):
-        groups.setdefault(tuple(info.id for info in shortlist(stored, model.problem)[0]), []).append(position)
+        names = (fallback_start(model.problem)[0], *(info.id for info in shortlist(stored, model.problem)[0]))
+        groups.setdefault(names, []).append(position)
     choices: dict[int, StartChoice] = {}
     for ids, positions in groups.items():
         fitting = [info for info in stored if info.id in ids]
         tried = [models[position] for position in positions[:: -(-len(positions) // _MOST_TRIAL_PROBLEMS)]]
-        steps = (len(fitting) + 1) * len(tried) * trial.steps
-        work = steps * max(
-            trial.task(RandomStart(), m, trial_stream(seed, 0)).work(trial.samples) for m in tried
-        )
+        name, fallback = fallback_start(tried[0].problem)
+        tasks = [trial.task(fallback, model, trial_stream(seed, 0)) for model in tried]
+        trial_steps = (len(fitting) + 1) * len(tried) * trial.steps
+        work = trial_steps * max(task.work(trial.samples_of(task)) for task in tasks)
+        budget = steps * (samples or tasks[0].default_samples) / trial.samples_of(tasks[0])
         builtin = next((info.ref for info in fitting if info.name == BUILTIN), None)
-        if len(fitting) == (builtin is not None):
+        if not fitting:
+            choice = StartChoice(
+                initialization=None, reason=f"no stored start fits the problem, so it has {name}"
+            )
+        elif len(fitting) == (builtin is not None):
             choice = StartChoice(initialization=builtin, reason="no other stored start fits the problem")
-        elif work > _FREE_WORK and steps > budget * len(positions):
+        elif work > _FREE_WORK and trial_steps > budget * len(positions):
             choice = StartChoice(
                 initialization=builtin, reason="a trial would cost more than the tuning itself"
             )

@@ -4,16 +4,34 @@ from metavmc.engine.context import Context
 from metavmc.engine.meta.conditioned import ConditionedStart
 from metavmc.engine.meta.fixed import FixedStart
 from metavmc.engine.meta.learned import LearnedStart
+from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
+from metavmc.engine.quantum.starts import FixedQuantumStart, RandomQuantumStart
 from metavmc.engine.vmc import rbm
+from metavmc.engine.vmc.start import RandomStart, Starter
+from metavmc.spec.problems import Problem
 from metavmc.spec.starts import Initialization
+
+# Tasks share a batch only if they share a start.
+_RANDOM, _UNTRAINED = (RandomStart(), RandomQuantumStart()), ConditionedQuantumStart()
+
+
+def random_start(problem: Problem) -> Starter:
+    return _RANDOM[problem.type == "pauli"]
+
+
+def fallback_start(problem: Problem) -> tuple[str, Starter]:
+    """What `auto` uses where no stored start does better, and its name."""
+    if problem.type == "pauli":
+        return "the untrained conditioned start", _UNTRAINED
+    return "a random start", random_start(problem)
 
 
 def load_start(context: Context, ref: str) -> tuple[Initialization, LearnedStart]:
     info, weights = context.load_initialization(ref)
     start: LearnedStart
     if info.conditioned:
-        start = ConditionedStart(weights, info.hidden)
+        start = ConditionedQuantumStart(weights) if info.quantum else ConditionedStart(weights, info.hidden)
     else:
-        start = FixedStart(rbm.from_weights(weights), info.labels)
+        start = (FixedQuantumStart if info.quantum else FixedStart)(rbm.from_weights(weights), info.labels)
     start.optimizer, start.step_sizes = info.optimizer, info.step_sizes
     return info, start

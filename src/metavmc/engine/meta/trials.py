@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.memory import waves
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc.chains import Task
+from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.starts import QuantumStart
+from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuning
 from metavmc.spec.optimizers import Optimizer
@@ -27,29 +31,53 @@ class Score:
 @dataclass(frozen=True)
 class Trial:
     steps: int
-    samples: int
+    samples: int | None
+    """None is each task's default, over `thrift`."""
     backend: Backend
     hidden: int | None = None
     optimizer: Optimizer | None = None
     with_start: bool = False
     """Average the values before and after the steps, so that a winner's weights are also good untuned."""
+    thrift: int = 1
 
     def task(self, start: Starter, model: SpinModel, rng: Generator) -> Task:
-        return Task.of(model, start.hidden(model.n, self.hidden), rng)
+        return start.task(model, self.hidden, rng)
+
+    def samples_of(self, task: Task) -> int:
+        return self.samples or task.default_samples // self.thrift
 
     def scores(self, start: Starter, problems: Iterable[tuple[SpinModel, Generator]]) -> list[Score] | None:
         """None if the adaptation diverges."""
         scores = []
         tasks = (self.task(start, *problem) for problem in problems)
-        for wave in waves(tasks, lambda task: task.memory(self.samples)):
-            tuning = Tuning(wave, [start] * len(wave), self.samples, self.optimizer, self.backend)
-            first = tuning.advance(1) if self.with_start else None
-            for position, (task, tuned) in enumerate(zip(wave, tuning.run(self.steps), strict=True)):
-                if tuned.variational is None:
+        for wave in waves(tasks, lambda task: task.memory(self.samples_of(task))):
+            values = (self._quantum if isinstance(start, QuantumStart) else self._classical)(start, wave)
+            for task, (before, after) in zip(wave, values.transpose(2, 0, 1), strict=True):
+                model, (mean, error) = task.model, (before + after) / 2 if self.with_start else after
+                if not np.isfinite([mean, error]).all():
                     return None
-                model, mean, error = task.model, tuned.variational.mean, tuned.variational.error
-                if first:
-                    mean, error = (mean + first.mean[0, position]) / 2, (error + first.error[0, position]) / 2
                 energy = (mean - model.offset) / model.unit / model.n
-                scores.append(Score(Estimate(mean=mean, error=error), energy, model.unit < 0))
+                scores.append(Score(Estimate(mean=mean, error=error), float(energy), model.unit < 0))
         return scores
+
+    def _classical(self, start: Starter, tasks: list[Task]) -> NDArray[np.float64]:
+        """The mean and its error before and after the steps, shaped (2, 2, task)."""
+        values = np.full((2, 2, len(tasks)), np.nan)
+        tuning = Tuning(tasks, [start] * len(tasks), self.samples_of(tasks[0]), self.optimizer, self.backend)
+        if self.with_start:
+            first = tuning.advance(1)
+            values[0] = first.mean[0], first.error[0]
+        for position, tuned in enumerate(tuning.run(self.steps)):
+            if tuned.variational:
+                values[1, :, position] = tuned.variational.mean, tuned.variational.error
+        return values
+
+    def _quantum(self, start: Starter, tasks: list[Task]) -> NDArray[np.float64]:
+        assert isinstance(start, QuantumStart)
+        values = np.empty((2, 2, len(tasks)))
+        for positions in batches_of(tasks):
+            members = [tasks[position] for position in positions]
+            batch = Batch.of(start, members, self.samples_of(members[0]), self.optimizer, self.backend)
+            rows = np.concatenate([batch.advance(self.steps), batch.look()], 1)[:, [0, -1]]
+            values[:, :, positions] = batch.in_units(rows).swapaxes(0, 1)
+        return values

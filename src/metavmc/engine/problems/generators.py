@@ -52,7 +52,7 @@ def random_regular(ensemble: ensembles.RandomRegular, rng: Generator) -> MaxCut:
     return MaxCut(n=n, edges=Terms.of(edges[:, 0], edges[:, 1]))
 
 
-def sherrington_kirkpatrick(ensemble: ensembles.SherringtonKirkpatrick, rng: Generator) -> Ising:
+def sherrington_kirkpatrick(ensemble: ensembles.Glass, rng: Generator) -> Ising:
     n = draw_size(ensemble.n, rng)
     rows, cols = np.triu_indices(n, 1)
     values = _couplings(ensemble.distribution, len(rows), rng) / math.sqrt(n)
@@ -109,7 +109,7 @@ def perturbed_weights(ensemble: ensembles.PerturbedWeights, base: Problem, rng: 
     def perturb(values: NDArray[np.float64]) -> NDArray[np.float64]:
         return values * rng.normal(1.0, ensemble.sigma, len(values))
 
-    pairs = Terms.of(base.pairs.rows, base.pairs.cols, perturb(base.pairs.values))
+    pairs = base.pairs.of(base.pairs.rows, base.pairs.cols, perturb(base.pairs.values))
     changes: dict[str, object] = {base.pairs_field: pairs, "source": None}
     if isinstance(base, Ising) and base.fields is not None:
         changes["fields"] = perturb(np.array(base.fields)).tolist()

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
-from metavmc.spec.problems import Coloring, Ising, MaxCut, Problem
+from metavmc.spec.problems import Coloring, Ising, MaxCut, Pauli, Problem
 
 Spins = NDArray[np.int8]
 
@@ -31,8 +31,8 @@ class SpinModel:
 
     @classmethod
     def of(cls, problem: Problem) -> "SpinModel":
-        if isinstance(problem, Coloring):
-            raise TypeError("a colouring has no form in spins")
+        if isinstance(problem, Coloring | Pauli):
+            raise TypeError(f"a {problem.type} problem has no form in classical spins")
         pairs, fields = problem.pairs, np.zeros(problem.n)
         if isinstance(problem, MaxCut):
             couplings, offset = -pairs.values / 2, pairs.values.sum() / 2

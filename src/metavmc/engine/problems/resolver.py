@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from metavmc.engine.problems import colorings, generators
+from metavmc.engine.problems import colorings, generators, magnets
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.ensembles import (
     Draw,
@@ -32,6 +32,11 @@ _GENERATORS: dict[str, Callable[..., Problem]] = {
     "curie_weiss": generators.curie_weiss,
     "random_coloring": colorings.random_coloring,
     "planted_coloring": colorings.planted_coloring,
+    "transverse_ising": magnets.transverse_ising,
+    "heisenberg": magnets.xxz,
+    "xxz": magnets.xxz,
+    "j1_j2": magnets.j1_j2,
+    "quantum_sk": magnets.quantum_sk,
     "perturbed_graph": generators.perturbed_graph,
     "perturbed_weights": generators.perturbed_weights,
 }

@@ -8,6 +8,7 @@ import safetensors.numpy
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.problems.resolver import Entry
+from metavmc.engine.quantum.reports import disorder_average
 from metavmc.engine.solving.wave import Ending, Member
 from metavmc.engine.statistics import estimate
 from metavmc.errors import MetaVMCError
@@ -95,7 +96,8 @@ class Ledger:
                 values = [member.value for member in members if member.value is not None]
                 means = [member.variational.mean for member in members if member.variational]
                 value, variational = (estimate(part) if len(part) > 1 else None for part in (values, means))
-                groups.append(Group(first=first, count=len(members), value=value, variational=variational))
+                place, quantum = {"first": first, "count": len(members)}, disorder_average(members)
+                groups.append(Group(**place, value=value, variational=variational, quantum=quantum))
             first += len(members)
         return groups
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ from metavmc.engine.kernels.simd import LANES, WIDE
 from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.vmc.estimators import Samples
+from metavmc.engine.vmc.optimizers import learning_rate
+from metavmc.spec.optimizers import Optimizer
+from metavmc.spec.tuning import CLASSICAL_SAMPLES
 
 BURN_IN = 3
 """Sweeps that take the chains from random states to the start's distribution."""
@@ -43,6 +47,18 @@ class Task:
         """The padded parameter matrix. Tasks of one shape share a batch, so company changes no result."""
         return _round_up(self.model.n + 1, 8), _round_up(self.hidden + 1, LANES)
 
+    @property
+    def kind(self) -> tuple[int, ...]:
+        """What the tasks of a batch have in common."""
+        return self.shape
+
+    @property
+    def default_samples(self) -> int:
+        return CLASSICAL_SAMPLES
+
+    def rate(self, optimizer: Optimizer) -> float:
+        return learning_rate(optimizer, self.model.n)
+
     def work(self, samples: int) -> int:
         """Multiplications in one step, roughly."""
         return samples * (self.shape[0] * (self.shape[1] + 16) + len(self.model.couplings) // 4)
@@ -54,10 +70,10 @@ class Task:
 
 
 def batches_of(tasks: Sequence[Task]) -> list[list[int]]:
-    """The positions of the tasks, grouped by shape."""
-    positions: dict[tuple[int, int], list[int]] = {}
+    """The positions of the tasks, grouped by kind."""
+    positions: dict[tuple[int, ...], list[int]] = {}
     for position, task in enumerate(tasks):
-        positions.setdefault(task.shape, []).append(position)
+        positions.setdefault(task.kind, []).append(position)
     return list(positions.values())
 
 
@@ -71,7 +87,6 @@ class Chains:
         self.sizes = torch.tensor([(task.model.n + 1, task.hidden + 1) for task in tasks], device=device)
         self.keys = torch.tensor([task.key for task in tasks], device=device)
         self.probabilities = (torch.arange(chains, device=device) < samples) / samples
-        self.couplings = block_diagonal([task.model for task in tasks], sites, device)
         spins = np.zeros((len(tasks), sites, chains), np.int8)
         for states, task in zip(spins, tasks, strict=True):
             octets = np.frombuffer(
@@ -81,6 +96,10 @@ class Chains:
             states[0], states[1 : task.model.n + 1] = 1, 2 * bits.view(np.int8) - 1
         self.spins = torch.from_numpy(spins).to(device, torch.float32)
         self.sweeps = 0
+
+    @cached_property
+    def couplings(self) -> tuple[Tensor, Tensor, Tensor]:
+        return block_diagonal([task.model for task in self.tasks], self.spins.shape[1], self.backend.device)
 
     def stack(self, matrices: Sequence[Tensor]) -> Tensor:
         """Each task's parameter matrix, padded with zeros."""

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import RbmKernels
 
+_SHIFT = 0.1
 _GRAM_ENTRIES = 2**17
 """How much of the tasks' Gram matrices is worked on at once; this much stays in the cache."""
 
@@ -58,6 +59,9 @@ class Samples:
         else:
             weights = self.forces
         return self.kernels.correlate(self.sizes, self.spins, columns, weights)
+
+    def reconfiguration(self, shift: float | None, moments: dict[str, Tensor]) -> Tensor:
+        return self.natural_gradient(shift or _SHIFT)
 
     def natural_gradient(self, shift: float) -> Tensor:
         """`(<dO dO'> + shift)^-1 gradient`, solved in the space of the samples."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from metavmc.engine.vmc.rbm import default_hidden
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd, StochasticReconfiguration
+from metavmc.spec.settings import unless_auto
 
 Moments = dict[str, Tensor]
 
@@ -16,7 +17,8 @@ class Slope(Protocol):
 
     def gradient(self) -> Tensor: ...
 
-    def natural_gradient(self, shift: float) -> Tensor: ...
+    def reconfiguration(self, shift: float | None, moments: Moments) -> Tensor:
+        """The direction of an SR step. It may keep what it needs of earlier steps in `moments`."""
 
     def hessian_product(self, direction: Tensor, full: bool) -> Tensor: ...
 
@@ -37,7 +39,7 @@ def learning_rate(optimizer: Optimizer, n: int) -> float:
 def descent(optimizer: Optimizer, slope: Slope, moments: Moments, step: int) -> Tensor:
     """The direction that, times the rate, is subtracted at a step counted from 0."""
     if isinstance(optimizer, StochasticReconfiguration):
-        return slope.natural_gradient(optimizer.shift)
+        return slope.reconfiguration(unless_auto(optimizer.shift), moments)
     return scaled_gradient(optimizer, slope.gradient(), moments, step)
 
 

@@ -28,10 +28,14 @@ def random_parameters(n: int, hidden: int, rng: Generator) -> Tensor:
 def to_weights(parameters: Tensor) -> Weights:
     matrix = parameters.detach().cpu().numpy()
     parts = {"weight": matrix[1:, 1:], "visible_bias": matrix[1:, 0], "hidden_bias": matrix[0, 1:]}
-    return {name: part.copy() for name, part in parts.items()}
+    imaginary = {f"{name}_imag": part.imag for name, part in parts.items() if parameters.is_complex()}
+    return {name: part.real.copy() for name, part in (parts | imaginary).items()}
 
 
 def from_weights(weights: Weights) -> Tensor:
-    matrix = np.pad(weights["weight"], ((1, 0), (1, 0)))
-    matrix[1:, 0], matrix[0, 1:] = weights["visible_bias"], weights["hidden_bias"]
-    return torch.from_numpy(matrix)
+    def part(suffix: str) -> Tensor:
+        matrix = np.pad(weights[f"weight{suffix}"], ((1, 0), (1, 0)))
+        matrix[1:, 0], matrix[0, 1:] = weights[f"visible_bias{suffix}"], weights[f"hidden_bias{suffix}"]
+        return torch.from_numpy(matrix)
+
+    return torch.complex(part(""), part("_imag")) if "weight_imag" in weights else part("")

@@ -1,15 +1,19 @@
 """Where a wavefunction begins, and how it should be adapted from there."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
 from metavmc.engine.vmc.chains import Chains, Task
-from metavmc.engine.vmc.optimizers import learning_rate
 from metavmc.spec.optimizers import Optimizer, Sgd
 
 
@@ -27,13 +31,26 @@ class Starter(ABC):
     def parameters(self, task: Task) -> Tensor:
         """The task's parameter matrix, in the layout of `rbm`."""
 
+    def task(self, model: SpinModel, hidden: int | None, rng: Generator) -> Task:
+        return Task.of(model, self.hidden(model.n, hidden), rng)
+
+    def chains(self, tasks: Sequence[Task], samples: int, backend: Backend) -> Chains:
+        return Chains(tasks, samples, backend)
+
+    def matrices(self, tasks: Sequence[Task]) -> Sequence[Tensor]:
+        return [self.parameters(task) for task in tasks]
+
+    def weights_for(self, task: Task) -> Mapping[str, NDArray[Any]]:
+        """The task's first network, as users get it."""
+        return rbm.to_weights(self.parameters(task))
+
     def begin(
         self, chains: Chains, measure: Callable[[Tensor], Measured], optimizer: Optimizer | None = None
     ) -> tuple[Tensor, Adaptation[Measured]]:
         """The tasks' first parameters, through which autograd reaches the start, and their adaptation."""
         optimizer = optimizer or self.optimizer
-        first = chains.stack([self.parameters(task) for task in chains.tasks])
-        rates = [learning_rate(optimizer, task.model.n) for task in chains.tasks]
+        first = chains.stack(self.matrices(chains.tasks))
+        rates = [task.rate(optimizer) for task in chains.tasks]
         base_rates = torch.tensor(rates, device=first.device)[:, None, None]
         step_sizes = self.step_sizes if optimizer == self.optimizer else ()
         return first, Adaptation(measure, first.detach().clone(), optimizer, base_rates, step_sizes)

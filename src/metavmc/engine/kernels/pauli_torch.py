@@ -1,0 +1,144 @@
+"""The reference kernels for Pauli Hamiltonians, in plain torch, for any device.
+
+Shapes are those of `rbm_torch`, with these additions. `parts` is 1 for a real RBM and 2 for a complex one.
+
+- `parameters` (task, N, parts * M): the real parts, then the imaginary ones.
+- `rules` (task, 4): whether the chains may use each of MIRROR, FLIP, EXCHANGE and PAIR.
+- `partners` (task, N, PARTNERS): sites that are offered to each site for a move of two spins.
+- `entries` (entry, 6) and `amplitudes` (entry, 2): see `quantum.operators`. `starts` splits them by task.
+- `features` (task, parts * M, parts * C): a complex sample is two real ones, which give the real and the
+  imaginary part of `grad log psi`. Real formulas then serve both kinds of network.
+
+The functions that take `log_psi` serve any wavefunction.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from metavmc.engine.kernels.streams import random_bits, substream
+
+MIRROR, FLIP, EXCHANGE, PAIR = range(4)
+"""Flip all spins; one; two that differ; two that agree."""
+PARTNERS = 8
+
+LogPsi = Callable[[Tensor], Tensor]
+"""From one task's spins (N, C) to the real or complex logarithm of their amplitudes."""
+
+
+def joined(tensor: Tensor, parts: int, axis: int) -> Tensor:
+    """Real and imaginary parts that lie side by side, as complex numbers."""
+    return torch.complex(*tensor.chunk(2, axis)) if parts == 2 else tensor
+
+
+def side_by_side(tensor: Tensor, axis: int) -> Tensor:
+    return torch.cat([tensor.real, tensor.imag], axis) if tensor.is_complex() else tensor
+
+
+def embedded(columns: Tensor) -> Tensor:
+    """Real or complex (task, M, C) in the layout of `features`."""
+    if not columns.is_complex():
+        return columns
+    return torch.cat([side_by_side(columns, 2), side_by_side(1j * columns, 2)], 1)
+
+
+def rbm_log_psi(matrix: Tensor, spins: Tensor) -> Tensor:
+    inputs = matrix.mT @ spins.to(matrix.dtype)
+    hidden = torch.where(inputs[1:].real < 0, -inputs[1:], inputs[1:])
+    return inputs[0] + (hidden + torch.log1p(torch.exp(-2 * hidden))).sum(0)
+
+
+def _flipped(spins: Tensor, *sites: int) -> Tensor:
+    flipped = spins.clone()
+    flipped[[site for site in sites if site]] *= -1
+    return flipped
+
+
+def sweep_with(
+    log_psi: LogPsi, sites: int, rules: Tensor, partners: Tensor, spins: Tensor, key: Tensor
+) -> None:
+    """One heat-bath sweep of one task: the mirror image, then each site alone and with two partners."""
+    chains, allowed = spins.shape[1], rules.tolist()
+    lanes, current = torch.arange(chains, device=spins.device), log_psi(spins).real
+
+    def offer(move: int, flipped: list[int], applies: Tensor | bool) -> None:
+        proposal = _flipped(spins, *flipped)
+        proposed = log_psi(proposal).real
+        uniform = ((random_bits(key, move * chains + lanes) >> 9) + 0.5) * 2.0**-23
+        accepted = (uniform < torch.sigmoid(2 * (proposed - current))) & applies
+        spins.copy_(torch.where(accepted, proposal, spins))
+        current.copy_(torch.where(accepted, proposed, current))
+
+    if allowed[MIRROR]:
+        offer(0, list(range(1, sites)), True)
+    for site in range(1, sites):
+        if allowed[FLIP]:
+            offer(3 * site, [site], True)
+        for turn in (1, 2) if allowed[EXCHANGE] else ():
+            bits = int(random_bits(~key, 3 * site + turn))
+            partner = (
+                int(partners[site, (bits >> 2) % PARTNERS]) if bits & 3 else 1 + (bits >> 2) % (sites - 1)
+            )
+            relation = 1 if turn == 2 and allowed[PAIR] else -1
+            if partner != site:
+                offer(3 * site + turn, [site, partner], spins[site] * spins[partner] == relation)
+
+
+def local_values_with(
+    log_psi: LogPsi, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor
+) -> Tensor:
+    """`<s|A|psi> / <s|psi>` (slot, C) of one task's operators. They are real if the wavefunction is."""
+    current = log_psi(spins)
+    values, move, ratio = current.new_zeros(slots, len(current)), (0, 0), torch.ones_like(current)
+    for (first, second, relation, one, other, slot), (x, y) in zip(
+        entries.tolist(), amplitudes.tolist(), strict=True
+    ):
+        if (first, second) != move:
+            move, ratio = (first, second), torch.exp(log_psi(_flipped(spins, first, second)) - current)
+        element = (x + 1j * y * spins[first] if current.is_complex() else x) * spins[one] * spins[other]
+        applies = (spins[first] * spins[second] == relation) | (relation == 0)
+        values[slot] += torch.where(applies, element * ratio, 0)
+    return values
+
+
+def sweep(
+    parameters: Tensor,
+    parts: int,
+    sizes: Tensor,
+    rules: Tensor,
+    partners: Tensor,
+    spins: Tensor,
+    keys: Tensor,
+    first: int,
+    count: int,
+) -> None:
+    """Advance `spins` in place by the sweeps `first` to `first + count`."""
+    for task, matrix in enumerate(joined(parameters.double(), parts, 2)):
+        for index in range(first, first + count):
+            log_psi, key = partial(rbm_log_psi, matrix), substream(keys[task], index)
+            sweep_with(log_psi, int(sizes[task, 0]), rules[task], partners[task], spins[task], key)
+
+
+def measure(
+    parameters: Tensor,
+    parts: int,
+    sizes: Tensor,
+    starts: Tensor,
+    entries: Tensor,
+    amplitudes: Tensor,
+    slots: int,
+    spins: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The features, and the operators' local values (task, slot, parts * C)."""
+    matrices, lengths = joined(parameters.double(), parts, 2), starts.diff().tolist()
+    tanh = (matrices.mT @ spins.to(matrices.dtype)).tanh()
+    tanh[:, 0] = 1
+    values = [
+        local_values_with(partial(rbm_log_psi, matrix), rows, numbers, slots, states)
+        for matrix, rows, numbers, states in zip(
+            matrices, entries.split(lengths), amplitudes.split(lengths), spins, strict=True
+        )
+    ]
+    return embedded(tanh).to(spins.dtype), side_by_side(torch.stack(values), 2).to(spins.dtype)

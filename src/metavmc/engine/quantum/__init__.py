@@ -1,0 +1,1 @@
+"""Ground states of Pauli Hamiltonians: bases, symmetries, networks and measurements."""

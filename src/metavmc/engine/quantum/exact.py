@@ -1,0 +1,56 @@
+"""Exact ground energies by sparse diagonalisation, in the user's own basis and over all sectors."""
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.linalg import eigsh
+from threadpoolctl import threadpool_limits
+
+from metavmc.engine.memory import require_memory
+from metavmc.spec.pauli import PauliString
+from metavmc.spec.problems import Pauli
+
+_DENSE_SIZE = 128
+
+
+def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[np.inexact]":
+    """Bit k of a state's number is set where Z of site k is -1."""
+    states, groups = np.arange(2**n, dtype=np.int32), {0: list[tuple[int, complex]]()}
+    for letters, sites, value in strings:
+        flips, signs = (
+            sum(1 << site for letter, site in zip(letters, sites, strict=True) if letter in kinds)
+            for kinds in ("XY", "YZ")
+        )
+        groups.setdefault(flips, []).append((signs, value * (-1j) ** letters.count("Y")))
+    is_real = not any(value.imag for group in groups.values() for _, value in group)
+    require_memory(48 * 2**n * (len(groups) + 8), "set exact to false")
+    elements = np.zeros((len(groups), 2**n), float if is_real else complex)
+    for row, group in zip(elements, groups.values(), strict=True):
+        for signs, value in group:
+            row += np.where(np.bitwise_count(states & signs) % 2, -1, 1) * (value.real if is_real else value)
+    columns = states[:, None] ^ np.array(list(groups), np.int32)
+    starts = np.arange(0, columns.size + 1, len(groups))
+    matrix = scipy.sparse.csr_array((elements.T.ravel(), columns.ravel(), starts), shape=(2**n, 2**n))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
+    """Of all states, or of those with this sum of Z."""
+    scale = float(np.abs(problem.terms.values).max(initial=0.0)) or 1.0
+    matrix = matrix_of(problem.n, problem.terms.to_strings()) / scale
+    if magnetization is not None:
+        inside = np.flatnonzero(np.bitwise_count(np.arange(2**problem.n)) == (problem.n - magnetization) // 2)
+        matrix = matrix[inside][:, inside]
+    size, diagonal = matrix.shape[0], matrix.diagonal().real
+    with threadpool_limits(1, "blas"):  # Rounding must not depend on the number of threads.
+        if matrix.nnz == np.count_nonzero(diagonal):
+            lowest = diagonal.min()
+        elif size <= _DENSE_SIZE:
+            lowest = np.linalg.eigvalsh(matrix.toarray())[0]
+        else:
+            # Lanczos cannot find an eigenvalue of 0, which a sector's lowest may be.
+            shift = abs(diagonal.min()) + 1
+            start = np.random.default_rng(0).standard_normal(size)
+            shifted = matrix - shift * scipy.sparse.eye_array(size, format="csr")
+            lowest = eigsh(shifted, 1, which="SA", v0=start, tol=1e-10, return_eigenvectors=False)[0] + shift
+    return problem.offset + scale * float(lowest)

@@ -1,0 +1,80 @@
+"""Classical guesses at a ground state, for Hamiltonians on which one network may settle in the wrong one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from metavmc.engine.quantum.basis import tree_angles
+from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.operators import Operators
+
+_REPLICAS, _STEPS = 64, 300
+_WEAK_FLIPS = 0.2
+"""Below this share of the squared terms off the diagonal, domain walls freeze."""
+
+
+def _tree_spins(model: Hamiltonian) -> NDArray[np.float64]:
+    """Spins that satisfy the strongest diagonal terms, and all of them if any spins do."""
+    entries = np.zeros((len(model.couplings), 6), np.int32)
+    entries[:, 0], entries[:, 1], entries[:, 2] = model.cols, model.rows, -1
+    return np.sign(np.cos(tree_angles(model.n, Operators(entries, model.couplings + 0j))))
+
+
+def is_glassy(model: Hamiltonian) -> bool:
+    """Whether the diagonal is frustrated, or so strong that the chains hardly move."""
+    if np.sum(model.couplings**2) > (1 - _WEAK_FLIPS) * np.sum(model.terms.values**2):
+        return True
+    if np.all(model.couplings < 0):
+        return False
+    spins = np.append(1, _tree_spins(model))
+    return bool(np.any(model.couplings * spins[model.rows] * spins[model.cols] > 0))
+
+
+@dataclass(frozen=True)
+class ProductStates:
+    """Unentangled states of low energy, best first. Each energy is an upper bound on the ground state's."""
+
+    vectors: NDArray[np.float64]
+    """Bloch vectors (state, site, working axis)."""
+    energies: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, model: Hamiltonian, rng: Generator, planar: bool = False) -> "ProductStates":
+        """Anneal classical vectors. `planar` ones have no z component."""
+        n, terms, frames = model.n, model.terms, model.basis.frames
+        paired = terms.rows != terms.cols
+        upper = scipy.sparse.csr_array((terms.values * paired, (terms.rows, terms.cols)), (3 * n, 3 * n))
+        turn = scipy.sparse.bsr_array((frames * [1, 1, not planar], np.arange(n), np.arange(n + 1)))
+        couplings = (turn.T @ (upper + upper.T) @ turn).tocsr()
+        fields = (turn.T @ np.bincount(terms.rows, terms.values * ~paired, 3 * n))[:, None]
+        dense = couplings.toarray() if couplings.nnz > n * n and n <= 256 else couplings
+        vectors = rng.standard_normal((n, 3, _REPLICAS)) * np.array([1, 1, not planar])[:, None]
+        ordered = np.column_stack([np.full((n, 2), 1e-3), _tree_spins(model) * (not planar)])
+        # Slowly lowering the price of a vector's length lets the softest collective mode order first.
+        for step, price in enumerate(np.linspace(2.0, -1.0, _STEPS)):
+            if step == 2 * _STEPS // 3:
+                vectors[:, :, 0] = ordered
+            slopes = (dense @ vectors.reshape(3 * n, -1) + fields).reshape(vectors.shape)
+            vectors -= 0.3 * (slopes + price * vectors)
+            lengths = np.sqrt(np.square(vectors).sum(1, keepdims=True))
+            vectors /= np.maximum(lengths, 1.0 if step < _STEPS - 20 else 1e-300)
+        flat = vectors.reshape(3 * n, -1)
+        energies = ((couplings @ flat / 2 + fields) * flat).sum(0)
+        order = np.argsort(energies, kind="stable")
+        return cls(vectors.transpose(2, 0, 1)[order], energies[order])
+
+    def phases(self, rank: int) -> NDArray[np.float64]:
+        """The imaginary visible biases of a state."""
+        x, y, _ = self.vectors[rank].T
+        return np.asarray(-np.arctan2(y, x) / 2)
+
+
+def tree_phases(model: Hamiltonian, rng: Generator | None = None) -> NDArray[np.float64]:
+    """Imaginary visible biases that suit the strongest elements, or a random choice that leans to them."""
+    pulls = model.operators.pulls
+    if rng:
+        pulls = Operators(pulls.entries, pulls.amplitudes * rng.lognormal(0, 1, len(pulls.amplitudes)))
+    return -tree_angles(model.n, pulls) / 2

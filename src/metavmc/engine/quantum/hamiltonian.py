@@ -1,0 +1,75 @@
+"""A Pauli problem in its working basis, with what it conserves."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.quantum.basis import Basis, choose_basis
+from metavmc.engine.quantum.operators import NEGLIGIBLE, Operators
+from metavmc.engine.quantum.symmetry import Permutations, translations
+from metavmc.spec.problems import Pauli, Problem
+from metavmc.spec.quantum import Conserved
+from metavmc.spec.terms import Terms
+
+
+@dataclass(frozen=True, eq=False)
+class Hamiltonian(SpinModel):
+    """`operators` is the whole Hamiltonian, normalised as a spin model is, and `couplings` its diagonal."""
+
+    problem: Pauli
+    terms: Terms
+    """The user's terms over `unit`."""
+    basis: Basis
+    operators: Operators
+
+    @classmethod
+    def of(cls, problem: Problem, along_z: bool = False) -> "Hamiltonian":
+        assert isinstance(problem, Pauli)
+        given = problem.terms
+        largest = float(np.abs(given.values).max(initial=0.0)) or 1.0
+        squares = np.square(given.values / largest) @ (1 + (given.rows != given.cols))
+        unit = float(largest * np.sqrt(squares / problem.n)) or 1.0
+        terms = Terms(given.rows, given.cols, given.values / unit, given.span)
+        basis, operators = choose_basis(problem.n, terms, along_z)
+        diagonal = operators.where(operators.diagonal)
+        pairs = Terms.of(diagonal.entries[:, 3], diagonal.entries[:, 4], diagonal.amplitudes.real)
+        return cls(
+            problem, pairs.rows, pairs.cols, pairs.values, problem.offset, unit, terms, basis, operators
+        )
+
+    @cached_property
+    def conserved(self) -> Conserved | None:
+        """The sum of the working spins, or else their product. Classical problems conserve anything."""
+        if self.operators.single_flips.any() or not self.operators.relations.any():
+            return None
+        return "parity" if (self.operators.relations > 0).any() else "magnetization"
+
+    @cached_property
+    def is_flip_symmetric(self) -> bool:
+        odd = (self.operators.entries[:, 3] > 0) != (self.operators.entries[:, 4] > 0)
+        amplitudes = self.operators.amplitudes
+        return bool(np.all(np.abs(np.where(odd, amplitudes.real, amplitudes.imag)) < NEGLIGIBLE))
+
+    @cached_property
+    def translations(self) -> Permutations:
+        return translations(self.n, self.operators)
+
+    @cached_property
+    def sectors(self) -> list[int | None]:
+        """The values of the conserved quantity among which the ground state must be, likeliest first."""
+        if self.conserved != "magnetization":
+            return [1, -1] if self.conserved else [None]
+        rows, cols, values = self.terms.rows, self.terms.cols, self.terms.values
+        has_fields = bool(np.any(rows == cols))
+        counts = np.unique([rows // 3, cols // 3, values], axis=1, return_counts=True)[1]
+        if not has_fields and np.all(rows % 3 == cols % 3) and np.all(counts == 3):
+            return [self.n % 2]  # Total spin is conserved too, and every multiplet has a member here.
+        # Without fields, time reversal gives the sectors m and -m the same energies.
+        lowest = -self.n if has_fields else self.n % 2
+        return [*sorted(range(lowest, self.n + 1, 2), key=abs)]
+
+
+def model_of(problem: Problem) -> SpinModel:
+    return Hamiltonian.of(problem) if isinstance(problem, Pauli) else SpinModel.of(problem)

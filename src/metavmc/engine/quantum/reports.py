@@ -1,0 +1,167 @@
+"""From a contest's winner and its measurement to a result in the user's basis and units, with a verdict."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import numpy as np
+
+from metavmc.engine.quantum.contest import Contest, Entrant, Standing
+from metavmc.engine.quantum.exact import ground_energy
+from metavmc.engine.quantum.measurement import Measured, Reals
+from metavmc.engine.statistics import estimate
+from metavmc.spec.pauli import AXES
+from metavmc.spec.quantum import AUTO_EXACT_SPINS, DisorderAverage, Network, QuantumResult, Sector
+from metavmc.spec.results import ProblemResult
+from metavmc.spec.settings import unless_auto
+from metavmc.spec.starts import Estimate
+
+ACCURACY = 1e-3
+"""The relative error in the energy that a converged result is held to."""
+V_SCORE = 5e-3
+"""Where the exact energy is unknown. The relative error is mostly a tenth to a third of the V-score."""
+R_HAT = 1.2
+_QUICK_SPINS = 10
+
+
+def _estimates(means: Reals, errors: Reals) -> list[Estimate]:
+    return [
+        Estimate(mean=mean, error=error) for mean, error in zip(means.tolist(), errors.tolist(), strict=True)
+    ]
+
+
+class Report:
+    def __init__(self, contest: Contest, winner: Entrant, measured: Measured, hurried: bool = False) -> None:
+        self._contest, self._winner, self._measured, self._model = contest, winner, measured, contest.model
+        settings, model = contest.settings, contest.model
+        self._mean, self._error = float(measured.energy.mean[0]), float(measured.energy.error[0])
+        self.energy = Estimate(mean=self._in_units(self._mean), error=model.unit * self._error)
+        self._variance = float(measured.energy.variance.sum())
+        self._v_score = model.n * self._variance / self._mean**2 if abs(self._mean) > 1e-9 else None
+        r_hats = np.append(measured.energy.r_hat[0], measured.means.r_hat)
+        self._r_hat = None if np.isnan(r_hats).all() else float(np.nanmax(r_hats))
+        self._exact = None
+        if settings.exact is True or (
+            settings.exact == "auto" and model.n <= (_QUICK_SPINS if hurried else AUTO_EXACT_SPINS)
+        ):
+            traceless = model.problem.model_copy(update={"offset": 0.0})
+            self._exact = ground_energy(traceless, unless_auto(settings.magnetization)) / model.unit
+        self._best_by_sector: dict[int | None, Standing] = {}
+        for entrant in sorted(contest.entrants, key=lambda entrant: entrant.standing.energy):
+            self._best_by_sector.setdefault(entrant.task.sector, entrant.standing)
+
+    def _in_units(self, energy: float) -> float:
+        return self._model.offset + self._model.unit * energy
+
+    def _rivals(self, margin: float) -> list[int | None]:
+        """The other sectors whose true energy may lie this far below the winner's."""
+        own = self._winner.task.sector
+        return [
+            sector
+            for sector, rival in self._best_by_sector.items()
+            if (
+                sector != own
+                and not rival.energy
+                - 2 * rival.error
+                - rival.fall
+                - min(rival.variance**0.5, rival.variance / 4)
+                > self._mean - margin
+            )
+            or (sector != own and not np.isfinite(rival.energy))
+        ]
+
+    def _doubts(self) -> Iterator[str]:
+        contest, slack = self._contest, ACCURACY * abs(self._mean) + 3 * self._error + 1e-9
+        if self._r_hat and self._r_hat > R_HAT:
+            yield f"the chains disagree (R-hat {self._r_hat:.3g}); raise quantum.final_sweeps"
+        if self._exact is not None:
+            if abs(self._mean - self._exact) > slack:
+                yield f"the energy is {self._model.unit * (self._mean - self._exact):.3g} from the exact one"
+            elif self._error > ACCURACY * abs(self._exact) + 1e-9:
+                yield "the error bar is wide; raise steps or quantum.final_sweeps"
+            return
+        if self._model.n * self._variance > V_SCORE * self._mean**2 + 1e-12:
+            yield f"the V-score is above {V_SCORE:g}; raise steps, samples or hidden"
+        if rivals := self._rivals(slack):
+            yield f"the ground state may lie in the sector {rivals[0]}; raise steps"
+        if contest.signed:
+            yield "the Hamiltonian has signs, so the network may have settled near an excited state"
+        elif contest.glassy:
+            agreeing = sum(
+                e.standing.energy - 2 * e.standing.error <= self._mean + slack for e in contest.entrants
+            )
+            searched = contest.settings.magnetization == "auto"
+            if searched and contest.product_states.energies[0] < self._mean - slack:
+                yield "an unentangled state has a lower energy; raise steps or quantum.restarts"
+            elif agreeing < 2:
+                yield "the couplings are glassy, and no second network confirmed the energy; raise quantum.restarts"
+
+    @property
+    def notes(self) -> list[str]:
+        if not (close := self._rivals(-3 * self._error)):
+            return []
+        return [
+            f"The sector {close[0]} is too close in energy to tell apart, and its observables may differ."
+        ]
+
+    def _sector(self) -> Sector | None:
+        task, axes = self._winner.task, self._model.basis.axes[:, :, 2]
+        if task.conserved is None or task.sector is None:
+            return None
+        energies = {
+            s: self._in_units(e.energy) for s, e in self._best_by_sector.items() if np.isfinite(e.energy)
+        }
+        return Sector(
+            conserved=task.conserved,
+            axis=axes[0].tolist() if np.all(axes == axes[0]) else None,
+            value=task.sector,
+            energies=energies | {task.sector: self.energy.mean},
+        )
+
+    def result(self) -> QuantumResult:
+        model, measured, task, exact = self._model, self._measured, self._winner.task, self._exact
+        means, sites = _estimates(measured.means.mean, measured.means.error), _estimates(*measured.sites)
+        reasons, varies = list(self._doubts()), not np.isnan(measured.energy.r_hat[0])
+        return QuantumResult(
+            converged=not reasons,
+            reasons=reasons,
+            energy_per_spin=Estimate(mean=self.energy.mean / model.n, error=self.energy.error / model.n),
+            variance=self._variance * model.unit**2,
+            v_score=self._v_score,
+            r_hat=self._r_hat,
+            tau=max(1.0, self._error**2 * measured.samples / measured.energy.variance[0]) if varies else None,
+            samples=measured.samples,
+            exact=None if exact is None else self._in_units(exact),
+            relative_error=(self._mean - exact) / abs(exact) if exact and abs(exact) > 1e-9 else None,
+            sign_free=not self._contest.signed,
+            sector=self._sector(),
+            network=Network(
+                type="real" if task.parts == 1 else "complex",
+                hidden=task.hidden,
+                parameters=task.free,
+                spin_flip=task.unbiased,
+                translations=task.translations,
+                moves=list(compress(("mirror", "flip", "exchange", "pair"), task.rules)),
+            ),
+            correlations={2 * axis: mean for axis, mean in zip(AXES, means, strict=False)},
+            magnetization=dict(zip(AXES, means[3:6], strict=True)),
+            observables=dict(zip(self._contest.settings.observables, means[6:], strict=True)),
+            site_magnetization={axis: sites[first::3] for first, axis in enumerate(AXES)},
+        )
+
+
+def disorder_average(problems: Sequence[ProblemResult]) -> DisorderAverage | None:
+    """The scatter over the problems holds each one's own statistical error too."""
+    if len(results := [problem.quantum for problem in problems if problem.quantum]) < 2:
+        return None
+    tables = {
+        field: {name: estimate([getattr(result, field)[name].mean for result in results]) for name in table}
+        for field in ("magnetization", "correlations", "observables")
+        for table in [getattr(results[0], field)]
+    }
+    exact = [result.exact for result in results if result.exact is not None]
+    return DisorderAverage(
+        energy_per_spin=estimate([result.energy_per_spin.mean for result in results]),
+        converged=sum(result.converged for result in results),
+        exact=estimate(exact) if len(exact) == len(results) else None,
+        **tables,
+    )

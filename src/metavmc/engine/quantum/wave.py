@@ -1,0 +1,147 @@
+"""The fine-tuning job's solver for Pauli problems."""
+
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from metavmc.engine.checkpoints import Arrays, Checkpoint
+from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.memory import require_memory
+from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.solver import GroundStates, mean_row
+from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
+from metavmc.engine.quantum.states import TunedStart, load_states
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.solving.wave import FAILURES, Ending, Member, Wave, explained
+from metavmc.errors import MetaVMCError
+from metavmc.spec.jobs import FineTune, unless_auto
+from metavmc.spec.problems import Pauli, Problem
+from metavmc.spec.results import ProblemResult, StartChoice, StopReason
+
+_USUAL_STEPS = 300
+_CLOSING_STEPS = 12
+"""A hurried measurement takes about as long as this many steps."""
+
+
+@cache
+def _load_kernels(backend: Backend) -> None:
+    start, problem = RandomQuantumStart(), Pauli.model_validate({"n": 1, "terms": [["X", [0], 1]]})
+    Batch.of(
+        start, [start.task(Hamiltonian.of(problem), 1, stream(0, Purpose.TUNING))], 2, None, backend
+    ).advance(2)
+
+
+class PauliWave(Wave):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._failures: dict[int, MetaVMCError] = {}
+        self._choices: dict[int, StartChoice] = {}
+
+    @staticmethod
+    def memory(spec: FineTune, problem: Problem) -> int:
+        n, terms = problem.n, problem.pairs
+        has_sectors = np.any((terms.rows != terms.cols) & (terms.rows % 3 < 2))
+        network = 24 * n * (unless_auto(spec.hidden) or 2 * n) + 4 * n * (unless_auto(spec.samples) or 1024)
+        return 100_000 + (n + 8 if has_sectors else 4) * (network + 200 * len(terms))
+
+    @cached_property
+    def _states(self) -> Arrays:
+        assert self.spec.quantum.state
+        return load_states(self.job.context, self.spec.quantum.state.job_id, "quantum.state")
+
+    def _contest(self, member: Member, model: Hamiltonian, start: QuantumStart) -> Contest:
+        spec = self.spec
+        contest = Contest(model, spec.quantum, partial(stream, spec.seed, Purpose.TUNING, member.number))
+        contest.enter(start, unless_auto(spec.hidden))
+        if state := spec.quantum.state:
+            contest.go_on_from(TunedStart.of(self._states, state.index + member.number))
+            self._choices[member.number] = StartChoice(
+                initialization=None, reason="it goes on from quantum.state"
+            )
+        task = contest.entrants[0].task
+        needed = (1 + len(contest.entrants) // 2) * task.memory(
+            unless_auto(spec.samples) or task.default_samples
+        )
+        require_memory(needed, "lower `hidden` or `samples`, or hold quantum.magnetization")
+        return contest
+
+    @cached_property
+    def _solver(self) -> GroundStates:
+        spec, settings = self.spec, self.spec.quantum
+        along_z = settings.basis == "z" or settings.magnetization != "auto"
+        models = [Hamiltonian.of(member.problem, along_z) for member in self.members]
+        steps = _USUAL_STEPS if spec.steps == "auto" else spec.steps
+        choices, starts = self.course.picker.pick(models, self.members[0].number, steps)
+        contests = {}
+        for member, model, choice, start in zip(self.members, models, choices, starts, strict=True):
+            assert isinstance(start, QuantumStart)
+            self._choices[member.number] = choice
+            try:
+                contests[member.number] = self._contest(member, model, start)
+            except FAILURES as failure:
+                self._failures[member.number] = explained(failure)
+        return GroundStates(contests, spec, self.job.backend)
+
+    def run(self) -> None:
+        if self.timed:  # Compiling is not what the limit is for.
+            began = self.job.seconds
+            _load_kernels(self.job.backend)
+            self.window = self.window[0], self.window[1] + self.job.seconds - began
+        with self.job.stage("variational"):
+            solver, pace = self._solver, 0.0
+            while not solver.done:
+                self.pause()
+                began, first = self.job.seconds, solver.step
+                most = (
+                    200
+                    if not self.timed
+                    else int((self.at(1) - began) / pace) - _CLOSING_STEPS
+                    if pace
+                    else 1
+                )
+                if most <= 0 or (began > self.at(1) and first < solver.goal):
+                    return
+                rows = solver.advance(most)
+                pace = (self.job.seconds - began) / max(1, solver.step - first)
+                best = rows[-1].get("mean") if rows else None
+                self.report("variational", solver.fraction, best, rows, solver.step)
+
+    def results(self) -> list[ProblemResult]:
+        solver, results = self._solver, []
+        for member in self.members:
+            failure = self._failures.get(member.number) or solver.errors.get(member.number)
+            fields = solver.fields.get(member.number) or {"steps": solver.step}
+            results.append(
+                member.result(**fields, start=self._choices[member.number], error=failure and str(failure))
+            )
+        return results
+
+    def finish(self, cancelled: bool) -> list[Ending]:
+        solver, spec, cut_short = self._solver, self.spec, set(self._solver.running())
+        with self.job.stage("variational"):
+            solver.finish()
+        if self.course.keeps_curves:
+            curves = np.full((2, solver.goal + 1, len(self.members)), np.nan)
+            for position, member in enumerate(self.members):
+                if (curve := solver.curves.get(member.number)) is not None:
+                    curves[:, : curve.shape[1], position] = curve
+            self.curves = {"mean": curves[0], "error": curves[1]}
+        endings, results = [], self.results()
+        for member, result in zip(self.members, results, strict=True):
+            reason: StopReason = "time_limit" if member.number in cut_short else "completed"
+            if spec.target is not None and result.value is not None and result.value <= spec.target:
+                reason = "target"
+            failure = self._failures.get(member.number) or solver.errors.get(member.number)
+            endings.append(Ending(result, reason, solver.weights.get(member.number), failure))
+        if fresh := [(r.variational.mean, r.variational.error) for r in results if r.variational]:
+            row = mean_row(*np.array(fresh).T)
+            self.report("variational", 1.0, row["mean"], [row], solver.step)
+        return endings
+
+    def snapshot(self) -> Checkpoint:
+        return Checkpoint({}, self._solver.state())
+
+    def restore(self, saved: Checkpoint) -> None:
+        self._solver.restore(saved.arrays)
