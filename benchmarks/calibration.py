@@ -12,9 +12,9 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from tests.engine.sampling.boltzmann import curie_weiss, enumerated, ferromagnet, side_by_side, strip
 
 import metavmc
-from tests.engine.sampling.boltzmann import curie_weiss, enumerated, ferromagnet, side_by_side, strip
 from metavmc.spec.problems import Coloring, Ising, MaxCut, Qubo
 
 CRITICAL = 0.4406868
@@ -41,30 +41,44 @@ def one_hot(rng, penalty, groups=4, size=4):
     """A QUBO whose penalties allow one bit in each group, and so wall its solutions off from each other."""
     n = groups * size
     terms = [(i, i, rng.normal() - penalty) for i in range(n)]
-    terms += [(i, j, 2 * penalty if i // size == j // size else 0.3 * rng.normal()) for i, j in combinations(range(n), 2)]
+    terms += [
+        (i, j, 2 * penalty if i // size == j // size else 0.3 * rng.normal())
+        for i, j in combinations(range(n), 2)
+    ]
     return enumerated(Qubo(n=n, terms=terms))
 
 
 def funnel(rng, n=14):
     """Most starts roll into all -1, but all +1 is deeper: the few spins that want it are outvoted early."""
     fields = np.append(np.full(3, -(n - 3) * rng.uniform(0.4, 0.6)), np.ones(n - 3))
-    return enumerated(Ising(n=n, couplings=[(i, j, -1.0) for i, j in combinations(range(n), 2)], fields=fields.tolist()))
+    return enumerated(
+        Ising(n=n, couplings=[(i, j, -1.0) for i, j in combinations(range(n), 2)], fields=fields.tolist())
+    )
 
 
 def latch(rng):
     """Three spins that move only together, which single flips cannot do."""
-    return enumerated(Ising(n=3, couplings=[(0, 1, -40), (1, 2, -40), (0, 2, -40)], fields=[rng.uniform(1, 5), 0, 0]))
+    return enumerated(
+        Ising(n=3, couplings=[(0, 1, -40), (1, 2, -40), (0, 2, -40)], fields=[rng.uniform(1, 5), 0, 0])
+    )
 
 
 def either(rng):
-    return {"method": rng.choice(["local", "parallel_tempering"]).item(), "update": rng.choice(["heat_bath", "metropolis"]).item()}
+    return {
+        "method": rng.choice(["local", "parallel_tempering"]).item(),
+        "update": rng.choice(["auto", "heat_bath", "metropolis"]).item(),
+    }
 
 
 # Each family gives a solved problem, a beta and the job's settings.
 WELL_MIXED = {
     "small glass": lambda rng: (glass(rng), rng.uniform(0.2, 1.2), either(rng)),
     "small glass, cold, auto": lambda rng: (glass(rng), rng.uniform(2, 4), {}),
-    "Max-Cut, thin 1": lambda rng: (cut(rng), rng.uniform(0.1, 0.6), either(rng) | {"thin": 1, "update": "heat_bath"}),
+    "Max-Cut, thin 1": lambda rng: (
+        cut(rng),
+        rng.uniform(0.1, 0.6),
+        either(rng) | {"thin": 1, "update": "heat_bath"},
+    ),
     "colouring": lambda rng: (coloring(rng), rng.uniform(0.3, 2), either(rng)),
     "16 x 16 ferromagnet": lambda rng: (ferromagnet(16), rng.choice([0.3, CRITICAL, 0.6]), either(rng)),
     "Curie-Weiss in a field, auto": lambda rng: (curie_weiss(60, 0.01), rng.uniform(0.5, 2), {}),
@@ -73,7 +87,11 @@ WELL_MIXED = {
 }
 RIGGED = {
     "cold glass, local": lambda rng: (glass(rng), rng.uniform(3, 12), HASTY),
-    "on the edge of mixing": lambda rng: (glass(rng), rng.uniform(1.2, 3), HASTY | {"chains": int(rng.choice([4, 16]))}),
+    "on the edge of mixing": lambda rng: (
+        glass(rng),
+        rng.uniform(1.2, 3),
+        HASTY | {"chains": int(rng.choice([4, 16]))},
+    ),
     "two unequal wells": lambda rng: (curie_weiss(60, 0.02), rng.uniform(1.1, 2.5), LOCAL | {"effort": 0.03}),
     "all start in the wrong well": lambda rng: (
         curie_weiss(60, 0.05),
@@ -101,7 +119,11 @@ RIGGED = {
         {"method": "parallel_tempering", "thin": 1, "burn_in": 20, "draws": int(rng.choice([200, 1000]))},
     ),
     "frozen colouring": lambda rng: (coloring(rng, density=0.7), rng.uniform(3, 9), HASTY),
-    "too few chains or draws": lambda rng: (glass(rng), 4.0, HASTY | {"chains": 2, "draws": int(rng.choice([20, 500]))}),
+    "too few chains or draws": lambda rng: (
+        glass(rng),
+        4.0,
+        HASTY | {"chains": 2, "draws": int(rng.choice([20, 500]))},
+    ),
 }
 
 
@@ -125,7 +147,10 @@ def report(name, outcomes):
     trusted = [outcome.worst for outcome in outcomes if outcome.converged]
     wrong = sum(outcome.worst > WRONG for outcome in outcomes)
     cells = [len(outcomes), len(trusted), wrong, sum(worst > WRONG for worst in trusted)]
-    print(f"| {name} | {' | '.join(map(str, cells))} | {f'{max(trusted):.1f}' if trusted else '-'} |", flush=True)
+    print(
+        f"| {name} | {' | '.join(map(str, cells))} | {f'{max(trusted):.1f}' if trusted else '-'} |",
+        flush=True,
+    )
 
 
 def main():

@@ -8,14 +8,16 @@ from metavmc.errors import MetaVMCError
 if TYPE_CHECKING:
     from metavmc.client import Client
     from metavmc.engine.local import LocalStore, run
+    from metavmc.formats.samples import to_arviz
 
-__all__ = ["Client", "LocalStore", "MetaVMCError", "run"]
+__all__ = ["Client", "LocalStore", "MetaVMCError", "run", "to_arviz"]
 
 # Imported on first use, so that the client and the CLI start quickly and work without torch.
 _HOMES = {
     "Client": "metavmc.client",
     "LocalStore": "metavmc.engine.local",
     "run": "metavmc.engine.local",
+    "to_arviz": "metavmc.formats.samples",
 }
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _INTERRUPTED = 130
 _CANCEL_SECONDS = 20
-_OUTPUT_SUFFIXES = (".json", ".csv", ".png", ".safetensors")
+_OUTPUT_SUFFIXES = (".json", ".csv", ".npz", ".png", ".safetensors")
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 

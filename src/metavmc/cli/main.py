@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from metavmc.cli import initializations, jobs, problems, service, work
+from metavmc.cli import initializations, jobs, problems, sampling, service, work
 from metavmc.cli.terminal import tell
 from metavmc.errors import JobError, MetaVMCError, UnauthorizedError, UnavailableError
 
@@ -19,7 +19,15 @@ app = typer.Typer(
     epilog="Commands use the service at METAVMC_URL. Without it they use the local service, "
     "and start one for as long as they need it if none runs.",
 )
-for _command in (work.solve, work.train, work.study, work.submit, service.serve, service.worker):
+for _command in (
+    work.solve,
+    work.train,
+    sampling.sample,
+    work.study,
+    work.submit,
+    service.serve,
+    service.worker,
+):
     app.command()(_command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(problems.app, name="problems")

@@ -14,8 +14,8 @@ Output = Annotated[
     Option(
         "--output",
         "-o",
-        help="Save the result (.json), the solutions or the table (.csv), or both and all other files "
-        "(a folder).",
+        help="Save the result (.json), the solutions or the table (.csv), the samples (.npz), "
+        "or all files (a folder).",
     ),
 ]
 Plot = Annotated[Path | None, Option(dir_okay=False, help="Save the job's curves as .png, .svg or .pdf.")]
@@ -37,6 +37,7 @@ Type = Annotated[
 Sense = Annotated[
     Literal["min", "max"] | None, Option(case_sensitive=False, help="Whether to minimise or maximise a QUBO.")
 ]
+Colors = Annotated[int | None, Option(help="Colour the graph with this many colours.")]
 Index = Annotated[int | None, Option(help="Which problem in a file of several, counted from 1.")]
 
 

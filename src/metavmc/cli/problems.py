@@ -22,6 +22,7 @@ def add(
     format: o.Format = None,
     type: o.Type = None,
     sense: o.Sense = None,
+    colors: o.Colors = None,
     index: o.Index = None,
     as_json: o.Json = False,
 ) -> None:
@@ -30,7 +31,7 @@ def add(
 
     check_readable(files)
     with connect() as client:
-        stored = upload(client, files, format=format, type=type, sense=sense, index=index)
+        stored = upload(client, files, format=format, type=type, sense=sense, colors=colors, index=index)
         say_json(stored) if as_json else say_problems(stored)
 
 

@@ -13,6 +13,7 @@ from metavmc.spec.results import (
     MetaTrainResult,
     ProblemResult,
     Result,
+    SampleResult,
     StudyResult,
 )
 from metavmc.spec.starts import Estimate, Initialization, InitializationRef, Scores
@@ -39,6 +40,8 @@ def say_result(result: Result, job_id: str, names: Sequence[str] = ()) -> None:
             say_match(result)
         case StudyResult():
             _say_study(result)
+        case SampleResult():
+            _say_sampling(result)
     seconds = result.timing.compute_seconds
     ending = _STOPS.get(result.stop_reason, "done")
     say()
@@ -112,6 +115,33 @@ def say_start(start: Initialization) -> None:
         "created": start.created_at,
     }
     say_fields(fields | _score_fields(start.scores))
+
+
+def _say_sampling(result: SampleResult) -> None:
+    names = ("energy", "specific_heat", "free_energy", "entropy", "abs_magnetization", "overlap")
+    shown = [name for name in names if any(getattr(found, name) for found in result.temperatures)]
+    rows = (
+        (
+            t.beta,
+            t.converged,
+            *(_estimate(getattr(t, name)) for name in shown),
+            t.ess and round(t.ess),
+            t.r_hat and f"{t.r_hat:.3f}",
+        )
+        for t in result.temperatures
+    )
+    say_table(rows, ("beta", "converged", *(name.replace("_", " ") for name in shown), "ESS", "R-hat"))
+    if len(result.problems) == 1:
+        plan = result.problems[0].plan
+        ladder = f" on {len(plan.ladder)} rungs" if plan.ladder else ""
+        say(f"Method {plan.method}{ladder}, burn-in {plan.burn_in}, thin {plan.thin}, draws {plan.draws}")
+    elif result.problems:
+        say(f"Averages over {len(result.problems)} problems")
+    for found in result.temperatures:
+        for reason in found.reasons:
+            say(reason if found.beta is None else f"At beta {text_of(found.beta)}: {reason}")
+    for note in result.notes:
+        say(note)
 
 
 def _say_study(result: StudyResult) -> None:

@@ -30,6 +30,7 @@ def solve(
     format: o.Format = None,
     type: o.Type = None,
     sense: o.Sense = None,
+    colors: o.Colors = None,
     index: o.Index = None,
     time_limit: Annotated[float | None, Option(help="Seconds of compute for the whole job.")] = None,
     target: Annotated[float | None, Option(help="Stop at a value that is at least this good.")] = None,
@@ -53,7 +54,7 @@ def solve(
     delivery = Delivery(as_json, output, plot, quiet, wait, inputs=files, names=list(map(str, files)))
 
     def build(client: "Client") -> dict[str, Any]:
-        stored = upload(client, files, format=format, type=type, sense=sense, index=index)
+        stored = upload(client, files, format=format, type=type, sense=sense, colors=colors, index=index)
         return given(
             kind="fine_tune",
             problems=[{"id": problem.id} for problem in stored],
@@ -112,7 +113,7 @@ def train(
     if not (files or ensemble):
         raise InvalidInputError("name your problem files, or a family as in --ensemble erdos_renyi --n 50")
     check_readable(files)
-    family = _ensemble(ensemble or "problems", n=n, sigma=sigma, p=p)
+    family = family_of(ensemble or "problems", n=n, sigma=sigma, p=p)
     takes_base = str(family.get("type")).startswith("perturbed_")
     if files and family.get("type") != "problems" and not (takes_base and len(files) == 1):
         raise InvalidInputError(
@@ -176,7 +177,7 @@ def study(
     spec = given(
         kind="study",
         preset=preset,
-        ensemble=ensemble and _ensemble(ensemble, n=n, sigma=sigma, p=p),
+        ensemble=ensemble and family_of(ensemble, n=n, sigma=sigma, p=p),
         starts=starts or None,
         count=count,
         steps=steps,
@@ -203,7 +204,7 @@ def submit(
     run_job(lambda _: body, delivery)
 
 
-def _ensemble(text: str, **fields: object) -> dict[str, Any]:
+def family_of(text: str, **fields: object) -> dict[str, Any]:
     if text.lstrip().startswith("{"):
         family = parse_object(text, "--ensemble")
     elif text.lower().endswith(".json"):

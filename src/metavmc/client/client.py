@@ -23,10 +23,11 @@ from metavmc.errors import (
     WaitTimeoutError,
 )
 from metavmc.formats.objects import coerce_problems
+from metavmc.formats.samples import to_arviz
 from metavmc.paths import DEFAULT_PORT
-from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain, Study
+from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain, Sample, Study
 from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
-from metavmc.spec.results import RESULT, FineTuneResult, MetaTrainResult, Result, StudyResult
+from metavmc.spec.results import RESULT, FineTuneResult, MetaTrainResult, Result, SampleResult, StudyResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,6 +91,8 @@ class Client:
     def run(self, spec: MetaTrain, *, progress: bool = False) -> MetaTrainResult: ...
     @overload
     def run(self, spec: Study, *, progress: bool = False) -> StudyResult: ...
+    @overload
+    def run(self, spec: Sample, *, progress: bool = False) -> SampleResult: ...
     @overload
     def run(self, spec: Body, *, progress: bool = False) -> Result: ...
     def run(self, spec: Body, *, progress: bool = False) -> Result:
@@ -158,6 +161,10 @@ class Client:
     def artifact(self, job: JobRef, name: str) -> bytes:
         """One of the files that the result's `artifacts` lists."""
         return self._connection.download(_job_route(job, "artifacts", name))
+
+    def arviz(self, job: JobRef) -> Any:
+        """A sampling job's draws as the xarray DataTree that ArviZ reads."""
+        return to_arviz(self.artifact(job, "samples.npz"))
 
     def metrics(self, job: JobRef) -> Iterator[Metric]:
         """The job's curves so far, by step."""

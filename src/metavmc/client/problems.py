@@ -26,10 +26,15 @@ class Problems:
         self._connection = connection
 
     def add(
-        self, problem: object, *, type: ProblemType | None = None, sense: Sense | None = None
+        self,
+        problem: object,
+        *,
+        type: ProblemType | None = None,
+        sense: Sense | None = None,
+        colors: int | None = None,
     ) -> ProblemInfo:
         """Store a dict, a typed problem, a NetworkX graph, a NumPy or SciPy matrix, or a dimod model."""
-        body = to_problem(problem, type=type, sense=sense)
+        body = to_problem(problem, type=type, sense=sense, colors=colors)
         return read(ProblemInfo, self._connection.post(route("problems"), body, repeatable=True).content)
 
     def upload(
@@ -40,6 +45,7 @@ class Problems:
         format: str | None = None,
         type: ProblemType | None = None,
         sense: Sense | None = None,
+        colors: int | None = None,
         index: int | None = None,
     ) -> ProblemInfo:
         """Store the problem in a file, given by its path or its bytes. `index` counts from 1."""
@@ -47,7 +53,14 @@ class Problems:
             filename = filename or Path(file).name
             file = read_bytes(file)
         name = os.fsencode(filename or "upload").decode(errors="replace")
-        query = {"filename": name, "format": format, "type": type, "sense": sense, "index": index}
+        query = {
+            "filename": name,
+            "format": format,
+            "type": type,
+            "sense": sense,
+            "colors": colors,
+            "index": index,
+        }
         response = self._connection.send("POST", route("problems"), query, file, repeatable=True)
         return read(ProblemInfo, response.content)
 

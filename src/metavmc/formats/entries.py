@@ -27,13 +27,18 @@ class Reading:
     sense: Sense | None = None
     index: int | None = None
     type: ProblemType | None = None
+    colors: int | None = None
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.sense not in (None, "min", "max"):
             raise InvalidInputError("sense must be min or max")
         if self.type not in (None, "maxcut", "qubo", "ising"):
-            raise InvalidInputError("type must be maxcut, qubo or ising")
+            raise InvalidInputError("type must be maxcut, qubo or ising; for a colouring, give colors")
+        if self.colors is not None:
+            if self.type or self.sense == "max":
+                raise InvalidInputError("colors asks for the fewest conflicts, so leave out type and sense")
+            self.type, self.sense = "maxcut", None  # It is read as a graph first.
 
     def named(self, *endings: str) -> bool:
         return (self.filename or "").lower().removesuffix(".gz").endswith(endings)
@@ -120,7 +125,7 @@ def build(entries: Entries, reading: Reading) -> Problem:
     if positions is not None:
         first, second = positions[first], positions[second]
     if kind == "maxcut" and (loops := np.count_nonzero(first == second)):
-        reading.notes.append(f"Self loops, which no cut holds, were dropped: {loops:,}.")
+        reading.notes.append(f"Self loops, which no solution can change, were dropped: {loops:,}.")
         values = np.where(first == second, 0.0, values)
     if (entries.repeats or ("add" if kind == "qubo" else "once")) == "once":
         kept = _each_pair_once(first, second, values, entries, reading)
@@ -146,6 +151,8 @@ def build(entries: Entries, reading: Reading) -> Problem:
 
 
 def check_agreement(reading: Reading, kind: str, sense: Sense) -> None:
+    if reading.colors is not None:
+        return
     if reading.type not in (None, kind):
         raise InvalidInputError(f"type is {reading.type}, but this input holds a problem of type {kind}")
     if reading.sense not in (None, sense):

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.formats import detect, edge_lists, gml, graphml, graphs, listings, matrices, models
+from metavmc.formats.colorings import as_coloring
 from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement, quote
 from metavmc.formats.packing import unpack
 from metavmc.spec.base import parse
@@ -67,19 +68,21 @@ def read_problem(
     sense: Sense | None = None,
     index: int | None = None,
     type: ProblemType | None = None,
+    colors: int | None = None,
 ) -> Problem:
     """The problem in a file, with `source` saying how it was read.
 
     `format` is one of `FORMATS`; by default it is told from the content and the file's name. `type` says
     what a graph, an edge list or a matrix means, by default Max-Cut. `sense` overrides the convention of
-    a QUBO format. `index` chooses from a file of several problems, and counts from 1.
+    a QUBO format. `index` chooses from a file of several problems, and counts from 1. `colors`
+    makes a graph a colouring problem.
     """
     if format is not None:
         known = {name.lower(): name for name in FORMATS}
         if format.lower() not in known:
             raise InvalidInputError(f"format {quote(format)} is not one of {', '.join(FORMATS)}")
         format = known[format.lower()]
-    reading = Reading(filename, format, sense, index, type)
+    reading = Reading(filename, format, sense, index, type, colors)
     format, found = _read(unpack(data), reading)
     reading.choose(1)  # Refuses an index that no reader has used.
     if isinstance(found, Entries):
@@ -87,6 +90,7 @@ def read_problem(
     else:
         problem, lines = found, len(found.pairs)
         check_agreement(reading, problem.type, "max" if problem.maximise else "min")
+    problem = as_coloring(problem, colors, reading.notes)
     source = {"filename": filename, "format": format, "lines": lines, "notes": reading.notes}
     return problem.model_copy(update={"source": parse(_SOURCE, source)})
 
@@ -98,10 +102,13 @@ def read_file(
     sense: Sense | None = None,
     index: int | None = None,
     type: ProblemType | None = None,
+    colors: int | None = None,
 ) -> Problem:
     """The problem in the file at `path`. The options are those of `read_problem`."""
     data = Path(path).read_bytes()
-    return read_problem(data, filename=Path(path).name, format=format, sense=sense, index=index, type=type)
+    return read_problem(
+        data, filename=Path(path).name, format=format, sense=sense, index=index, type=type, colors=colors
+    )
 
 
 def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:

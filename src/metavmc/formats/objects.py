@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from metavmc.errors import InvalidInputError
+from metavmc.formats.colorings import as_coloring
 from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement
 from metavmc.formats.graphs import from_edges
 from metavmc.formats.matrices import from_dense, from_sparse
@@ -23,18 +24,19 @@ def to_problem(
     *,
     type: ProblemType | None = None,
     sense: Sense | None = None,
+    colors: int | None = None,
     weight: str | None = "weight",
 ) -> Problem:
     """A graph, a matrix or a binary quadratic model as a problem, under its own labels.
 
-    A graph or a matrix is Max-Cut unless `type` says otherwise. `weight` names a graph's edge attribute,
-    which is 1 where it is missing. A problem, typed or as a dict, passes through.
+    A graph or a matrix is Max-Cut unless `type` or `colors` says otherwise. `weight` names a graph's edge
+    attribute, which is 1 where it is missing. A problem, typed or as a dict, passes through.
     """
-    reading = Reading(sense=sense, type=type)
+    reading = Reading(sense=sense, type=type, colors=colors)
     if isinstance(thing, Problem | dict):
         problem = parse(PROBLEM, thing)
         check_agreement(reading, problem.type, "max" if problem.maximise else "min")
-        return problem
+        return as_coloring(problem, colors, [])
     match library := _library(thing):
         case "numpy":
             entries = from_dense(np.asarray(np.ma.filled(thing, 0)), reading)  # type: ignore[call-overload]
@@ -49,7 +51,7 @@ def to_problem(
                 f"a {thing.__class__.__name__} is no problem: give a NetworkX graph, a NumPy or SciPy "
                 "matrix, or a dimod BinaryQuadraticModel"
             )
-    problem = build(entries, reading)
+    problem = as_coloring(build(entries, reading), colors, reading.notes)
     source = Source(format=library, lines=len(entries.values), notes=tuple(reading.notes))
     return problem.model_copy(update={"source": source})
 

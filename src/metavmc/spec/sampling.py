@@ -22,6 +22,7 @@ CHAIN_GROUP = 16
 _AUTO_BYTES = 64 * 2**20
 
 Method = Literal["local", "parallel_tempering"]
+Update = Literal["auto", "heat_bath", "metropolis"]
 Kept = Literal["states", "energies", "nothing"]
 Beta = Annotated[float, Field(ge=0, le=1e40)]
 
@@ -44,7 +45,8 @@ class Sample(JobBase):
     """In place of `problem` and `betas`, to draw with the weight `|psi|^2`."""
     betas: Annotated[list[Beta], Field(min_length=1, max_length=1024)] | None = None
     method: Method | Auto = "auto"
-    update: Literal["heat_bath", "metropolis"] = "heat_bath"
+    update: Update = "auto"
+    """`auto` is heat bath for colours and for hot spins, and Metropolis for cold spins."""
     ladder: Literal["auto", "betas"] = "auto"
     """Tempering adds and tunes rungs from beta = 0 on, or uses `betas` alone."""
     chains: Annotated[int, Field(ge=1, le=65_536)] = 16
@@ -82,7 +84,7 @@ class Sample(JobBase):
             raise ValueError("give one of problem, problems and state")
         if self.state is None and self.betas is None:
             raise ValueError("betas is needed: the inverse temperatures to sample at")
-        if self.state and (self.betas or self.method == "parallel_tempering" or self.update != "heat_bath"):
+        if self.state and (self.betas or self.method == "parallel_tempering" or self.update != "auto"):
             raise ValueError(
                 "a wavefunction has no temperature: with state, leave out betas, method and update"
             )

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
-
 from tests.engine.sampling.boltzmann import energies_of
+
 from metavmc.engine.kernels import color_numba, color_torch, replica_numba
 from metavmc.engine.problems import colorings, generators
 from metavmc.engine.problems.conflicts import conflict_graph
@@ -26,9 +26,13 @@ def test_forced_swaps_reorder_the_states_and_their_energies():
     before, energies, depths = states.copy(), system.energies(states), np.zeros((4, 16), np.int32)
     swaps, arrivals = np.zeros((2, 4), np.int64)
     for step, order in enumerate([[1, 0, 3, 2], [1, 3, 0, 2], [3, 1, 2, 0]]):
-        replica_numba.exchange(np.ones(4), states, energies, depths, 5, step, swaps, arrivals)  # Equal betas always swap.
+        replica_numba.exchange(
+            np.ones(4), states, energies, depths, 5, step, swaps, arrivals
+        )  # Equal betas always swap.
         np.testing.assert_array_equal(states, before[order])
-        np.testing.assert_allclose(energies, energies_of(system.problem, variables(system, states)), atol=1e-12)
+        np.testing.assert_allclose(
+            energies, energies_of(system.problem, variables(system, states)), atol=1e-12
+        )
     assert swaps.tolist() == [32, 16, 32, 0]
 
 
@@ -42,7 +46,9 @@ def test_the_colour_sweep_follows_its_reference(n, c, colors, heat_bath):
     temperatures, reference = rng.uniform(0.2, 2, (2, 2, 16)).astype(np.float32), torch.tensor(states)
     color_numba.sweep(*layout, colors, states, temperatures, keys, 3, heat_bath)
     tensors = map(torch.tensor, layout)
-    color_torch.sweep(*tensors, colors, reference, torch.tensor(temperatures), torch.tensor(keys), 3, heat_bath)
+    color_torch.sweep(
+        *tensors, colors, reference, torch.tensor(temperatures), torch.tensor(keys), 3, heat_bath
+    )
     # A rounding may send one replica another way.
     assert (states != reference.numpy()).any(1).sum() <= 1
 

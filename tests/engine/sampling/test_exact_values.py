@@ -18,7 +18,7 @@ PROBLEMS = [
     MaxCut(n=6, edges=[(0, 1), (1, 2, 2), (2, 0), (2, 3, -1), (4, 5)]),
     Qubo(n=4, terms=[(0, 0, -1), (0, 1, 2), (1, 2, -1.5), (3, 3, 0.5), (2, 3, 1)], offset=-2, sense="max"),
     Coloring(n=4, colors=3, edges=[(0, 1), (1, 2), (2, 0), (2, 3), (3, 2)]),
-    Coloring(n=2, colors=19, edges=[(0, 1)]),
+    Coloring(n=2, colors=17, edges=[(0, 1)]),
 ]
 
 
@@ -30,7 +30,7 @@ def assert_within_errors(solved, temperature):
 
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: f"{problem.type}-{problem.n}")
 @pytest.mark.parametrize("method", ["local", "parallel_tempering"])
-@pytest.mark.parametrize("update", ["heat_bath", "metropolis"])
+@pytest.mark.parametrize("update", ["auto", "heat_bath", "metropolis"])
 def test_draws_follow_the_enumerated_distribution(problem, method, update):
     betas = [0.8, 0.0, 0.3]
     result, samples = sample(

@@ -33,7 +33,7 @@ def _canonical(colors: Indices) -> Indices:
 
 
 class ColorSearch:
-    def __init__(self, problem: Coloring, key: int, keep: int = 1) -> None:
+    def __init__(self, problem: Coloring, key: int, keep: int = 1, given: Iterable[ArrayLike] = ()) -> None:
         self.problem, self._key, self._keep = problem, key, keep
         self._graph = graph = conflict_graph(problem)
         self._palette = min(problem.colors, int(np.diff(graph.starts).max()) + 2)
@@ -52,6 +52,17 @@ class ColorSearch:
         color_tabu.fill_greedily(
             *graph.matrix[:2], by_degree, self._walker, np.zeros(self._palette + 1, np.int32)
         )
+        self.offer(given)
+        self.given = self.found[0][0] if self.found else None
+        """The fewest conflicts of the user's own colourings."""
+        self.offer([self._walker[1:]])
+        self._walk_from(self.found[0][1])
+        self._done = _FIRST_SWEEPS  # The first round begins with its tabu search.
+
+    @property
+    def step_seconds(self) -> float:
+        """The longest that `advance` takes, roughly."""
+        return 1e-9 * (_STEP_WORK + self._sweep_work)
 
     @property
     def spent(self) -> float:
@@ -63,22 +74,16 @@ class ColorSearch:
         return len(self.found) == self._keep and self.found[-1][0] == 0
 
     def offer(self, colorings: Iterable[ArrayLike]) -> None:
-        known = {colors.tobytes(): (value, colors) for value, colors in self.found}
+        known = {_canonical(colors).tobytes(): (value, colors) for value, colors in self.found}
         for coloring in colorings:
-            colors = _canonical(np.asarray(coloring, np.int32))
-            known.setdefault(colors.tobytes(), (self.problem.value(colors), colors))
+            colors = np.array(coloring, np.int32)
+            known.setdefault(_canonical(colors).tobytes(), (self.problem.value(colors), colors))
         self.found = sorted(known.values(), key=lambda pair: pair[0])[: self._keep]
 
     def advance(self) -> None:
         """Some ten milliseconds of work."""
         length, key = _FIRST_SWEEPS << self._round, int(substream(np.array([self._key]), self._work)[0])
         count = min(int(_STEP_WORK / self._sweep_work) + 1, length - self._done % length)
-        if (
-            self._work == 0
-        ):  # The first tabu search starts from the user's best, or from the greedy colouring.
-            self.offer([self._walker[1:]])
-            self._walker[1:] = self.found[0][1] % self._palette
-            self._done = length
         if self._done < length and self._system:
             self._anneal(self._system, count, length, key)
         elif not self.is_complete:
@@ -100,7 +105,10 @@ class ColorSearch:
         if self._done + count == length:
             ranked = self._lanes[0, 1 : system.n + 1].T[system.energies(self._lanes)[0].argsort(stable=True)]
             self.offer(ranked[: self._keep])
-            self._walker[1:] = _canonical(ranked[0]) % self._palette
+            self._walk_from(ranked[0])
+
+    def _walk_from(self, colors: Indices) -> None:
+        self._walker[1:] = _canonical(colors) % self._palette
 
     def _walk(self, work: int, key: int) -> None:
         best, listed, places = np.full((3, len(self._walker)), -1, np.int32)

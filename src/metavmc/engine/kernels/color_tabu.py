@@ -10,8 +10,10 @@ Indices = NDArray[np.int32]
 
 
 @kernel
-def fill_greedily(starts: Indices, neighbours: Indices, sites: Indices, colors: Indices, seen: Indices) -> None:
-    """Give each of `sites` in turn the colour with the fewest conflicts. `colors` comes as -1, `seen` as 0."""
+def fill_greedily(
+    starts: Indices, neighbours: Indices, sites: Indices, colors: Indices, seen: Indices
+) -> None:
+    """Give each of `sites` in turn its least conflicted colour. `colors` comes as -1, and `seen` as 0."""
     for site in sites:
         for edge in range(starts[site], starts[site + 1]):
             seen[colors[neighbours[edge]]] += 1  # The last entry counts those without a colour.
@@ -81,7 +83,11 @@ def tabu_search(
                 change = item(seen, entry) - now
                 # The low bits break ties at random.
                 rank = (change << 16) | (((bits ^ entry) * -0x61C8864680B583EB >> 48) & 0xFFFF)
-                if rank < lowest and color != own and (item(banned_until, entry) < step or conflicts + change < fewest):
+                if (
+                    rank < lowest
+                    and color != own
+                    and (item(banned_until, entry) < step or conflicts + change < fewest)
+                ):
                     mover, target, lowest = site, color, rank
         work -= count * palette + 40
         if not mover:

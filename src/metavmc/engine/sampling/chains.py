@@ -1,7 +1,8 @@
 """Markov chains at several temperatures: local sweeps, with or without replica exchange."""
 
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +10,12 @@ from numpy.typing import NDArray
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels import replica_numba
 from metavmc.engine.kernels.replica_numba import Reals, States
-from metavmc.engine.kernels.sdp import aligned_rows
-from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.kernels.simd import LANES, aligned
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.systems import System
 from metavmc.engine.solving.threads import in_parallel
+from metavmc.spec.sampling import Update
 
 _WATCHED = 64
 """One sweep in so many is watched for its acceptance."""
@@ -72,11 +73,21 @@ def kernel_temperatures(system: System, betas: Reals) -> NDArray[np.float32]:
     return (1 / np.clip(betas * system.unit, 1e-30, 1e30)).astype(np.float32)
 
 
+class _Share(NamedTuple):
+    """The blocks of one call to the kernel."""
+
+    states: States
+    temperatures: NDArray[np.float32]
+    keys: NDArray[np.int64]
+    energies: Reals
+    heat_bath: bool
+
+
 class Chains(Sampler):
     """With `tempering`, each chain is a ladder whose neighbouring rungs offer to swap after every sweep."""
 
     def __init__(
-        self, system: System, betas: Reals, states: States, key: int, tempering: bool, heat_bath: bool
+        self, system: System, betas: Reals, states: States, key: int, tempering: bool, update: Update
     ) -> None:
         """`states` is broadcast over the rungs."""
         rungs, groups = len(betas), states.shape[-3]
@@ -84,12 +95,12 @@ class Chains(Sampler):
             4 * rungs * groups * system.order * LANES, "use fewer betas or chains, or method local"
         )
         self.system, self.betas, self.tempering = system, betas, tempering
-        self.states = aligned_rows(rungs, groups * system.order * LANES, np.int8).reshape(
-            rungs, *states.shape[-3:]
-        )
+        self.states = aligned((rungs, *states.shape[-3:]), np.int8)
         self.states[:] = states
         self.cost = sweep_cost(system, rungs * groups, tempering)
-        self._key, self._heat_bath = key, heat_bath
+        self._key = key
+        lowest = {"auto": system.metropolis_from, "heat_bath": np.inf, "metropolis": 0}[update]
+        self._heat_bath_blocks = groups * int(betas.searchsorted(lowest))
         self._blocks = self.states.reshape(-1, system.order, LANES)
         self._keys = substream(key, np.arange(1, rungs * groups + 1))
         self._energies = system.energies(self._blocks)
@@ -99,8 +110,8 @@ class Chains(Sampler):
         self._counts = np.zeros((4, rungs), np.int64)
         self._changes, self._watched, self._swaps, self._arrivals = self._counts
         self._counted_from = 0
-        temperatures = np.repeat(kernel_temperatures(system, betas), groups)[:, None, None]
-        self._temperatures = lru_cache(4)(lambda count: np.tile(temperatures, (1, count, LANES)))
+        self._temperatures = np.repeat(kernel_temperatures(system, betas), groups)[:, None, None]
+        self._shares: dict[tuple[int, int], list[_Share]] = {}
 
     def advance(self, sweeps: int) -> None:
         end = self.sweeps + sweeps
@@ -126,18 +137,33 @@ class Chains(Sampler):
 
     def _move(self, count: int) -> None:
         """Update every replica at its own temperature."""
-        arrays = self._blocks, self._temperatures(count), self._keys, self._energies
-        if (parts := min(self.threads, len(self._blocks), int(count * self.cost / _THREAD_COST))) > 1:
-            shares = list(zip(*(np.array_split(array, parts) for array in arrays), strict=True))
-            list(in_parallel(lambda share: self._sweep(*share), shares))
+        parts = max(1, min(self.threads, int(count * self.cost / _THREAD_COST)))
+        shares = self._shares.get((count, parts)) or self._divide(count, parts)
+        if parts > 1:
+            list(in_parallel(self._sweep, shares))
         else:
-            self._sweep(*arrays)
+            for share in shares:
+                self._sweep(share)
         self.sweeps += count
 
-    def _sweep(self, states: States, heat: NDArray[np.float32], keys: NDArray[np.int64], out: Reals) -> None:
-        self.system.sweep(states, heat, keys, self.sweeps, self._heat_bath)
+    def _divide(self, count: int, parts: int) -> list[_Share]:
+        if len(self._shares) > 3:
+            self._shares.clear()
+        temperatures = np.tile(self._temperatures, (1, count, LANES))
+        hot = self._heat_bath_blocks
+        cuts = sorted({hot, *(len(self._blocks) * part // parts for part in range(parts + 1))})
+        self._shares[count, parts] = [
+            _Share(
+                self._blocks[own], temperatures[own], self._keys[own], self._energies[own], own.stop <= hot
+            )
+            for own in starmap(slice, pairwise(cuts))
+        ]
+        return self._shares[count, parts]
+
+    def _sweep(self, share: _Share) -> None:
+        self.system.sweep(share.states, share.temperatures, share.keys, self.sweeps, share.heat_bath)
         if self.tempering:
-            self.system.fill_energies(states, out)
+            self.system.fill_energies(share.states, share.energies)
 
     def reset_counts(self) -> None:
         self._counts[:], self._counted_from = 0, self.sweeps

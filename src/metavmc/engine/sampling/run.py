@@ -116,9 +116,7 @@ class Run:
         key = int(self._stream(1 + self._course.tempering).integers(2**63))
         if isinstance(self.system, Wavefunction):
             return WavefunctionChains(self.system, states.reshape(states.shape[-3:]), key)
-        return Chains(
-            self.system, betas, states, key, self._course.tempering, self.spec.update == "heat_bath"
-        )
+        return Chains(self.system, betas, states, key, self._course.tempering, self.spec.update)
 
     def _begin(self) -> None:
         betas = self._first_ladder() if self._course.tempering else self._betas

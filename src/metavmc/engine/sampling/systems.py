@@ -38,6 +38,8 @@ class System(ABC):
     """The user's energy for one unit of the sweep kernel's."""
     spread: float
     """The standard deviation of the energy at beta = 0."""
+    metropolis_from = np.inf
+    """The beta from which Metropolis mixes faster than heat bath."""
     rounding = 0.0
     """The error of a local field in the sweep kernel, in the user's units."""
     sweep: Callable[[States, NDArray[np.float32], NDArray[np.int64], int, bool], None]
@@ -130,6 +132,7 @@ class SpinSystem(System):
         self.sweep = partial(spin_numba.sweep, *layout._replace(weights=layout.weights.astype(np.float32)))
         self.symmetric = not model.has_fields
         self.spread = self.unit * float(np.sqrt(np.square(model.couplings).sum()))
+        self.metropolis_from = 0.5 / self.unit
         self.rounding = 2.0**-24 * graph.norms.widest * self.unit
         self.sweep_cost, self.measure_cost = (
             6.0 * self.n + 0.8 * graph.edges,

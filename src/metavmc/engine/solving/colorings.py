@@ -1,0 +1,96 @@
+"""The fine-tuning job on colourings: a search for the fewest conflicts, with no wavefunction."""
+
+from statistics import fmean
+
+import numpy as np
+
+from metavmc.engine.checkpoints import Checkpoint, nested
+from metavmc.engine.classical.color_search import ColorSearch
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.solving.threads import in_parallel, thread_count
+from metavmc.engine.solving.wave import Ending, Member, Wave
+from metavmc.spec.jobs import FineTune
+from metavmc.spec.problems import Coloring, Problem
+from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason
+
+_PATIENCE = 8
+"""A target earns this many times the default effort."""
+_MOST_KEPT_ENTRIES = 20_000_000
+
+
+class ColoringWave(Wave):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.searches = [self._search(member) for member in self.members]
+
+    @staticmethod
+    def memory(spec: FineTune, problem: Problem) -> int:
+        return 20_000 + 150 * len(problem.pairs) + problem.n * (60 + 4 * spec.keep)
+
+    def _search(self, member: Member) -> ColorSearch:
+        spec, problem = self.spec, member.problem
+        assert isinstance(problem, Coloring)
+        sized = (colors for colors in spec.initial_solutions or () if len(colors) == problem.n)
+        given = [colors for colors in sized if 0 <= min(colors) <= max(colors) < problem.colors]
+        key = int(stream(spec.seed, Purpose.REFINEMENT, member.number).integers(2**63))
+        return ColorSearch(problem, key, min(spec.keep, _MOST_KEPT_ENTRIES // problem.n), given)
+
+    def _stop_reason(self, search: ColorSearch) -> StopReason | None:
+        target = self.spec.target
+        if target is not None and search.found[0][0] <= target:
+            return "target"
+        if search.is_complete:
+            return "optimal"
+        return "completed" if not self.timed and self._spent(search) >= 1 else None
+
+    def _spent(self, search: ColorSearch) -> float:
+        return search.spent / (1 if self.spec.target is None else _PATIENCE)
+
+    def run(self) -> None:
+        # Those that have had least come first, so that a resume goes on where it stopped.
+        while due := sorted((s for s in self.searches if not self._stop_reason(s)), key=self._spent):
+            for batch in self.batches(due, lambda _: 1, thread_count()):
+                if self.job.seconds >= self.at(1):
+                    return
+                with self.job.stage("refine"):
+                    list(in_parallel(ColorSearch.advance, batch))
+            best = fmean(search.found[0][0] for search in self.searches)
+            done = fmean(1 if self._stop_reason(s) else min(1, self._spent(s)) for s in self.searches)
+            self.report("refine", done, best, [{"best": best}])
+
+    def results(self) -> list[ProblemResult]:
+        return list(map(self._result, self.members, self.searches))
+
+    def _result(self, member: Member, search: ColorSearch) -> ProblemResult:
+        spec, (value, colors) = self.spec, search.found[0]
+        given: dict[Stage, float] = {} if search.given is None else {"initial": search.given}
+        solutions = (Solution(value=value, solution=colors.tolist()) for value, colors in search.found)
+        return member.result(
+            value=value,
+            solution=colors.tolist(),
+            found_by="initial" if value == search.given else "refine",
+            stage_values=given | {"refine": value},
+            solutions=list(solutions) if spec.keep > 1 else None,
+            sweeps=search.sweeps,
+            bound=0.0 if spec.bound else None,
+            gap=float(np.sign(value)) if spec.bound else None,
+            optimal=value == 0,
+            notes=["A colouring has no wavefunction, so no steps were taken."]
+            * (spec.steps not in ("auto", 0)),
+        )
+
+    def finish(self, cancelled: bool) -> list[Ending]:
+        otherwise: StopReason = "cancelled" if cancelled else "time_limit"
+        pairs = zip(self.results(), self.searches, strict=True)
+        return [Ending(result, self._stop_reason(search) or otherwise) for result, search in pairs]
+
+    def finishing_seconds(self) -> float:
+        return super().finishing_seconds() + max(search.step_seconds for search in self.searches)
+
+    def snapshot(self) -> Checkpoint:
+        parts = [nested(str(position), search.state()) for position, search in enumerate(self.searches)]
+        return Checkpoint({}, {name: array for part in parts for name, array in part.items()})
+
+    def restore(self, saved: Checkpoint) -> None:
+        for position, search in enumerate(self.searches):
+            search.restore({name: saved.arrays[f"{position}/{name}"] for name in search.state()})
