@@ -1,6 +1,7 @@
 """Simulated annealing of a population of replicas."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +23,6 @@ _WORK_PER_CALL = 8_000_000
 """A few milliseconds, after which a run asks whether to stop."""
 _FEWEST_STAGES, _MOST_STAGES = 16, 160
 _STAGE_SWEEPS, _STAGE_WORK = 10, 200_000
-_TOO_ALIKE = 30_000
-"""With this many spins, replicas differ too little in energy for resampling to pay."""
 _DENSE_DEGREE = 160
 
 
@@ -113,7 +112,7 @@ class Annealer:
     def _stages(self, sweeps: int) -> int:
         """Resampling must be frequent to help, but a stage must outweigh the cost of one."""
         stages = min(sweeps // max(_STAGE_SWEEPS, _STAGE_WORK // self.sweep_work(self.graph)), _MOST_STAGES)
-        return stages if stages >= _FEWEST_STAGES and self.graph.order < _TOO_ALIKE else 1
+        return stages if stages >= _FEWEST_STAGES else 1
 
     def _energies(self, states: Spins) -> Reals:
         """From the couplings as they were before rounding. `states` is shaped (spin, 32)."""
@@ -196,3 +195,49 @@ class DenseAnnealer(Annealer):
             spin_numba.dense_sweep(self._matrix, fields, spins, np.zeros(3 * _QUENCH), 0)
         energies = self._energies(np.tile(states, (Annealer.replicas // self.replicas, 1)).T.copy())
         return Population(states, energies[: self.replicas], done)
+
+
+class SoloAnnealer(Annealer):
+    """One replica, whose sweeps are several times quicker, since only a flip reads a row.
+
+    On a large graph all replicas end at nearly one energy, so one slow anneal beats many quick ones.
+    """
+
+    replicas = 1
+    speed = 4
+    """Its sweeps for the work of one by `Annealer`."""
+
+    def _prepare(self) -> None:
+        graph = self.graph
+        self._matrix = scipy.sparse.csr_array(
+            (graph.weights, graph.neighbours, graph.starts), (graph.order,) * 2
+        )
+
+    @staticmethod
+    def sweep_work(graph: Graph) -> int:
+        return Annealer.sweep_work(graph) // SoloAnnealer.speed
+
+    def _anneal(
+        self,
+        states: Spins,
+        ceilings: Reals,
+        sweeps: int,
+        rng: np.random.Generator,
+        should_stop: Callable[[], bool],
+        resample: bool,
+    ) -> Population:
+        order, done = len(states), 0
+        spins = np.pad(states[:, 0], (0, -order % 32), constant_values=1)
+        fields = aligned(spins.shape, np.float64)
+        fields[:order] = self._matrix @ spins[:order]
+        fields[0] = fields[order:] = -np.inf  # This holds spin 0 and the padding still.
+        for piece in chain(self._temperatures(0, sweeps, sweeps, should_stop), [np.zeros(_QUENCH)]):
+            temperatures, key = np.minimum(piece, ceilings[0]), int(rng.integers(2**63))
+            spin_numba.sparse_sweep(*self.graph.matrix, fields, spins, temperatures, key, np.empty(32))
+            done += len(piece)
+        spins = spins[:order]
+        pulls = self._matrix @ spins
+        energy = np.sum(spins * pulls) / 2
+        if pulls[0] > 0:  # The fields favour the mirror image, which single flips cannot reach.
+            spins[1:], energy = -spins[1:], energy - 2 * pulls[0]
+        return Population(spins[None], np.array([energy]), done - _QUENCH)

@@ -3,38 +3,29 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from metavmc.engine.classical.annealer import GROUPS, Annealer, Population, annealer_for
+from metavmc.engine.classical.annealer import Annealer, SoloAnnealer, annealer_for
 from metavmc.engine.classical.graph import Graph
-from metavmc.engine.classical.recombination import (
-    FEWEST_SWEEPS,
-    Recombiner,
-    State,
-    fittest,
-    local_optimum,
-    lowest,
-)
+from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
+from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run
 from metavmc.engine.kernels.spin_graph import Spins
 
 RUNS = 2
 """Cold runs in a round of counted work. It cannot follow the number of threads, or the result would."""
 
-_FIRST_WORK = 200_000
+_FIRST_WORK, _SETUP_WORK = 150_000, 30
+"""The first runs cost about as much as the setup: a fixed part, and a part for each edge."""
 _BUDGET = 6_000_000_000
 """The most work by default: about a second on two cores."""
 _LONGEST_WORK = 50_000_000_000
 """A lost worker loses the round that it was in, so a run takes no more than about this."""
 _CONFIRMATIONS = 8
-_ELITE, _MATES = 12, 5
-_HASTY_SWEEPS = (1, 3, 9)
-_GAIN = 0.5
-"""Recombination pays if children beat their best parents by this many standard deviations."""
-_SELF_AVERAGING = 500
-"""With more spins than this, one child tells whether recombination pays."""
+_ELITE = 12
+_SPINS_PER_SOLO_SWEEP = 25
 _EXACT_RANGE = 1e-9
 """A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
 
@@ -60,15 +51,6 @@ class Standing:
     sweeps: int = 0
 
 
-class _Run(NamedTuple):
-    best: State
-    own_energy: float
-    """What the run reached without the elite."""
-    others: list[State]
-    sweeps: int
-    recombined_well: bool
-
-
 class Search:
     def __init__(self, graph: Graph, streams: Callable[..., np.random.Generator], keep: int = 1) -> None:
         """`streams` maps whole numbers to generators. With `keep` above 1, nothing is reduced away."""
@@ -80,12 +62,21 @@ class Search:
         energy, self._costs = core.descend(spins)
         self._greedy_energy = energy
         self.sweep_work = annealer_for(core).sweep_work(core)
-        length = max(FEWEST_SWEEPS, _FIRST_WORK // self.sweep_work)
+        length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * core.edges) // self.sweep_work)
         self.standing = Standing(length, _is_local(core), [State(energy, spins)])
 
     @cached_property
     def _annealer(self) -> Annealer:
         return annealer_for(self._core)(self._core, self._costs)
+
+    @cached_property
+    def _solo(self) -> Annealer:
+        return SoloAnnealer(self._core, self._costs)
+
+    def _goes_solo(self, sweeps: int) -> bool:
+        """A population overtakes one slower replica only once runs are long for the problem's size."""
+        sparse = annealer_for(self._core) is Annealer and self._keep == 1
+        return sparse and not self.standing.recombine and sweeps * _SPINS_PER_SOLO_SWEEP < self._core.order
 
     @cached_property
     def _reduced_energy(self) -> float:
@@ -140,15 +131,25 @@ class Search:
         length: int | None = None,
     ) -> Standing:
         """The standing after one more round, which ends early with a run that reaches the energy `target`."""
-        before, core, done = self.standing, self._core, list[_Run]()
+        before, core, done = self.standing, self._core, list[Harvest]()
         sweeps, ended = length or before.length, False
         enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
-        annealer = self._annealer
+        solo = self._goes_solo(sweeps)
+        annealer, steps = (self._solo, sweeps * SoloAnnealer.speed) if solo else (self._annealer, sweeps)
 
-        def run(number: int) -> _Run:
+        # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
+        retry = not solo and before.rounds % 2 == 1 and 600 < sweeps < 20_000
+
+        def stopping() -> bool:
+            return ended or should_stop()
+
+        def run(number: int) -> Harvest:
+            warm, mates = before.warm if number == runs else [], None
+            if before.recombine or (retry and number == runs - 1):
+                mates = warm[:1] + before.elite[: _ELITE if before.rounds else 0]
             rng = self._streams(before.rounds, number)
-            return self._run(
-                annealer, before, sweeps, rng, lambda: ended or should_stop(), enough, number == runs
+            return Run(annealer, steps, rng, stopping, enough, self._greedy_energy).harvest(
+                warm, mates, self._keep > 1
             )
 
         for outcome in mapper(run, range(runs + bool(before.warm))):
@@ -174,71 +175,6 @@ class Search:
             sweeps=before.sweeps + sum(run.sweeps for run in done),
         )
 
-    def _run(
-        self,
-        annealer: Annealer,
-        standing: Standing,
-        sweeps: int,
-        rng: np.random.Generator,
-        should_stop: Callable[[], bool],
-        enough: float,
-        is_warm: bool,
-    ) -> _Run:
-        core, warm = self._core, None
-        if is_warm:
-            warm = np.stack([standing.warm[k % len(standing.warm)].spins for k in range(annealer.replicas)])
-        # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
-        recombine = standing.recombine or (standing.rounds % 2 == 1 and 600 < sweeps < 20_000)
-        resample = not recombine and not is_warm and self._keep == 1
-        population = annealer.run(sweeps, rng, should_stop, warm, resample)
-        best, energies = fittest(core, population), population.energies
-        own_energy, recombined_well, others = best.energy, False, list[State]()
-        spares = self._spares(annealer, population, rng, should_stop) if self._keep > 1 else []
-        # Where many replicas agree on the best energy, their children will not beat it.
-        agreed = np.count_nonzero(energies <= best.energy + 1e-12 * abs(best.energy)) >= GROUPS
-        if recombine and best.energy > enough and not agreed and not should_stop():
-            recombiner = Recombiner(max(FEWEST_SWEEPS, sweeps // 8), rng, should_stop)
-            # What three times the sweeps would gain: annealing's shortfall falls as a power of their number.
-            by_patience = 0.15 * sweeps**-0.4 * (self._greedy_energy - best.energy)
-            worthwhile = max(_GAIN * energies.std(), by_patience, 1e-12 * abs(best.energy))
-            parents, gain = energies.reshape(GROUPS, -1).min(axis=1), 0.0
-            for parent, child in zip(parents, recombiner.children(core, population), strict=True):
-                others.append(child)
-                gain += parent - child.energy
-                recombined_well = bool(gain > worthwhile * len(others))
-                if core.order > _SELF_AVERAGING and not recombined_well:
-                    return _Run(
-                        lowest([best, *others]), own_energy, spares + others, population.sweeps, False
-                    )
-            best = lowest([best, *others])
-            if best.energy > enough:
-                best = lowest([best, recombiner.champion(core, others)])
-            own_energy = best.energy
-            if standing.rounds and best.energy > enough:
-                picks = sorted({0, *rng.permutation(min(len(standing.elite), _ELITE))[:_MATES]})
-                mates = [standing.elite[pick] for pick in picks] + (standing.warm[:1] if is_warm else [])
-                best = recombiner.champion(core, [best, *others[:2], *mates])
-        return _Run(best, own_energy, spares + others, population.sweeps, recombined_well)
-
-    def _spares(
-        self,
-        annealer: Annealer,
-        population: Population,
-        rng: np.random.Generator,
-        should_stop: Callable[[], bool],
-    ) -> list[State]:
-        """Candidates for the runners-up. Long runs end in the same few states, so short ones are added."""
-        lengths = _HASTY_SWEEPS * (Annealer.replicas // annealer.replicas)
-        populations = [
-            population,
-            *(annealer.run(sweeps, rng, should_stop) for sweeps in lengths if not should_stop()),
-        ]
-        return [
-            State(*pair)
-            for states, energies, _ in populations
-            for pair in zip(energies.tolist(), states.copy(), strict=True)
-        ]
-
     def _ranked(self, states: list[State]) -> list[State]:
         """The best distinct states. Without fields, a state's mirror image is no news."""
         symmetric = self._core.starts[1] == 0 and not self.exhausted
@@ -250,9 +186,15 @@ class Search:
 
 
 def _is_local(graph: Graph) -> bool:
-    """Whether a spin feels no more neighbours than on a cubic lattice, each counted by its strength."""
+    """Whether spins feel no more neighbours than on a cubic lattice, or only those with nearby numbers."""
     sizes = np.abs(graph.weights)
-    return bool(sizes.sum() ** 2 <= 6.01 * graph.order * np.einsum("i,i", sizes, sizes))
+    if sizes.sum() ** 2 <= 6.01 * graph.order * np.einsum("i,i", sizes, sizes):
+        return True
+    if graph.order < SELF_AVERAGING:
+        return False
+    sites = np.arange(1, graph.order, graph.order // 100)
+    middles = graph.neighbours.take((graph.starts[sites] + graph.starts[sites + 1]) // 2, mode="clip")
+    return bool(np.median(np.abs(middles - sites)) < graph.order / 30)
 
 
 def _same(first: float, second: float) -> bool:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metavmc.engine.classical.annealer import Annealer, DenseAnnealer
+from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.spin_numba import copy_lanes
@@ -16,6 +16,6 @@ def load_kernels() -> None:
     contract(graph, spins[None])
     copy_lanes(np.ones((1, 32), np.int8), np.zeros(32, np.int8))
     costs = graph.descend(spins)[1]
-    for annealer in (Annealer, DenseAnnealer):
+    for annealer in (Annealer, DenseAnnealer, SoloAnnealer):
         for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.
             annealer(graph, scale * costs).run(1, rng, lambda: False)

@@ -336,12 +336,16 @@ def zeros(_: Any, dtype: Any, lanes: Any) -> Any:
 
 @_intrinsic
 def load_like(_: Any, array: Any, index: Any, like: Any) -> Any:
-    """Signed integers at a flat index, widened to a vector of the same type as `like`."""
+    """A vector of the same type as `like`, from a flat index. Signed integers are widened to it."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, VectorType(array.dtype, like.lanes))
-        widen = getattr(builder, _by_kind(like.element, "sitofp", "sext", "sext"))
-        return widen(builder.load(address, align=1), context.get_value_type(like))
+        loaded, widen = builder.load(address, align=1), _by_kind(like.element, "sitofp", "sext", "sext")
+        return (
+            loaded
+            if array.dtype == like.element
+            else getattr(builder, widen)(loaded, context.get_value_type(like))
+        )
 
     return like(array, index, like), generate
 
@@ -377,3 +381,19 @@ def permute(_: Any, vector: Any, picks: Any) -> Any:
         return result
 
     return vector(vector, picks), generate
+
+
+@_intrinsic
+def lane_bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in the lowest bit."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), generate
+
+
+@_intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit, of which there must be one."""
+    return bits(bits), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)

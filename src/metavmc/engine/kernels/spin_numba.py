@@ -153,3 +153,36 @@ def copy_lanes(spins: NDArray[np.int8], picks: NDArray[np.int8]) -> None:
     lanes = load_like(picks, 0, simd.zeros(np.int8, 32))
     for site in range(len(spins)):
         store(spins, site * 32, simd.permute(load_like(spins, site * 32, lanes), lanes))
+
+
+@kernel
+def sparse_sweep(
+    starts: NDArray[np.int32],
+    neighbours: NDArray[np.int32],
+    weights: NDArray[np.float64],
+    fields: NDArray[np.float64],
+    spins: NDArray[np.int8],
+    temperatures: NDArray[np.float64],
+    key: int,
+    limits: NDArray[np.float64],
+) -> None:
+    """Like `dense_sweep`, on a symmetric CSR matrix. It tests 32 spins at once, and visits those that pass.
+
+    `fields` and `spins` are padded to a multiple of 32 with spins that never flip. `limits` is 32 of scratch.
+    """
+    zero = simd.zeros(np.float64, 32)
+    for step in range(len(temperatures)):
+        for first in range(0, len(spins), 32):
+            noise = load_like(_EXPONENTIALS, _window(key, step * len(spins) + first), zero)
+            limit = noise * (-0.5 * item(temperatures, step))
+            store(limits, 0, limit)
+            passed = simd.lane_bits(load_like(spins, first, zero) * load_like(fields, first, zero) >= limit)
+            while passed:
+                lane = simd.lowest_bit(passed)
+                passed &= passed - 1
+                site = first + lane
+                spin = item(spins, site)
+                if spin * item(fields, site) >= item(limits, lane):  # A neighbour may have flipped since.
+                    spins[site] = -spin
+                    for edge in range(item(starts, site), item(starts, site + 1)):
+                        fields[np.uint32(item(neighbours, edge))] -= 2.0 * spin * item(weights, edge)

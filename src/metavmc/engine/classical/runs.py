@@ -1,0 +1,83 @@
+"""One run of a search: an anneal and, where it pays, the recombination of its replicas."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from metavmc.engine.classical.annealer import GROUPS, Annealer, Population
+from metavmc.engine.classical.recombination import FEWEST_SWEEPS, Recombiner, State, fittest, lowest
+
+SELF_AVERAGING = 500
+"""With more spins than this, one child tells whether recombination pays."""
+
+_GAIN = 0.5
+"""Children must beat their best parents by this many standard deviations."""
+_MATES = 5
+_HASTY_SWEEPS = (1, 3, 9)
+
+
+class Harvest(NamedTuple):
+    best: State
+    own_energy: float
+    """What the run reached without mates."""
+    others: list[State]
+    sweeps: int
+    recombined_well: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    annealer: Annealer
+    sweeps: int
+    rng: np.random.Generator
+    should_stop: Callable[[], bool]
+    enough: float
+    """The energy at which the run may end."""
+    greedy_energy: float
+    """That of a local optimum, found without annealing."""
+
+    def harvest(self, warm: list[State], mates: list[State] | None, varied: bool) -> Harvest:
+        """With `mates`, best first, the replicas are recombined. `varied` asks for runners-up too."""
+        annealer, starts = self.annealer, None
+        if warm:
+            starts = np.stack([warm[replica % len(warm)].spins for replica in range(annealer.replicas)])
+        resample = mates is None and not warm and not varied
+        population = annealer.run(self.sweeps, self.rng, self.should_stop, starts, resample)
+        best = fittest(annealer.graph, population)
+        found = Harvest(best, best.energy, self._spares(population) if varied else [], population.sweeps)
+        if mates is None or best.energy <= self.enough or self.should_stop():
+            return found
+        # Where many replicas agree on the best energy, their children will not beat it.
+        agreeing = np.count_nonzero(population.energies <= best.energy + 1e-12 * abs(best.energy))
+        return found if agreeing >= GROUPS else self._recombined(population, found, mates)
+
+    def _recombined(self, population: Population, found: Harvest, mates: list[State]) -> Harvest:
+        graph, energies, best = self.annealer.graph, population.energies, found.best
+        recombiner = Recombiner(max(FEWEST_SWEEPS, self.sweeps // 8), self.rng, self.should_stop)
+        # What three times the sweeps would gain: annealing's shortfall falls as a power of their number.
+        by_patience = 0.15 * self.sweeps**-0.4 * (self.greedy_energy - best.energy)
+        worthwhile = max(_GAIN * energies.std(), by_patience, 1e-12 * abs(best.energy))
+        parents, children, gain = energies.reshape(GROUPS, -1).min(axis=1), [], 0.0
+        for parent, child in zip(parents, recombiner.children(graph, population), strict=True):
+            children.append(child)
+            best, gain = lowest([best, child]), gain + parent - child.energy
+            pays = bool(gain > worthwhile * len(children))
+            if best.energy <= self.enough or (graph.order > SELF_AVERAGING and not pays):
+                return found._replace(best=best, own_energy=best.energy, others=found.others + children)
+        best = own = lowest([best, recombiner.champion(graph, children)])
+        if mates and best.energy > self.enough:
+            picks = sorted({0, *self.rng.permutation(len(mates))[:_MATES]})
+            best = recombiner.champion(graph, [best, *children[:2], *(mates[pick] for pick in picks)])
+        return Harvest(best, own.energy, found.others + children, found.sweeps, pays)
+
+    def _spares(self, population: Population) -> list[State]:
+        """Long anneals all end in the same few states, so short ones are added."""
+        populations = [population]
+        for sweeps in _HASTY_SWEEPS * (Annealer.replicas // self.annealer.replicas):
+            if not self.should_stop():
+                populations.append(self.annealer.run(sweeps, self.rng, self.should_stop))
+        return [
+            state for each in populations for state in map(State, each.energies.tolist(), each.states.copy())
+        ]
