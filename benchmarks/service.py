@@ -41,7 +41,8 @@ def measure(service):
     second = tuning(graph, time_limit=1, steps=10**6, refine=False, bound=False)
     runs = [timed(lambda: service.run(second)) for _ in range(3)]
     added = statistics.median(whole - result["timing"]["compute_seconds"] for whole, result in runs)
-    print(f"{'Added to a job of 1 s':42} {1000 * added:8.1f} ms", flush=True)
+    points = len(service.steps(runs[-1][1]["job_id"]))
+    print(f"{'Added to a job of 1 s':42} {1000 * added:8.1f} ms, with {points} metric points", flush=True)
 
     random = np.random.default_rng(0)
     edges = random.integers(VERTICES, size=(2, EDGES, 2))

@@ -32,9 +32,9 @@ class _FolderChannel(filesystem.Channel):
     supports_fanout = False
     get_table = virtual.Channel.get_table  # type: ignore[assignment]
 
-    def _put(self, queue: str, message: object, **_: Any) -> None:
+    def _put(self, queue: str, payload: object, **_: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out, f"{uuid.uuid4()}.draft")
-        draft.write_text(dumps(message))
+        draft.write_text(dumps(payload))
         draft.rename(draft.with_suffix(f".{queue}.msg"))
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:

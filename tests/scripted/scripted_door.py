@@ -11,6 +11,7 @@ import numpy as np
 
 from metavmc.engine.context import Outcome, Yielded
 from metavmc.errors import DivergedError
+from metavmc.spec.optimizers import Sgd
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import MetaTrainResult, Timing
 from metavmc.spec.starts import Start, StartInfo
@@ -69,7 +70,7 @@ def _count(spec, context):
         n=1,
         hidden=1,
         algorithm=spec.algorithm,
-        optimizer=spec.optimizer,
+        optimizer=Sgd(),
         inner_steps=0,
         ensemble=spec.ensemble.model_dump(mode="json"),
     )

@@ -61,7 +61,7 @@ class WorkerContext:
         self._job_id: str = order.fields["job_id"]
         self._checkpoint = order.blobs.get(CHECKPOINT)
         self._checkpoint_seconds: float = order.fields["checkpoint_seconds"]
-        self._next_checkpoint = time.monotonic() + self._checkpoint_seconds
+        self._next_checkpoint: float = time.monotonic() + self._checkpoint_seconds
         self._choices: dict[str, JsonValue] = json.loads(order.fields["choices"])
         self._news: dict[str, Any] = {}
         self._gathering, self._sending, self._asking = threading.Lock(), threading.Lock(), threading.Lock()

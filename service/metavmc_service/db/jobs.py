@@ -50,7 +50,7 @@ def state(connection: Connection, id: str) -> Row[Any]:
     return _row(connection, select(*columns), id)
 
 
-def by_key(connection: Connection, idempotency_key: str) -> Row[Any] | None:
+def by_key(connection: Connection, idempotency_key: str) -> "Row[Any, Any] | None":
     query = select(jobs.c.id, jobs.c.request_hash).where(jobs.c.idempotency_key == idempotency_key)
     return connection.execute(query).first()
 
@@ -65,7 +65,7 @@ def page(
     return newest_first(connection, query, window, lambda row: _record(connection, row))
 
 
-def children(connection: Connection, parent_id: str, batch: str) -> Sequence[Row[Any]]:
+def children(connection: Connection, parent_id: str, batch: str) -> "Sequence[Row[Any, Any, Any]]":
     query = select(jobs.c.id, jobs.c.status, jobs.c.error).order_by(jobs.c.seq)
     return connection.execute(query.where(jobs.c.parent_id == parent_id, jobs.c.batch == batch)).all()
 

@@ -1,8 +1,22 @@
 """What jobs leave behind: results, artifacts, checkpoints and curves."""
 
+import json
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import Connection, Select, delete, insert, select, update
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Connection,
+    Select,
+    Text,
+    cast,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 
 from metavmc_service.db.database import Window, upsert
 from metavmc_service.db.tables import metrics, outputs
@@ -50,8 +64,14 @@ def add_points(connection: Connection, job_id: str, points: Sequence[Point]) -> 
     """Extend the curves. They replace whatever a lost attempt wrote from their first step on."""
     if by_step := dict(points):
         connection.execute(delete(metrics).where(metrics.c.job_id == job_id, metrics.c.step >= min(by_step)))
-        rows = [{"job_id": job_id, "step": step, "point": point} for step, point in by_step.items()]
-        connection.execute(insert(metrics), rows)
+        # Fast jobs report thousands of points a second, so they go as one parameter and not row by row.
+        batch = json.dumps(by_step)
+        if connection.dialect.name == "sqlite":
+            pairs = func.json_each(batch).table_valued("key", "value")
+        else:
+            pairs = func.json_each_text(cast(literal(batch, Text), JSON)).table_valued("key", "value")
+        rows = select(literal(job_id), cast(pairs.c["key"], BigInteger), pairs.c["value"])
+        connection.execute(insert(metrics).from_select(["job_id", "step", "point"], rows))
 
 
 def points(connection: Connection, job_id: str, window: Window) -> list[Point]:

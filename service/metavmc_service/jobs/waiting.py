@@ -12,7 +12,7 @@ from metavmc_service.db import jobs
 from metavmc_service.db.database import Database
 
 # The pause between looks is a share of the youngest job's age, so it adds little to any job's time.
-SHARE_OF_AGE = 0.05
+SHARE_OF_AGE = 0.03
 SHORTEST_PAUSE = 0.004
 LONGEST_PAUSE = 0.1
 
