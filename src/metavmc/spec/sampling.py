@@ -14,8 +14,8 @@ MAX_SAMPLED_COLORS = 127
 """States are stored as int8."""
 MAX_SAMPLE_BYTES = 512 * 2**20
 MAX_DRAWS = 16_000_000
-"""Over all temperatures and chains of one problem. Each draw leaves 28 bytes of measurements."""
-MAX_ROWS = 100_000
+"""Over all temperatures and chains of one problem. Each leaves some 20 bytes of measurements."""
+MAX_ROWS = 50_000
 """Problems times temperatures."""
 CHAIN_GROUP = 16
 """Chains run in whole groups. Those beyond the request take part in the checks, but give no samples."""
@@ -201,7 +201,7 @@ class SampledProblem(Reply):
     n: int
     plan: Plan
     temperatures: list[Temperature]
-    """Without the distribution and the curve, which the job's own `temperatures` have."""
+    """Among several problems, without `overlap_distribution`, `time_correlation` and `observables`."""
 
 
 class SampledGroup(Reply):

@@ -4,37 +4,29 @@ from functools import partial
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Arrays, Checkpoint, is_cancelled, last_checkpoint, nested, within
+from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
-from metavmc.engine.sampling.averages import average
-from metavmc.engine.sampling.estimates import Measured
+from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
 from metavmc.engine.sampling.run import Run
 from metavmc.engine.sampling.systems import system_of
 from metavmc.engine.sampling.wavefunction import Wavefunction
 from metavmc.engine.solving.threads import in_parallel, thread_count
 from metavmc.engine.statistics import estimate
 from metavmc.errors import InvalidInputError
-from metavmc.spec.base import Reply
 from metavmc.spec.ensembles import Draws, count_of
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import SampleResult, Timing
-from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem, Temperature
+from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem
 
 _FEW_PROBLEMS = 8
 _ROWS = 1000
 """After so many steps the curve thins out, so that its length grows with the logarithm of the work."""
-
-
-class _Finished(Reply):
-    problem: SampledProblem
-    measured: list[Measured]
-    """In the order of the user's betas."""
 
 
 class _Sampling:
@@ -47,8 +39,7 @@ class _Sampling:
         sizes = FitCheck(job.context.load_problem, lambda ref: job.context.load_initialization(ref)[0])
         self.kept = spec.kept(self.wavefunction.n) if self.wavefunction else sizes.kept_samples(spec)
         self.running: dict[int, Run] = {}
-        self.finished: dict[int, _Finished] = {}
-        self.samples: dict[int, Arrays] = {}
+        self.finished: dict[int, Finished] = {}
         self.step, self.fraction = 0, 0.0
 
     def _open(self, index: int, saved: Checkpoint | None = None) -> None:
@@ -83,26 +74,32 @@ class _Sampling:
     def close(self, index: int, assessment: Assessment) -> None:
         run = self.running.pop(index)
         measured = [assessment.measured[place] for place in np.argsort(np.argsort(self.spec.betas or [0]))]
-        brief = dict.fromkeys(("overlap_distribution", "time_correlation"))
+        temperatures = [one.temperature for one in measured]
         problem = SampledProblem(
             id=self.entries[index].id if self.entries else None,
             type=run.system.problem.type,
             n=run.system.n,
             plan=run.plan(),
-            temperatures=[one.temperature.model_copy(update=brief) for one in measured],
+            temperatures=temperatures if self.spec.count == 1 else list(map(brief, temperatures)),
         )
-        self.finished[index] = _Finished(problem=problem, measured=measured)
         with self.job.stage("store"):
-            self.samples[index] = run.samples()
+            self.finished[index] = Finished(problem, run.samples() | ingredients(measured))
 
     def snapshot(self) -> Checkpoint:
         runs = {index: run.checkpoint() for index, run in self.running.items()}
-        arrays = {f"{name} {index}": kept[name] for index, kept in self.samples.items() for name in kept}
+        arrays = {
+            f"{name} {index}": each.arrays[name]
+            for index, each in self.finished.items()
+            for name in each.arrays
+        }
         for index, saved in runs.items():
             arrays |= nested(str(index), saved.arrays)
         state = {
             "running": {index: saved.state for index, saved in runs.items()},
-            "finished": {index: finished.model_dump() for index, finished in self.finished.items()},
+            "finished": {
+                index: [each.problem.model_dump(exclude_defaults=True), list(each.arrays)]
+                for index, each in self.finished.items()
+            },
             "progress": [self.step, self.fraction],
             "timing": self.job.timing().model_dump(),
         }
@@ -111,12 +108,9 @@ class _Sampling:
     def restore(self, saved: Checkpoint) -> None:
         self.job.resume(Timing(**saved.state["timing"]))
         self.step, self.fraction = saved.state["progress"]
-        self.finished = {int(index): _Finished(**each) for index, each in saved.state["finished"].items()}
-        for index in self.finished:
-            keys = {name: f"{name} {index}" for name in ("energies", "rows")}
-            self.samples[index] = {
-                name: saved.arrays[key] for name, key in keys.items() if key in saved.arrays
-            }
+        for index, (problem, names) in saved.state["finished"].items():
+            arrays = {name: saved.arrays[f"{name} {index}"] for name in names}
+            self.finished[int(index)] = Finished(SampledProblem(**problem), arrays)
         for index, state in saved.state["running"].items():
             self._open(int(index), Checkpoint(state, within(index, saved.arrays)))
 
@@ -131,29 +125,29 @@ class _Sampling:
         for entry in spec.problems or ():
             if isinstance(entry, Draws) and (members := finished[first : first + entry.count]):
                 groups.append(
-                    SampledGroup(first=first, count=len(members), temperatures=_averages(members, first))
+                    SampledGroup(first=first, count=len(members), temperatures=averages(members, first))
                 )
             first += count_of(entry)
         if not cancelled:
             self.job.context.pinned(
                 "plan", lambda: finished[0].problem.plan.model_dump(include={"method", "burn_in", "thin"})
             )
-        problems, artifacts = [each.problem for each in finished], {}
+        artifacts = {}
         if count and self.kept != "nothing":
             with self.job.stage("store"):
-                artifacts["samples.npz"] = archive(spec, problems, [self.samples[k] for k in range(count)])
-        temperatures = _averages(finished, 0)
+                artifacts["samples.npz"] = archive(spec, finished)
+        temperatures = averages(finished)
         result = SampleResult(
             **self.job.result_fields("cancelled" if cancelled else "completed"),
             converged=bool(temperatures) and all(each.converged for each in temperatures),
             temperatures=temperatures,
-            problems=problems,
+            problems=[each.problem for each in finished],
             groups=groups,
             notes=self._notes(finished),
         )
         return Outcome(result, artifacts)
 
-    def _notes(self, finished: list[_Finished]) -> list[str]:
+    def _notes(self, finished: list[Finished]) -> list[str]:
         notes = []
         if self.spec.keep == "auto" and self.kept != "states":
             notes.append(f"Of the samples, the job kept {self.kept}. Set `keep` to have more.")
@@ -164,10 +158,6 @@ class _Sampling:
                 "The free energy and the entropy need method parallel_tempering, with a ladder from beta = 0."
             )
         return notes
-
-
-def _averages(finished: list[_Finished], first: int) -> list[Temperature]:
-    return [average(column, first) for column in zip(*(each.measured for each in finished), strict=True)]
 
 
 def run(spec: Sample, job: Running) -> Outcome:

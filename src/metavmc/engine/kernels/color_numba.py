@@ -141,7 +141,8 @@ def _best_matching(table: Indices, work: Indices) -> int:
                     cost = -table[owner, column] - work[row_prices, owner] - work[prices, column]
                     if cost < work[slack, column]:
                         work[slack, column], work[parents, column] = cost, at
-                    if work[slack, column] < least:
+                    # Among equals a free column ends the path at once, which matters as ties abound.
+                    if work[slack, column] < least + (work[owners, column] == 0):
                         least, nearest = work[slack, column], column
             for column in range(size):
                 if work[reached, column]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.format import write_array_header_1_0
 from numpy.typing import NDArray
 
-from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.sampling.averages import Finished
 from metavmc.engine.sampling.systems import unpacked
 from metavmc.spec.sampling import Sample, SampledProblem
 
@@ -24,8 +24,9 @@ def _unpacked(rows: NDArray[Any], problem: SampledProblem) -> Iterator[NDArray[n
         yield states + states - 1 if problem.type == "ising" else states
 
 
-def archive(spec: Sample, problems: Sequence[SampledProblem], samples: Sequence[Arrays]) -> bytes:
+def archive(spec: Sample, finished: Sequence[Finished]) -> bytes:
     """A disorder average puts an axis for the problem before (beta, chain, draw)."""
+    problems, samples = zip(*finished, strict=True)
     shape = (len(problems),) * bool(spec.problems) + samples[0]["energies"].shape
     with zipfile.ZipFile(file := io.BytesIO(), "w") as members:
 
@@ -39,7 +40,6 @@ def archive(spec: Sample, problems: Sequence[SampledProblem], samples: Sequence[
             write("betas", "<f8", (len(spec.betas),), [np.array(spec.betas)])
         write("energies", "<f8", shape, (each["energies"] for each in samples))
         if "rows" in samples[0]:
-            pairs = zip(samples, problems, strict=True)
-            pieces = (piece for each, problem in pairs for piece in _unpacked(each["rows"], problem))
+            pieces = (piece for problem, each in finished for piece in _unpacked(each["rows"], problem))
             write("states", "|i1", (*shape, problems[0].n), pieces)
     return file.getvalue()

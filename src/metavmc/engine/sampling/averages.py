@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.sampling.estimates import Measured, binder
+from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.sampling.estimates import BINDERS, Measured, binder, histogram
 from metavmc.engine.statistics import estimate
-from metavmc.spec.sampling import Histogram, Temperature, TimeCorrelation
+from metavmc.spec.sampling import Histogram, SampledProblem, Temperature, TimeCorrelation
 from metavmc.spec.starts import Estimate
 
 _MEANS = (
@@ -24,6 +25,31 @@ _MEANS = (
 _NAMED_FAILURES = 10
 
 
+class Finished(NamedTuple):
+    problem: SampledProblem
+    arrays: Arrays
+    """Its kept samples, and its `ingredients`."""
+
+
+def ingredients(measured: Sequence[Measured]) -> Arrays:
+    """What an average needs of one problem beyond its estimates. Arrays keep thousands of problems small."""
+    histograms = [found for one in measured if (found := one.temperature.overlap_distribution)]
+    curves = [curve for one in measured if (curve := one.temperature.time_correlation)]
+    return {
+        "moments": np.array([one.moments for one in measured]),
+        "edges": np.array(histograms[0].edges),
+        "shares": np.array([found.probabilities for found in histograms]),
+        "lags": np.array(curves[0].sweeps),
+        "correlations": np.array([curve.overlaps for curve in curves]),
+    }
+
+
+def brief(temperature: Temperature) -> Temperature:
+    return temperature.model_copy(
+        update={"overlap_distribution": None, "time_correlation": None, "observables": {}}
+    )
+
+
 def _mean(estimates: Sequence[Estimate | None]) -> Estimate | None:
     """A few problems can agree by chance, so the error is at least the thermal one."""
     known = [each for each in estimates if each is not None]
@@ -33,44 +59,45 @@ def _mean(estimates: Sequence[Estimate | None]) -> Estimate | None:
     return Estimate(mean=between.mean, error=max(between.error, thermal / len(known)))
 
 
-def _histogram(histograms: Sequence[Histogram | None]) -> Histogram | None:
-    known = [each for each in histograms if each and histograms[0] and each.edges == histograms[0].edges]
-    if len(known) < len(histograms):
+def _histogram(parts: Sequence[Arrays], index: int) -> Histogram | None:
+    edges = parts[0]["edges"].tolist()
+    if any(part["edges"].tolist() != edges for part in parts):
         return None
-    shares = np.array([each.probabilities for each in known])
-    errors = shares.std(0, ddof=1) / math.sqrt(len(known))
-    return Histogram(edges=known[0].edges, probabilities=shares.mean(0).tolist(), errors=errors.tolist())
+    return histogram(edges, np.array([part["shares"][index] for part in parts]))
 
 
-def _time_correlation(curves: Sequence[TimeCorrelation | None]) -> TimeCorrelation | None:
+def _time_correlation(parts: Sequence[Arrays], index: int) -> TimeCorrelation | None:
     """Over the lags that every problem's curve spans, since `auto` thins each in its own way."""
-    known = [curve for curve in curves if curve and curve.sweeps]
-    if len(known) < len(curves):
+    if not all(len(part["lags"]) for part in parts):
         return None
-    latest = max(known, key=lambda curve: curve.sweeps[0])
-    lags = [lag for lag in latest.sweeps if lag <= min(curve.sweeps[-1] for curve in known)]
-    overlaps = [np.interp(np.log(lags), np.log(curve.sweeps), curve.overlaps) for curve in known]
-    return TimeCorrelation(sweeps=lags, overlaps=np.mean(overlaps, 0).tolist())
+    lags = max((part["lags"] for part in parts), key=lambda lags: lags[0])
+    lags = lags[lags <= min(part["lags"][-1] for part in parts)]
+    overlaps = [np.interp(np.log(lags), np.log(part["lags"]), part["correlations"][index]) for part in parts]
+    return TimeCorrelation(sweeps=lags.tolist(), overlaps=np.mean(overlaps, 0).tolist())
 
 
-def average(measured: Sequence[Measured], first: int = 0) -> Temperature:
-    """Of the problems from number `first` on, at one temperature. Mixing is that of the worst problem."""
-    if len(measured) == 1:
-        return measured[0].temperature
-    each = [one.temperature for one in measured]
+def averages(finished: Sequence[Finished], first: int = 0) -> list[Temperature]:
+    """Of the problems from number `first` on. Mixing is that of the worst problem."""
+    if len(finished) < 2:
+        return finished[0].problem.temperatures if finished else []
+    columns = zip(*(each.problem.temperatures for each in finished), strict=True)
+    parts = [each.arrays for each in finished]
+    return [_average(column, parts, index, first) for index, column in enumerate(columns)]
 
+
+def _average(each: Sequence[Temperature], parts: Sequence[Arrays], index: int, first: int) -> Temperature:
     def column(name: str) -> list[Any]:
         return [getattr(temperature, name) for temperature in each]
 
     fields: dict[str, Any] = {name: _mean(column(name)) for name in _MEANS}
-    for name in measured[0].moments:
-        fields[name] = binder(*np.array([one.moments[name] for one in measured]).T[:, :, None])
+    moments = np.stack([part["moments"][index] for part in parts], -1)[..., None]
+    fields |= {name: binder(*pair) for name, pair in zip(BINDERS, moments, strict=True)}
     for name, worst in (("ess", min), ("tau", max), ("r_hat", max), ("round_trips", min)):
         fields[name] = None if None in column(name) else worst(column(name))
     moves = [name for name in each[0].acceptance if all(name in rates for rates in column("acceptance"))]
-    failed, reasons = [index for index, one in enumerate(each) if not one.converged], []
+    failed, reasons = [number for number, one in enumerate(each) if not one.converged], []
     if failed:
-        numbers = ", ".join(str(first + index) for index in failed[:_NAMED_FAILURES])
+        numbers = ", ".join(str(first + number) for number in failed[:_NAMED_FAILURES])
         more = " and more" if len(failed) > _NAMED_FAILURES else ""
         reasons = [f"{len(failed)} of {len(each)} problems did not converge: {numbers}{more}."]
         reasons += [f"Problem {first + failed[0]}: {reason}" for reason in each[failed[0]].reasons]
@@ -79,7 +106,7 @@ def average(measured: Sequence[Measured], first: int = 0) -> Temperature:
         beta=each[0].beta,
         converged=not failed,
         reasons=reasons,
-        overlap_distribution=_histogram(column("overlap_distribution")),
-        time_correlation=_time_correlation(column("time_correlation")),
+        overlap_distribution=_histogram(parts, index),
+        time_correlation=_time_correlation(parts, index),
         acceptance={name: fmean(rates[name] for rates in column("acceptance")) for name in moves},
     )

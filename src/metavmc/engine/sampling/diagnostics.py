@@ -19,12 +19,22 @@ Series = NDArray[Any]
 
 _FEWEST_DRAWS = 8
 _FEWEST_BLOCKS = 32
+_FIRST_LAGS = 24
+"""Most sums end within these, for half the work."""
 
 
 def variance(values: Reals) -> float:
     """Unbiased, and 0 for one value. On the few values that it gets, numpy's own takes five times as long."""
     deviations = values.ravel() - values.sum() / values.size
     return float((deviations * deviations).sum()) / max(1, values.size - 1)
+
+
+def _lag_sums(series: NDArray[np.float32], lags: int) -> Reals:
+    """The sums over all chains of the products of draws that lie 0 to `lags - 1` apart."""
+    length = scipy.fft.next_fast_len(series.shape[1] + lags, real=True)
+    parts = scipy.fft.rfft(series, length).view(np.float32)
+    power = np.einsum("ck,ck->k", parts, parts)
+    return np.asarray(scipy.fft.irfft(power[::2] + power[1::2], length)[:lags], np.float64)
 
 
 def integrated_time(series: Series) -> float | None:
@@ -37,17 +47,16 @@ def integrated_time(series: Series) -> float | None:
     means = series.mean(1)
     if draws < _FEWEST_DRAWS or not (size := float((series.max(1) - series.min(1)).max())):
         return None
-    length = scipy.fft.next_fast_len(2 * draws, real=True)
-    padded = np.zeros((chains, length), np.float32)
-    np.multiply(series - means[:, None], 1 / size, out=padded[:, :draws], casting="same_kind")
-    parts = scipy.fft.rfft(padded).view(np.float32)
-    power = np.einsum("ck,ck->k", parts, parts)
-    covariances = scipy.fft.irfft(power[::2] + power[1::2], length)[:draws].astype(float) / (chains * draws)
+    centred = ((series - means[:, None]) * (1 / size)).astype(np.float32)
     between = variance(means / size)
-    correlations = 1 - (covariances[0] * draws / (draws - 1) - covariances) / (covariances[0] + between)
-    correlations[0] = 1
-    pairs = correlations[: draws - 1 : 2] + correlations[1::2]
-    return max(1.0, 2 * float(np.minimum.accumulate(pairs).clip(0).sum()) - 1)
+    for lags in (min(_FIRST_LAGS, draws), draws):
+        covariances = _lag_sums(centred, lags) / (chains * draws)
+        correlations = 1 - (covariances[0] * draws / (draws - 1) - covariances) / (covariances[0] + between)
+        correlations[0] = 1
+        pairs = np.minimum.accumulate(correlations[: lags - 1 : 2] + correlations[1::2])
+        if pairs[-1] <= 0:
+            break
+    return max(1.0, 2 * float(pairs[pairs > 0].sum()) - 1)
 
 
 @lru_cache(maxsize=4)

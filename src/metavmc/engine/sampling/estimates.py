@@ -1,7 +1,7 @@
 """From a recording to estimates with error bars, and from many problems' estimates to their average."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
@@ -11,19 +11,19 @@ from metavmc.engine.sampling.diagnostics import Series, block_means, standard_er
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.systems import ColorSystem, System
 from metavmc.engine.sampling.verdict import Evidence, Failure
-from metavmc.spec.base import Reply
 from metavmc.spec.sampling import Histogram, Temperature, TimeCorrelation
 from metavmc.spec.starts import Estimate
 
+BINDERS = ("binder", "overlap_binder")
 _BINS = 80
 
 
-class Measured(Reply):
+class Measured(NamedTuple):
     """One problem at one temperature."""
 
     temperature: Temperature
-    moments: dict[str, tuple[float, float]]
-    """The second and fourth moments behind each Binder ratio, since an average needs them and not it."""
+    moments: list[tuple[float, float]]
+    """The second and fourth moments behind each of BINDERS, since an average needs them and not the ratio."""
 
 
 def _mean(series: Series) -> Estimate:
@@ -40,18 +40,20 @@ def binder(second: Reals, fourth: Reals) -> Estimate | None:
     )
 
 
-def _histogram(system: System, agreements: Series) -> Histogram:
+def histogram(edges: list[float], shares: Reals) -> Histogram:
+    """From independent rows of shares."""
+    errors = shares.std(0, ddof=1) / math.sqrt(len(shares))
+    return Histogram(edges=edges, probabilities=shares.mean(0).tolist(), errors=errors.tolist())
+
+
+def _overlap_distribution(system: System, agreements: Series) -> Histogram:
     """Each bin holds equally many of the values that an overlap can take."""
     lowest = -(-system.n // len(system.values)) if system.symmetric else 0
     width = (system.n - lowest) // _BINS + 1
     bins, pairs = (system.n - lowest) // width + 1, len(agreements)
     places = (agreements - lowest) // width + bins * np.arange(pairs, dtype=np.int32)[:, None]
     shares = np.bincount(places.ravel(), minlength=pairs * bins).reshape(pairs, bins) / agreements.shape[1]
-    return Histogram(
-        edges=system.overlap(lowest - 0.5 + width * np.arange(bins + 1)).tolist(),
-        probabilities=shares.mean(0).tolist(),
-        errors=(shares.std(0, ddof=1) / math.sqrt(pairs)).tolist(),
-    )
+    return histogram(system.overlap(lowest - 0.5 + width * np.arange(bins + 1)).tolist(), shares)
 
 
 def log_partitions(recording: Recording) -> Reals | None:
@@ -75,8 +77,8 @@ def measure(
 ) -> Measured:
     """The results at the rung number `index` of the recording."""
     system, beta, rung = evidence.system, evidence.beta, recording.rungs[index]
-    energies = recording.traces["energy"][: recording.drawn, index]
-    own = energies[:, : evidence.chains].T
+    energies = recording.series(index)["energy"]
+    own = energies[: evidence.chains]
     level = own[0, 0] + (own - own[0, 0]).mean()
     deviations = own - level
     squares, tau = np.square(deviations), getattr(evidence.mixing.get("energy"), "tau", None) or 1
@@ -87,17 +89,18 @@ def measure(
             _mean(squares / (top := squares.max() or 1.0)), beta**2 * top / system.n
         )
     if beta is not None and log_z is not None:
-        chains = energies.mean(0)
+        chains = energies.mean(1)
         means = np.append(chains.mean(), (chains.sum() - chains) / (len(chains) - 1))
         fields["entropy"] = _jackknife(log_z[rung] + beta * means)
         fields["free_energy"] = _jackknife(system.offset - log_z[rung] / beta) if beta > 1e-100 else None
     magnetization, overlap = (system.overlap(evidence.series[name]) for name in ("magnetization", "overlap"))
     if not isinstance(system, ColorSystem):
         fields["magnetization"] = Estimate(mean=0, error=0) if system.symmetric else _mean(magnetization)
-    moments = {}
-    for name, values in (("binder", magnetization), ("overlap_binder", overlap)):
+    moments = []
+    for name, values in zip(BINDERS, (magnetization, overlap), strict=True):
         second, fourth = block_means(squared := values * values), block_means(squared * squared)
-        fields[name], moments[name] = binder(second, fourth), (second.mean(), fourth.mean())
+        fields[name] = binder(second, fourth)
+        moments.append((second.mean(), fourth.mean()))
     seen = recording.sums["origins"] > 0
     correlation = recording.sums["correlation"][seen, index] / recording.sums["origins"][seen]
     rates = {name: rate[rung] for name, rate in recording.sampler.acceptance().items()}
@@ -109,7 +112,7 @@ def measure(
         reasons=[failure.text for failure in failures],
         abs_magnetization=_mean(np.abs(magnetization)),
         overlap=_mean(overlap),
-        overlap_distribution=_histogram(system, evidence.series["overlap"]),
+        overlap_distribution=_overlap_distribution(system, evidence.series["overlap"]),
         time_correlation=TimeCorrelation(
             sweeps=(recording.lags[seen] * recording.thin).tolist(),
             overlaps=system.overlap(correlation).tolist(),

@@ -10,7 +10,6 @@ from metavmc.engine.sampling.chains import Sampler
 from metavmc.engine.sampling.systems import Snapshots, unpacked
 
 _BATCH_BYTES = 2**19
-"""Draws wait to be measured together while they fit the cache."""
 _ORIGINS = 4
 """The time correlation is averaged over this many starting points."""
 _ANCHORS = ("overlap with a first fixed state", "overlap with a second fixed state")
@@ -37,15 +36,14 @@ class Recording:
         self.draws, self.thin, self.lead = draws, thin, lead
         self.swept = 0
         system, groups = sampler.system, sampler.states.shape[1]
-        shape = (draws, len(rungs), groups * LANES)
+        shape, counts = (len(rungs), groups * LANES, draws), np.int16 if system.n < 2**15 else np.int32
         self.traces: Arrays = {
             "energy": np.empty(shape),
-            "overlap": np.empty((*shape[:2], shape[2] // 2), np.int32),
-            "memory": np.empty((*shape[:2], 1)),
-        } | {name: np.empty(shape, np.int32) for name in ("magnetization", *_ANCHORS)}
-        """By draw, rung and chain. `memory` is the overlap with one's own past less that with another's."""
-        if keep_states:
-            self.traces["states"] = np.empty((draws, *references.shape), references.dtype)
+            "overlap": np.empty((len(rungs), shape[1] // 2, draws), counts),
+            "memory": np.empty((len(rungs), 1, draws)),
+        } | {name: np.empty(shape, counts) for name in ("magnetization", *_ANCHORS)}
+        """By rung, chain and draw. `memory` is the overlap with one's own past less that with another's."""
+        self.kept = np.empty((draws if keep_states else 0, *references.shape), references.dtype)
         self._fixed = {
             "magnetization": system.snapshots(system.states(np.full((LANES, system.n), system.values[0])))
         }
@@ -59,7 +57,7 @@ class Recording:
             "origin": references.copy(),
             "correlation": np.zeros((len(self.lags), len(rungs))),
             "origins": np.zeros(len(self.lags)),
-            "steps": np.full((len(sampler.betas) - 1, shape[2]), -np.inf),
+            "steps": np.full((len(sampler.betas) - 1, shape[1]), -np.inf),
         }
         """`steps` holds each chain's `ln sum exp(-(next beta - beta) * energy)`, for ratios of Z."""
         self.draw_cost = thin * sampler.cost + len(rungs) * groups * system.measure_cost + 2000
@@ -81,8 +79,17 @@ class Recording:
             sampler.advance(most)
             self.swept += most
             return most * sampler.cost
-        first, rungs = self.drawn, self.rungs if len(self.rungs) < len(sampler.betas) else slice(None)
-        count = min(self.draws - first, int(budget / self.draw_cost) + 1)
+        count = min(self.draws - self.drawn, int(budget / self.draw_cost) + 1)
+        stride = max(1, _BATCH_BYTES // (self.references.nbytes + 8 * sampler.states[:, :, 0].size))
+        for start in range(0, count, stride):
+            self._take(min(stride, count - start))
+        return count * self.draw_cost + (wait - self.thin) * sampler.cost
+
+    def _take(self, count: int) -> None:
+        """So many draws. They are packed, and then measured, in batches that fit the cache."""
+        sampler, first = self.sampler, self.drawn
+        wait = self.lead + (first + 1) * self.thin - self.swept
+        rungs = self.rungs if len(self.rungs) < len(sampler.betas) else slice(None)
         batch = max(1, min(count, _BATCH_BYTES // (len(self.rungs) * sampler.states[0].nbytes)))
         states = np.empty((batch, len(self.rungs), *sampler.states.shape[1:]), np.int8)
         energies = np.empty((count, len(sampler.betas), states.shape[2] * LANES))
@@ -97,7 +104,6 @@ class Recording:
             self._compact(states[: stop - start], snapshots[start:stop], energies[start:stop])
         self._measure(first, snapshots, energies)
         self.swept = self.lead + (first + count) * self.thin
-        return count * self.draw_cost + (wait - self.thin) * sampler.cost
 
     def _compact(self, states: States, snapshots: Snapshots, energies: Reals) -> None:
         system = self.sampler.system
@@ -115,11 +121,12 @@ class Recording:
         measured = {name: agreements(fixed) for name, fixed in self._fixed.items()} | {
             "energy": energies[:, self.rungs],
             "overlap": agreements(snapshots, crossed=True)[..., ::2],
-            "memory": memory.mean(2, keepdims=True),
-            "states": snapshots,
+            "memory": np.einsum("drc->dr", memory, dtype=float)[..., None],
         }
         for name, trace in self.traces.items():
-            trace[first : first + count] = measured[name]
+            trace[..., first : first + count] = measured[name].transpose(1, 2, 0)
+        if len(self.kept):
+            self.kept[first : first + count] = snapshots
         sums["moved"] |= np.bitwise_or.reduce(snapshots ^ sums["beginning"])
         ages = np.arange(first, first + count) % self._period
         for draw in np.flatnonzero(ages & (ages - 1) == 0):
@@ -138,8 +145,7 @@ class Recording:
 
     def series(self, index: int) -> Arrays:
         """Each observable at the rung number `index` of `rungs`, shaped (chain, draw)."""
-        measured = (item for item in self.traces.items() if item[0] != "states")
-        return {name: np.ascontiguousarray(trace[: self.drawn, index].T) for name, trace in measured}
+        return {name: trace[index, :, : self.drawn] for name, trace in self.traces.items()}
 
     def stuck_pairs(self, index: int) -> int:
         """The pairs of chains that differ, in a way no symmetry explains, where neither has ever moved."""
@@ -159,10 +165,12 @@ class Recording:
         return stuck
 
     def state(self) -> Arrays:
-        traces = {name: trace[: self.drawn] for name, trace in self.traces.items()}
-        return traces | self.sums | {"references": self.references, "swept": np.array([self.swept])}
+        traces = {name: trace[..., : self.drawn] for name, trace in self.traces.items()}
+        given = {"references": self.references, "swept": np.array([self.swept])}
+        return traces | self.sums | given | {"kept": self.kept[: self.drawn]}
 
     def restore(self, state: Arrays) -> None:
         self.swept = int(state["swept"][0])
+        self.kept[: self.drawn] = state["kept"]
         for name, array in (self.traces | self.sums).items():
-            array[: len(state[name])] = state[name]
+            array[..., : state[name].shape[-1]] = state[name]

@@ -207,7 +207,7 @@ class Run:
         whole = self._budget / (draws * self.sampler.cost)
         if needed is None:
             return max(1, int(_LAST_TRY * whole))
-        wanted = max(needed / draws, min(needed / _TAUS / 2, _TRIFLE * whole))
+        wanted = max(needed / draws, min(needed / _TAUS / 2, _TRIFLE * whole / self.spec.count))
         return max(1, min(math.ceil(wanted), int((1 - _BURN_IN) * whole)))
 
     def _conclude(self) -> None:
@@ -235,13 +235,13 @@ class Run:
 
     def samples(self) -> Arrays:
         """The kept draws, shaped (beta, chain, draw, ...) with the betas in the user's order."""
-        spec, traces, draws = self.spec, self.recording.traces, self.recording.drawn
+        spec, states, draws = self.spec, self.recording.kept, self.recording.drawn
         if self._kept == "nothing":
             return {}
         order, rng = self._betas.searchsorted(spec.betas or [0.0]), self._stream(3)
-        energies = traces["energy"][:draws, order, : spec.chains].transpose(1, 2, 0)
+        energies = self.recording.traces["energy"][order, : spec.chains, :draws]
         samples = {"energies": np.add(energies, self.system.offset, order="C")}
-        if (states := traces.get("states")) is not None:
+        if len(states):
             samples["rows"] = np.empty((*energies.shape, states.shape[3]), states.dtype)
             for rows, index in zip(samples["rows"], order, strict=True):
                 for chain, own in enumerate(rows):
