@@ -101,6 +101,8 @@ class Records:
 
     def _load_initialization(self, connection: Connection, ref: str) -> Message:
         found = initializations.find(connection, ref)
+        with self._database.write() as writing:  # What `auto` chose must still be there after a resume.
+            initializations.mark_used(writing, found.id, self._job.id)
         weights = initializations.weights(connection, found.id)
         return Message("reply", found.model_dump(mode="json"), {"weights": weights})
 

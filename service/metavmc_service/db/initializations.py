@@ -101,6 +101,11 @@ def page(connection: Connection, window: Window, name: str | None) -> Page[Initi
     return newest_first(connection, query, window, _record)
 
 
+def mark_used(connection: Connection, id: str, job_id: str) -> None:
+    statement = upsert(connection, job_initializations).on_conflict_do_nothing()
+    connection.execute(statement, {"job_id": job_id, "initialization_id": id})
+
+
 def remove(connection: Connection, ref: str) -> None:
     found = find(connection, ref)
     if found.name == BUILTIN:
