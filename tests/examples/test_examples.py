@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import safetensors.numpy
 
 from metavmc.spec.starts import import_start
 
@@ -56,3 +57,16 @@ def test_the_command_line_page(run, tmp_path):
     run("bash", "-euc", code_of("cli.md", "sh"))
     assert json.loads((tmp_path / "result.json").read_text())["problems"][0]["value"] == 4
     assert (tmp_path / "results/solutions.csv").exists()
+
+
+def test_the_readme(run, tmp_path):
+    output = run("bash", "-euc", code_of("../README.md", "sh"))
+    result = json.loads(output[output.rindex('{"job_id"') :])
+    assert [problem["start"]["initialization"]["name"] for problem in result["problems"]] == ["daily"] * 2
+    assert safetensors.numpy.load_file(tmp_path / "daily.safetensors")["weight"].shape == (50, 50)
+    value, bound, _ = run("python", "-c", code_of("../README.md", "python")).split()
+    assert float(bound) <= float(value) < 0
+
+
+def test_the_page_on_starts(run):
+    assert "mean=" in run("python", "-c", code_of("starts.md", "python"))
