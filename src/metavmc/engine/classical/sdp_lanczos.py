@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from scipy.linalg import eigvalsh_tridiagonal, lapack
 
 from metavmc.engine.classical.sdp_budget import Budget, Matrix, Stopped, row_pieces
-from metavmc.engine.kernels.sdp import PROBES, aligned_rows, lanczos_rows, subtract_multiple
+from metavmc.engine.kernels.sdp import PROBES, lanczos_rows, subtract_multiple
+from metavmc.engine.kernels.simd import aligned
 
 FAILURE_PROBABILITY = 1e-20
 # P(chi-squared < t) <= (t / 2)^h / h!, with h half the degrees of freedom.
@@ -34,7 +35,7 @@ def eigenvalue_floor(
     Ends after `steps`, when the budget does, or once x is within `tolerance` of the best such number.
     """
     scales, pieces = diagonal**-0.5, row_pieces(matrix)
-    entries, current = np.empty(matrix.nnz), aligned_rows(len(scales), PROBES, np.float64)
+    entries, current = np.empty(matrix.nnz), aligned((len(scales), PROBES), np.float64)
     random, degrees = np.random.default_rng(0), np.diff(matrix.indptr)
     squares = norm = 0.0
     for first, last in pieces:
@@ -49,7 +50,7 @@ def eigenvalue_floor(
     rounding = 2 * (int(degrees.max()) + 16) * float(np.finfo(np.float64).eps) * norm
     share = _LEAST_SHARE / math.sqrt(squares)
     # The vectors are kept at their lengths, and the lengths are folded into the next step's factors.
-    previous, length, earlier_length = aligned_rows(len(scales), PROBES, np.float64), math.sqrt(squares), 1.0
+    previous, length, earlier_length = aligned((len(scales), PROBES), np.float64), math.sqrt(squares), 1.0
     alphas: list[float] = []
     betas: list[float] = []
     with suppress(Stopped):

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.classical.sdp_budget import Budget, Matrix, passes_per_piece, row_pieces
-from metavmc.engine.kernels.sdp import RANK, aligned_rows, relax_rows
+from metavmc.engine.kernels.sdp import RANK, relax_rows
+from metavmc.engine.kernels.simd import aligned
 
 
 class UnitVectors:
@@ -12,7 +13,7 @@ class UnitVectors:
         self.matrix, self.budget, self.pieces = matrix, budget, row_pieces(matrix)
         self.sweeps = 0
         self.pulls = np.empty(matrix.shape[0])
-        self.vectors = aligned_rows(matrix.shape[0], RANK, np.float32)
+        self.vectors = aligned((matrix.shape[0], RANK), np.float32)
         self.couplings = np.empty(matrix.nnz, np.float32)
         random = np.random.default_rng(1)
         for first, last in self.pieces:

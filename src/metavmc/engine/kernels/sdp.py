@@ -115,10 +115,3 @@ def subtract_multiple(target: NDArray[np.float64], source: NDArray[np.float64], 
         store(target, at, rest)
         squares = fma(rest, rest, squares)
     return float(total(squares))
-
-
-def aligned_rows(rows: int, width: int, dtype: type[np.floating]) -> NDArray[Any]:
-    """Zeros that start on a cache line, so that reading one vector never touches two lines."""
-    size = rows * width * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(rows, width)
