@@ -1,6 +1,7 @@
 """Time to reach one cut: metavmc beside dwave-samplers, OpenJij and simulated-bifurcation.
 
 python -m benchmarks.annealing [--problems G22 sk-1000] [--seconds 1] [--cores 2] [--peers FILE.json]
+python -m benchmarks.annealing --scaling    default jobs of growing size, without the peers
 
 Each peer is tried on one core with several run lengths and schedules. Its time is the expected time of its
 best setting for the very target, as if it ran one read on each core at no cost: one call's setup, plus a
@@ -14,6 +15,7 @@ stage until annealing has failed; `steps: 5` runs it first.
 import argparse
 import json
 import math
+import resource
 import statistics
 import time
 from functools import partial
@@ -25,7 +27,7 @@ from benchmarks.gset import read_instance
 import metavmc
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.schedule import Schedule
-from metavmc.engine.door import set_threads
+from metavmc.engine.door import set_threads, warm_up
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import MaxCut
 from metavmc.spec.terms import Terms
@@ -175,6 +177,19 @@ def our_time(problem, target, seconds, **settings):
     return elapsed / hits if hits else math.inf
 
 
+def scaling():
+    warm_up("cpu")
+    print("| Job | Seconds | Of which refinement | Peak memory of the process, MB |\n|---|---|---|---|")
+    jobs = {
+        "1,000 graphs of 50 vertices": lambda: {"ensemble": {"type": "erdos_renyi", "n": 50}, "count": 1000}
+    }
+    jobs |= {f"{edges:,} edges, degree 10": partial(_random, edges // 5, edges) for edges in (10**5, 10**6)}
+    for name, make in jobs.items():
+        result, seconds = _timed(metavmc.run, {"kind": "fine_tune", "problems": [make()], "seed": 0})
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        print(f"| {name} | {seconds:.1f} | {result.timing.stages['refine']:.1f} | {megabytes} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
@@ -183,7 +198,12 @@ def main():
     parser.add_argument(
         "--peers", type=Path, help="keep the peers' measurements in this file, and reuse them"
     )
+    parser.add_argument("--scaling", action="store_true")
     options = parser.parse_args()
+    set_threads(options.cores)
+    if options.scaling:
+        scaling()
+        return
     kept = json.loads(options.peers.read_text()) if options.peers and options.peers.exists() else {}
     print(
         f"| Problem | Cut | metavmc | Learned stage first | {' | '.join(PEERS)} | Ratio | Rival's setting |"
@@ -207,6 +227,7 @@ def main():
             *(t for t, _ in theirs.values()),
         ]
         cells = [f"{1000 * seconds:,.1f} ms" if seconds < math.inf else "not reached" for seconds in times]
+        cells[2:] = [cell if peers[peer] else "not run" for cell, peer in zip(cells[2:], PEERS, strict=True)]
         rival, setting = min(theirs[peer] for peer in RIVALS)
         ratios.append(rival / ours)
         print(f"| {name} | {target} | {' | '.join(cells)} | {ratios[-1]:.1f} | {setting} |", flush=True)

@@ -5,6 +5,7 @@ import itertools
 import numba
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from tests.engine.small_problems import KINDS, all_solutions, draw_problem, exact_score, problems
 
@@ -16,11 +17,11 @@ from metavmc.engine.jobs.running import Running
 from metavmc.engine.local import LocalContext, LocalStore
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.solving import attempt, bounding
+from metavmc.engine.solving import attempt, bounding, ledger
 from metavmc.errors import DivergedError
 from metavmc.formats.files import read_file, read_problem
 from metavmc.spec.jobs import FineTune
-from metavmc.spec.problems import MaxCut, Qubo
+from metavmc.spec.problems import MaxCut, Qubo, unpack_problem
 
 GLASS = draw_problem("ising", 120, 0.08, "normal", seed=1)
 GRAPH = draw_problem("maxcut", 60, 0.5, "unit")
@@ -289,6 +290,22 @@ def test_one_failure_spares_the_other_problems_and_a_failed_bound_spares_the_ans
     assert failed.error == "there was not enough memory"
     assert (spared.error, spared.sdp_bound) == (None, None)
     assert spared.value < spared.bound
+
+
+def test_tuned_networks_are_stored_while_there_is_room(monkeypatch):
+    monkeypatch.setattr(ledger, "_MOST_WEIGHT_MEGABYTES", 0.02)
+    outcome = Host().solve(GRAPH, GRAPH, hidden=4)
+    stored = safetensors.numpy.load(outcome.artifacts["weights.safetensors"])
+    assert sorted(stored) == ["0/hidden_bias", "0/problem", "0/visible_bias", "0/weight"]
+    assert stored["0/weight"].shape == (60, 4)
+    assert unpack_problem(stored["0/problem"].tobytes()) == GRAPH
+    assert "not stored" in outcome.result.problems[1].notes[-1]
+
+
+def test_recombination_solves_a_lattice_that_annealing_alone_does_not(instances):
+    answer = solve(read_file(instances / "gset/G81"), target=14040).problems[0]
+    assert answer.value >= 14040
+    assert answer.sweeps < 10_000
 
 
 def test_groups_give_the_mean_of_their_draws():

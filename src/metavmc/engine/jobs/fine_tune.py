@@ -29,7 +29,9 @@ _SOLVERS: dict[str, type[Wave]] = {
 }
 
 _MOST_CURVE_ENTRIES = 4_000_000
-_GRACE_SECONDS = 0.1
+_MARGIN_SECONDS = 0.02
+"""Kernels notice a deadline a little late."""
+_GRACE_SECONDS = 0.05
 """How long past its limit a job still gives each waiting problem some answer."""
 
 
@@ -51,7 +53,8 @@ class _FineTuning:
         self.course = Course(spec, job, StartPicker(spec, job), keeps_curves, self._snapshot, self._publish)
         self.first = 0
         """The first problem that is not finished."""
-        self.deadline = spec.time_limit or math.inf
+        limit = spec.time_limit or math.inf
+        self.deadline = limit - min(_MARGIN_SECONDS, limit / 20)
         """Moves forward by the time that the finished problems will take to write."""
 
     def run(self) -> Outcome:
@@ -89,7 +92,7 @@ class _FineTuning:
     def _members(self, least: int) -> Iterator[Member]:
         """The problems that there is time for. The first `least` of the job are loaded in any case."""
         for number, entry in enumerate(self.entries[self.first :], self.first):
-            owed = 1.5e-4 * (number - self.first)
+            owed = 2e-4 * (number - self.first)
             if number >= least and self.job.seconds + owed > self.deadline + _GRACE_SECONDS:
                 self.ledger.reasons.add("time_limit")
                 return

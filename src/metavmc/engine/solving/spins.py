@@ -24,10 +24,10 @@ _Stage = tuple[str, Callable[[StagedWave], None]]
 def _stages(spec: FineTune) -> list[_Stage]:
     """Whatever may end the job early puts the stage that pays best first."""
     timed, aimed, optional = spec.time_limit is not None, spec.target is not None, spec.steps == "auto"
-    bounding: list[_Stage] = [("bound", partial(bound, share=0.3 if spec.refine else 1.0))] * spec.bound
+    bounding: list[_Stage] = [("bound", partial(bound, share=0.3))] * spec.bound
     opening: list[_Stage]
     if not spec.refine:
-        return [("variational", tune), *bounding]
+        return [*bounding, ("variational", tune)] if timed else [("variational", tune), *bounding]
     if aimed and optional:
         opening = [("exact", solve_tiny), ("refine", partial(refine, until=0.5)), ("variational", tune)]
     elif timed:
@@ -60,11 +60,11 @@ class SpinWave(StagedWave):
         )
 
     def finishing_seconds(self) -> float:
-        sizes = (
-            (len(attempt.model.couplings) + attempt.model.n) * min(attempt.keep, 10)
-            for attempt in self.attempts
-        )
-        return super().finishing_seconds() + 6e-8 * sum(sizes)
+        seconds = super().finishing_seconds()
+        for attempt in self.attempts:
+            terms, n = len(attempt.model.couplings), attempt.model.n
+            seconds += 6e-8 * (terms + n) + (attempt.keep - 1) * (5e-9 * terms + 2e-8 * n)
+        return min(seconds, (self.spec.time_limit or 0.0) * 0.6)
 
     def run(self) -> None:
         for name, stage in _stages(self.spec)[self.stage :]:

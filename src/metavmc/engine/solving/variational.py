@@ -136,11 +136,11 @@ class _Stage:
             self._close((self.goals <= tuning.step) | self._on_target(curves.best[-1]))
 
     def _steps_that_fit(self, pace: float, wanted: int) -> int:
-        """Steps that can all be taken are. If they cannot, the other stages keep a share of the time."""
+        """Steps that can all be taken are. If they cannot, refinement keeps half of the time."""
         wave, now = self.wave, self.wave.job.seconds + self.closing_seconds
         end = wave.at(1)
-        if now + pace * wanted > end:
-            end = wave.at(0.5 if wave.spec.refine else 0.75 if wave.spec.bound else 1)
+        if wave.spec.refine and now + pace * wanted > end:
+            end = wave.at(0.5)
         return int((end - now) / pace) if end > now else 0
 
     def _on_target(self, estimates: NDArray[np.float64]) -> NDArray[np.bool_]:
