@@ -19,6 +19,8 @@ MAX_ROWS = 50_000
 """Problems times temperatures."""
 CHAIN_GROUP = 16
 """Chains run in whole groups. Those beyond the request take part in the checks, but give no samples."""
+WINDOW = 128
+"""The draws in each window of the burn-in."""
 _AUTO_BYTES = 64 * 2**20
 
 Method = Literal["local", "parallel_tempering"]
@@ -88,6 +90,8 @@ class Sample(JobBase):
             raise ValueError(
                 "a wavefunction has no temperature: with state, leave out betas, method and update"
             )
+        if self.state and self.initial_states not in ("dispersed", "random"):
+            raise ValueError("with state, initial_states is dispersed or random")
         if self.betas and len(set(self.betas)) < len(self.betas):
             raise ValueError("betas lists a value twice")
         if self.chains * self.draws < 2:
@@ -111,6 +115,7 @@ class Sample(JobBase):
             )
             keep = next(fitting, "nothing")
         measurable, storable = MAX_DRAWS // (temperatures * self.width), MAX_SAMPLE_BYTES // sizes[keep]
+        measurable *= measurable >= WINDOW
         if self.draws > (most := min(measurable, storable)):
             limit = (
                 f"the limit for samples is {MAX_SAMPLE_BYTES >> 20} MiB (`keep` says what is stored)"

@@ -122,3 +122,19 @@ def test_diagnostics_agree_with_theory_and_with_arviz(memory, whole):
     assert found.ess == pytest.approx(theirs.ess(series, method="mean"), rel=0.05)
     series[:3] += 1
     assert diagnostics.r_hat(series) == pytest.approx(theirs.rhat(series, method="z_scale"), abs=1e-4)
+
+
+def test_an_observable_that_never_changed_still_has_an_error_bar():
+    solved = calibration.one_hot(np.random.default_rng(0), penalty=15)
+    found = verdict(problem=solved.problem, betas=[1])
+    assert found.converged
+    assert found.abs_magnetization.mean == 0.5
+    assert 1e-5 < found.abs_magnetization.error < 1e-3
+
+
+def test_the_free_energy_has_no_bias_across_a_transition():
+    solved = curie_weiss(60, 0.01)
+    found = [verdict(problem=solved.problem, betas=[1.5], seed=seed, draws=300) for seed in range(40)]
+    deviations = [solved.deviations(temperature)["free_energy"] for temperature in found]
+    assert abs(np.mean(deviations)) < 0.5
+    assert 0.6 < np.std(deviations) < 1.35

@@ -1,6 +1,5 @@
 """Weighing a recording: the evidence at each temperature, the verdict on it, and the results."""
 
-from functools import cached_property
 
 import numpy as np
 
@@ -19,7 +18,11 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
     series = {name: values if name == "overlap" else values[:chains] for name, values in series.items()}
     if system.resolution:  # Equal energies must tie, whatever the order of their terms.
         series["energy"] = np.rint((series["energy"] - series["energy"][0, 0]) / system.resolution)
-    longer = "Raise effort" if spec.thin == "auto" else "Raise thin or set it to auto"
+    longer = (
+        "Raise effort"
+        if spec.thin == spec.burn_in == "auto"
+        else "Raise thin and burn_in (or leave both out)"
+    )
     if not sampler.tempering and not spec.state:
         longer += ", or use method parallel_tempering"
     elif spec.ladder == "betas":
@@ -44,10 +47,6 @@ class Assessment:
         self.failures: list[list[Failure]] = []
         self.measured = [self._assess(index) for index in range(len(recording.rungs))]
 
-    @cached_property
-    def _log_partitions(self) -> estimates.Reals | None:
-        return estimates.log_partitions(self._recording)
-
     def _assess(self, index: int) -> estimates.Measured:
         spec, recording = self._spec, self._recording
         evidence = evidence_at(spec, recording, index, spec.chains)
@@ -58,4 +57,4 @@ class Assessment:
         if not failures and recording.sampler.tempering and any(failure.slow for failure in hottest):
             failures = [Failure("The hottest rung has not mixed, so it renews no other. Add a smaller beta.")]
         self.failures.append(failures)
-        return estimates.measure(recording, index, evidence, failures, self._log_partitions)
+        return estimates.measure(recording, index, evidence, failures)

@@ -1,10 +1,10 @@
 """From a recording to estimates with error bars, and from many problems' estimates to their average."""
 
 import math
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.sampling.diagnostics import Series, block_means, standard_error
@@ -16,6 +16,7 @@ from metavmc.spec.starts import Estimate
 
 BINDERS = ("binder", "overlap_binder")
 _BINS = 80
+_SKEW_WIDENING, _UNSEEN_STEPS = 1.5, 3
 
 
 class Measured(NamedTuple):
@@ -26,8 +27,22 @@ class Measured(NamedTuple):
     """The second and fourth moments behind each of BINDERS, since an average needs them and not the ratio."""
 
 
-def _mean(series: Series) -> Estimate:
-    return Estimate(mean=series.mean(), error=standard_error(block_means(series)))
+def _mean(series: Series, tau: float, step: float = 0.0) -> Estimate:
+    """The larger of the error bars from blocks and from `tau`, widened where a plain one is too often short.
+
+    A skewed series that has had too few of its excursions shows too little scatter as well. One that takes
+    values `step` apart may have had none of them.
+    """
+    mean = series[0, 0] + (series - series[0, 0]).mean()
+    deviations, effective, error = series - mean, series.size / tau, 0.0
+    if size := np.abs(deviations).max():
+        squares = np.square(deviations := deviations / size)
+        variance = squares.mean()
+        error = size * max(standard_error(block_means(deviations)), math.sqrt(variance / effective))
+        error *= 1 + _SKEW_WIDENING * abs((squares * deviations).mean()) / variance**1.5 / math.sqrt(
+            effective
+        )
+    return Estimate(mean=mean, error=math.hypot(error, _UNSEEN_STEPS * step / effective))
 
 
 def binder(second: Reals, fourth: Reals) -> Estimate | None:
@@ -56,46 +71,41 @@ def _overlap_distribution(system: System, agreements: Series) -> Histogram:
     return histogram(system.overlap(lowest - 0.5 + width * np.arange(bins + 1)).tolist(), shares)
 
 
-def log_partitions(recording: Recording) -> Reals | None:
-    """ln Z without the offset, shaped (rung, 1 + chain): from all chains, then from all but each."""
-    sampler, steps = recording.sampler, recording.sums["steps"]
-    if not sampler.tempering or sampler.betas[0] > 0:
-        return None
-    whole, chains = logsumexp(steps, 1, keepdims=True), steps.shape[1]
-    rest = whole + np.log1p(-np.minimum(np.exp(steps - whole), 1 - 1e-15)) - math.log(chains - 1)
-    ratios = np.hstack([whole - math.log(chains), rest]) - math.log(recording.drawn)
-    hottest = np.full((1, 1 + chains), sampler.system.n * math.log(len(sampler.system.values)))
-    return np.vstack([hottest, ratios]).cumsum(0)
+def _thermodynamics(recording: Recording, index: int, beta: float) -> dict[str, Estimate]:
+    """From all chains that ran."""
+    bridges, system = recording.bridges, recording.sampler.system
+    if not bridges or not (found := bridges.log_ratio(int(recording.rungs[index]))):
+        return {}
+    (ratio, pulls), energies = found, recording.series(index)["energy"]
+    log_z = ratio + system.n * math.log(len(system.values))
+    entropy_error = standard_error(pulls + beta * bridges.block_means(energies))
+    fields = {"entropy": Estimate(mean=log_z + beta * energies.mean(), error=entropy_error)}
+    if beta > 1e-100:
+        fields["free_energy"] = Estimate(
+            mean=system.offset - log_z / beta, error=standard_error(pulls) / beta
+        )
+    return fields
 
 
-def _jackknife(values: Reals) -> Estimate:
-    return Estimate(mean=values[0], error=values[1:].std() * math.sqrt(len(values) - 2))
-
-
-def measure(
-    recording: Recording, index: int, evidence: Evidence, failures: list[Failure], log_z: Reals | None
-) -> Measured:
+def measure(recording: Recording, index: int, evidence: Evidence, failures: list[Failure]) -> Measured:
     """The results at the rung number `index` of the recording."""
     system, beta, rung = evidence.system, evidence.beta, recording.rungs[index]
-    energies = recording.series(index)["energy"]
-    own = energies[: evidence.chains]
-    level = own[0, 0] + (own - own[0, 0]).mean()
-    deviations = own - level
-    squares, tau = np.square(deviations), getattr(evidence.mixing.get("energy"), "tau", None) or 1
-    error = max(standard_error(block_means(deviations)), math.sqrt(squares.mean() * tau / own.size))
-    fields: dict[str, Any] = {"energy": Estimate(mean=system.offset + level, error=error)}
+    taus = defaultdict(lambda: 1.0, {name: mixing.tau or 1.0 for name, mixing in evidence.mixing.items()})
+    energies = recording.series(index)["energy"][: evidence.chains]
+    energy = _mean(energies, taus["energy"])
+    fields: dict[str, Any] = {"energy": Estimate(mean=system.offset + energy.mean, error=energy.error)}
     if beta is not None:
-        fields["specific_heat"] = _scaled(
-            _mean(squares / (top := squares.max() or 1.0)), beta**2 * top / system.n
-        )
-    if beta is not None and log_z is not None:
-        chains = energies.mean(1)
-        means = np.append(chains.mean(), (chains.sum() - chains) / (len(chains) - 1))
-        fields["entropy"] = _jackknife(log_z[rung] + beta * means)
-        fields["free_energy"] = _jackknife(system.offset - log_z[rung] / beta) if beta > 1e-100 else None
+        fields["specific_heat"] = _mean(np.square(beta * (energies - energy.mean)) / system.n, 1.0)
+        fields |= _thermodynamics(recording, index, beta)
     magnetization, overlap = (system.overlap(evidence.series[name]) for name in ("magnetization", "overlap"))
-    if not isinstance(system, ColorSystem):
-        fields["magnetization"] = Estimate(mean=0, error=0) if system.symmetric else _mean(magnetization)
+    step = float(system.overlap(1) - system.overlap(0))
+    fields["overlap"] = _mean(overlap, taus["overlap"], step)
+    if system.symmetric:
+        fields["abs_magnetization"] = _mean(magnetization, taus["magnetization"], step)
+        fields["magnetization"] = None if isinstance(system, ColorSystem) else Estimate(mean=0, error=0)
+    else:
+        fields["abs_magnetization"] = _mean(np.abs(magnetization), 1.0, step)
+        fields["magnetization"] = _mean(magnetization, taus["magnetization"], step)
     moments = []
     for name, values in zip(BINDERS, (magnetization, overlap), strict=True):
         second, fourth = block_means(squared := values * values), block_means(squared * squared)
@@ -110,8 +120,6 @@ def measure(
         beta=beta,
         converged=not failures,
         reasons=[failure.text for failure in failures],
-        abs_magnetization=_mean(np.abs(magnetization)),
-        overlap=_mean(overlap),
         overlap_distribution=_overlap_distribution(system, evidence.series["overlap"]),
         time_correlation=TimeCorrelation(
             sweeps=(recording.lags[seen] * recording.thin).tolist(),
@@ -122,7 +130,3 @@ def measure(
         observables=evidence.mixing,
     )
     return Measured(temperature=temperature, moments=moments)
-
-
-def _scaled(estimate: Estimate, factor: float) -> Estimate:
-    return Estimate(mean=estimate.mean * factor, error=estimate.error * factor)

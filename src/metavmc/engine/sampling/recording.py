@@ -7,6 +7,7 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Sampler
+from metavmc.engine.sampling.free_energy import Bridges
 from metavmc.engine.sampling.systems import Snapshots, unpacked
 
 _BATCH_BYTES = 2**19
@@ -57,9 +58,11 @@ class Recording:
             "origin": references.copy(),
             "correlation": np.zeros((len(self.lags), len(rungs))),
             "origins": np.zeros(len(self.lags)),
-            "steps": np.full((len(sampler.betas) - 1, shape[1]), -np.inf),
         }
-        """`steps` holds each chain's `ln sum exp(-(next beta - beta) * energy)`, for ratios of Z."""
+        self.bridges = None
+        if sampler.tempering and sampler.betas[0] == 0:
+            self.bridges = Bridges(sampler.betas, shape[1], draws)
+            self.sums |= self.bridges.arrays
         self.draw_cost = thin * sampler.cost + len(rungs) * groups * system.measure_cost + 2000
 
     @property
@@ -137,11 +140,8 @@ class Recording:
                 sums["origins"][age.bit_length() - 1] += 1
             else:
                 sums["origin"][:] = snapshots[draw]
-        if self.sampler.tempering:
-            exponents = energies[:, :-1] * -np.diff(self.sampler.betas)[:, None]
-            top = exponents.max(0)
-            exponents -= top
-            np.logaddexp(sums["steps"], top + np.log(np.exp(exponents).sum(0)), out=sums["steps"])
+        if self.bridges:
+            self.bridges.add(first, energies)
 
     def series(self, index: int) -> Arrays:
         """Each observable at the rung number `index` of `rungs`, shaped (chain, draw)."""

@@ -22,14 +22,13 @@ from metavmc.engine.sampling.starts import first_states
 from metavmc.engine.sampling.systems import Snapshots, System
 from metavmc.engine.sampling.verdict import FEWEST_TRIPS, stationarity
 from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionChains
-from metavmc.spec.sampling import Kept, Plan, Sample
+from metavmc.spec.sampling import WINDOW, Kept, Plan, Sample
 
 _BUDGET = 1e10
 """The work of an `effort` of 1. Its shares follow."""
 _PILOT, _BURN_IN, _LAST_TRY, _TRIFLE = 0.08, 0.3, 0.4, 0.01
 _STEP = 3e7
 """The work between two looks at the host."""
-_WINDOW = 128
 _RESOLVED = 8
 """A window has measured an autocorrelation time of up to so many draws."""
 _TAUS = 300
@@ -98,12 +97,11 @@ class Run:
     def _tempering_cost(self) -> tuple[int, float]:
         """The rungs, and the least work in which they would give enough round trips."""
         rungs = len(self._first_ladder())
-        sweeps = max(4 * _WINDOW, rungs * (rungs + 8 * FEWEST_TRIPS))
+        sweeps = max(4 * WINDOW, rungs * (rungs + 8 * FEWEST_TRIPS))
         if self.spec.thin != "auto":
             sweeps = max(sweeps, self.spec.draws * self.spec.thin)
-        return rungs, max(sweeps, self.spec.draws) * sweep_cost(
-            self.system, rungs * self.spec.width // LANES, True
-        )
+        blocks = rungs * self.spec.width // LANES
+        return rungs, max(sweeps, self.spec.draws) * sweep_cost(self.system, blocks, tempering=True)
 
     def _begins_tempered(self) -> bool:
         """A cheap ladder is always worth having: it crosses barriers, and gives the free energy."""
@@ -123,7 +121,7 @@ class Run:
         self.sampler = self._sampler(betas, first_states(self.spec, self.system, self._stream(0)))
         references = self.system.snapshots(self.sampler.states[betas.searchsorted(self._betas)])
         if thin := self._planned_thin():
-            self._record(references, _WINDOW, thin)
+            self._record(references, WINDOW, thin)
         else:
             self._draw(references, 1)
 
@@ -131,7 +129,7 @@ class Run:
         """Of the next window, or 0 if none is left. The last window of a given `burn_in` is half of it."""
         if self.spec.burn_in == "auto":
             return int(2**self._course.windows)
-        last = self.spec.burn_in // (2 * _WINDOW)
+        last = self.spec.burn_in // (2 * WINDOW)
         halvings = last.bit_length() - 1 - self._course.windows
         return last >> halvings if halvings >= 0 else 0
 
@@ -146,35 +144,36 @@ class Run:
         self._record(references, spec.draws, thin if spec.thin == "auto" else spec.thin, lead)
 
     def _end_window(self) -> None:
-        spec, course, window = self.spec, self._course, self.recording
+        spec, course = self.spec, self._course
         course.windows += 1
-        references, thin = window.sums["beginning"], self._planned_thin()
+        references, thin = self.recording.sums["beginning"], self._planned_thin()
         if spec.burn_in != "auto" and thin:
             self._tune_ladder()
-            self._record(references, _WINDOW, thin)
-            return
-        if spec.burn_in != "auto":
-            self._draw(references, self._thin(self._needed_sweeps()) if spec.thin == "auto" else 1)
-            return
-        needed, following = self._needed_sweeps(), 2 * _WINDOW * window.draw_cost
-        allowed = _BURN_IN * self._budget
-        if spec.thin != "auto":  # A burn-in far longer than the draws cannot save them.
-            allowed = max(3 * spec.draws * spec.thin * self.sampler.cost, 3 * _TRIFLE * self._budget)
-        may_temper = spec.method == "auto" and not (course.tempering or spec.state)
-        if (
-            may_temper
-            and needed is None
-            and course.spent + following > min(allowed, _PILOT * self._budget)
-            and self._tempering_cost()[1] < _LAST_TRY * self._budget
-        ):
+            self._record(references, WINDOW, thin)
+        elif spec.burn_in != "auto":
+            self._draw(references, self._thin(self._needed_sweeps()))
+        elif (needed := self._needed_sweeps()) is None and self._should_temper():
             self._course = _Course(tempering=True, updates=course.updates)
             self._begin()
-        elif (course.windows < 2 or course.spent + following <= allowed) and (
-            self._tune_ladder() or needed is None or course.windows < 2
-        ):
-            self._record(references, _WINDOW, thin)
+        elif self._has_room(_BURN_IN) and (self._tune_ladder() or needed is None or course.windows < 2):
+            self._record(references, WINDOW, thin)
         else:
             self._draw(references, self._thin(needed))
+
+    def _has_room(self, share: float) -> bool:
+        """For another window, within this share of the budget."""
+        spec, allowed = self.spec, share * self._budget
+        if spec.thin != "auto":  # Then the draws set the scale: a far longer burn-in cannot save them.
+            allowed = 10 * share * max(spec.draws * spec.thin * self.sampler.cost, _TRIFLE * self._budget)
+        return (
+            self._course.windows < 2 or self._course.spent + 2 * WINDOW * self.recording.draw_cost <= allowed
+        )
+
+    def _should_temper(self) -> bool:
+        """Whether local moves have had their chance, and a ladder can be afforded."""
+        if self.spec.method != "auto" or self.spec.state or self._course.tempering or self._has_room(_PILOT):
+            return False
+        return self._tempering_cost()[1] < _LAST_TRY * self._budget
 
     def _tune_ladder(self) -> bool:
         """Whether it changed. A new rung takes the states of the old one nearest to it on the hot side."""

@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from metavmc.engine.kernels.replica_numba import States
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.chains import kernel_temperatures
 from metavmc.engine.sampling.systems import System
 from metavmc.spec.sampling import Sample
@@ -22,6 +23,7 @@ def own_starts(spec: Sample) -> int:
 
 def first_states(spec: Sample, system: System, rng: Generator) -> States:
     """Shaped (group, site, lane). Even chains start at random, and odd ones in order, at a low energy."""
+    require_memory(8 * spec.width * system.order, "use fewer chains")
     chosen, planted = spec.initial_states, getattr(system.problem, "planted", None)
     states = system.states(
         system.values[rng.integers(len(system.values), size=(spec.width, system.n), dtype=np.uint8)]

@@ -101,14 +101,11 @@ def _power(evidence: Evidence) -> Iterator[Failure]:
 
 def _variation(evidence: Evidence) -> Iterator[Failure]:
     energy = evidence.series["energy"]
+    broader = "Tune the wavefunction for fewer steps" if evidence.beta is None else "Try a smaller beta"
     if evidence.is_frozen and evidence.draws > 1:
         yield Failure(
             "No chain's energy ever changed: the chains are frozen, so their error is unknown. "
-            + (
-                evidence.remedy
-                if np.ptp(energy)
-                else "They may all be in ground states. Try a higher temperature."
-            ),
+            + (evidence.remedy if np.ptp(energy) else f"They may all be in ground states. {broader}."),
             slow=bool(np.ptp(energy)),
         )
     elif (mixing := evidence.mixing.get("energy")) and mixing.ess and mixing.ess >= _FEWEST_EFFECTIVE:
@@ -117,7 +114,7 @@ def _variation(evidence: Evidence) -> Iterator[Failure]:
         if (events := mixing.ess * squares.mean() ** 2 / np.square(squares).mean()) < _FEWEST_EVENTS:
             yield Failure(
                 f"The energy's error bar rests on about {math.ceil(events)} rare excursions, and needs "
-                f"{_FEWEST_EVENTS}. Take more draws, or try a higher temperature.",
+                f"{_FEWEST_EVENTS}. {broader}, or take more draws.",
                 slow=(mixing.tau or 1) > 2,
             )
 
@@ -166,7 +163,7 @@ def stationarity(evidence: Evidence) -> Iterator[Failure]:
     for name in evidence.mixing:
         drifts, is_split = _shifts(evidence.series[name])
         if drifts:
-            yield Failure(f"The {name} still drifts during the draws. Lengthen burn_in. {evidence.remedy}")
+            yield Failure(f"The {name} still drifts during the draws. {evidence.remedy}")
             break
         if is_split and name != "overlap":  # That belongs to pairs of chains.
             yield Failure(f"Chains that began apart still differ in the {name}. {evidence.remedy}")

@@ -49,14 +49,18 @@ class ColoringWave(Wave):
     def run(self) -> None:
         # Those that have had least come first, so that a resume goes on where it stopped.
         while due := sorted((s for s in self.searches if not self._stop_reason(s)), key=self._spent):
+            before = self._best()
             for batch in self.batches(due, lambda _: 1, thread_count()):
                 if self.job.seconds >= self.at(1):
                     return
                 with self.job.stage("refine"):
                     list(in_parallel(ColorSearch.advance, batch))
-            best = fmean(search.found[0][0] for search in self.searches)
             done = fmean(1 if self._stop_reason(s) else min(1, self._spent(s)) for s in self.searches)
-            self.report("refine", done, best, [{"best": best}])
+            best = self._best()
+            self.report("refine", done, best, [{"best": best}] * (best < before))
+
+    def _best(self) -> float:
+        return fmean(search.found[0][0] for search in self.searches)
 
     def results(self) -> list[ProblemResult]:
         return list(map(self._result, self.members, self.searches))
