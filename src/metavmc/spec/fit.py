@@ -16,6 +16,7 @@ from metavmc.spec.ensembles import (
     ProblemRef,
 )
 from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study, unless_auto
+from metavmc.spec.neural_fit import check_meta_training, check_network
 from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Coloring, Label, Problem
 from metavmc.spec.quantum import MAX_EXACT_SPINS, QuantumSettings
@@ -49,6 +50,10 @@ class FitCheck:
         if isinstance(spec, Sample):
             self.kept_samples(spec)
             return
+        if isinstance(spec, MetaTrain) and spec.sampler:
+            outlines = list(self._of(spec.ensemble, "ensemble"))
+            check_meta_training(spec, self._stored(spec.initialization), outlines)
+            return
         if isinstance(spec, Study):
             for ensemble in spec.panels:
                 _refuse_colorings(self._of(ensemble, "ensemble"), "a study")
@@ -81,6 +86,9 @@ class FitCheck:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
             _check_start(spec, self.find_initialization(spec.initialization), outlines)
+
+    def _stored(self, ref: str) -> Initialization | None:
+        return None if ref in NOT_STORED else self.find_initialization(ref)
 
     def kept_samples(self, spec: Sample) -> Kept:
         """What the job keeps, which follows from the sizes of its problems."""
@@ -131,7 +139,7 @@ def _check_quantum(spec: FineTune, outlines: list[Outline]) -> None:
             raise TooLargeError(f"quantum.exact: {outline.field} has more than {MAX_EXACT_SPINS} spins")
         if held != "auto" and (abs(held) > fewest or (held - fewest) % 2 or fewest < most):
             raise InvalidInputError(
-                f"quantum.magnetization: {outline.field} needs one size n, and a sum of Z among -n, -n + 2, ..., n"
+                f"quantum.magnetization: {outline.field} needs one size n, and one of -n, -n + 2, ..., n"
             )
         for name, strings in settings.observables.items():
             if (last := max(site for _, sites, _ in strings for site in (0, *sites))) >= fewest:

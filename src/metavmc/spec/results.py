@@ -7,6 +7,7 @@ from pydantic import Field, TypeAdapter
 from metavmc.spec.base import Reply
 from metavmc.spec.problems import Label, Sense, Source
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
+from metavmc.spec.sampler_studies import SamplerRow
 from metavmc.spec.sampling import SampledGroup, SampledProblem, Temperature
 from metavmc.spec.starts import Estimate, InitializationRef, Scores
 
@@ -135,6 +136,8 @@ class StudyResult(_Result):
     kind: Literal["study"] = "study"
     reference: Literal["best", "sdp", "none"]
     table: list[StudyRow]
+    samplers: list[SamplerRow] = []
+    """In place of `table`, for a study of samplers."""
     notes: list[str] = []
 
 
@@ -146,6 +149,8 @@ class SampleResult(_Result):
     """In the order of `betas`, averaged over the problems. Empty if a cancel came before the first draws."""
     problems: list[SampledProblem]
     groups: list[SampledGroup] = []
+    initialization: InitializationRef | None = None
+    """The stored networks, if `neural.name` asked for that."""
     notes: list[str] = []
 
 

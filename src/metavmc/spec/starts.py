@@ -33,9 +33,12 @@ def _not_reserved(name: str) -> str:
 Name = Annotated[str, Field(max_length=100, pattern=r"^\w([\w .-]*\w)?$"), AfterValidator(_not_reserved)]
 StartRef = Annotated[Text, Field(min_length=1)]
 Algorithm = Literal["maml", "fomaml", "reptile", "multitask", "pretrain"]
+Architecture = Literal["made", "shared", "nade", "gade", "transformer", "twobo", "curie_weiss", "sk"]
+Depth = Annotated[int, Field(ge=1, le=16)]
+Width = Annotated[int, Field(ge=1, le=1024)]
 Weights = dict[str, NDArray[np.float32]]
 CONDITIONED_SHAPES = {"layers": (8, 4), "readout": (3,)}
-QUANTUM_SHAPES = {"sites": (8, 16), "neighbours": (2, 32, 16), "gates": (17, 10, 11), "biases": (16, 2)}
+QUANTUM_SHAPES = {"sites": (8, 16), "neighbours": (3, 32, 16), "gates": (17, 12, 11), "biases": (16, 2)}
 
 
 class Estimate(Reply):
@@ -56,6 +59,21 @@ class Scores(Reply):
     """False if the ensemble had too few problems to hold any back from training."""
 
 
+class SamplerInfo(Reply):
+    """What marks a start as a sampler's network. Its one tensor, `parameters`, has a row for each beta."""
+
+    network: Architecture
+    depth: Depth
+    width: Width
+    colors: int | None = None
+    block_size: Annotated[int, Field(ge=1)] | None = None
+    betas: Annotated[list[float], Field(min_length=1)]
+    size: int
+    """Of a row."""
+    target: Text | None = None
+    """A digest of the one problem that it was trained on."""
+
+
 class StartInfo(Reply):
     """What a start is, and where it came from."""
 
@@ -67,6 +85,7 @@ class StartInfo(Reply):
     labels: list[Label] | None = None
     """The variables of a fixed start, if its problems named them."""
     hidden: Annotated[int, Field(ge=1, le=65_536)]
+    """Hidden units. A conditioned start for `pauli` problems has this many for each spin."""
     algorithm: Algorithm
     optimizer: Optimizer
     step_sizes: list[Rate] = []
@@ -76,11 +95,15 @@ class StartInfo(Reply):
     parent: Text | None = None
     """The id of the start from which training went on."""
     scores: Scores | None = None
+    sampler: SamplerInfo | None = None
 
     def misfit(self, problem_type: str, n: int, labels: list[Label] | None) -> str | None:
         """Why the start cannot serve a problem with these variables, or None if it can."""
+        if self.sampler:
+            return "it is a sampler's network, and no wavefunction"
         if self.quantum != (problem_type == "pauli"):
-            return f"it was trained on {'pauli' if self.quantum else 'classical'} problems, and this is {problem_type}"
+            kind = "pauli" if self.quantum else "classical"
+            return f"it was trained on {kind} problems, and this one is of type {problem_type}"
         return None if self.conditioned else misfit(self.n, self.labels, n, labels)
 
 
@@ -168,7 +191,8 @@ def _check_weights(info: StartInfo, weights: Weights) -> None:
     shapes = {name: tensor.shape for name, tensor in weights.items()}
     fixed = {"weight": (info.n, info.hidden), "visible_bias": (info.n,), "hidden_bias": (info.hidden,)}
     conditioned = QUANTUM_SHAPES if info.quantum else CONDITIONED_SHAPES
-    if shapes != (expected := conditioned if info.conditioned else fixed):
+    network = info.sampler and {"parameters": (len(info.sampler.betas), info.sampler.size)}
+    if shapes != (expected := network or (conditioned if info.conditioned else fixed)):
         raise InvalidInputError(f"the tensors must have the shapes {expected}, not {shapes}")
     if info.labels is not None and not len(info.labels) == len(set(info.labels)) == info.n:
         raise InvalidInputError(f"labels must be {info.n} distinct names")

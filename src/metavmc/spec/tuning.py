@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from metavmc.spec.base import MAX_PROBLEMS, Coefficient, Request, Seed
-from metavmc.spec.ensembles import Ensemble, OneProblem, ProblemList, count_of
+from metavmc.spec.ensembles import Ensemble, OneProblem, ProblemList, count_of, mentions_pauli
+from metavmc.spec.neural import SAMPLER_DEFAULTS, SamplerTraining
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd
 from metavmc.spec.quantum import QuantumSettings
 from metavmc.spec.settings import Auto, Hidden, JobBase, Samples, Steps, unless_auto
@@ -57,11 +58,30 @@ class Training(Request):
         return self
 
 
+def with_quantum_defaults(training: dict[str, object]) -> dict[str, object]:
+    """A map that is good before any step does best on `pauli` problems, and needs no inner steps to learn."""
+    if "algorithm" not in training and training.get("conditioned", True) and not training.get("inner_steps"):
+        return {"algorithm": "multitask", "inner_steps": 0, "outer_steps": 600, "tasks": 8} | training
+    return {"inner_steps": 3, "tasks": 8} | training
+
+
 class MetaTrain(Training, JobBase):
     """Learn a start from which problems of an ensemble adapt in a few steps."""
 
     kind: Literal["meta_train"] = "meta_train"
     ensemble: Ensemble
+    sampler: SamplerTraining | None = None
+    """Learn a start for a neural sampler's network, in place of a wavefunction."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_samplers(cls, data: object) -> object:
+        return SAMPLER_DEFAULTS | data if isinstance(data, dict) and data.get("sampler") else data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_pauli_problems(cls, data: object) -> object:
+        return with_quantum_defaults(data) if isinstance(data, dict) and mentions_pauli(data) else data
 
 
 class FineTune(JobBase):

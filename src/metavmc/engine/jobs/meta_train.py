@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
+from metavmc.engine.jobs.meta_sampler import SamplerLoop
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.memory import require_memory
 from metavmc.engine.meta.conditioned import ConditionedStart
@@ -76,12 +77,12 @@ class _Training:
         spec = self.spec
         if spec.initialization not in NOT_STORED:
             return spec.initialization, load_start(self.job.context, spec.initialization)[1]
-        if spec.conditioned:
-            return None, ConditionedQuantumStart()
         start = (
             random_start(self.example) if spec.initialization == "random" else fallback_start(self.example)[1]
         )
         task = self.trial.task(start, model_of(self.example), stream(spec.seed, Purpose.META_START))
+        if spec.conditioned:
+            return None, ConditionedQuantumStart(layers=-(-task.hidden // self.example.n))
         require_memory(task.memory(2), "lower `hidden`")
         return None, FixedQuantumStart(start.parameters(task), self.example.labels)
 
@@ -153,7 +154,7 @@ class _Training:
             quantum=self.quantum,
             n=None if spec.conditioned else self.example.n,
             labels=start.labels if isinstance(start, FixedStart) else None,
-            hidden=self.task.hidden,
+            hidden=start.layers if isinstance(start, ConditionedQuantumStart) else self.task.hidden,
             algorithm=spec.algorithm,
             optimizer=self.optimizer,
             step_sizes=start.step_sizes,
@@ -166,6 +167,8 @@ class _Training:
 
 
 def run(spec: MetaTrain, job: Running) -> Outcome:
+    if spec.sampler:
+        return SamplerLoop(spec, spec.sampler, job).run()
     training = _Training(spec, job)
     if saved := last_checkpoint(job.context):
         training.restore(saved)

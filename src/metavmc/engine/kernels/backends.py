@@ -9,7 +9,16 @@ import numba
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels import pauli_numba, pauli_torch, rbm_numba, rbm_torch, sr_numba, sr_torch
+from metavmc.engine.kernels import (
+    autoregressive_numba,
+    autoregressive_torch,
+    pauli_numba,
+    pauli_torch,
+    rbm_numba,
+    rbm_torch,
+    sr_numba,
+    sr_torch,
+)
 from metavmc.errors import InvalidInputError
 
 _WORK_PER_THREAD = 1e6
@@ -41,6 +50,14 @@ class SrKernels(Protocol):
     def derivatives(self, orbits: Tensor, count: int, spins: Tensor, features: Tensor) -> Tensor: ...
 
 
+class AutoregressiveKernels(Protocol):
+    @property
+    def masked(self) -> Callable[..., Tensor]: ...
+
+    @property
+    def frontier(self) -> Callable[..., Tensor]: ...
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str
@@ -48,10 +65,11 @@ class Backend:
     rbm: RbmKernels
     pauli: PauliKernels
     sr: SrKernels
+    autoregressive: AutoregressiveKernels
 
 
-NUMBA = Backend("numba", torch.device("cpu"), rbm_numba, pauli_numba, sr_numba)
-TORCH = Backend("torch", torch.device("cpu"), rbm_torch, pauli_torch, sr_torch)
+NUMBA = Backend("numba", torch.device("cpu"), rbm_numba, pauli_numba, sr_numba, autoregressive_numba)
+TORCH = Backend("torch", torch.device("cpu"), rbm_torch, pauli_torch, sr_torch, autoregressive_torch)
 
 
 def select_backend(requested: str, host: str = "auto") -> Backend:

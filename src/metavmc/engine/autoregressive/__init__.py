@@ -1,0 +1,1 @@
+"""Autoregressive networks as proposals for the sampling job: their forms, training, moves and faults."""

@@ -1,0 +1,66 @@
+"""Where a network's first weights come from: chance, a stored network, or a meta-learned start."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from metavmc.engine.autoregressive.conditioned import conditioned_parameters
+from metavmc.engine.autoregressive.network import Network
+from metavmc.engine.autoregressive.networks import NETWORKS, architecture, build
+from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.context import Context
+from metavmc.errors import InvalidInputError
+from metavmc.spec.neural import NetworkChoice
+from metavmc.spec.problems import Problem, pack_problem, problem_id
+from metavmc.spec.starts import Architecture, Initialization
+
+
+def digest(problem: Problem) -> str:
+    return problem_id(pack_problem(problem))
+
+
+@dataclass(frozen=True)
+class Origin:
+    stored: Initialization | None = None
+    rows: Tensor | None = None
+    """The stored parameters, for each of their betas."""
+
+    @classmethod
+    def of(cls, context: Context, ref: str) -> "Origin":
+        if ref == "random":
+            return cls()
+        stored, weights = context.load_initialization(ref)
+        return cls(stored, torch.tensor(weights["parameters"]))
+
+    def networks(
+        self, choice: NetworkChoice, sites: Sites, block_size: int | None
+    ) -> tuple[Architecture, list[Network]]:
+        if self.stored is None or (info := self.stored.sampler) is None:
+            blocks = sites.blocks(block_size)
+            name = architecture(choice, max(blocks, key=lambda block: block.n))
+            return name, [build(name, choice, block) for block in blocks]
+        networks = [
+            NETWORKS[info.network](block, info.depth, info.width) for block in sites.blocks(info.block_size)
+        ]
+        if not self.stored.conditioned and sum(network.size for network in networks) != info.size:
+            raise InvalidInputError(f"initialization: {self.stored.label} is for a graph of another shape")
+        return info.network, networks
+
+    def is_trained_for(self, problem: Problem, beta: float) -> bool:
+        info = self.stored.sampler if self.stored else None
+        return info is not None and beta in info.betas and info.target == digest(problem)
+
+    def row(self, beta: float) -> Tensor:
+        """What is stored for the nearest beta."""
+        assert self.stored and self.stored.sampler and self.rows is not None
+        return self.rows[int(np.abs(np.array(self.stored.sampler.betas) - beta).argmin())].clone()
+
+    def parameters(self, networks: list[Network], beta: float, rng: Generator) -> Tensor:
+        """Of all the networks, end to end."""
+        if self.stored is None:
+            return torch.cat([network.initial(rng) for network in networks])
+        row = self.row(beta)
+        return conditioned_parameters(row, networks[0], beta) if self.stored.conditioned else row

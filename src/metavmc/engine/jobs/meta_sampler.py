@@ -1,0 +1,175 @@
+"""Meta-training a sampler's network, so that a new disorder sample needs few variational steps."""
+
+from collections.abc import Callable
+from statistics import fmean
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from metavmc.engine.autoregressive import training
+from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map
+from metavmc.engine.autoregressive.network import Network, one_torch_thread
+from metavmc.engine.autoregressive.networks import NETWORKS
+from metavmc.engine.autoregressive.origins import Origin
+from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.jobs.meta_loop import MetaLoop
+from metavmc.engine.jobs.running import Running
+from metavmc.engine.meta.gradients import meta_gradient
+from metavmc.engine.meta.learner import OuterDescent
+from metavmc.engine.meta.splits import Splits
+from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.sampling.systems import System, system_of
+from metavmc.engine.solving.threads import in_parallel
+from metavmc.engine.statistics import estimate
+from metavmc.engine.vmc.adaptation import Adaptation
+from metavmc.errors import InvalidInputError
+from metavmc.spec.jobs import MetaTrain, unless_auto
+from metavmc.spec.neural import NetworkChoice, SamplerTraining
+from metavmc.spec.optimizers import Adam, Sgd
+from metavmc.spec.starts import SamplerInfo, Scores, Start, StartInfo
+
+_SAMPLES, _SCORED = 128, 1024
+_MAP_RATE, _SGD_RATE = 0.02, 0.1
+
+Found = TypeVar("Found")
+
+
+class _Task(NamedTuple):
+    system: System
+    network: Network
+    rng: Generator
+
+
+class SamplerLoop(MetaLoop):
+    """A task's value is its network's variational free energy after the inner steps."""
+
+    def __init__(self, spec: MetaTrain, sampler: SamplerTraining, job: Running) -> None:
+        self.beta, self.splits = sampler.beta, Splits.of(spec, job.resolver)
+        self.origin = Origin.of(
+            job.context, "random" if spec.initialization == "auto" else spec.initialization
+        )
+        choice: NetworkChoice = sampler
+        if spec.conditioned and sampler.network == "auto":
+            choice = NetworkChoice(network="twobo")
+        self.architecture, (self.example,) = self.origin.networks(
+            choice, Sites.of(system_of(self.splits.example)), None
+        )
+        self.optimizer = unless_auto(spec.optimizer) or (Sgd() if spec.algorithm == "maml" else Adam())
+        rng = stream(spec.seed, Purpose.META_START)
+        if self.origin.stored:
+            self.learned = self.origin.row(self.beta)
+        else:
+            self.learned = first_map(self.example, rng) if spec.conditioned else self.example.initial(rng)
+        outer = unless_auto(spec.outer_optimizer) or Adam()
+        rate = unless_auto(outer.learning_rate) or (_MAP_RATE if spec.conditioned else self.example.rate)
+        self.descent = OuterDescent(self.learned, outer, rate, spec.outer_steps)
+        super().__init__(spec, job, self.descent)
+
+    def _for_tasks(
+        self, work: Callable[[_Task], Found], purpose: Purpose, count: int, *position: int
+    ) -> list[Found]:
+        @one_torch_thread()
+        def one(index: int) -> Found:
+            rng, example = stream(self.spec.seed, purpose, *position, index), self.example
+            system = system_of(self.splits.draw(purpose, index, rng))
+            network = NETWORKS[self.architecture](Sites.of(system), example.depth, example.width)
+            if not self.spec.conditioned and network.size != example.size:
+                raise InvalidInputError(
+                    "ensemble: one set of weights needs graphs of one shape; use network made"
+                )
+            return work(_Task(system, network, rng))
+
+        return list(in_parallel(one, range(count)))
+
+    def _first(self, learned: Tensor, task: _Task) -> Tensor:
+        return conditioned_parameters(learned, task.network, self.beta) if self.spec.conditioned else learned
+
+    def _adaptation(self, task: _Task, first: Tensor, factor: float) -> Adaptation[training.Drawn]:
+        samples, steps, optimizer = (
+            unless_auto(self.spec.samples) or _SAMPLES,
+            self.spec.inner_steps,
+            self.optimizer,
+        )
+
+        def measure(parameters: Tensor) -> training.Drawn:
+            return training.variational(
+                task.system, task.network, parameters.clone(), self.beta, samples, task.rng
+            )
+
+        rate = unless_auto(optimizer.learning_rate) or (
+            _SGD_RATE if isinstance(optimizer, Sgd) else task.network.rate * factor
+        )
+        adaptation = training.adaptation(measure, first.detach().clone(), rate, optimizer)
+        adaptation.step_sizes = [training.cooling_rate(step, steps) for step in range(steps)]
+        return adaptation
+
+    def _free_energy(self, task: _Task, drawn: training.Drawn) -> float:
+        return task.system.offset + float(drawn.q.mean()) / self.beta
+
+    def outer_step(self) -> list[float]:
+        spec = self.spec
+
+        def learn(task: _Task) -> tuple[Tensor, float]:
+            leaf = self.learned.detach().requires_grad_()
+            first = self._first(leaf, task)
+            adaptation = self._adaptation(task, first, training.WARM_FACTOR)
+            found = meta_gradient(
+                adaptation, spec.algorithm, spec.inner_steps, full_hessian=spec.hessian == "full"
+            )
+            return torch.autograd.grad(first, leaf, found.by_start[0, 0])[0], self._free_energy(
+                task, found.final
+            )
+
+        gradients, values = zip(*self._for_tasks(learn, Purpose.TRAINING, spec.tasks, self.step), strict=True)
+        self.descent.update(sum(gradients[1:], gradients[0]) / spec.tasks, self.step)
+        return list(values)
+
+    def _scores(self, purpose: Purpose, learned: bool = True) -> list[float]:
+        def score(task: _Task) -> float:
+            first = self._first(self.learned, task) if learned else task.network.initial(task.rng)
+            adaptation = self._adaptation(task, first, training.WARM_FACTOR if learned else 1)
+            for _ in range(self.spec.inner_steps):
+                adaptation.advance()
+            drawn = training.variational(
+                task.system, task.network, adaptation.parameters, self.beta, _SCORED, task.rng
+            )
+            return self._free_energy(task, drawn)
+
+        return self._for_tasks(score, purpose, self.splits.count(purpose, self.spec.validation_tasks))
+
+    def validation(self) -> tuple[float, float]:
+        mean = fmean(self._scores(Purpose.VALIDATION))
+        return mean, mean
+
+    def finish(self) -> Start:
+        spec, example = self.spec, self.example
+        learned, random = (np.array(self._scores(Purpose.TEST, own)) for own in (True, False))
+        info = StartInfo(
+            conditioned=spec.conditioned,
+            n=None if spec.conditioned else example.n,
+            hidden=example.width,
+            algorithm=spec.algorithm,
+            optimizer=self.optimizer,
+            inner_steps=spec.inner_steps,
+            ensemble=spec.ensemble.model_dump(mode="json"),
+            parent=self.origin.stored.id if self.origin.stored else None,
+            scores=Scores(
+                learned=estimate(learned),
+                random=estimate(random),
+                gain=estimate(random - learned),
+                problems=len(learned),
+                unseen=self.splits.unseen,
+            ),
+            sampler=SamplerInfo(
+                network=self.architecture,
+                depth=example.depth,
+                width=example.width,
+                colors=example.sites.colors,
+                betas=[self.beta],
+                size=len(self.learned),
+            ),
+        )
+        return Start(spec.name, info, {"parameters": self.learned[None].numpy()})

@@ -1,0 +1,205 @@
+"""Autoregressive drawing on the CPU, for `WIDE` states at a time. `autoregressive_torch` is the reference."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from metavmc.engine.kernels import simd
+from metavmc.engine.kernels.replica_numba import Indices, Reals, States
+from metavmc.engine.kernels.simd import WIDE, Vector, fma, inlined, item, kernel, load_wide, select, store
+from metavmc.engine.kernels.simd_math import absolute, exp, log, uniform
+
+Floats = NDArray[np.float32]
+
+_LANE_NUMBERS = np.arange(WIDE, dtype=np.uint32)
+
+
+@inlined
+def _vectors(count: int) -> Floats:
+    """Zeros that start on a cache line."""
+    raw = np.zeros((count + 1) * WIDE, np.float32)
+    return raw[-np.int64(raw.ctypes.data) % 64 // 4 :]
+
+
+@inlined
+def _dot(weights: Floats, row: int, vectors: Floats, start: int, count: int) -> Vector:
+    """The sum of `count` vectors from number `start` on, each times a weight from the flat index `row` on."""
+    a = b = c = d = simd.zeros(np.float32, 32)
+    for k in range(0, count - 3, 4):
+        place = (start + k) * WIDE
+        a = fma(item(weights, row + k), load_wide(vectors, place), a)
+        b = fma(item(weights, row + k + 1), load_wide(vectors, place + WIDE), b)
+        c = fma(item(weights, row + k + 2), load_wide(vectors, place + 2 * WIDE), c)
+        d = fma(item(weights, row + k + 3), load_wide(vectors, place + 3 * WIDE), d)
+    for k in range(count & -4, count):
+        a = fma(item(weights, row + k), load_wide(vectors, (start + k) * WIDE), a)
+    return (a + b) + (c + d)
+
+
+@inlined
+def _settle(
+    logits: Floats,
+    channels: int,
+    values: States,
+    site: int,
+    tile: int,
+    draws: tuple[int, int, int],
+    out: Reals,
+) -> None:
+    """Draw or read one site of the states from `tile` on, and replace its logits by its inputs.
+
+    The vector after the logits is scratch. `draws` is `first`, `scored` and `key`.
+    """
+    (first, scored, key), spare = draws, channels * WIDE
+    lanes, numbers = min(WIDE, len(values) - tile), load_wide(_LANE_NUMBERS, 0) + tile
+    given = lanes if site < first else max(0, min(lanes, scored - tile))
+    noise, top = uniform(key, numbers + site * len(values)), load_wide(logits, 0)
+    if channels == 1:
+        total = 1.0 + exp(0.0 - absolute(top))
+        chosen = select(noise * total < select(top > 0.0, 1.0, exp(top)), 0.0, 1.0)
+    else:
+        total = running = chosen = simd.zeros(np.float32, 32)
+        for color in range(1, channels):
+            top = simd.maximum(top, load_wide(logits, color * WIDE))
+        for color in range(channels):
+            total += exp(load_wide(logits, color * WIDE) - top)
+        for color in range(channels - 1):
+            running += exp(load_wide(logits, color * WIDE) - top)
+            chosen += select(running <= noise * total, 1.0, 0.0)
+    store(logits, spare, chosen)
+    for lane in range(np.uint64(given), np.uint64(lanes)):
+        values[np.uint64(tile) + lane, np.uint64(site)] = np.int8(item(logits, spare + np.int64(lane)))
+    if given:
+        for lane in range(np.uint64(given)):
+            logits[np.uint64(spare) + lane] = values[np.uint64(tile) + lane, np.uint64(site)]
+        chosen = load_wide(logits, spare)
+    if channels == 1:
+        spins = 1.0 - 2.0 * chosen
+        own = simd.minimum(top * spins, 0.0)
+        store(logits, 0, spins)
+    else:
+        own = top
+        for color in range(channels):
+            own = select(chosen == color, load_wide(logits, color * WIDE) - top, own)
+            store(logits, color * WIDE, select(chosen == color, 1.0, 0.0))
+    if site >= first:
+        store(logits, spare, own - log(total))
+        for lane in range(np.uint64(lanes)):
+            out[np.uint64(tile) + lane] += item(logits, spare + np.int64(lane))
+
+
+@kernel
+def _masked(
+    widths: Indices,
+    weights: Floats,
+    biases: Floats,
+    slopes: Floats,
+    channels: int,
+    values: States,
+    draws: tuple[int, int, int],
+) -> Reals:
+    n, depth, planes = values.shape[1], len(widths) - 1, channels // widths[0]
+    plane_size = n * widths[:-1].sum()
+    units, logits, out = _vectors(planes * plane_size), _vectors(channels + 1), np.zeros(len(values))
+    for tile in range(0, len(values), WIDE):
+        for site in range(n):
+            for plane in range(planes):
+                matrix, bias, below = 0, 0, plane * plane_size
+                for layer in range(depth):
+                    inputs, outputs = n * widths[layer], np.int64(widths[layer + 1])
+                    seen = (site + (layer > 0)) * widths[layer]
+                    for unit in range(site * outputs, (site + 1) * outputs):
+                        sums = _dot(weights, matrix + unit * inputs, units, below, seen) + item(
+                            biases, bias + unit
+                        )
+                        if layer == depth - 1:
+                            store(logits, (plane + unit - site * outputs) * WIDE, sums)
+                        else:
+                            active = select(sums > 0.0, sums, sums * item(slopes, bias + unit))
+                            store(units, (below + inputs + unit) * WIDE, active)
+                    matrix, bias, below = matrix + inputs * n * outputs, bias + n * outputs, below + inputs
+            _settle(logits, channels, values, site, tile, draws, out)
+            for channel in range(channels):
+                place = channel * plane_size + site if planes > 1 else site * channels + channel
+                store(units, place * WIDE, load_wide(logits, channel * WIDE))
+    return out
+
+
+@kernel
+def _frontier(
+    starts: Indices,
+    later: Indices,
+    couplings: Floats,
+    fields: Floats,
+    watched: Indices,
+    weights: Floats,
+    biases: Floats,
+    readout: Floats,
+    gain: float,
+    channels: int,
+    values: States,
+    draws: tuple[int, int, int],
+) -> Reals:
+    n, units, reach = weights.shape
+    local, seen, logits = _vectors(n * channels), _vectors(reach), _vectors(channels + 1)
+    out = np.zeros(len(values))
+    for tile in range(0, len(values), WIDE):
+        for place in range(n * channels):
+            store(local, place * WIDE, simd.zeros(np.float32, 32) + fields[place // channels])
+        for site in range(n):
+            for channel in range(channels):
+                for k in range(reach):
+                    place = item(watched, site * reach + k) * channels + channel
+                    store(seen, k * WIDE, load_wide(local, place * WIDE))
+                logit = load_wide(local, (site * channels + channel) * WIDE) * gain
+                for unit in range(units):
+                    row = site * units + unit
+                    sums = _dot(weights, row * reach, seen, 0, reach) + item(biases, row)
+                    if unit:
+                        sums = (1.0 - 2.0 / (1.0 + exp(sums + sums))) * item(readout, row - site - 1)
+                    logit += sums
+                store(logits, channel * WIDE, logit)
+            _settle(logits, channels, values, site, tile, draws, out)
+            for edge in range(starts[site], starts[site + 1]):
+                for channel in range(channels):
+                    place = (item(later, edge) * channels + channel) * WIDE
+                    pushed = load_wide(logits, channel * WIDE) * item(couplings, edge)
+                    store(local, place, load_wide(local, place) + pushed)
+    return out
+
+
+def masked(
+    widths: Tensor,
+    weights: Tensor,
+    biases: Tensor,
+    slopes: Tensor,
+    channels: int,
+    values: Tensor,
+    first: int,
+    scored: int,
+    key: int,
+) -> Tensor:
+    arrays = widths.numpy(), weights.numpy(), biases.numpy(), slopes.numpy()
+    return torch.from_numpy(_masked(*arrays, channels, values.numpy(), (first, scored, key)))
+
+
+def frontier(
+    starts: Tensor,
+    later: Tensor,
+    couplings: Tensor,
+    fields: Tensor,
+    watched: Tensor,
+    weights: Tensor,
+    biases: Tensor,
+    readout: Tensor,
+    gain: float,
+    channels: int,
+    values: Tensor,
+    first: int,
+    scored: int,
+    key: int,
+) -> Tensor:
+    graph = starts.numpy(), later.numpy(), couplings.numpy(), fields.numpy()
+    layers = watched.numpy(), weights.numpy(), biases.numpy(), readout.numpy()
+    return torch.from_numpy(_frontier(*graph, *layers, gain, channels, values.numpy(), (first, scored, key)))
