@@ -8,9 +8,10 @@ from metavmc.errors import MetaVMCError
 if TYPE_CHECKING:
     from metavmc.client import Client
     from metavmc.engine.local import LocalStore, run
+    from metavmc.engine.quantum.modules import tune_module
     from metavmc.formats.samples import to_arviz
 
-__all__ = ["Client", "LocalStore", "MetaVMCError", "run", "to_arviz"]
+__all__ = ["Client", "LocalStore", "MetaVMCError", "run", "to_arviz", "tune_module"]
 
 # Imported on first use, so that the client and the CLI start quickly and work without torch.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "LocalStore": "metavmc.engine.local",
     "run": "metavmc.engine.local",
     "to_arviz": "metavmc.formats.samples",
+    "tune_module": "metavmc.engine.quantum.modules",
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from metavmc.cli.terminal import say, say_fields, say_table, text_of
 from metavmc.spec.problems import Source
+from metavmc.spec.quantum import DisorderAverage, QuantumResult
 from metavmc.spec.records import Job, ProblemInfo
 from metavmc.spec.results import (
     FineTuneResult,
@@ -164,7 +165,15 @@ def _say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
         return
     named = list(zip(names, problems, strict=True))[:_MOST_ROWS]
     rows = ((name, p.type, p.sense, p.n, p.value, p.bound, _gap(p), p.found_by) for name, p in named)
-    say_table(rows, ("problem", "type", "sense", "n", "value", "bound", "gap", "found by"))
+    if all(problem.quantum for problem in problems):
+        energies = (
+            (name, p.n, _estimate(p.variational), p.quantum.exact, p.quantum.v_score, p.quantum.converged)
+            for name, p in named
+            if p.quantum
+        )
+        say_table(energies, ("problem", "n", "energy", "exact", "V-score", "converged"))
+    else:
+        say_table(rows, ("problem", "type", "sense", "n", "value", "bound", "gap", "found by"))
     if len(problems) > _MOST_ROWS:
         say(f"and {len(problems) - _MOST_ROWS} more, which --json and --output give")
     for name, problem in named:
@@ -173,6 +182,30 @@ def _say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
     for group in result.groups:
         span = f"{group.first} to {group.first + group.count - 1}"
         say(f"Mean value of problems {span}: {_estimate(group.value) or '-'}")
+        if group.quantum:
+            say_fields({"converged": f"{group.quantum.converged} of {group.count}"} | _means(group.quantum))
+
+
+def _means(means: QuantumResult | DisorderAverage) -> dict[str, object]:
+    named = {"energy per spin": means.energy_per_spin} | means.magnetization | means.correlations
+    own = {f"observable {name}": mean for name, mean in means.observables.items()}
+    return {name: _estimate(mean) for name, mean in (named | own).items()}
+
+
+def _ground_state(problem: ProblemResult) -> dict[str, object]:
+    if (found := problem.quantum) is None:
+        return {}
+    network, sector = found.network, found.sector
+    fields: dict[str, object] = {
+        "value": _estimate(problem.variational),
+        "network": f"{network.type}, {network.parameters} parameters, after {problem.steps} steps",
+        "converged": found.converged,
+        "exact": found.exact,
+        "V-score": found.v_score and f"{found.v_score:.2g}",
+        "R-hat": found.r_hat and f"{found.r_hat:.3f}",
+        "sector": sector and f"{sector.conserved} {sector.value}",
+    }
+    return fields | _means(found)
 
 
 def _say_answer(problem: ProblemResult, name: str) -> None:
@@ -191,6 +224,7 @@ def _say_answer(problem: ProblemResult, name: str) -> None:
             "notes": "; ".join(problem.notes) or None,
             "error": problem.error,
         }
+        | _ground_state(problem)
     )
 
 
@@ -247,7 +281,7 @@ def _start_name(start: InitializationRef | None) -> str:
 
 
 def _fits(start: Initialization) -> str:
-    return "any size" if start.conditioned else f"n = {start.n}"
+    return ("pauli, " if start.quantum else "") + ("any size" if start.conditioned else f"n = {start.n}")
 
 
 def _progress(job: Job) -> str | None:

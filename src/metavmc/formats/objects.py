@@ -1,4 +1,4 @@
-"""NetworkX graphs, NumPy and SciPy matrices and dimod models as problems."""
+"""NetworkX graphs, NumPy and SciPy matrices, dimod models and Qiskit operators as problems."""
 
 import sys
 from typing import Any, TypeVar
@@ -37,6 +37,8 @@ def to_problem(
         problem = parse(PROBLEM, thing)
         check_agreement(reading, problem.type, "max" if problem.maximise else "min")
         return as_coloring(problem, colors, [])
+    if _library(thing) == "qiskit":
+        return _from_qiskit(thing)
     match library := _library(thing):
         case "numpy":
             entries = from_dense(np.asarray(np.ma.filled(thing, 0)), reading)  # type: ignore[call-overload]
@@ -49,7 +51,7 @@ def to_problem(
         case _:
             raise InvalidInputError(
                 f"a {thing.__class__.__name__} is no problem: give a NetworkX graph, a NumPy or SciPy "
-                "matrix, or a dimod BinaryQuadraticModel"
+                "matrix, a dimod BinaryQuadraticModel, or a Qiskit SparsePauliOp"
             )
     problem = as_coloring(build(entries, reading), colors, reading.notes)
     source = Source(format=library, lines=len(entries.values), notes=tuple(reading.notes))
@@ -85,7 +87,14 @@ def _library(thing: object) -> str | None:
     for library, name in (("networkx", "Graph"), ("dimod", "BinaryQuadraticModel")):
         if library in sys.modules and isinstance(thing, getattr(sys.modules[library], name)):
             return library
-    return None
+    return "qiskit" if hasattr(thing, "to_sparse_list") and hasattr(thing, "num_qubits") else None
+
+
+def _from_qiskit(operator: Any) -> Problem:
+    """A SparsePauliOp. Its sparse list names each letter's qubit, so the order of a label cannot mislead."""
+    terms = operator.to_sparse_list()
+    source = Source(format="qiskit", lines=len(terms))
+    return parse(PROBLEM, {"type": "pauli", "n": operator.num_qubits, "terms": terms, "source": source})
 
 
 def _from_graph(graph: Any, weight: str | None) -> Entries:

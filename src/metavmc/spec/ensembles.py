@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, Discriminator, Field, Tag, model_validator
 
@@ -397,3 +397,14 @@ Ensemble = Annotated[
 
 for _model in (Draw, Draws, PerturbedGraph, PerturbedWeights, OwnProblems):
     _model.model_rebuild()
+
+_QUANTUM_TYPES = {"pauli", *(kind.model_fields["type"].default for kind in get_args(QuantumEnsemble))}
+
+
+def mentions_pauli(given: object, depth: int = 0) -> bool:
+    """Whether an ensemble, as it was given, has quantum problems. Some defaults depend on that."""
+    given = vars(given) if isinstance(given, Request) else given
+    if isinstance(given, dict):
+        parts = [given.get(field) for field in ("ensemble", "problems", "base")]
+        return str(given.get("type")) in _QUANTUM_TYPES or mentions_pauli(parts, depth + 1)
+    return isinstance(given, list) and depth < 32 and any(mentions_pauli(part, depth + 1) for part in given)

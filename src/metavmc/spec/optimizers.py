@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from metavmc.spec.base import Request
 
@@ -30,4 +30,8 @@ class StochasticReconfiguration(_Optimizer):
     """Added to the diagonal of the quantum geometric tensor. `auto` is 0.1, and less for `pauli` problems."""
 
 
-Optimizer = Annotated[Sgd | Adam | StochasticReconfiguration, Field(discriminator="type")]
+Optimizer = Annotated[
+    Sgd | Adam | StochasticReconfiguration,
+    Field(discriminator="type"),
+    BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value),
+]

@@ -20,9 +20,10 @@ def _real(value: object) -> object:
     """Qiskit's coefficients are complex numbers, even those of a Hermitian operator."""
     if not isinstance(value, complex | np.complexfloating):
         return value
-    if abs(value.imag) > 1e-12 * abs(value.real):
+    number = complex(value)
+    if abs(number.imag) > 1e-12 * abs(number.real):
         raise ValueError("a coefficient must be real, or the operator is not Hermitian")
-    return float(value.real)
+    return number.real
 
 
 def _without_identities(term: tuple[str, list[int], float]) -> tuple[str, list[int], float]:

@@ -117,7 +117,7 @@ class Ising(_QuadraticProblem):
     variable_values = (-1, 1)
 
     type: Literal["ising"] = "ising"
-    couplings: Terms
+    couplings: Terms = Field(default=[], validate_default=True)
     fields: list[Coefficient] | None = None
     offset: Coefficient = 0.0
 

@@ -97,6 +97,8 @@ class Group(Reply):
 
     first: int
     count: int
+    answered: int = 0
+    """How many of them have a value. The means leave out those that failed or ran out of time."""
     value: Estimate | None
     variational: Estimate | None
     quantum: DisorderAverage | None = None

@@ -1,18 +1,16 @@
 """The study job: starts compared side by side, and the child jobs that this takes."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from metavmc.spec.base import Request, Text
-from metavmc.spec.ensembles import Draws, Ensemble, QuantumEnsemble
+from metavmc.spec.ensembles import Draws, Ensemble, mentions_pauli
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.quantum import QuantumSettings
 from metavmc.spec.settings import Auto, JobBase, Samples
 from metavmc.spec.starts import BUILTIN, StartRef
-from metavmc.spec.tuning import FineTune, MetaTrain, Training
-
-_QUANTUM_TYPES = {"pauli", *(kind.model_fields["type"].default for kind in get_args(QuantumEnsemble))}
+from metavmc.spec.tuning import FineTune, MetaTrain, Training, with_quantum_defaults
 
 
 class StudyStart(Request):
@@ -24,12 +22,15 @@ class StudyStart(Request):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_label(cls, data: object) -> object:
-        if isinstance(data, dict) and "label" not in data:
-            return data | {
-                "label": "trained" if data.get("train") is not None else data.get("initialization")
-            }
-        return data
+    def _fill_in_names(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        if isinstance(train := data.get("train"), Training):
+            train = train.model_dump(exclude_unset=True)
+        if not isinstance(train, dict):
+            return {"label": data.get("initialization")} | data
+        # Under the name `default`, it would pass for the newest version of the user's own start.
+        return {"label": "trained"} | data | {"train": {"name": "study"} | train}
 
     @model_validator(mode="after")
     def _check_one_origin(self) -> Self:
@@ -42,13 +43,10 @@ def _as_study_start(start: str | StudyStart) -> StudyStart:
     return StudyStart(label=start, initialization=start) if isinstance(start, str) else start
 
 
-def _mentions_pauli(given: object, depth: int = 0) -> bool:
-    """Whether an ensemble, as it was given, has quantum problems. The shipped start does not fit those."""
-    given = vars(given) if isinstance(given, Request) else given
-    if isinstance(given, dict):
-        parts = [given.get(field) for field in ("ensemble", "problems", "base")]
-        return str(given.get("type")) in _QUANTUM_TYPES or _mentions_pauli(parts, depth + 1)
-    return isinstance(given, list) and depth < 32 and any(_mentions_pauli(part, depth + 1) for part in given)
+def _for_pauli(start: object) -> object:
+    if isinstance(start, dict) and isinstance(start.get("train"), dict):
+        return start | {"train": with_quantum_defaults(start["train"])}
+    return start
 
 
 def _paper(label: str, **training: object) -> dict[str, object]:
@@ -83,7 +81,7 @@ class Study(JobBase):
     starts: Annotated[
         list[Annotated[StartRef | StudyStart, AfterValidator(_as_study_start)]],
         Field(min_length=1, max_length=10),
-    ] = Field(default=["random", BUILTIN, {"train": {"name": "study"}}], validate_default=True)
+    ] = Field(default=["random", BUILTIN, {"train": {}}], validate_default=True)
     count: Annotated[int, Field(ge=2, le=1000)] = 32
     """Problems drawn from each ensemble."""
     steps: Annotated[int, Field(ge=0, le=2000)] = 300
@@ -106,8 +104,9 @@ class Study(JobBase):
         if not isinstance(data, dict):
             return data
         preset = _PRESETS.get(str(data.get("preset")), {})
-        if _mentions_pauli([data.get("ensemble"), data.get("ensembles")]):
-            preset = {"starts": ["random", {"train": {"name": "study"}}]} | preset
+        if mentions_pauli([data.get("ensemble"), data.get("ensembles")]):
+            starts = data.get("starts", preset.get("starts", ["random", {"train": {}}]))
+            data = data | {"starts": list(map(_for_pauli, starts)) if isinstance(starts, list) else starts}
         return preset | ({"ensembles": []} if data.get("ensemble") else {}) | data
 
     @model_validator(mode="after")

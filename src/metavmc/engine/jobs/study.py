@@ -98,7 +98,10 @@ def run(spec: Study, job: Running) -> Outcome:
     for (panel, start), outcome in zip(pairs, outcomes, strict=False):
         choice = _problems(outcome)[0].start
         values = np.load(io.BytesIO(outcome.artifacts["curves.npz"]))["mean"]
-        values = values if divisors is None else values / divisors[panel]
+        if divisors is not None:
+            # The plain ratio for a cut or an energy, and mirrored where a ratio above 1 would be worse.
+            signs = [1 if problem.sense == "max" else -1 for problem in _problems(outcome)]
+            values = 1 + signs * (values - divisors[panel]) / np.abs(divisors[panel])
         curve = Curve(titles[panel], start.label, values.mean(1), values.std(1, ddof=1) / np.sqrt(spec.count))
         steps = sorted({min(step, spec.steps) for step in (*_TABLE_STEPS, spec.steps)})
         scores = {step: Estimate(mean=curve.mean[step], error=curve.error[step]) for step in steps}

@@ -182,7 +182,7 @@ def _sweep_block(
     inputs, state, table = aligned(parts * width * WIDE), aligned(width * _UNIT), aligned(4 * width)
     compute_inputs(inputs, parameters, sites, (parts - 1) * width + (units + 3) // 4 * 4, spins, chain)
     for move in range(2, 3 * sites):
-        # Row 0 holds the biases, so a flip of the constant spin is the mirror image, but for the visible bias.
+        # Row 0 holds the biases, so flipping the constant spin mirrors every hidden unit.
         site, turn = divmod(move, 3) if move > 2 else (0, 0)
         if move == 3 or (move == 2 and rules[MIRROR]):
             _split(inputs, width, parts, units, state)
@@ -272,11 +272,7 @@ def _measure_block(
             store(features, at + (2 * width + 1) * chains, tanh[0])
     move, ratio = (0, 0, 0), (spin, zero)
     for entry in range(len(entries)):
-        first, second, relation = (
-            np.intp(entries[entry, 0]),
-            np.intp(entries[entry, 1]),
-            np.intp(entries[entry, 2]),
-        )
+        first, second, relation = entries[entry, 0] + 0, entries[entry, 1] + 0, entries[entry, 2] + 0
         if (first, second, relation) != move:
             move, spin = (first, second, relation), load_wide(spins, first * chains + chain)
             _tabulate(parameters, parts, first, second, relation, table)
@@ -333,7 +329,7 @@ def sweep(
     first: int,
     count: int,
 ) -> None:
-    arrays = (tensor.numpy() for tensor in (sizes, rules, partners, spins, keys))
+    arrays = sizes.numpy(), rules.numpy(), partners.numpy(), spins.numpy(), keys.numpy()
     _sweep(parameters.numpy(), parts, *arrays, first, count)
 
 

@@ -12,8 +12,9 @@ Shapes are those of `rbm_torch`, with these additions. `parts` is 1 for a real R
 The functions that take `log_psi` serve any wavefunction.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -86,9 +87,7 @@ def sweep_with(
                 offer(3 * site + turn, [site, partner], spins[site] * spins[partner] == relation)
 
 
-def local_values_with(
-    log_psi: LogPsi, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor
-) -> Tensor:
+def _task_values(log_psi: LogPsi, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor) -> Tensor:
     """`<s|A|psi> / <s|psi>` (slot, C) of one task's operators. They are real if the wavefunction is."""
     current = log_psi(spins)
     values, move, ratio = current.new_zeros(slots, len(current)), (0, 0), torch.ones_like(current)
@@ -101,6 +100,17 @@ def local_values_with(
         applies = (spins[first] * spins[second] == relation) | (relation == 0)
         values[slot] += torch.where(applies, element * ratio, 0)
     return values
+
+
+def local_values(
+    log_psis: Sequence[LogPsi], starts: Tensor, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor
+) -> Tensor:
+    """Shaped (task, slot, parts * C)."""
+    values = [
+        _task_values(log_psi, entries[first:end], amplitudes[first:end], slots, states)
+        for log_psi, (first, end), states in zip(log_psis, pairwise(starts.tolist()), spins, strict=True)
+    ]
+    return side_by_side(torch.stack(values), 2).to(spins.dtype)
 
 
 def sweep(
@@ -132,13 +142,8 @@ def measure(
     spins: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The features, and the operators' local values (task, slot, parts * C)."""
-    matrices, lengths = joined(parameters.double(), parts, 2), starts.diff().tolist()
+    matrices = joined(parameters.double(), parts, 2)
     tanh = (matrices.mT @ spins.to(matrices.dtype)).tanh()
     tanh[:, 0] = 1
-    values = [
-        local_values_with(partial(rbm_log_psi, matrix), rows, numbers, slots, states)
-        for matrix, rows, numbers, states in zip(
-            matrices, entries.split(lengths), amplitudes.split(lengths), spins, strict=True
-        )
-    ]
-    return embedded(tanh).to(spins.dtype), side_by_side(torch.stack(values), 2).to(spins.dtype)
+    log_psis = [partial(rbm_log_psi, matrix) for matrix in matrices]
+    return embedded(tanh).to(spins.dtype), local_values(log_psis, starts, entries, amplitudes, slots, spins)

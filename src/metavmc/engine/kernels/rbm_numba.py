@@ -236,7 +236,7 @@ def _sweep(
                 spins[task],
                 features[task],
                 block * WIDE,
-                keys[task],
+                int(keys[task]),
                 first,
                 count,
             )

@@ -47,7 +47,7 @@ def _products(panels: Array, height: int, row: int, panel: int, depth: int) -> t
 
 @kernel
 def _pack(matrix: Array, scales: Array, squares: Array) -> tuple[Array, int]:
-    """The scaled rows that are not zero, as panels, and their number. Multiplies `squares` by the columns'."""
+    """The scaled rows that are not zero, as panels, and their number. `squares` gains their norms."""
     height, columns = matrix.shape
     panels, sums, depth = aligned(height * columns), np.zeros(columns, np.float32), 0
     for row in range(height):

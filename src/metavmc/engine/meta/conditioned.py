@@ -26,6 +26,7 @@ DEFAULT_HIDDEN = 15
 _KNOTS = CONDITIONED_SHAPES["layers"][0]
 _FIRST_DRIVES = 0.3
 _PINNED_DRIVE = 20.0
+_GREEDY_LAYERS = np.tile(np.array([0, 10, 1e7, 0], np.float32), (4, 1))
 
 
 def depth(n: int) -> int:
@@ -102,7 +103,10 @@ class ConditionedStart(LearnedStart):
         drives = _FIRST_DRIVES * task.rng.standard_normal((model.n + 1, CHANNELS), np.float32)
         drives[0] = _PINNED_DRIVE
         patterns: Tensor = _Relaxation.apply(layers, graph, drives)  # type: ignore[no-untyped-call]
-        return patterns
+        # Penalty terms act far below the scale that the layers know, and can leave a pattern that is no
+        # solution at all. Greedy layers, which nothing learns, take its signs to a local optimum.
+        greedy = relax(graph, _GREEDY_LAYERS, drives, np.empty((0, 0, 0, 0), np.float32))
+        return patterns.abs() * torch.from_numpy(np.sign(greedy))
 
     def weights(self) -> Weights:
         knots, readout = self._parts()

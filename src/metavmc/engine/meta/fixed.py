@@ -12,15 +12,15 @@ from metavmc.spec.starts import Weights
 class FixedStart(LearnedStart):
     def __init__(self, matrix: Tensor, labels: list[Label] | None) -> None:
         self.trainable, self.labels = matrix, labels
-        self._rows = {label: row for row, label in enumerate(labels or (), 1)}
+        self._rows = {label: row for row, label in enumerate(labels or range(len(matrix) - 1), 1)}
 
     def hidden(self, n: int, requested: int | None) -> int:
         return self.trainable.shape[1] - 1
 
     def parameters(self, task: Task) -> Tensor:
-        """Variables line up by their labels where both sides have them, and by position otherwise."""
-        labels = task.model.problem.labels
-        if labels is None or self.labels is None or labels == self.labels:
+        """Variables without labels are named 0 to n - 1. Only if the names differ do positions count."""
+        labels = task.model.problem.labels or range(task.model.n)
+        if task.model.problem.labels == self.labels or self._rows.keys() != set(labels):
             return self.trainable
         return self.trainable[[0, *(self._rows[label] for label in labels)]]
 

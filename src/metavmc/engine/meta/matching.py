@@ -69,6 +69,7 @@ def rank(
     context: Context, fitting: Sequence[Initialization], models: Sequence[SpinModel], trial: Trial, seed: int
 ) -> list[Contender]:
     """The given starts and the fallback, best first."""
+    fitting = sorted(fitting, key=lambda info: info.name != BUILTIN)  # It wins ties, being the safest.
     entrants: list[tuple[InitializationRef | None, str, Starter]] = [
         *((info.ref, info.label, load_start(context, info.id)[1]) for info in fitting),
         (None, *fallback_start(models[0].problem)),

@@ -38,6 +38,9 @@ class Splits:
                 count = min(spec.validation_tasks, max(2, len(distinct) // 8))
                 held_out = {Purpose.VALIDATION: shuffled[:count], Purpose.TEST: shuffled[count : 2 * count]}
                 training = choice_of(shuffled[2 * count :])
+            else:
+                scored = distinct if len(distinct) > 1 else distinct * 2  # An error bar needs two runs.
+                held_out = dict.fromkeys((Purpose.VALIDATION, Purpose.TEST), scored)
         if isinstance(ensemble, PerturbedGraph | PerturbedWeights):
             example = resolver.one(ensemble.origin)
         else:

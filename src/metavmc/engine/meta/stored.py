@@ -30,7 +30,7 @@ def load_start(context: Context, ref: str) -> tuple[Initialization, LearnedStart
     info, weights = context.load_initialization(ref)
     start: LearnedStart
     if info.conditioned:
-        start = ConditionedQuantumStart(weights) if info.quantum else ConditionedStart(weights, info.hidden)
+        start = (ConditionedQuantumStart if info.quantum else ConditionedStart)(weights, info.hidden)
     else:
         start = (FixedQuantumStart if info.quantum else FixedStart)(rbm.from_weights(weights), info.labels)
     start.optimizer, start.step_sizes = info.optimizer, info.step_sizes

@@ -64,12 +64,10 @@ class Trial:
         """The mean and its error before and after the steps, shaped (2, 2, task)."""
         values = np.full((2, 2, len(tasks)), np.nan)
         tuning = Tuning(tasks, [start] * len(tasks), self.samples_of(tasks[0]), self.optimizer, self.backend)
-        if self.with_start:
-            first = tuning.advance(1)
-            values[0] = first.mean[0], first.error[0]
-        for position, tuned in enumerate(tuning.run(self.steps)):
-            if tuned.variational:
-                values[1, :, position] = tuned.variational.mean, tuned.variational.error
+        for moment, step in [(0, 0), (1, self.steps)][not self.with_start :]:
+            for position, tuned in enumerate(tuning.run(step)):
+                if tuned.variational:
+                    values[moment, :, position] = tuned.variational.mean, tuned.variational.error
         return values
 
     def _quantum(self, start: Starter, tasks: list[Task]) -> NDArray[np.float64]:

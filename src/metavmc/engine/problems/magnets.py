@@ -10,7 +10,7 @@ from metavmc.engine.problems import generators
 from metavmc.spec import ensembles
 from metavmc.spec.ensembles import Strength
 from metavmc.spec.pauli import PauliTerms
-from metavmc.spec.problems import Pauli
+from metavmc.spec.problems import MaxCut, Pauli
 from metavmc.spec.terms import Terms
 
 
@@ -19,6 +19,7 @@ def _strengths(strength: Strength, count: int, rng: Generator) -> NDArray[np.flo
 
 
 def _bonds(ensemble: ensembles.Magnet, rng: Generator) -> tuple[int, Terms]:
+    graph: MaxCut | ensembles.Graph
     match ensemble.graph:
         case ensembles.ErdosRenyi():
             graph = generators.erdos_renyi(ensemble.graph, rng)

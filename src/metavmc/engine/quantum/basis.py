@@ -101,4 +101,4 @@ def tree_angles(n: int, moves: Operators) -> Angles:
     change, pull = senses[first] + relations * senses[second], np.zeros(n + 1, complex)
     np.add.at(pull, roots[first], np.where(change > 0, turned, turned.conj()) * (change != 0))
     turns = np.where(pull != 0, np.pi - np.angle(pull), 0) / 2
-    return np.angle(np.exp(1j * (angles + senses * turns[roots])[1:]))
+    return np.asarray(np.angle(np.exp(1j * (angles + senses * turns[roots])[1:])))

@@ -10,14 +10,12 @@ from torch import Tensor
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.estimators import QuantumSamples
+from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.engine.vmc.chains import Task
 from metavmc.spec.optimizers import Optimizer
 
-_LARGEST_WEIGHT = 10.0
-"""Past this, the kernels' exponentials would be clipped, and an energy counts as overflowed."""
 _RECENCY = 9
 """The average of the weights covers about the last ninth of the steps."""
 
@@ -25,7 +23,7 @@ _RECENCY = 9
 class Batch:
     """What is reported is a running average of the weights, which has less noise than the last of them."""
 
-    def __init__(self, chains: QuantumChains, adaptation: Adaptation[QuantumSamples]) -> None:
+    def __init__(self, chains: QuantumChains, adaptation: Adaptation[Reconfigurable]) -> None:
         self.chains, self.adaptation, self.average = chains, adaptation, adaptation.parameters.clone()
         self.work = sum(task.work(chains.samples) for task in chains.tasks)
 
@@ -42,13 +40,10 @@ class Batch:
         chains = start.chains(tasks, samples, backend)
         return cls(chains, start.begin(chains, chains.draw, optimizer)[1])
 
-    def _moments(self, samples: QuantumSamples) -> NDArray[np.float64]:
+    def _moments(self, samples: Reconfigurable) -> NDArray[np.float64]:
         mean = samples.energies[:, : self.chains.samples].double().mean(1)
         variance = samples.mean(samples.centred(samples.energies).square())[:, 0]
-        sound = (
-            self.adaptation.parameters[:, 1:, 1 : self.chains.tasks[0].shape[1]].abs().amax((1, 2))
-            < _LARGEST_WEIGHT
-        )
+        sound = self.chains.is_sound(self.adaptation.parameters)
         return torch.where(sound, torch.stack([mean, variance]), torch.nan).cpu().numpy()
 
     @torch.no_grad()

@@ -1,151 +1,24 @@
-"""Markov chains that sample `|psi|^2` within a sector, and the networks that they run on."""
+"""Markov chains that sample `|psi|^2` within a sector."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.kernels.pauli_torch import PARTNERS, LogPsi, joined, rbm_log_psi
+from metavmc.engine.kernels.pauli_torch import LogPsi, joined, rbm_log_psi
 from metavmc.engine.quantum.estimators import QuantumSamples, Sharing
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.operators import stacked
-from metavmc.engine.quantum.symmetry import orbits
-from metavmc.engine.vmc import rbm
-from metavmc.engine.vmc.chains import Chains, Task
-from metavmc.spec.optimizers import Optimizer
-from metavmc.spec.quantum import Conserved
+from metavmc.engine.quantum.reconfiguration import Reconfigurable
+from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.vmc.chains import Chains
 
 BURN_IN = 8
-_PHASE_NOISE = 5
-RATES = {"sr": 0.1, "sgd": 0.03, "adam": 0.005}
-
-
-@dataclass(frozen=True)
-class QuantumTask(Task):
-    model: Hamiltonian
-    sector: int | None
-    """The value of the conserved quantity."""
-    parts: int
-    """1 for real weights, and 2 for complex ones."""
-    symmetric: bool
-    """Whether the network has the Hamiltonian's symmetries."""
-    equivariant: bool = True
-    """Whether the start's hidden units belong to sites, so that translations can shift them."""
-    phases: NDArray[np.float64] | None = None
-    """A guess at the signs: imaginary visible biases that are added to the start."""
-    pattern: NDArray[np.float64] | None = None
-    """A guess at each spin's mean, which the start is drawn towards."""
-
-    @property
-    def conserved(self) -> Conserved | None:
-        return None if self.sector is None else self.model.conserved or "magnetization"
-
-    @property
-    def keeps_mirror(self) -> bool:
-        """Whether the sector holds the mirror image of each of its states."""
-        return self.model.n % 2 == 0 if self.conserved == "parity" else not self.sector
-
-    @property
-    def unbiased(self) -> bool:
-        return self.symmetric and self.keeps_mirror and self.model.is_flip_symmetric
-
-    @property
-    def translations(self) -> int:
-        shares = self.symmetric and self.equivariant and self.hidden % self.model.n == 0
-        return len(self.model.translations) if shares else 1
-
-    @cached_property
-    def orbits(self) -> NDArray[np.int64]:
-        group = self.model.translations if self.translations > 1 else np.arange(self.model.n + 1)[None]
-        return orbits(group, self.hidden, self.unbiased)
-
-    @cached_property
-    def free(self) -> int:
-        """The number of real parameters."""
-        if self.translations > 1:
-            return self.parts * (int(self.orbits.max()) + 1)
-        return self.parts * (self.model.n * self.hidden + (not self.unbiased) * (self.model.n + self.hidden))
-
-    @property
-    def kind(self) -> tuple[int, ...]:
-        return (*self.shape, self.parts, self.translations, self.free, self.default_samples)
-
-    @property
-    def rules(self) -> tuple[bool, bool, bool, bool]:
-        """The moves that keep the sector and reach all of it. See `kernels.pauli_torch`."""
-        relations, free = self.model.operators.relations, self.sector is None
-        return (
-            self.keeps_mirror,
-            free,
-            self.model.n > 1 and (not free or relations.any()),
-            (relations > 0).any(),
-        )
-
-    @property
-    def default_samples(self) -> int:
-        """With fewer, SR's noise undoes its progress. A complex sample gives two equations."""
-        return min(1024, max(512, -(-self.model.n // 8) * 128)) // self.parts
-
-    def rate(self, optimizer: Optimizer) -> float:
-        return RATES[optimizer.type] if optimizer.learning_rate == "auto" else optimizer.learning_rate
-
-    def work(self, samples: int) -> int:
-        (sites, units), columns = self.shape, self.parts * samples
-        moves = 4 * sites + 3 * np.count_nonzero(self.model.operators.relations)
-        solved = min(columns, self.free)
-        return int(columns * units * self.parts * 2 * moves + solved**2 * (columns // 6 + sites + units))
-
-    def memory(self, samples: int) -> int:
-        (sites, units), columns = self.shape, self.parts * samples
-        dense = self.free if self.translations > 1 or 2 * self.free <= columns else 0
-        rows = 4 * (sites + self.parts * units + dense) + min(columns, self.free)
-        return 4 * (16 * self.parts * sites * units + rows * columns + 25 * len(self.model.operators.entries))
-
-    def shaped(self, matrix: Tensor) -> Tensor:
-        """A start's real or complex matrix as this network's parts, with its symmetries imposed."""
-        parts = [matrix.real]
-        if self.parts == 2:
-            noise = rbm.random_parameters(self.model.n, self.hidden, np.random.default_rng(self.key))
-            parts.append(matrix.imag if matrix.is_complex() else _PHASE_NOISE * noise)
-        stack = torch.stack(parts)
-        if self.translations > 1:
-            firsts = np.unique(self.orbits, return_index=True)[1]
-            stack = stack.flatten(1)[:, firsts[self.orbits + 1]]
-        if self.unbiased:
-            stack = torch.nn.functional.pad(stack[:, 1:, 1:], (1, 0, 1, 0))
-        if self.phases is not None:
-            stack[1, 1:, 0] += torch.from_numpy(self.phases)
-        if self.pattern is not None:  # A hidden unit holds both the pattern and its mirror image.
-            stack[0, 1:, -1 if self.unbiased else 0] += torch.from_numpy(np.arctanh(0.9 * self.pattern) / 2)
-        return stack
-
-    def stored(self, matrix: Tensor) -> Arrays:
-        """The tensors of this network, as `states` describes them."""
-        basis = self.model.basis
-        if basis.angles.any():
-            matrix = matrix.to("cpu", torch.complex64, copy=True)
-            matrix[1:, 0] -= 0.5j * torch.from_numpy(basis.angles)
-        tensors: Arrays = {**rbm.to_weights(matrix)}
-        if np.any(basis.axes != np.eye(3)):
-            tensors["axes"] = np.ascontiguousarray(basis.axes)
-        return tensors | ({self.conserved: np.array([self.sector])} if self.conserved else {})
-
-    def partners(self) -> NDArray[np.int32]:
-        """For each site, those with which the Hamiltonian swaps it most strongly."""
-        table = np.tile(np.arange(self.shape[0], dtype=np.int32)[:, None], PARTNERS)
-        pairs = self.model.operators.where(self.model.operators.relations != 0)
-        if len(pairs.entries):
-            sites, others = pairs.entries[:, :2].T.ravel(), pairs.entries[:, 1::-1].T.ravel()
-            order = np.lexsort((-np.tile(np.abs(pairs.amplitudes), 2), sites))
-            present, firsts, counts = np.unique(sites[order], return_index=True, return_counts=True)
-            table[present] = others[order][firsts[:, None] + np.arange(PARTNERS) % counts[:, None]]
-        return table
+_LARGEST_WEIGHT = 10.0
+"""Past this, the kernels' exponentials would be clipped."""
 
 
 class QuantumChains(Chains):
@@ -159,7 +32,6 @@ class QuantumChains(Chains):
         self.rules = torch.tensor(np.array([task.rules for task in tasks], bool), device=device)
         self.partners = torch.from_numpy(np.stack([task.partners() for task in tasks])).to(device)
         self.hamiltonians = stacked([task.model.operators for task in tasks], device)
-        self.sharing = self._sharing()
         for spins, task in zip(self.spins, tasks, strict=True):
             n = task.model.n
             if task.conserved == "parity":
@@ -168,10 +40,11 @@ class QuantumChains(Chains):
                 ranks = np.random.default_rng(task.key).random((n, spins.shape[1])).argsort(0)
                 spins[1 : n + 1] = torch.from_numpy(np.where(2 * ranks < n + task.sector, 1, -1))
 
-    def _sharing(self) -> Sharing:
+    @cached_property
+    def sharing(self) -> Sharing:
         first, (sites, units), device = self.tasks[0], self.tasks[0].shape, self.backend.device
         biased = torch.tensor([not task.unbiased for task in self.tasks], device=device)
-        if first.translations == 1 and 2 * first.free > self.parts * self.samples:
+        if not first.solves_densely(self.samples):
             return Sharing(biased)
         numbers = np.full((len(self.tasks), sites, self.parts, units), -1)
         for padded, task in zip(numbers, self.tasks, strict=True):
@@ -182,53 +55,57 @@ class QuantumChains(Chains):
 
     def only(self, positions: Sequence[int]) -> "QuantumChains":
         """New chains for some of the tasks."""
-        return QuantumChains([self.tasks[position] for position in positions], self.samples, self.backend)
+        return type(self)([self.tasks[position] for position in positions], self.samples, self.backend)
 
     def stack(self, matrices: Sequence[Tensor]) -> Tensor:
         parts = [
             part for task, matrix in zip(self.tasks, matrices, strict=True) for part in task.shaped(matrix)
         ]
-        return super().stack(parts).unflatten(0, (-1, self.parts)).transpose(1, 2).flatten(2).contiguous()
+        stacked_parts = torch.unflatten(super().stack(parts), 0, (-1, self.parts))
+        return stacked_parts.transpose(1, 2).flatten(2).contiguous()
 
     def sweep(self, parameters: Tensor, sweeps: int = 1) -> None:
         sweeps += BURN_IN * (self.sweeps == 0)
-        self.backend.pauli.sweep(
-            parameters,
-            self.parts,
-            self.sizes,
-            self.rules,
-            self.partners,
-            self.spins,
-            self.keys,
-            self.sweeps,
-            sweeps,
-        )
+        self._sweep(parameters, sweeps)
         self.sweeps += sweeps
 
-    def measure(
-        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int, spins: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, spins)
+    def _sweep(self, parameters: Tensor, sweeps: int) -> None:
+        own = self.parts, self.sizes, self.rules, self.partners, self.spins, self.keys
+        self.backend.pauli.sweep(parameters, *own, self.sweeps, sweeps)
 
-    def matrix(self, parameters: Tensor, position: int) -> Tensor:
-        """One task's real or complex matrix, in the layout of `rbm`."""
-        task = self.tasks[position]
-        return joined(parameters[position], self.parts, 1)[: task.model.n + 1, : task.hidden + 1]
+    def local_values(
+        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int
+    ) -> Tensor:
+        """Shaped (task, slot, parts * chain)."""
+        return self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, self.spins)[
+            1
+        ]
 
     def log_psi(self, parameters: Tensor, position: int) -> LogPsi:
         return partial(rbm_log_psi, joined(parameters[position], self.parts, 1))
 
-    def draw(self, parameters: Tensor, sweeps: int = 1) -> QuantumSamples:
+    def is_sound(self, parameters: Tensor) -> Tensor:
+        return parameters[:, 1:, 1 : self.tasks[0].shape[1]].abs().amax((1, 2)) < _LARGEST_WEIGHT
+
+    def stored(self, parameters: Tensor, position: int) -> Arrays:
+        task = self.tasks[position]
+        return task.stored(joined(parameters[position], self.parts, 1)[: task.model.n + 1, : task.hidden + 1])
+
+    def draw(self, parameters: Tensor, sweeps: int = 1) -> Reconfigurable:
         self.sweep(parameters, sweeps)
         return self.samples_at(parameters, self.probabilities.expand(len(self.tasks), -1))
 
-    def samples_at(self, parameters: Tensor, probabilities: Tensor) -> QuantumSamples:
-        point = parameters.clone()
+    def samples_at(self, parameters: Tensor, probabilities: Tensor) -> Reconfigurable:
+        """The chains' present states, with these shares of a mean."""
+        point, parts, biased = parameters.clone(), self.parts, self.sharing.biased[:, None]
 
-        def local_energies(change: Tensor, spins: Tensor) -> Tensor:
-            return self.measure(point + change, self.hamiltonians, 1, spins)[1][:, 0]
+        def measure(change: Tensor | float, spins: Tensor) -> tuple[Tensor, Tensor]:
+            return self.backend.pauli.measure(point + change, parts, self.sizes, *self.hamiltonians, 1, spins)
 
-        features, values = self.measure(parameters, self.hamiltonians, 1, self.spins)
-        spins, shares = (torch.cat([each] * self.parts, -1) for each in (self.spins, probabilities))
+        features, values = measure(0.0, self.spins)
+        spins, shares = (torch.cat([each] * parts, -1) for each in (self.spins, probabilities))
+        # Without the constant spin and the constant feature, no bias has a derivative.
+        spins[:, 0] *= biased
+        features[:, :: features.shape[1] // parts] *= biased[:, None]
         fields = self.backend.rbm, self.sizes, spins, features, values[:, 0], shares
-        return QuantumSamples(*fields, self.parts, self.backend.sr, self.sharing, local_energies)
+        return QuantumSamples(*fields, parts, self.backend.sr, self.sharing, measure)

@@ -41,7 +41,7 @@ def _untrained() -> Weights:
 
 
 def _inputs(model: Hamiltonian, size: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Features (site, 8), and the matrices of Ising steps, exchange steps and neighbours, padded to `size`."""
+    """Features (site, 8), and the matrices of Ising steps, exchange steps and neighbours, all padded."""
     ising, exchange, pulls = (
         np.zeros((size + 1, size + 1)),
         np.zeros((size + 1, size + 1)),
@@ -65,8 +65,9 @@ def _inputs(model: Hamiltonian, size: int) -> tuple[NDArray[np.float32], NDArray
 
 
 class ConditionedQuantumStart(QuantumStart, LearnedStart):
-    def __init__(self, weights: Weights | None = None) -> None:
-        weights = weights or _untrained()
+    def __init__(self, weights: Weights | None = None, layers: int = 0) -> None:
+        """`layers` of n hidden units come from the map, or as many as a task has."""
+        weights, self.layers = weights or _untrained(), layers
         self.trainable = torch.from_numpy(np.concatenate([weights[name].ravel() for name in QUANTUM_SHAPES]))
 
     def _parts(self, flat: Tensor) -> list[Tensor]:
@@ -84,10 +85,8 @@ class ConditionedQuantumStart(QuantumStart, LearnedStart):
     def matrices(self, tasks: Sequence[Task]) -> Sequence[Tensor]:
         if len(tasks) > 1 and not torch.is_grad_enabled():
             return [self.parameters(task) for task in tasks]  # Company must not change the rounding.
-        size, layers = (
-            max(task.model.n for task in tasks),
-            min(_LAYERS, -(-tasks[0].hidden // tasks[0].model.n)),
-        )
+        size = max(task.model.n for task in tasks)
+        layers = min(self.layers or _LAYERS, _LAYERS, max(-(-task.hidden // task.model.n) for task in tasks))
         inputs = [_inputs(task.model, size) for task in tasks if isinstance(task.model, Hamiltonian)]
         features, steps = (torch.from_numpy(np.stack(part)) for part in zip(*inputs, strict=True))
         weights, biases = self._forward(features, steps, layers)
@@ -107,9 +106,7 @@ class ConditionedQuantumStart(QuantumStart, LearnedStart):
         state = torch.tanh(features[:, :, :-1] @ sites[:-1] + sites[-1])
         for mixing in rounds:
             state = state + torch.tanh(torch.cat([state, neighbours @ state], 2) @ mixing)
-        gates = (state / 4 @ gate_weights[:-1].flatten(1)).unflatten(
-            2, gate_weights.shape[1:]
-        ) + gate_weights[-1]
+        gates = torch.tensordot(state / 4, gate_weights[:-1], 1) + gate_weights[-1]
         walks = [torch.eye(ising.shape[1]).expand_as(ising)]
         for by_ising, by_exchange, back in gates[:, :, 1:, :3, None].permute(2, 3, 0, 1, 4):
             further = (by_ising * ising + by_exchange * exchange) @ walks[-1]

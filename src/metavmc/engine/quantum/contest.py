@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from metavmc.engine.quantum.chains import QuantumTask
 from metavmc.engine.quantum.guesses import ProductStates, is_glassy, tree_phases
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.states import TunedStart
+from metavmc.engine.quantum.task import QuantumTask
 from metavmc.errors import InvalidInputError
+from metavmc.spec.problems import Problem
 from metavmc.spec.quantum import QuantumSettings
 
 MILESTONES = (5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640, 960, 1280, 1920)
@@ -62,6 +63,10 @@ class Entrant:
     standing: Standing = Standing()
 
 
+def hamiltonian_for(problem: Problem, settings: QuantumSettings) -> Hamiltonian:
+    return Hamiltonian.of(problem, along_z=settings.basis == "z" or settings.magnetization != "auto")
+
+
 class Contest:
     def __init__(
         self, model: Hamiltonian, settings: QuantumSettings, streams: Callable[[int], Generator]
@@ -109,7 +114,7 @@ class Contest:
                 self.entrants.append(Entrant(self._varied(task, restart), start))
 
     def go_on_from(self, start: TunedStart) -> None:
-        """The tuned network takes the place of its sector's. The Hamiltonian may have changed, so the others stay."""
+        """The tuned network takes over its sector. The others stay, as the Hamiltonian may have changed."""
         task = start.fitted(self.entrants[0].task)
         if self.settings.magnetization != "auto":
             task = replace(task, sector=self.sectors[0])

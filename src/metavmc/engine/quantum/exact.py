@@ -1,5 +1,7 @@
 """Exact ground energies by sparse diagonalisation, in the user's own basis and over all sectors."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import eigsh
@@ -12,7 +14,7 @@ from metavmc.spec.problems import Pauli
 _DENSE_SIZE = 128
 
 
-def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[np.inexact]":
+def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[Any]":
     """Bit k of a state's number is set where Z of site k is -1."""
     states, groups = np.arange(2**n, dtype=np.int32), {0: list[tuple[int, complex]]()}
     for letters, sites, value in strings:
@@ -25,8 +27,10 @@ def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[np.
     require_memory(48 * 2**n * (len(groups) + 8), "set exact to false")
     elements = np.zeros((len(groups), 2**n), float if is_real else complex)
     for row, group in zip(elements, groups.values(), strict=True):
-        for signs, value in group:
-            row += np.where(np.bitwise_count(states & signs) % 2, -1, 1) * (value.real if is_real else value)
+        for signs, factor in group:
+            row += np.where(np.bitwise_count(states & signs) % 2, -1, 1) * (
+                factor.real if is_real else factor
+            )
     columns = states[:, None] ^ np.array(list(groups), np.int32)
     starts = np.arange(0, columns.size + 1, len(groups))
     matrix = scipy.sparse.csr_array((elements.T.ravel(), columns.ravel(), starts), shape=(2**n, 2**n))
@@ -37,7 +41,7 @@ def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[np.
 def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
     """Of all states, or of those with this sum of Z."""
     scale = float(np.abs(problem.terms.values).max(initial=0.0)) or 1.0
-    matrix = matrix_of(problem.n, problem.terms.to_strings()) / scale
+    matrix: Any = matrix_of(problem.n, problem.terms.to_strings()) / scale
     if magnetization is not None:
         inside = np.flatnonzero(np.bitwise_count(np.arange(2**problem.n)) == (problem.n - magnetization) // 2)
         matrix = matrix[inside][:, inside]
@@ -50,7 +54,7 @@ def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
         else:
             # Lanczos cannot find an eigenvalue of 0, which a sector's lowest may be.
             shift = abs(diagonal.min()) + 1
-            start = np.random.default_rng(0).standard_normal(size)
+            start = np.random.default_rng(0).standard_normal((size,))
             shifted = matrix - shift * scipy.sparse.eye_array(size, format="csr")
             lowest = eigsh(shifted, 1, which="SA", v0=start, tol=1e-10, return_eigenvectors=False)[0] + shift
     return problem.offset + scale * float(lowest)

@@ -20,7 +20,7 @@ def _tree_spins(model: Hamiltonian) -> NDArray[np.float64]:
     """Spins that satisfy the strongest diagonal terms, and all of them if any spins do."""
     entries = np.zeros((len(model.couplings), 6), np.int32)
     entries[:, 0], entries[:, 1], entries[:, 2] = model.cols, model.rows, -1
-    return np.sign(np.cos(tree_angles(model.n, Operators(entries, model.couplings + 0j))))
+    return np.sign(np.cos(tree_angles(model.n, Operators(entries, model.couplings.astype(np.complex128)))))
 
 
 def is_glassy(model: Hamiltonian) -> bool:

@@ -16,8 +16,9 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.kernels.pauli_torch import LogPsi
-from metavmc.engine.quantum.chains import QuantumChains, QuantumTask
+from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.operators import Operators, letters, stacked
+from metavmc.engine.quantum.task import QuantumTask
 from metavmc.errors import TooLargeError
 from metavmc.spec.pauli import AXES, PauliString, PauliTerms
 from metavmc.spec.terms import Terms
@@ -44,8 +45,9 @@ class Means:
     """Split R-hat; NaN for a quantity that does not vary."""
 
     @classmethod
-    def of(cls, sums: Reals, squares: Reals, draws: int) -> "Means":
-        """From sums (half of the run, quantity, chain) over `draws` draws each."""
+    def of(cls, powers: Reals, draws: int) -> "Means":
+        """From sums and sums of squares over `draws` draws, each shaped (half, quantity, chain)."""
+        sums, squares = powers
         halves = sums / draws
         mean, within = halves.mean((0, 2)), (squares / draws - halves**2).mean((0, 2)).clip(0)
         variance, floor = within + halves.var((0, 2)), ROUNDING * np.abs(mean)
@@ -114,9 +116,8 @@ def _string_values(task: QuantumTask, log_psi: LogPsi, spins: Tensor, string: Pa
         term = torch.exp(log_psi(other) - current) * math.prod(element for _, element in pieces)
         if task.conserved:
             states = other[1 : task.model.n + 1]
-            term = torch.where(
-                (states.prod(0) if task.conserved == "parity" else states.sum(0)) == task.sector, term, 0
-            )
+            kept = states.prod(0) if task.conserved == "parity" else states.sum(0)
+            term = torch.where(kept.eq(task.sector or 0), term, 0)
         values += term.real
     return values
 
@@ -133,7 +134,7 @@ class Measurement:
     def _observe(self) -> tuple[Tensor, Tensor]:
         chains, named = self._chains, 3 + len(self._observables)
         slots, width = named + 3 * max(task.model.n for task in chains.tasks), chains.spins.shape[2]
-        values = chains.measure(self._parameters, self._operators, slots, chains.spins)[1][:, :, :width]
+        values = chains.local_values(self._parameters, self._operators, slots)[:, :, :width]
         for slot, strings in enumerate(self._observables.values(), 3):
             others = [string for string in strings if not 0 < len(string[0]) <= 2]
             for (position, task), string in product(enumerate(chains.tasks), others):
@@ -142,7 +143,7 @@ class Measurement:
                     task, log_psi, chains.spins[position], string
                 )
         sites = values[:, named:]
-        means = sites.unflatten(1, (-1, 3)).sum(1) / self._sizes
+        means = torch.unflatten(sites, 1, (-1, 3)).sum(1) / self._sizes
         return torch.cat([values[:, :3], means, values[:, 3:named]], 1).double(), sites
 
     @torch.no_grad()
@@ -156,7 +157,7 @@ class Measurement:
             for half, _ in product(range(2), range(draws)):
                 for _ in range(_SPACING):
                     chains.sweep(parameters)
-                    local = chains.measure(parameters, chains.hamiltonians, 1, chains.spins)[1]
+                    local = chains.local_values(parameters, chains.hamiltonians, 1)
                     _add(energies, half, local.view(tasks, -1, width).double())
                 observed, profile = self._observe()
                 _add(means, half, observed)
@@ -167,11 +168,11 @@ class Measurement:
         )
         results = []
         for position, task in enumerate(chains.tasks):
-            named, own = Means.of(*mean_sums[:, :, position], draws), profiles[position, : 3 * task.model.n]
+            named, own = Means.of(mean_sums[:, :, position], draws), profiles[position, : 3 * task.model.n]
             errors = own.std(1, ddof=1).astype(float) / math.sqrt(width)
             results.append(
                 Measured(
-                    Means.of(*energy_sums[:, :, position], draws * _SPACING),
+                    Means.of(energy_sums[:, :, position], draws * _SPACING),
                     Means(named.mean * self._scales, named.error * self._scales, named.variance, named.r_hat),
                     (own.mean(1, float), errors),
                     2 * draws * _SPACING * width,

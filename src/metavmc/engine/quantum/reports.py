@@ -1,7 +1,6 @@
 """From a contest's winner and its measurement to a result in the user's basis and units, with a verdict."""
 
 from collections.abc import Iterator, Sequence
-from itertools import compress
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from metavmc.engine.quantum.exact import ground_energy
 from metavmc.engine.quantum.measurement import Measured, Reals
 from metavmc.engine.statistics import estimate
 from metavmc.spec.pauli import AXES
-from metavmc.spec.quantum import AUTO_EXACT_SPINS, DisorderAverage, Network, QuantumResult, Sector
+from metavmc.spec.quantum import AUTO_EXACT_SPINS, DisorderAverage, QuantumResult, Sector
 from metavmc.spec.results import ProblemResult
 from metavmc.spec.settings import unless_auto
 from metavmc.spec.starts import Estimate
@@ -93,7 +92,7 @@ class Report:
             if searched and contest.product_states.energies[0] < self._mean - slack:
                 yield "an unentangled state has a lower energy; raise steps or quantum.restarts"
             elif agreeing < 2:
-                yield "the couplings are glassy, and no second network confirmed the energy; raise quantum.restarts"
+                yield "no second network confirmed this energy of a glassy problem; raise quantum.restarts"
 
     @property
     def notes(self) -> list[str]:
@@ -134,14 +133,7 @@ class Report:
             relative_error=(self._mean - exact) / abs(exact) if exact and abs(exact) > 1e-9 else None,
             sign_free=not self._contest.signed,
             sector=self._sector(),
-            network=Network(
-                type="real" if task.parts == 1 else "complex",
-                hidden=task.hidden,
-                parameters=task.free,
-                spin_flip=task.unbiased,
-                translations=task.translations,
-                moves=list(compress(("mirror", "flip", "exchange", "pair"), task.rules)),
-            ),
+            network=task.network(),
             correlations={2 * axis: mean for axis, mean in zip(AXES, means, strict=False)},
             magnetization=dict(zip(AXES, means[3:6], strict=True)),
             observables=dict(zip(self._contest.settings.observables, means[6:], strict=True)),

@@ -211,7 +211,7 @@ class GroundStates:
         }
         curve = group.batch.in_units(group.history)[:, :, column]
         self.curves[position] = np.column_stack([curve, (energy.mean, energy.error)])
-        self.weights[position] = winner.task.stored(group.batch.chains.matrix(group.batch.average, column))
+        self.weights[position] = group.batch.chains.stored(group.batch.average, column)
 
     def state(self) -> Arrays:
         standings = [astuple(entrant.standing) for entrant in self._entrants()]

@@ -11,9 +11,10 @@ from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli_torch import joined
 from metavmc.engine.meta.fixed import FixedStart
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.quantum.chains import QuantumChains, QuantumTask
+from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.guesses import tree_phases
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.start import Starter
@@ -32,6 +33,8 @@ def default_hidden(model: Hamiltonian, symmetric: bool) -> int:
 class QuantumStart(Starter):
     optimizer: Optimizer = StochasticReconfiguration()
     equivariant = True
+    layers = 0
+    """The least number of hidden units for each spin, unless the user says otherwise."""
 
     def hidden(self, n: int, requested: int | None) -> int:
         """0 leaves the choice to the Hamiltonian."""
@@ -42,7 +45,7 @@ class QuantumStart(Starter):
     ) -> QuantumTask:
         """In the likeliest sector."""
         assert isinstance(model, Hamiltonian)
-        units = self.hidden(model.n, hidden) or default_hidden(model, symmetric)
+        units = self.hidden(model.n, hidden) or max(self.layers * model.n, default_hidden(model, symmetric))
         parts, phases = (1, None) if model.operators.is_sign_free else (2, tree_phases(model))
         key = int(rng.integers(2**63))
         return QuantumTask(

@@ -10,7 +10,7 @@ Permutations = NDArray[np.intp]
 
 
 def translations(n: int, operators: Operators) -> Permutations:
-    """A commuting group of cyclic shifts. It finds the lattices whose sites are numbered in row-major order."""
+    """A commuting group of cyclic shifts. It finds lattices that are numbered in row-major order."""
     group = np.arange(n + 1)[None]
     if 2 * len(np.unique(np.abs(operators.amplitudes).round(9))) > len(operators.amplitudes):
         return group

@@ -8,7 +8,7 @@ from metavmc.engine.checkpoints import Arrays, Checkpoint
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.memory import require_memory
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.contest import Contest, hamiltonian_for
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.solver import GroundStates, mean_row
 from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
@@ -28,9 +28,8 @@ _CLOSING_STEPS = 12
 @cache
 def _load_kernels(backend: Backend) -> None:
     start, problem = RandomQuantumStart(), Pauli.model_validate({"n": 1, "terms": [["X", [0], 1]]})
-    Batch.of(
-        start, [start.task(Hamiltonian.of(problem), 1, stream(0, Purpose.TUNING))], 2, None, backend
-    ).advance(2)
+    task = start.task(Hamiltonian.of(problem), 1, stream(0, Purpose.TUNING))
+    Batch.of(start, [task], 2, None, backend).advance(2)
 
 
 class PauliWave(Wave):
@@ -69,9 +68,8 @@ class PauliWave(Wave):
 
     @cached_property
     def _solver(self) -> GroundStates:
-        spec, settings = self.spec, self.spec.quantum
-        along_z = settings.basis == "z" or settings.magnetization != "auto"
-        models = [Hamiltonian.of(member.problem, along_z) for member in self.members]
+        spec = self.spec
+        models = [hamiltonian_for(member.problem, spec.quantum) for member in self.members]
         steps = _USUAL_STEPS if spec.steps == "auto" else spec.steps
         choices, starts = self.course.picker.pick(models, self.members[0].number, steps)
         contests = {}

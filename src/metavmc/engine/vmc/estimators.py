@@ -68,13 +68,14 @@ class Samples:
         probabilities = self.probabilities.expand_as(self.energies)
         parts = (self.spins, self.features, self.centred(self.energies), probabilities)
         at_once = max(1, _GRAM_ENTRIES // self.energies.shape[1] ** 2)
-        weights = [
-            _solve(*chunk, shift) for chunk in zip(*(part.split(at_once) for part in parts), strict=True)
-        ]
+        chunks = zip(*(torch.split(part, at_once) for part in parts), strict=True)
+        weights = [_solve(*chunk, shift=shift) for chunk in chunks]
         return self.weighted_derivatives(torch.cat(weights).to(self.spins.dtype))
 
 
-def _solve(spins: Tensor, features: Tensor, energies: Tensor, probabilities: Tensor, shift: float) -> Tensor:
+def _solve(
+    spins: Tensor, features: Tensor, energies: Tensor, probabilities: Tensor, *, shift: float
+) -> Tensor:
     """The weights of the natural gradient. An RBM's Gram matrix `O O'` is the product of two small ones."""
     features, probabilities = features.double(), probabilities.double()
     root = probabilities.sqrt()
