@@ -101,3 +101,32 @@ def test_auto_skips_a_trial_that_cannot_pay():
         "builtin",
         "a trial would cost more than the tuning itself",
     )
+
+
+def test_the_builtin_start_keeps_to_the_constraints_of_a_penalty_problem():
+    """Five workers take one of five tasks each. Leaving all idle costs 1,000."""
+    costs, cells = np.random.default_rng(0).permutation(25), list(np.ndindex(5, 5))
+    terms = [(k, k, cost - 200) for k, cost in enumerate(costs.tolist())]
+    terms += [
+        (k, m, 200)
+        for k, a in enumerate(cells)
+        for m, b in enumerate(cells[:k])
+        if a[0] == b[0] or a[1] == b[1]
+    ]
+    job = {
+        "kind": "fine_tune",
+        "problems": [{"type": "qubo", "n": 25, "terms": terms, "offset": 1000}],
+        "seed": 0,
+    }
+    result = metavmc.run(job | {"initialization": "builtin", "steps": 15, "refine": False})
+    assert result.problems[0].variational.mean < 100
+
+
+def test_a_tie_goes_to_the_builtin_start_and_no_score_beats_the_optimum():
+    store = metavmc.LocalStore()
+    store.import_initialization(store.export_initialization("builtin"), "newer")
+    result = metavmc.run(
+        {"kind": "match", "problem": {"type": "ising", "n": 2, "fields": [73, 0.1]}}, store=store
+    )
+    assert names(result)[:2] == ["builtin", "newer"]
+    assert result.candidates[0].score.mean >= -73.1

@@ -156,3 +156,15 @@ def test_the_papers_ensemble_reaches_its_mark_in_15_steps():
     assert np.mean(tuned_means(store, unseen, "default") / best) >= 0.975
     assert np.mean(tuned_means(store, unseen, "builtin") / best) >= 0.995
     assert np.mean(tuned_means(store, unseen, "random") / best) < 0.9
+
+
+def test_variables_without_labels_count_as_named_by_their_positions():
+    store, rng = metavmc.LocalStore(), np.random.default_rng(0)
+    edges, labels = rng.integers(30, size=(120, 2)), rng.permutation(30)
+    labelled = {"type": "maxcut", "n": 30, "edges": edges.tolist(), "labels": labels.tolist()}
+    plain = {"type": "maxcut", "n": 30, "edges": labels[edges].tolist()}
+    for trained_on in (labelled, plain):
+        ensemble = {"type": "problems", "problems": [trained_on]}
+        metavmc.run(SMALL | {"ensemble": ensemble, "algorithm": "pretrain"}, store=store)
+        first, second = tuned_means(store, [labelled, plain], "default", steps=0)
+        assert first == pytest.approx(second, rel=0.03)

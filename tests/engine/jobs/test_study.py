@@ -53,3 +53,14 @@ def test_the_preset_is_the_papers_experiment_and_can_be_overridden():
     assert (len(study.starts), study.count, study.steps, study.reference) == (5, 32, 300, "sdp")
     assert Study(**study.model_dump(mode="json")) == study
     assert Study(preset="figure1", ensemble={"type": "sk"}, steps=5).panels[0].type == "sk"
+
+
+def test_a_higher_score_is_better_also_for_a_positive_minimum():
+    base = {"type": "qubo", "n": 2, "terms": [[0, 0, -30], [1, 1, 20]], "offset": 100}
+    job = {"kind": "study", "ensemble": {"type": "perturbed_weights", "base": base}, "count": 3, "steps": 0}
+    random, builtin = metavmc.run(job | {"starts": ["random", "builtin"], "seed": 0}).table
+    assert random.scores[0].mean < 0.8 < builtin.scores[0].mean <= 1
+
+
+def test_a_studys_start_does_not_take_the_default_name():
+    assert Study(ensemble={"type": "sk"}, starts=[{"train": {"tasks": 2}}]).curves[0].train.name == "study"

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from metavmc.engine.context import Outcome
 from metavmc.engine.figures import Curve, learning_curves
+from metavmc.engine.jobs import sampler_study
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.errors import MetaVMCError
@@ -72,6 +73,8 @@ def _csv(curves: list[Curve]) -> bytes:
 
 
 def run(spec: Study, job: Running) -> Outcome:
+    if spec.samplers:
+        return sampler_study.run(spec, job, _titles(spec.panels))
     context, pairs = job.context, list(product(range(len(spec.panels)), spec.curves))
     context.report(Progress(stage="train", fraction=0))
     trainings = [spec.training_job(spec.panels[panel], start.train) for panel, start in pairs if start.train]

@@ -103,10 +103,12 @@ class ConditionedStart(LearnedStart):
         drives = _FIRST_DRIVES * task.rng.standard_normal((model.n + 1, CHANNELS), np.float32)
         drives[0] = _PINNED_DRIVE
         patterns: Tensor = _Relaxation.apply(layers, graph, drives)  # type: ignore[no-untyped-call]
+        if patterns.requires_grad:
+            return patterns  # Behind the greedy layers, training would learn to lean on them.
         # Penalty terms act far below the scale that the layers know, and can leave a pattern that is no
-        # solution at all. Greedy layers, which nothing learns, take its signs to a local optimum.
-        greedy = relax(graph, _GREEDY_LAYERS, drives, np.empty((0, 0, 0, 0), np.float32))
-        return patterns.abs() * torch.from_numpy(np.sign(greedy))
+        # solution at all. Greedy layers take it to a local optimum.
+        greedy = torch.from_numpy(relax(graph, _GREEDY_LAYERS, drives, np.empty((0, 0, 0, 0), np.float32)))
+        return torch.where(patterns * greedy > 0, patterns, greedy)
 
     def weights(self) -> Weights:
         knots, readout = self._parts()
