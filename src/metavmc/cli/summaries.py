@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from metavmc.cli.terminal import say, say_fields, say_table, text_of
+from metavmc.client import Client
 from metavmc.spec.problems import Source
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
 from metavmc.spec.records import Job, ProblemInfo
@@ -21,6 +22,7 @@ from metavmc.spec.starts import Estimate, Initialization, InitializationRef, Sco
 
 _MOST_ROWS = 200
 _MOST_VARIABLES = 40
+_MOST_NAMES = 5
 _STOPS = {
     "time_limit": "stopped at the time limit",
     "target": "reached the target",
@@ -29,10 +31,14 @@ _STOPS = {
 }
 
 
-def say_result(result: Result, job_id: str, names: Sequence[str] = ()) -> None:
+def say_result(result: Result, client: Client, job_id: str, names: Sequence[str] = ()) -> None:
+    ending = _STOPS.get(result.stop_reason, "done")
     match result:
         case FineTuneResult():
             _say_fine_tuning(result, names)
+            if missed := _missed_target(result.problems, client.job(job_id).spec.get("target")):
+                say(missed)
+                ending = "done" if result.stop_reason == "target" else ending
         case MetaTrainResult():
             kept = f"those of outer step {result.best_step} of {result.outer_steps}"
             stored = _start_name(result.initialization) if result.initialization else "none was stored"
@@ -41,10 +47,11 @@ def say_result(result: Result, job_id: str, names: Sequence[str] = ()) -> None:
             say_match(result)
         case StudyResult():
             _say_study(result)
+            if result.table and result.reference == "none":
+                _say_direction(client, job_id)
         case SampleResult():
             _say_sampling(result)
     seconds = result.timing.compute_seconds
-    ending = _STOPS.get(result.stop_reason, "done")
     say()
     say(f"Job {job_id}: {ending} after {seconds:.2f} s on {result.device}, seed {result.seed}")
 
@@ -157,6 +164,38 @@ def _say_study(result: StudyResult) -> None:
         say(note)
 
 
+def _say_direction(client: Client, study_id: str) -> None:
+    """A study's problems, and so their senses, are in the results of its children."""
+    children = client.jobs(parent=study_id, kind="fine_tune", status="succeeded")
+    results = (client.result(child) for child in children)
+    senses = {p.sense for result in results if isinstance(result, FineTuneResult) for p in result.problems}
+    if len(senses) == 1:
+        say("Higher is better." if "max" in senses else "Lower is better.")
+    else:
+        say("Higher is better for Max-Cut and for QUBOs of sense max, and lower for the rest.")
+
+
+def _missed_target(problems: Sequence[ProblemResult], target: object) -> str | None:
+    if not isinstance(target, int | float):
+        return None
+    missed = sum(
+        p.value is None or (p.value < target if p.sense == "max" else p.value > target) for p in problems
+    )
+    share = f" in {missed} of {len(problems)} problems" if len(problems) > 1 else ""
+    return f"The target {text_of(target)} was not reached{share}." if missed else None
+
+
+def _say_readings(named: Sequence[tuple[str, ProblemResult]]) -> None:
+    """Each note once, with its files. The first note is the objective, which the table shows."""
+    files: dict[str, list[str]] = {}
+    for name, problem in named:
+        for note in problem.source.notes[1:] if problem.source else ():
+            files.setdefault(note, []).append(name)
+    for note, names in files.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        say(f"{', '.join(names[:_MOST_NAMES])}{more}: {note}")
+
+
 def _say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
     problems = result.problems
     names = names or [(p.source and p.source.filename) or str(k) for k, p in enumerate(problems)]
@@ -176,6 +215,7 @@ def _say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
         say_table(rows, ("problem", "type", "sense", "n", "value", "bound", "gap", "found by"))
     if len(problems) > _MOST_ROWS:
         say(f"and {len(problems) - _MOST_ROWS} more, which --json and --output give")
+    _say_readings(list(zip(names, problems, strict=True)))
     for name, problem in named:
         for remark in filter(None, (problem.error, *problem.notes)):
             say(f"{name}: {remark}")

@@ -49,6 +49,12 @@ class FitCheck:
     def check(self, spec: JobSpec) -> None:
         if isinstance(spec, Sample):
             self.kept_samples(spec)
+            if spec.neural:
+                check_network(spec.neural, self._stored(spec.neural.initialization), self._sampled(spec))
+            return
+        if isinstance(spec, Study) and spec.samplers:
+            for ensemble, sampler in product(spec.panels, spec.samplers):
+                self.check(spec.sampling_job(ensemble, sampler, spec.betas[0]))
             return
         if isinstance(spec, MetaTrain) and spec.sampler:
             outlines = list(self._of(spec.ensemble, "ensemble"))
@@ -92,11 +98,12 @@ class FitCheck:
 
     def kept_samples(self, spec: Sample) -> Kept:
         """What the job keeps, which follows from the sizes of its problems."""
+        return _check_sampling(spec, self._sampled(spec))
+
+    def _sampled(self, spec: Sample) -> list[Outline]:
         fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
         named = zip(spec.named, fields, strict=True)
-        return _check_sampling(
-            spec, [outline for entry, field in named for outline in self._of(entry, field)]
-        )
+        return [outline for entry, field in named for outline in self._of(entry, field)]
 
     def _of(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from metavmc.errors import TooLargeError
 from metavmc.spec.base import Reply, Request, Text
 from metavmc.spec.ensembles import OneProblem, ProblemEntry, ProblemList, count_of
+from metavmc.spec.neural import NEURAL_METHODS, NetworkReport, Neural
 from metavmc.spec.settings import Auto, JobBase
 from metavmc.spec.starts import Estimate
 
@@ -23,7 +24,7 @@ WINDOW = 128
 """The draws in each window of the burn-in."""
 _AUTO_BYTES = 64 * 2**20
 
-Method = Literal["local", "parallel_tempering"]
+Method = Literal["local", "parallel_tempering", "neural", "sequential_tempering"]
 Update = Literal["auto", "heat_bath", "metropolis"]
 Kept = Literal["states", "energies", "nothing"]
 Beta = Annotated[float, Field(ge=0, le=1e40)]
@@ -66,6 +67,30 @@ class Sample(JobBase):
     """`dispersed` mixes random and low-energy starts. A list starts the first chains, one state each."""
     keep: Kept | Auto = "auto"
     """What `samples.npz` holds. `auto` is `states`, but for a disorder average the most that fits 64 MiB."""
+
+    neural: Neural | None = None
+    """The settings of the methods `neural` and `sequential_tempering`. With them, `auto` is `neural`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_neural(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        if data.get("neural") is None:
+            return data | {"neural": {}} if data.get("method") in NEURAL_METHODS else data
+        return data | {"method": "neural"} if data.get("method", "auto") == "auto" else data
+
+    @model_validator(mode="after")
+    def _check_neural(self) -> Self:
+        if self.neural is None:
+            return self
+        if self.state or self.method not in NEURAL_METHODS:
+            raise ValueError("neural needs betas, and the method neural or sequential_tempering")
+        if self.method == "sequential_tempering" and self.neural.training == "variational":
+            raise ValueError("sequential_tempering fits by likelihood: leave neural.training out")
+        if self.neural.name and self.problems:
+            raise ValueError("neural.name stores one problem's networks; for an ensemble, use meta_train")
+        return self
 
     @property
     def named(self) -> list[ProblemEntry | OneProblem]:
@@ -183,6 +208,8 @@ class Temperature(Mixing):
     round_trips: float | None = None
     """For each chain, how often a replica came to this beta from the hottest rung."""
     observables: dict[str, Mixing] = {}
+    network: NetworkReport | None = None
+    """Of the network whose moves the chains took."""
 
 
 class Plan(Reply):

@@ -8,6 +8,8 @@ from metavmc.spec.base import Request, Text
 from metavmc.spec.ensembles import Draws, Ensemble, mentions_pauli
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.quantum import QuantumSettings
+from metavmc.spec.sampler_studies import SAMPLER_PRESETS, StudySampler
+from metavmc.spec.sampling import Beta, Sample
 from metavmc.spec.settings import Auto, JobBase, Samples
 from metavmc.spec.starts import BUILTIN, StartRef
 from metavmc.spec.tuning import FineTune, MetaTrain, Training, with_quantum_defaults
@@ -54,7 +56,7 @@ def _paper(label: str, **training: object) -> dict[str, object]:
     return {"label": label, "train": settings | training}
 
 
-_PRESETS: dict[str, dict[str, object]] = {
+_PRESETS: dict[str, dict[str, object]] = SAMPLER_PRESETS | {
     "figure1": {
         "ensembles": [{"type": "perturbed_graph", "n": 50, "sigma": sigma} for sigma in (0.3, 0.5, 0.7)],
         "starts": [
@@ -70,11 +72,11 @@ _PRESETS: dict[str, dict[str, object]] = {
 
 
 class Study(JobBase):
-    """Compare starts by their learning curves on the same unseen problems."""
+    """Compare starts by their learning curves, or samplers, on the same unseen problems."""
 
     kind: Literal["study"] = "study"
-    preset: Literal["figure1"] | None = None
-    """Fills in the fields that the request leaves out. `figure1` is the paper's experiment."""
+    preset: Literal["figure1", "ea2d", "ea3d", "coloring"] | None = None
+    """Fills in what the request leaves out. `figure1` is the paper's experiment; the others compare samplers."""
     ensemble: Ensemble | None = None
     ensembles: Annotated[list[Ensemble], Field(max_length=12)] = []
     """In place of `ensemble`: one panel for each."""
@@ -89,6 +91,9 @@ class Study(JobBase):
     optimizer: Optimizer | Auto = "auto"
     reference: Literal["best", "sdp", "none"] = "best"
     """What divides each problem's mean value: the best value that a full solve finds, or the SDP bound."""
+    samplers: Annotated[list[StudySampler], Field(max_length=10)] = []
+    """Compare these in place of `starts`, each at each of the `betas`."""
+    betas: Annotated[list[Beta], Field(max_length=32)] = []
 
     @property
     def panels(self) -> list[Ensemble]:
@@ -115,7 +120,18 @@ class Study(JobBase):
             raise ValueError("give one of ensemble, ensembles and preset")
         if len({start.label for start in self.curves}) < len(self.starts):
             raise ValueError("each of the starts needs a label of its own")
+        if bool(self.samplers) != bool(self.betas):
+            raise ValueError("samplers and betas go together")
+        if len({sampler.label for sampler in self.samplers}) < len(self.samplers):
+            raise ValueError("each of the samplers needs a label of its own")
+        for sampler in self.samplers:
+            self.sampling_job(self.panels[0], sampler, 0)
         return self
+
+    def sampling_job(self, ensemble: Ensemble, sampler: StudySampler, beta: float) -> Sample:
+        settings = {name: value for name, value in sampler if name != "label"}
+        problems = [Draws(ensemble=ensemble, count=self.count)]
+        return Sample(**self._inherited(), **settings, problems=list(problems), betas=[beta], keep="nothing")
 
     def training_job(self, ensemble: Ensemble, training: Training) -> MetaTrain:
         return MetaTrain(**self._inherited(), **dict(training), ensemble=ensemble)

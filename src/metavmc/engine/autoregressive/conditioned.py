@@ -1,9 +1,10 @@
 """A learned map from a spin problem to its TwoBo weights, for any size and graph.
 
 One set of weights cannot suit a glass: flipping a spin and its couplings gives an equally likely problem,
-whose weights have other signs. The map keeps that symmetry by its form. Each site sends signals along the
-couplings among the later sites, never straight back. Signals only pass through odd functions, and are gated
-by what no flip changes. What arrives at a watched site becomes the weights on its field.
+whose weights have other signs. The map keeps that symmetry by its form. For each bond from a site to a later
+one, signals spread from the later end through the sites still to come, never straight back. They pass only
+through odd functions, and are gated by what no flip changes. What arrives at the watched sites becomes the
+weights of the hidden units that stand for that bond.
 """
 
 import math
@@ -17,22 +18,24 @@ from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_
 from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.errors import InvalidInputError
 
-_CHANNELS, _ROUNDS, _FEATURES, _GATE = 4, 7, 4, 16
+_CHANNELS, _ROUNDS, _FEATURES, _GATE = 4, 6, 5, 16
 _SIGNALS = 2**22
 """Held at once, unless gradients are taken."""
 
 
 def _parts(hidden: int) -> dict[str, Part]:
-    inputs = _FEATURES + _CHANNELS
+    inputs, outputs = _FEATURES + _CHANNELS, 1 + hidden
     return {
         "sharpness": Part((_CHANNELS,), 0.4),
-        "gate_in": Part((inputs, _GATE), inputs**-0.5),
-        "gate_bias": Part((_GATE,), 0.3),
+        "gate_in": Part((2, inputs, _GATE), inputs**-0.5),
+        "gate_bias": Part((2, _GATE), 0.3),
         "gate_out": Part((_GATE, _CHANNELS), 0.05),
         "mixing": Part((_CHANNELS, _CHANNELS), 0.05),
-        "direct": Part((_GATE + 1, _CHANNELS, 1)),
-        "inner": Part((_GATE + 1, _CHANNELS, hidden), 0.15),
-        "readout": Part((hidden,)),
+        "projection": Part((_CHANNELS, outputs), 0.1, 0.2),
+        "gated_projection": Part((_GATE * _CHANNELS, outputs), 0.05),
+        "strength_in": Part((2 + outputs, _GATE), 0.5),
+        "strength_bias": Part((_GATE,), 0.3, 0.3),
+        "strength_out": Part((_GATE, outputs)),
     }
 
 
@@ -42,42 +45,41 @@ def first_map(network: Network, rng: Generator) -> Tensor:
     return drawn_parts(_parts(network.hidden), rng)
 
 
-def _watched_weights(weights: Weights, network: TwoBo, beta: float, sources: Tensor) -> Tensor:
-    """Shaped (source, slot, unit)."""
+def _responses(
+    weights: Weights, network: TwoBo, scale: float, owners: Tensor, ends: Tensor, bonds: Tensor
+) -> Tensor:
+    """For the bonds from `owners` to `ends`, weights shaped (bond, slot, output) on the owners' fields."""
     sites, pairs = network.sites, network.sites.forward.tocoo()
     tails, heads = (
-        torch.tensor(np.append(*ends)).long() for ends in ((pairs.row, pairs.col), (pairs.col, pairs.row))
+        torch.tensor(np.append(*both)).long() for both in ((pairs.row, pairs.col), (pairs.col, pairs.row))
     )
-    scale = min(beta * sites.unit, 1e6)
     couplings = torch.tensor(-scale * np.tile(pairs.data, 2)).float()[:, None, None]
     fields = torch.tensor(scale * sites.fields).float()[:, None, None]
-    # Tensors are shaped (edge or site, source, channel).
-    known = (tails[:, None] < sources)[..., None]
+    # Tensors are shaped (edge or site, bond, channel).
     squares = torch.cat([couplings.tanh().square(), couplings.square()], 2)
-    features = torch.zeros(sites.n, len(sources), _FEATURES)
-    features.index_add_(0, heads, torch.cat([squares * known, squares * ~known], 2))
-    features[..., :2] += torch.cat([fields.tanh().square(), fields.square()], 2)
-    features = features.log1p()
-    passing = (couplings * weights["sharpness"].exp()).tanh() * (heads[:, None] > sources)[..., None]
-    seeds = 2.0 * (torch.arange(sites.n)[:, None] == sources)[..., None].expand(-1, -1, _CHANNELS)
+    sides = [squares * side[..., None] for side in (tails[:, None] < owners, tails[:, None] > owners)]
+    sums = torch.zeros(sites.n, len(owners), 4).index_add_(0, heads, torch.cat(sides, 2))
+    sums[..., :2] += torch.cat([fields.tanh().square(), fields.square()], 2)
+    features = torch.cat([sums, bonds.square()[:, None].expand(sites.n, -1, -1)], 2).log1p()
+    passing = (couplings * weights["sharpness"].exp()).tanh() * (heads[:, None] > owners)[..., None]
+    seeds = (torch.arange(sites.n)[:, None] == ends)[..., None].expand(-1, -1, _CHANNELS).float()
     mixing = torch.eye(_CHANNELS) + weights["mixing"]
 
-    def sensed(arrived: Tensor, features: Tensor) -> Tensor:
-        inputs = torch.cat([features, arrived.square().log1p()], 2)
-        return (inputs @ weights["gate_in"] + weights["gate_bias"]).relu()
+    def sensed(arrived: Tensor, features: Tensor, layer: int) -> Tensor:
+        inputs = torch.cat([features, (4 * arrived.square()).log1p()], 2)
+        return (inputs @ weights["gate_in"][layer] + weights["gate_bias"][layer]).relu()
 
     arrived, signals = seeds, torch.zeros_like(passing)
     for _ in range(_ROUNDS):
-        gates = 2 * (sensed(arrived, features) @ weights["gate_out"]).sigmoid()
+        gates = 2 * (sensed(arrived, features, 0) @ weights["gate_out"]).sigmoid()
         onward = (arrived.index_select(0, tails) - signals.roll(len(pairs.data), 0)) @ mixing
         signals = passing * (onward * gates.index_select(0, tails)).tanh()
         arrived = seeds.index_add(0, heads, signals)
-    watched = network.frontier.watched[sources].long(), torch.arange(len(sources))[:, None]
-    gates = sensed(arrived[watched], features[watched])
-    gates = torch.cat([gates, torch.ones_like(gates[..., :1])], 2)
-    products = (gates[..., None] * arrived[watched][:, :, None]).flatten(2)
-    units = products @ torch.cat([weights["direct"] / 4, weights["inner"]], 2).flatten(0, 1)
-    return units * -network.frontier.scales[sources, :, None].sign()
+    watched = network.frontier.watched[owners].long(), torch.arange(len(owners))[:, None]
+    gates, sizes = sensed(arrived[watched], features[watched], 1), sums[watched][..., 1:2].sqrt()
+    sized = arrived[watched] * torch.cat([sizes.tanh(), sizes.asinh()], 2).repeat(1, 1, _CHANNELS // 2)
+    gated = (gates[..., None] * sized[:, :, None]).flatten(2) @ weights["gated_projection"] / 4
+    return (sized @ weights["projection"] + gated) * -network.frontier.scales[owners, :, None].sign()
 
 
 def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Tensor:
@@ -87,17 +89,31 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
         math.prod(part.shape) for part in parts.values()
     ):
         raise InvalidInputError("initialization: its weights are not those of a map to a twobo network")
-    weights, together = (
-        named_parts(parts, learned),
-        _SIGNALS // (_GATE * (network.sites.couplings.nnz + network.n)) + 1,
-    )
-    units = torch.cat(
-        [_watched_weights(weights, network, beta, own) for own in torch.arange(network.n).split(together)]
-    ).mT
+    sites, weights, pairs = network.sites, named_parts(parts, learned), network.sites.forward.tocoo()
+    if not pairs.nnz:
+        return torch.zeros(network.size) + 0 * learned.sum()
+    scale, order = min(beta * sites.unit, 1e6), np.lexsort((-np.abs(pairs.data), pairs.row))
+    owners, ends = torch.tensor(pairs.row[order]).long(), torch.tensor(pairs.col[order]).long()
+    bonds = torch.tensor(-scale * pairs.data[order]).float()
+    together = _SIGNALS // (_GATE * (2 * pairs.nnz + sites.n)) + 1
+    pieces = zip(*(torch.split(each, together) for each in (owners, ends, bonds)), strict=True)
+    responses = torch.cat([_responses(weights, network, scale, *piece) for piece in pieces])
+    sizes = torch.cat(
+        [bonds[:, None].square(), bonds[:, None].tanh().square(), responses.square().sum(1)], 1
+    ).log1p()
+    gates = (sizes @ weights["strength_in"] + weights["strength_bias"]).relu()
+    strengths = bonds.tanh()[:, None] * (gates @ weights["strength_out"]) / 2
+    # A site's hidden units take its bonds in turn, strongest first. Each further turn takes another output.
+    starts = torch.tensor(sites.forward.indptr).long()[:, None]
+    degrees, units = starts.diff(dim=0), torch.arange(network.hidden)
+    chosen = (starts[:-1] + units % degrees.clamp(1)).clamp(max=len(bonds) - 1)
+    outputs = 1 + units // degrees.clamp(1)
     own = {
-        "direct": units[:, :1],
-        "inner": units[:, 1:],
+        "direct": torch.zeros(sites.n, network.reach).index_add(
+            0, owners, strengths[:, :1] * responses[..., 0]
+        ),
+        "inner": responses[chosen, :, outputs] * (degrees > 0)[..., None],
         "biases": torch.zeros(network.parts["biases"].shape),
-        "readout": weights["readout"].expand(network.n, -1),
+        "readout": strengths[chosen, outputs] * (degrees > 0),
     }
     return torch.cat([own[name].flatten() for name in network.parts])

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Kernel, Network, Part, Weights
+from metavmc.engine.autoregressive.sites import Sites
 
 
 class Made(Network):
@@ -19,11 +20,8 @@ class Made(Network):
     def _widths(self) -> list[int]:
         return [self.channels, *[self.width] * (self.depth - 1), self.channels]
 
-    @property
-    def rate(self) -> float:  # type: ignore[override]
-        return min(0.05, (0.3 if self.depth == 1 else 0.05) / self.n**0.5)
-
     def _parts(self) -> dict[str, Part]:
+        self.rate = min(0.05, (0.3 if self.depth == 1 else 0.05) / self.n**0.5)
         self._sizes = [self.n**2 * inputs * outputs for inputs, outputs in pairwise(self._widths)]
         return {
             "weights": Part((sum(self._sizes),), 0.0 if self.depth == 1 else (self.n * self.width) ** -0.5),
@@ -57,13 +55,13 @@ class Made(Network):
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
         units = [self.n * width for width in self._widths[1:]]
         matrices, biases = (
-            (weights["weights"] * self._mask).split(self._sizes),
-            weights["biases"].split(units),
+            (weights["weights"] * self._mask).split_with_sizes(self._sizes),
+            weights["biases"].split_with_sizes(units),
         )
         signal = inputs.view(self.n * self._widths[0], -1)
         for layer, count in enumerate(units):
             if layer:
-                slopes = weights["slopes"].split(units[:-1])[layer - 1]
+                slopes = weights["slopes"].split_with_sizes(units[:-1])[layer - 1]
                 signal = torch.prelu(signal[None], slopes)[0]
             signal = torch.addmm(biases[layer][:, None], matrices[layer].view(count, -1), signal)
         return signal.view(inputs.shape)
@@ -79,3 +77,8 @@ class Shared(Made):
     @cached_property
     def _widths(self) -> list[int]:
         return [1, 1]
+
+    def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:
+        super().__init__(sites, depth, width)
+        if sites.colors:  # Few of the inputs are set, and the weights on those must grow large.
+            self.rate, self.fit_factor = 0.04, 3.0

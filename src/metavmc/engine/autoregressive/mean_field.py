@@ -78,7 +78,7 @@ class SherringtonKirkpatrick(Stepwise):
         signal = torch.stack([fields, -fields])
         for slope, shift in zip(weights["slopes"][:, :, pairs], weights["shifts"][:, :, pairs], strict=True):
             signal = logsigmoid(torch.addcmul(shift, slope, signal))
-        return (weights["readout"][:, pairs] * signal).sum(0) / self.n**0.5
+        return (weights["readout"][:, pairs] * signal).sum(0).div(self.n**0.5)
 
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
         couplings, fields = self._couplings

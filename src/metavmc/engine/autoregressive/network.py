@@ -49,7 +49,7 @@ def drawn_parts(parts: dict[str, Part], rng: Generator) -> Tensor:
 
 
 def named_parts(parts: dict[str, Part], parameters: Tensor) -> Weights:
-    flat = parameters.split([math.prod(part.shape) for part in parts.values()]) if parts else ()
+    flat = parameters.split_with_sizes([math.prod(part.shape) for part in parts.values()]) if parts else ()
     return {name: own.view(part.shape) for (name, part), own in zip(parts.items(), flat, strict=True)}
 
 
@@ -74,6 +74,8 @@ class Network(ABC):
     default_depth, default_width = 1, 1
     rate = 1e-2
     """A learning rate for Adam that suits it."""
+    fit_factor = 0.3
+    """On that rate, for fits by likelihood, whose gradient stays noisy at the optimum."""
     kernels = NUMBA.autoregressive
 
     def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:

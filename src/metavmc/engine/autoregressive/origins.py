@@ -1,10 +1,11 @@
 """Where a network's first weights come from: chance, a stored network, or a meta-learned start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.autoregressive.conditioned import conditioned_parameters
@@ -25,7 +26,7 @@ def digest(problem: Problem) -> str:
 @dataclass(frozen=True)
 class Origin:
     stored: Initialization | None = None
-    rows: Tensor | None = None
+    rows: dict[float, NDArray[np.float32]] = field(default_factory=dict)
     """The stored parameters, for each of their betas."""
 
     @classmethod
@@ -33,7 +34,8 @@ class Origin:
         if ref == "random":
             return cls()
         stored, weights = context.load_initialization(ref)
-        return cls(stored, torch.tensor(weights["parameters"]))
+        assert stored.sampler
+        return cls(stored, dict(zip(stored.sampler.betas, weights["parameters"], strict=True)))
 
     def networks(
         self, choice: NetworkChoice, sites: Sites, block_size: int | None
@@ -55,8 +57,7 @@ class Origin:
 
     def row(self, beta: float) -> Tensor:
         """What is stored for the nearest beta."""
-        assert self.stored and self.stored.sampler and self.rows is not None
-        return self.rows[int(np.abs(np.array(self.stored.sampler.betas) - beta).argmin())].clone()
+        return torch.tensor(self.rows[min(self.rows, key=lambda own: abs(own - beta))])
 
     def parameters(self, networks: list[Network], beta: float, rng: Generator) -> Tensor:
         """Of all the networks, end to end."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from numpy.random import Generator
 
 from metavmc.engine.autoregressive.moves import NeuralChains

@@ -129,7 +129,7 @@ class Schooling:
         return np.random.default_rng([self._key, self._course.stage, self._course.clock, 1])
 
     def proposals(self, parameters: np.ndarray, beta: float) -> Proposals:
-        parts = torch.from_numpy(parameters).split(self._sizes)
+        parts = torch.from_numpy(parameters).split_with_sizes(self._sizes)
         return [network.frozen(own, beta) for network, own in zip(self.networks, parts, strict=True)]
 
     def _current(self, wanted: bool = True) -> Proposals:
@@ -257,7 +257,7 @@ class Schooling:
         course, options, network, rng = self._course, self.options, self.networks[block], self._rng()
         if not (steps := self._steps(beta, share)):
             return True
-        parameters = torch.from_numpy(self._arrays["parameters"]).split(self._sizes)[block]
+        parameters = torch.from_numpy(self._arrays["parameters"]).split_with_sizes(self._sizes)[block]
         fitted, held_out = self._split()
 
         def measure(now: Tensor) -> training.Batch:
@@ -275,7 +275,7 @@ class Schooling:
 
         if options.keep_best and not course.clock:
             validate()
-        for _ in self._descend(parameters, block, measure, steps, training.FIT_FACTOR):
+        for _ in self._descend(parameters, block, measure, steps, network.fit_factor):
             if options.keep_best and (steps - course.clock) % -(-steps // _VALIDATIONS) == 0:
                 validate()
         if course.clock == steps:

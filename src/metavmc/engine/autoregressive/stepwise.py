@@ -47,7 +47,7 @@ class Nade(Stepwise):
 class Gade(Stepwise):
     """Rounds of `v <- relu(U v + V m + b)`, where `m` is the coupling-weighted mean of `v` over neighbours.
 
-    Sites from i on are unset when `z_i` is read from `v_i`. Only the sites that can still reach i are updated.
+    Sites from i on are unset when `z_i` is read from `v_i`. Only sites that can still reach i are updated.
     """
 
     default_depth, default_width = 2, 16
@@ -92,7 +92,7 @@ class Gade(Stepwise):
         return balls
 
     def conditionals(self, weights: Weights, inputs: Tensor) -> Iterator[Tensor]:
-        values, marks = weights["embedding"].split([self.channels, 2])
+        values, marks = weights["embedding"].split_with_sizes([self.channels, 2])
         blank = weights["unset"] + torch.tensor(self.sites.fields).float()[:, None, None] * marks[1]
         rounds = list(zip(weights["own"], weights["others"], weights["biases"], strict=True))
         for site, (near, means) in enumerate(self._balls):
@@ -138,7 +138,7 @@ class Transformer(Stepwise):
         """The logits of tokens (state, position, channel). With a cache, they are its last position."""
         for block in range(self.depth):
             mixed = functional.layer_norm(tokens, [self.width]) @ weights["attention"][block]
-            mixed = mixed.unflatten(2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
+            mixed = torch.unflatten(mixed, 2, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
             queries, (keys, values) = mixed[0], mixed[1:]
             if cache is not None:
                 cache[block, ..., -1:, :] = mixed[1:]

@@ -20,8 +20,6 @@ from metavmc.spec.optimizers import Adam, Optimizer
 
 WARM_FACTOR = 0.3
 """On the learning rate, for a start that is already near its goal."""
-FIT_FACTOR = 0.3
-"""On the learning rate of a fit, whose gradient is noisier than the variational one."""
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,9 @@ class TwoBo(Network):
         for term in range(1, self._terms):  # Several times as fast as cumsum along this axis.
             running[:, term] += running[:, term - 1]
         seen = running.flatten(0, 1).index_select(0, frontier.places.flatten()).view(self.n, self.reach, -1)
-        direct, inner = torch.baddbmm(weights["biases"][..., None], matrix, seen).split([1, self.hidden], 1)
+        direct, inner = torch.baddbmm(weights["biases"][..., None], matrix, seen).split_with_sizes(
+            [1, self.hidden], 1
+        )
         if self.hidden:
             direct = torch.baddbmm(direct, weights["readout"][:, None], inner.tanh())
         return direct[:, 0].add(running[:, -1], alpha=gain).view(inputs.shape)

@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from metavmc.engine.autoregressive.origins import Origin
+from metavmc.engine.autoregressive.run import NeuralRun
 from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
@@ -12,7 +14,6 @@ from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
-from metavmc.engine.sampling.run import Run
 from metavmc.engine.sampling.systems import system_of
 from metavmc.engine.sampling.wavefunction import Wavefunction
 from metavmc.engine.solving.threads import in_parallel, thread_count
@@ -23,6 +24,7 @@ from metavmc.spec.fit import FitCheck
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import SampleResult, Timing
 from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem
+from metavmc.spec.starts import Start
 
 _FEW_PROBLEMS = 8
 _ROWS = 1000
@@ -38,14 +40,16 @@ class _Sampling:
         self.wavefunction = Wavefunction(spec.state, job.context) if spec.state else None
         sizes = FitCheck(job.context.load_problem, lambda ref: job.context.load_initialization(ref)[0])
         self.kept = spec.kept(self.wavefunction.n) if self.wavefunction else sizes.kept_samples(spec)
-        self.running: dict[int, Run] = {}
+        self.running: dict[int, NeuralRun] = {}
+        self.origin = Origin.of(job.context, spec.neural.initialization if spec.neural else "random")
+        self.start: Start | None = None
         self.finished: dict[int, Finished] = {}
         self.step, self.fraction = 0, 0.0
 
     def _open(self, index: int, saved: Checkpoint | None = None) -> None:
         system = self.wavefunction or system_of(self.entries[index].load())
         streams = partial(stream, self.spec.seed, Purpose.SAMPLING, index)
-        self.running[index] = Run(self.spec, system, streams, self.kept, saved)
+        self.running[index] = NeuralRun(self.spec, system, streams, self.kept, self.origin, saved)
 
     def advance(self) -> None:
         threads, opened = thread_count(), len(self.running) + len(self.finished)
@@ -53,7 +57,7 @@ class _Sampling:
             for index in range(opened, min(self.spec.count, opened + threads - len(self.running))):
                 self._open(index)
         runs = list(self.running.values())
-        stage = "sample" if runs[0].is_drawing else "burn_in"
+        stage = "train" if runs[0].is_training else "sample" if runs[0].is_drawing else "burn_in"
         with self.job.stage(stage):
             list(in_parallel(lambda run: run.advance(threads if len(runs) == 1 else 1), runs))
         self._report(stage, runs[0])
@@ -61,18 +65,19 @@ class _Sampling:
             if run.assessment:
                 self.close(index, run.assessment)
 
-    def _report(self, stage: str, run: Run) -> None:
+    def _report(self, stage: str, run: NeuralRun) -> None:
         """The curve is the chains' mean energy at the lowest temperature."""
         done = len(self.finished) + sum(each.fraction for each in self.running.values())
         self.step, self.fraction = self.step + 1, max(self.fraction, done / self.spec.count)
         metrics = []
         if self.step % (self.step // _ROWS + 1) == 0:
-            energies = run.system.offset + run.system.energies(run.sampler.states[-1]).ravel()
+            energies = run.system.offset + run.system.energies(run.coldest_states).ravel()
             metrics.append(Metric(step=self.step, stage=stage, **dict(estimate(energies))))
         self.job.context.report(Progress(stage=stage, fraction=self.fraction, step=self.step), metrics)
 
     def close(self, index: int, assessment: Assessment) -> None:
         run = self.running.pop(index)
+        self.start = run.start()
         measured = [assessment.measured[place] for place in np.argsort(np.argsort(self.spec.betas or [0]))]
         temperatures = [one.temperature for one in measured]
         problem = SampledProblem(
@@ -145,7 +150,7 @@ class _Sampling:
             groups=groups,
             notes=self._notes(finished),
         )
-        return Outcome(result, artifacts)
+        return Outcome(result, artifacts, None if cancelled else self.start)
 
     def _notes(self, finished: list[Finished]) -> list[str]:
         notes = []

@@ -73,8 +73,10 @@ def masked(
     """
     n, sizes = values.shape[1], widths.tolist()
     units = [n * width for width in sizes[1:]]
-    matrices = weights.split([n * width * count for width, count in zip(sizes, units, strict=False)])
-    offsets, leaks = biases.split(units), slopes.split(units[:-1])
+    matrices = weights.split_with_sizes(
+        [n * width * count for width, count in zip(sizes, units, strict=False)]
+    )
+    offsets, leaks = biases.split_with_sizes(units), slopes.split_with_sizes(units[:-1])
 
     def conditionals(inputs: Tensor) -> Iterator[Tensor]:
         layers = [inputs.view(n * sizes[0], -1)]

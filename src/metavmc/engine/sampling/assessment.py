@@ -1,6 +1,5 @@
 """Weighing a recording: the evidence at each temperature, the verdict on it, and the results."""
 
-
 import numpy as np
 
 from metavmc.engine.sampling import estimates
@@ -36,6 +35,7 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
         own_starts(spec),
         None if trips is None or rung == 0 else float(trips[rung]),
         f"{longer}.",
+        sampler.network(rung),
     )
 
 

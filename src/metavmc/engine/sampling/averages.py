@@ -10,6 +10,7 @@ import numpy as np
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.sampling.estimates import BINDERS, Measured, binder, histogram
 from metavmc.engine.statistics import estimate
+from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Histogram, SampledProblem, Temperature, TimeCorrelation
 from metavmc.spec.starts import Estimate
 
@@ -76,6 +77,28 @@ def _time_correlation(parts: Sequence[Arrays], index: int) -> TimeCorrelation | 
     return TimeCorrelation(sweeps=lags.tolist(), overlaps=np.mean(overlaps, 0).tolist())
 
 
+def _network(reports: Sequence[NetworkReport | None]) -> NetworkReport | None:
+    """Figures are averaged. Each fault that any problem has is named, in the words of the first."""
+    known = [report for report in reports if report]
+    if len(known) < len(reports):
+        return None
+    fields: dict[str, Any] = {}
+    for name in NetworkReport.model_fields:
+        column = [getattr(report, name) for report in known]
+        if None in column:
+            fields[name] = None
+        elif isinstance(column[0], Estimate | float):
+            fields[name] = fmean(column) if isinstance(column[0], float) else _mean(column)
+        elif isinstance(column[0], int):
+            fields[name] = max(column)
+    faults = {
+        fault: reason
+        for report in reversed(known)
+        for fault, reason in zip(report.faults, report.reasons, strict=False)
+    }
+    return known[0].model_copy(update=fields | {"faults": list(faults), "reasons": list(faults.values())})
+
+
 def averages(finished: Sequence[Finished], first: int = 0) -> list[Temperature]:
     """Of the problems from number `first` on. Mixing is that of the worst problem."""
     if len(finished) < 2:
@@ -106,6 +129,7 @@ def _average(each: Sequence[Temperature], parts: Sequence[Arrays], index: int, f
         beta=each[0].beta,
         converged=not failed,
         reasons=reasons,
+        network=_network(column("network")),
         overlap_distribution=_histogram(parts, index),
         time_correlation=_time_correlation(parts, index),
         acceptance={name: fmean(rates[name] for rates in column("acceptance")) for name in moves},

@@ -15,6 +15,7 @@ from metavmc.engine.kernels.streams import substream
 from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.systems import System
 from metavmc.engine.solving.threads import in_parallel
+from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 
 _WATCHED = 64
@@ -53,6 +54,10 @@ class Sampler(ABC):
 
     def round_trips(self) -> Reals | None:
         """For each rung, the mean number of replicas that one chain's ladder brought from the hottest."""
+        return None
+
+    def network(self, rung: int) -> NetworkReport | None:
+        """What is known of the network that proposes moves at a rung."""
         return None
 
     @abstractmethod

@@ -128,5 +128,6 @@ def measure(recording: Recording, index: int, evidence: Evidence, failures: list
         acceptance={name: rate for name, rate in rates.items() if not math.isnan(rate)},
         round_trips=evidence.round_trips,
         observables=evidence.mixing,
+        network=evidence.network,
     )
     return Measured(temperature=temperature, moments=moments)

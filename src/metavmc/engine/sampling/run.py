@@ -37,7 +37,7 @@ _SHORT_LADDER = 40
 _TUNINGS = 5
 
 
-class _Course(BaseModel):
+class Course(BaseModel):
     """What a run has decided so far."""
 
     tempering: bool
@@ -67,7 +67,7 @@ class Run:
         if saved:
             self._restore(saved)
         else:
-            self._course = _Course(tempering=self._begins_tempered())
+            self._course = Course(tempering=self._begins_tempered())
             self._begin()
 
     @property
@@ -153,7 +153,7 @@ class Run:
         elif spec.burn_in != "auto":
             self._draw(references, self._thin(self._needed_sweeps()))
         elif (needed := self._needed_sweeps()) is None and self._should_temper():
-            self._course = _Course(tempering=True, updates=course.updates)
+            self._course = Course(tempering=True, updates=course.updates)
             self._begin()
         elif self._has_room(_BURN_IN) and (self._tune_ladder() or needed is None or course.windows < 2):
             self._record(references, WINDOW, thin)
@@ -257,7 +257,7 @@ class Run:
         return Checkpoint(state, arrays | {"betas": self.sampler.betas})
 
     def _restore(self, saved: Checkpoint) -> None:
-        self._course = _Course(**saved.state["course"])
+        self._course = Course(**saved.state["course"])
         sampler, recording = within("sampler", saved.arrays), within("recording", saved.arrays)
         self.sampler = self._sampler(saved.arrays["betas"], sampler["states"])
         self._record(recording["references"], *saved.state["stretch"])

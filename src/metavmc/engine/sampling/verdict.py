@@ -13,6 +13,7 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.sampling import diagnostics
 from metavmc.engine.sampling.systems import System
+from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Mixing
 
 FEWEST_TRIPS = 5
@@ -48,6 +49,7 @@ class Evidence:
     round_trips: float | None
     remedy: str
     """What to try against slow mixing."""
+    network: NetworkReport | None = None
 
     @property
     def chains(self) -> int:
@@ -197,4 +199,10 @@ CHECKS: list[Callable[[Evidence], Iterator[Failure]]] = [
 
 
 def judge(evidence: Evidence) -> list[Failure]:
-    return [failure for check in CHECKS for failure in check(evidence)]
+    """Moves are exact whatever their network, so most of its faults only explain a failure of the chains."""
+    failures, network = [failure for check in CHECKS for failure in check(evidence)], evidence.network
+    if network and network.decisive:
+        failures = [failure._replace(slow=False) for failure in failures]
+    if network and (failures or network.decisive):
+        return [Failure(reason, slow=False) for reason in network.reasons] + failures
+    return failures
