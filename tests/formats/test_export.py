@@ -25,3 +25,13 @@ def test_a_label_is_never_a_formula():
     labels = ["=1+1", "+1", "-x", "@sum", "\t=1", " =1", "'=1+1"]
     found = rows({"n": 7, "labels": labels, "solution": [1] * 7})
     assert [row[1] for row in found[1:]] == ["'" + label for label in labels]
+
+
+def test_each_kept_solution_has_a_column():
+    kept = [{"value": k, "solution": state} for k, state in enumerate([[1, 1], [1, -1], [-1, 1]])]
+    assert rows({"n": 2, "solution": [1, 1], "solutions": kept}, {"n": 1, "solution": [-1]}) == [
+        ["problem", "variable", "value", "value_2", "value_3"],
+        ["0", "0", "1", "1", "-1"],
+        ["0", "1", "1", "-1", "1"],
+        ["1", "0", "-1", "", ""],
+    ]

@@ -28,6 +28,7 @@ MEANING = {
     "latfile": ("ising", 1),
     "ijJ-list": ("ising", -1),
 }
+CHAIN = np.array([[-1, 2, 0], [0, -1, 2], [0, 0, -1]])
 
 
 def read(text, **options):
@@ -146,6 +147,29 @@ def test_type_says_what_a_matrix_means():
         assert ising.couplings.to_list()[0] == (0, 1, 5)
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        "-1,2,0\n0,-1,2\n0,0,-1\n",
+        "0,1,2\n-1,2,0\n0,-1,2\n0,0,-1\n",
+        ",0,1,2\n0,-1,2,0\n1,0,-1,2\n2,0,0,-1\n",
+        saved(np.save, CHAIN),
+        saved(np.savez, CHAIN),
+        saved(scipy.io.mmwrite, CHAIN),
+        saved(scipy.io.mmwrite, scipy.sparse.coo_array(CHAIN)),
+        saved(scipy.sparse.save_npz, scipy.sparse.csr_array(CHAIN)),
+    ],
+    ids=range(8),
+)
+def test_a_matrix_with_a_diagonal_needs_a_type(data):
+    for sense in (None, "min", "max"):
+        with pytest.raises(InvalidInputError, match=r"diagonal.* give type"):
+            read(data, sense=sense)
+    assert all(value == state @ CHAIN @ state for state, value in values(read(data, type="qubo")).items())
+    assert read(data, type="maxcut").edges.to_list() == [(0, 1, 2), (1, 2, 2)]
+    assert len(read(data, colors=3).edges) == 2
+
+
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "bsr", "dia"])
 def test_scipy_sparse_files(layout):
     matrix = scipy.sparse.csr_array(MATRIX).asformat(layout)
@@ -209,8 +233,10 @@ def test_graph_files_with_defaults_nested_lists_and_parallel_edges():
         ("2\n2 1\n1 1 5\n2 1\n1 2 4\n", {}, "give index, from 1 to 2"),
         ("2\n2 1\n1 1 5\n2 1\n1 2 4\n", {"index": 0}, "give index, from 1 to 2"),
         (TEXTS["rudy"], {"index": 2}, "one problem"),
-        (TEXTS["rudy"], {"sense": "min"}, "sense is min"),
-        (TEXTS["json"], {"sense": "min"}, "sense is min"),
+        (TEXTS["rudy"], {"sense": "min"}, "sense is min.* give type qubo"),
+        (TEXTS["json"], {"sense": "min"}, "sense is min.* leave sense out$"),
+        ('{"type": "qubo", "n": 1, "terms": []}', {"sense": "max"}, "own field sense$"),
+        ("PK\x03\x04cut off", {"filename": "Edges.XLSX"}, "save it as CSV"),
         (TEXTS["qbsolv"], {"type": "ising"}, "type is ising"),
         (TEXTS["rudy"], {"format": "rudi"}, "not one of rudy"),
     ],

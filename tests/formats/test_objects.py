@@ -65,6 +65,8 @@ def test_a_matrix_can_be_a_qubo():
         (np.array([[0, 2], [3, 0]]), "give type qubo"),
         (np.array([[0, np.nan], [np.nan, 0]]), "finite"),
         (np.zeros((5, 3)), "square"),
+        (np.ones((3, 3)), "diagonal.* give type"),
+        (scipy.sparse.eye_array(3), "diagonal.* give type"),
         (networkx.DiGraph([(0, 1, {"weight": 2}), (1, 0)]), "one weight"),
         (networkx.Graph([(0, 1, {"weight": "heavy"})]), "not a number"),
         (networkx.Graph(), "no variables"),

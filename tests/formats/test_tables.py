@@ -24,6 +24,8 @@ EDGES = [(0, 1, 5.5), (0, 2, 1.0), (1, 2, -2.0)]
         "Source,Target,Type,Id,Weight,Label\n{a},{b},U,0,5.5,\n{b},{c},U,1,-2,x\n{a},{c},U,2,1\n",
         ",source,target,cost,\n,{a},{b},5.5,\n,{b},{c},-2,\n,{a},{c},1,\n",
         "# made by hand\n{a},{b},5.5\n# checked\n{b},{c},-2\n{a},{c},1\n{c},{a},1\n",
+        ",0,1,2\n0,{a},{b},5.5\n1,{b},{c},-2\n2,{a},{c},1\n3,{c},{a},1\n",
+        "0,1,2\n{a},{b},5.5\n{b},{c},-2.0\n{a},{c},1.0\n",
         ",{a},{b},{c}\n{a},0,5.5,1\n{b},5.5,0,-2\n{c},1,-2,0\n",
         "Costs\nname;{c};{a};{b}\n{a};1;0;5,5\n{b};-2;5,5;0\n{c};0;1;-2\n",
     ],
@@ -91,6 +93,8 @@ def test_names_that_look_like_something_else(text, labels, edges):
         ("0.5,1,2\n1.5,3,2\n", "line 1: '0.5' looks like a weight"),
         ("Anna,Bob,1\nBob,ANNA,1\n", "line 2: 'ANNA' differs .* letter case"),
         ("source,target,cost,length\na,b,1,2\n", "line 1: name one column"),
+        ("0,1,2\n1,2,5\n2,3,1\n3,4,2\n", "line 1: 0,1,2 could be an edge or the header"),
+        (",0,1\n0,10,20\n1,20,30\n", "give format, matrix .* csv"),
         ("a,b,1,2\nb,c,1,2\n", "line 1: more than three columns"),
         ("nan,5.5,1,0\n5.5,0,2,3\n1,2,0,4\n0,3,4,0\n", "line 1: "),
     ],
@@ -98,6 +102,35 @@ def test_names_that_look_like_something_else(text, labels, edges):
 def test_what_could_be_misread_is_refused(text, message):
     with pytest.raises(InvalidInputError, match=message):
         read_problem(text.encode())
+
+
+@pytest.mark.parametrize(
+    ("text", "edges", "note"),
+    [
+        ("0,1\n1,2\n2,3\n", [(0, 1, 1), (1, 2, 1), (2, 3, 1)], "taken as an edge"),
+        ("0,1\n2,3\n", [(0, 1, 1), (2, 3, 1)], "taken as an edge"),
+        ("0 1 2\n1 2 3\n", [(0, 1, 2), (1, 2, 3)], "taken as an edge"),
+        ("0,1,2\n1,0,2\n", [(0, 1, 2)], "taken as an edge"),
+        ("0,1,2\n1,2,0.5\n2,3,1\n", [(0, 1, 2), (1, 2, 0.5), (2, 3, 1)], "taken as an edge"),
+        ("source,target,weight\n0,1,2\n1,2,3\n", [(0, 1, 2), (1, 2, 3)], "'weight'"),
+        ("0,1\n10,20\n20,30\n", [(10, 20, 1), (20, 30, 1)], "no edge"),
+        ("0,1\na,b\nc,d\n", [("a", "b", 1), ("c", "d", 1)], "no edge"),
+        ("0,1,2\n0,1,7\n1,2,3\n", [(0, 1, 7), (1, 2, 3)], "no edge"),
+        ("0,1,2\n1,0,7\n1,2,3\n", [(0, 1, 7), (1, 2, 3)], "no edge"),
+        ("0,1,2\n0.0,2.0,0.5\n1.0,2.0,3.0\n", [(0, 2, 0.5), (1, 2, 3)], "no edge"),
+        (",0,1\n0,10,20\n1,20,30\n2,30,40\n", [(10, 20, 1), (20, 30, 1), (30, 40, 1)], "header"),
+        (
+            ",0,1,2\n0,0.0,1.0,5.0\n1,1.0,2.0,3.0\n2,0.0,2.0,1.0\n",
+            [(0, 1, 5), (0, 2, 1), (1, 2, 3)],
+            "header",
+        ),
+    ],
+)
+def test_a_first_row_that_counts_the_columns_is_told_from_an_edge(text, edges, note):
+    problem = read_problem(text.encode())
+    names = problem.labels or range(problem.n)
+    assert [(names[i], names[j], weight) for i, j, weight in problem.edges.to_list()] == edges
+    assert note in " ".join(problem.source.notes)
 
 
 def test_naming_the_format_keeps_odd_names():

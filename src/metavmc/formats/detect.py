@@ -8,6 +8,7 @@ import numpy as np
 from metavmc.errors import InvalidInputError
 from metavmc.formats.edge_lists import SNAP_SIZES, named_header
 from metavmc.formats.entries import Entries, Reading
+from metavmc.formats.frames import above_row_numbers
 from metavmc.formats.listings import BANNER, HEAD, PROGRAM, VARTYPE
 from metavmc.formats.matrices import row_names_start
 from metavmc.formats.table import Row, Table, is_number
@@ -41,6 +42,9 @@ def text_format(text: str, reading: Reading) -> str:
 
 def _table_format(table: Table) -> str:
     rows = table.peek()
+    if rows and above_row_numbers(rows[0]):
+        unnumbered = [Row(line, cells[1:]) for line, cells in rows]
+        return "matrix" if _is_small_matrix(unnumbered, row_numbers=True) else "csv"
     if row_names_start(rows) is not None:
         return "matrix"
     if named_header(rows) is not None:
@@ -59,7 +63,7 @@ def _table_format(table: Table) -> str:
     return "matrix" if widths[0] > 3 or _is_small_matrix(numeric) else "csv"
 
 
-def _is_small_matrix(rows: list[Row]) -> bool:
+def _is_small_matrix(rows: list[Row], row_numbers: bool = False) -> bool:
     """A matrix of order 2 or 3 has the shape of a short edge list."""
     n = len(rows[0].cells)
     numbered = len(rows) == n + 1 and rows[0].cells == list(map(str, range(n)))
@@ -73,9 +77,9 @@ def _is_small_matrix(rows: list[Row]) -> bool:
     if shaped and not matrix.diagonal().any():
         return True
     ends = matrix[:, :2]
-    if not numbered and (np.any(ends < 0) or np.any(ends != np.floor(ends))):
+    if (shaped or row_numbers or not numbered) and (np.any(ends < 0) or np.any(ends != np.floor(ends))):
         return True
-    if shaped and n == 3 and not numbered:
+    if shaped and (n == 3 or row_numbers):
         _ask("a small matrix", "matrix", "an edge list", "csv")
     return False
 
@@ -100,6 +104,7 @@ def confirm(format: str, text: str, entries: Entries, reading: Reading) -> str:
         return format
     table.skip_titles()
     first = next(iter(table.peek(1)), rows[0]).cells
+    first = first[above_row_numbers(rows[0]) :]
     if reading.type in ("qubo", "ising") and len(first) == len(entries.values):
         _ask("a small matrix", "matrix", "a list of terms", "csv")
     if reading.named(*_EDGE_LIST_ENDINGS) or not entries.names:

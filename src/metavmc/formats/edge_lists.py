@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import Entries, Indices, Reading, from_ids, quote, refuse_first
+from metavmc.formats.frames import above_row_numbers, begins_with_header, counts_columns
 from metavmc.formats.names import NO_WEIGHT, SOURCE, TARGET, WEIGHT, WHOLE, column_word, typed_names
 from metavmc.formats.table import Row, Table, is_number
 
@@ -25,7 +27,7 @@ _LEADING_ZERO = re.compile(r"0(?<![\d.+-]0)\d")
 
 
 def read_snap(text: str, reading: Reading) -> Entries:
-    entries = read_edge_list(text, reading)
+    entries = _read_rows(_without_attribute_dicts(text), reading)
     sizes = SNAP_SIZES.search(text, 0, 2**16)
     if sizes and entries.lines is not None and len(entries.lines) < int(sizes[1]):
         raise InvalidInputError(
@@ -36,7 +38,14 @@ def read_snap(text: str, reading: Reading) -> Entries:
 
 
 def read_edge_list(text: str, reading: Reading) -> Entries:
-    text = _without_attribute_dicts(text)
+    plain = _without_attribute_dicts(text)
+    entries = _read_rows(plain, reading)
+    if plain is text and begins_with_header(Table(text), entries, reading):
+        return _read_rows(text, replace(reading, notes=[]), headed=True)
+    return entries
+
+
+def _read_rows(text: str, reading: Reading, headed: bool = False) -> Entries:
     table = Table(text)
     last = table.peek()[-1:]
     numbered = bool(last) and all(map(is_number, last[0].cells[:2]))
@@ -44,12 +53,13 @@ def read_edge_list(text: str, reading: Reading) -> Entries:
         table = Table(text, _CLEAR_COMMENTS)
     if not (rows := table.peek()):
         raise InvalidInputError("the file holds no edges")
-    skipped, width = _above_the_data(rows)
+    headed = headed or above_row_numbers(rows[0])
+    skipped, width = (rows[:1], len(rows[0].cells)) if headed else _above_the_data(rows)
     header = skipped[-1] if skipped and len(skipped[-1].cells) == width else None
     ends, weight = _columns(header, rows[len(skipped) :], width, reading)
     table.skip(skipped, reading)
-    if numbered and [*ends, *weight] == list(range(width)) and not _LEADING_ZERO.search(text):
-        if entries := _numbered(table, width):
+    if numbered and not _LEADING_ZERO.search(text):
+        if entries := _numbered(table, width, ends, weight):
             return entries
         table = Table(text)
         table.skip(skipped)
@@ -154,13 +164,13 @@ def _columns(
     return ends, weight
 
 
-def _numbered(table: Table, width: int) -> Entries | None:
+def _numbered(table: Table, width: int, ends: list[int], weight: list[int]) -> Entries | None:
     """The quick way, if all the names turn out to be whole numbers that a float holds exactly."""
     with suppress(InvalidInputError):
         rows, lines = table.numbers(width)
-        ids = rows[:, :2]
+        ids = rows[:, ends]
         if len(ids) and np.all(np.abs(ids) < 2**53) and np.all(ids == np.floor(ids)):
-            return from_ids(ids.astype(np.int64), rows[:, 2] if width == 3 else np.ones(len(rows)), lines)
+            return from_ids(ids.astype(np.int64), rows[:, weight[0]] if weight else np.ones(len(rows)), lines)
     return None
 
 
@@ -221,7 +231,7 @@ def _check_first_rows(
             if len(row.cells) == 2 and vertices.issuperset(row.cells):
                 again = (positions == list(map(names.index, row.cells))).all(axis=1)
                 refuse_first(again, lambda k: f"line {lines[k]}: the header is repeated")
-        elif 2 <= len(row.cells) <= width and not vertices.isdisjoint(row.cells[:2]):
+        elif 2 <= len(row.cells) <= width and vertices & set(row.cells[:2]) and not counts_columns(row):
             raise InvalidInputError(
                 f"line {row.line}: {quote(row.cells)} names a vertex, but is not like the edges below it: "
                 "mend it, or remove it if it is a header"

@@ -73,6 +73,8 @@ class Entries:
     """By default the terms of a QUBO add up, and an edge or a coupling counts once."""
     mirrored: bool = False
     """Whether the entries are one triangle of a symmetric matrix, so that `x'Qx` holds them twice."""
+    matrix: bool = False
+    """A matrix with a diagonal is more often a QUBO than a graph with loops, so it has no default type."""
 
     def place(self, entry: int) -> str:
         ends = (int(self.first[entry]), int(self.second[entry]))
@@ -117,9 +119,17 @@ def build(entries: Entries, reading: Reading) -> Problem:
         ~(np.abs(entries.values) <= MAX_COEFFICIENT),
         lambda k: f"{entries.place(k)}: a coefficient must be finite and at most {MAX_COEFFICIENT:g} in size",
     )
+    if entries.matrix and reading.type is None:
+        refuse_first(
+            (entries.first == entries.second) & (entries.values != 0),
+            lambda k: (
+                f"the matrix has an entry on its diagonal, at {entries.place(k)}, so it may be no graph: "
+                "give type, qubo for x'Qx, ising for couplings and fields, or maxcut to drop the diagonal"
+            ),
+        )
     kind = entries.type or reading.type or "maxcut"
     sense = (reading.sense or entries.sense) if kind == "qubo" else "max" if kind == "maxcut" else "min"
-    check_agreement(reading, kind, sense)
+    check_agreement(reading, kind, sense, fixed=entries.type is not None)
     labels, positions = _labels(entries.names)
     first, second, values = entries.first, entries.second, entries.values
     if positions is not None:
@@ -150,15 +160,18 @@ def build(entries: Entries, reading: Reading) -> Problem:
     return parse(PROBLEM, {"type": kind, "n": entries.n, "labels": labels, **body})
 
 
-def check_agreement(reading: Reading, kind: str, sense: Sense) -> None:
+def check_agreement(reading: Reading, kind: str, sense: Sense, fixed: bool = True) -> None:
+    """`fixed` is whether the input itself says what type it is."""
     if reading.colors is not None:
         return
     if reading.type not in (None, kind):
         raise InvalidInputError(f"type is {reading.type}, but this input holds a problem of type {kind}")
     if reading.sense not in (None, sense):
+        advice = ", or change the problem's own field sense" if kind == "qubo" else ""
+        advice = advice if fixed else ", or give type qubo to read the numbers as a QUBO"
         raise InvalidInputError(
-            f"sense is {reading.sense}, but this problem of type {kind} is {sense}imised; "
-            "to read a matrix or an edge list as a QUBO, give type qubo"
+            f"sense is {reading.sense}, but this problem of type {kind} is {sense}imised: "
+            f"leave sense out{advice}"
         )
 
 

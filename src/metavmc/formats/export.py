@@ -19,13 +19,19 @@ def as_cell(label: Label) -> Label:
 
 
 def solutions_csv(problems: Sequence[ProblemResult]) -> bytes:
-    """The rows `problem,variable,value` of each best solution. A problem without one has no rows."""
+    """The rows `problem,variable,value` of each best solution. A problem without one has no rows.
+
+    Further kept solutions are the columns `value_2`, `value_3` and so on, empty where a problem has fewer.
+    """
+    most = max((len(problem.solutions or ()) for problem in problems), default=0)
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(("problem", "variable", "value"))
+    writer.writerow(("problem", "variable", "value", *(f"value_{rank}" for rank in range(2, most + 1))))
     for position, problem in enumerate(problems):
         if problem.solution is not None:
             names = range(problem.n) if problem.labels is None else map(as_cell, problem.labels)
-            writer.writerows(zip(repeat(position), names, problem.solution, strict=False))
+            kept = [problem.solution, *(other.solution for other in (problem.solutions or [])[1:])]
+            gaps = [repeat("")] * (most - len(kept))
+            writer.writerows(zip(repeat(position), names, *kept, *gaps, strict=False))
     # Excel takes a file without a byte-order mark for the local code page; plain ASCII needs none.
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")

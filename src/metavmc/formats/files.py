@@ -115,6 +115,8 @@ def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
     for magic, advice in _NOT_READ.items():
         if data.startswith(magic):
             raise InvalidInputError(f"the file is {advice}")
+    if data.startswith(b"PK") and reading.named(".xlsx", ".xlsm", ".xlsb", ".ods", ".numbers"):
+        raise InvalidInputError("the file is a spreadsheet's workbook: save it as CSV")
     format = reading.format or next((name for magic, name in _MAGIC.items() if data.startswith(magic)), None)
     if format in _FROM_BYTES:
         return format, _FROM_BYTES[format](data, reading)

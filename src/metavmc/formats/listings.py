@@ -130,6 +130,7 @@ def read_matrix_market(text: str, reading: Reading) -> Entries:
         raise InvalidInputError(f"line {table.line}: the matrix must be square, not {n} by {columns}")
     if count:
         entries = _listed(table, n, count[0], base=1, widths=(2,) if number == "pattern" else (3,))
+        entries.matrix = True
     else:
         check_size(n, size := n * n if symmetry == "general" else n * (n + 1) // 2)
         values, _ = table.numbers(1, size)

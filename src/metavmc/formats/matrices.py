@@ -25,7 +25,7 @@ def from_dense(matrix: NDArray[Any], reading: Reading, names: Sequence[Hashable]
     check_size(len(matrix), np.count_nonzero(matrix) / 2)
     first, second = np.nonzero(matrix)
     values = matrix[first, second].astype(np.float64)
-    entries = Entries(len(matrix), first, second, values, names)
+    entries = Entries(len(matrix), first, second, values, names, matrix=True)
     if reading.type != "qubo" and (first < second).any() and (first > second).any():
         facing = matrix[second, first].astype(np.float64)
         # A computed matrix, such as a correlation, is symmetric only up to rounding.
@@ -38,7 +38,7 @@ def from_dense(matrix: NDArray[Any], reading: Reading, names: Sequence[Hashable]
             ),
         )
         upper = first <= second
-        entries = Entries(len(matrix), first[upper], second[upper], values[upper], names)
+        entries = Entries(len(matrix), first[upper], second[upper], values[upper], names, matrix=True)
         reading.notes.append("The matrix is symmetric, so each pair counts once.")
     return entries
 
@@ -47,7 +47,7 @@ def from_sparse(matrix: Any) -> Entries:
     _check_matrix(matrix.shape, matrix.dtype)
     listed = matrix.astype(np.float64).tocsr().tocoo()  # Adds up repeats, as SciPy defines them.
     kept = listed.data != 0
-    return Entries(matrix.shape[0], listed.row[kept], listed.col[kept], listed.data[kept])
+    return Entries(matrix.shape[0], listed.row[kept], listed.col[kept], listed.data[kept], matrix=True)
 
 
 def _check_matrix(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
