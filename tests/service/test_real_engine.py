@@ -1,6 +1,12 @@
 """The main job through HTTP, with the real numerics."""
 
+import io
+
+import numpy as np
+import pytest
 import safetensors.numpy
+
+from metavmc import Client
 
 FAMILY = {"type": "perturbed_graph", "n": 12, "sigma": 0.3}
 
@@ -40,3 +46,23 @@ def test_a_study_runs_as_child_jobs_on_one_worker(service):
     assert sorted(child["kind"] for child in children) == ["fine_tune"] * 3 + ["meta_train"]
     figure = service.http.get(f"/v1/jobs/{result['job_id']}/artifacts/figure.png")
     assert figure.content.startswith(b"\x89PNG")
+
+
+def test_a_stored_draw_is_the_problem_that_a_job_draws(service):
+    draw = {"ensemble": {"type": "sk", "n": 10}, "seed": 3}
+    (answer,) = service.run({"kind": "fine_tune", "problems": [draw]})["problems"]
+    with Client(service.url) as client:
+        stored = client.problems.add(draw)
+        assert client.problems.add({"id": stored.id}) == stored
+        assert client.problems.add(draw | {"seed": 4}).id != stored.id
+        assert client.problems.content(stored.id).value(answer["solution"]) == pytest.approx(answer["value"])
+
+
+def test_a_tuned_state_is_sampled(service):
+    tuning = {"kind": "fine_tune", "problems": [{"ensemble": {"type": "sk", "n": 8}}], "seed": 0}
+    tuned = service.run(tuning | {"initialization": "random", "steps": 5, "refine": False, "bound": False})
+    result = service.run({"kind": "sample", "state": {"job_id": tuned["job_id"]}, "chains": 4, "seed": 0})
+    drawn, network = result["temperatures"][0]["energy"], tuned["problems"][0]["variational"]
+    assert abs(drawn["mean"] - network["mean"]) < 4 * np.hypot(drawn["error"], network["error"])
+    samples = service.http.get(f"/v1/jobs/{result['job_id']}/artifacts/samples.npz").content
+    assert np.load(io.BytesIO(samples))["states"].shape == (1, 4, 1000, 8)

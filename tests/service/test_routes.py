@@ -42,6 +42,9 @@ def test_a_problem_has_one_id_however_it_is_sent(scripted):
         ("problems", b'{"type": "maxcut", "n": 2, "edges": [], "size": 1}', 422, "size"),
         ("problems", b"[" * 5000, 422, "JSON"),
         ("problems?filename=g.rudy&sence=max", b"2 1\n1 2 1\n", 422, "sence"),
+        ("problems", b'{"ensemble": {"type": "sk", "n": 4}}', 422, "seed"),
+        ("problems", b'{"ensemble": {"type": "sk", "n": 4}, "seed": 1, "count": 2}', 422, "count"),
+        ("problems", b'{"id": "none"}', 404, "none"),
         ("problems?sense=max", b"{}", 422, "filename"),
         ("problems?filename=%00", b"{}", 422, "NUL"),
         ("jobs", b'{"kind": "fine_tune", "problems": [{"id": "none"}]}', 422, "problems.0"),
@@ -54,6 +57,40 @@ def test_a_problem_has_one_id_however_it_is_sent(scripted):
 )
 def test_bad_input_is_refused_with_its_cause(scripted, path, body, status, words):
     assert_refused(scripted.http.post(f"/v1/{path}", content=body), status, words)
+
+
+def test_type_and_colors_say_what_a_file_means(scripted):
+    def upload(**options):
+        matrix = b"-1,2,0\n0,-1,2\n0,0,-1\n"
+        return scripted.http.post("/v1/problems", params={"filename": "q.csv", **options}, content=matrix)
+
+    def content(**options):
+        return scripted.get(upload(**options).headers["location"] + "/content")
+
+    assert_refused(upload(sense="max"), 422, "give type")
+    qubo, coloring = content(type="qubo", sense="max"), content(colors=3)
+    assert (qubo["sense"], qubo["terms"][:2]) == ("max", [[0, 0, -1], [0, 1, 2]])
+    assert content(type="ising")["fields"] == [-1, -1, -1]
+    assert (coloring["type"], coloring["colors"], len(coloring["edges"])) == ("coloring", 3, 2)
+    assert_refused(upload(type="qubo", colors=3), 422, "colors")
+
+
+def test_a_file_that_curl_has_altered_is_refused(scripted):
+    post, path = scripted.http.post, "/v1/problems?filename=path.csv"
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert_refused(post(path, files={"file": b"1,2\n2,3\n"}), 422, "--data-binary")
+    assert_refused(post(path, content=b"1,22,3", headers=form), 422, "--data-binary")
+    assert post(path, content=b"1,2\n2,3\n", headers=form).json()["n"] == 3
+
+
+def test_a_draw_is_checked_like_that_of_a_job(scripted):
+    def draw(base):
+        body = {"ensemble": {"type": "perturbed_graph", "base": base}, "seed": 1}
+        return scripted.http.post("/v1/problems", json=body)
+
+    assert_refused(draw({"id": "none"}), 422, "ensemble.base")
+    assert_refused(draw({"type": "qubo", "n": 1, "terms": []}), 422, "no graph")
+    assert_refused(draw({"type": "maxcut", "n": 100_000, "edges": []}), 413, "sigma")
 
 
 def test_the_body_limit_holds_with_and_without_a_length(scripted):
@@ -88,7 +125,7 @@ def test_lists_are_paged_newest_first(scripted):
     first = scripted.get("/v1/jobs", limit=2, status="succeeded", kind="meta_train")
     second = scripted.get("/v1/jobs", limit=2, cursor=first["next"])
     assert [job["id"] for job in first["items"] + second["items"]] == ids[::-1]
-    assert scripted.get("/v1/jobs", kind="none") == {"items": [], "next": None}
+    assert_refused(scripted.http.get("/v1/jobs?kind=finetune"), 422, "fine_tune, match, meta_train")
 
 
 def test_metrics_are_paged_and_events_go_on_from_the_last_id(scripted):

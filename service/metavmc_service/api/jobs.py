@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Header, Query, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 
-from metavmc.errors import NotFoundError
+from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.base import parse
-from metavmc.spec.jobs import JOB_SPEC
+from metavmc.spec.jobs import JOB_SPEC, JobSpec
 from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
 from metavmc.spec.results import Result
 from metavmc_service.api.parts import (
@@ -32,6 +32,7 @@ from metavmc_service.jobs.waiting import WaitingRoom
 
 EVENT_PAUSE_SECONDS = 0.2
 EVENT_BATCH = 5000
+KINDS = sorted({spec.model_fields["kind"].default for spec in get_args(JobSpec)})
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -54,10 +55,12 @@ def list_jobs(
     backend: TheBackend,
     window: ListWindow,
     status: Status | None = None,
-    kind: str | None = None,
+    kind: Annotated[str | None, Query(json_schema_extra={"enum": KINDS})] = None,
     parent: str | None = None,
 ) -> Page[Job]:
     """Newest first. Child jobs are listed only under their `parent`."""
+    if kind not in (None, *KINDS):
+        raise InvalidInputError(f"kind: must be one of {', '.join(KINDS)}")
     with backend.database.read() as connection:
         return jobs.page(connection, window, status, kind, parent)
 

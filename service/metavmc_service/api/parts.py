@@ -6,12 +6,13 @@ from urllib.parse import quote
 
 from fastapi import Depends, Query, Request, Response
 
-from metavmc.errors import TooLargeError
+from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc_service.backend import Backend
 from metavmc_service.db.database import Window
 from metavmc_service.jobs.waiting import WaitingRoom
 
 BINARY = "application/octet-stream"
+SEND_AS_IT_IS = "send the file's own bytes, as curl --data-binary @FILE does"
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The `next` of the page before.")]
 Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to hold the answer until the job ends.")]
 
@@ -43,7 +44,10 @@ async def _body(request: Request) -> bytes:
     async for chunk in request.stream():
         check(size := size + len(chunk))
         chunks.append(chunk)
-    return b"".join(chunks)
+    body = b"".join(chunks)
+    if body.startswith(b"--") and request.headers.get("content-type", "").startswith("multipart/"):
+        raise InvalidInputError(f"the body is a multipart form, as curl -F makes: {SEND_AS_IT_IS}")
+    return body
 
 
 TheBackend = Annotated[Backend, Depends(_backend)]

@@ -5,15 +5,16 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
+from metavmc.spec.ensembles import OneProblem
 from metavmc.spec.jobs import JOB_SPEC, MatchRequest
-from metavmc.spec.problems import PROBLEM
 from metavmc_service.api.errors import MEDIA_TYPE, ProblemDetails
 from metavmc_service.api.parts import BINARY
 
 MATCH_REQUEST = TypeAdapter(MatchRequest)
+ONE_PROBLEM: TypeAdapter[OneProblem] = TypeAdapter(OneProblem)
 _REF = "#/components/schemas/{model}"
 _TYPES: dict[str, TypeAdapter[Any]] = {
-    "Problem": PROBLEM,
+    "OneProblem": ONE_PROBLEM,
     "JobSpec": JOB_SPEC,
     "MatchRequest": MATCH_REQUEST,
     "ProblemDetails": TypeAdapter(ProblemDetails),

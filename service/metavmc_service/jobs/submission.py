@@ -10,7 +10,8 @@ from sqlalchemy.exc import IntegrityError
 
 from metavmc.errors import ConflictError, InvalidInputError
 from metavmc.spec.admission import admit
-from metavmc.spec.jobs import JobSpec
+from metavmc.spec.ensembles import Draw, Draws
+from metavmc.spec.jobs import FineTune, JobSpec
 from metavmc.spec.problems import Problem, pack_problem, problem_id, unpack_problem
 from metavmc.spec.records import Job
 from metavmc.spec.starts import Initialization
@@ -82,6 +83,20 @@ def submit_children(
             jobs.add(connection, child, parent_id=lease.job_id, batch=batch, priority=priority)
     for request in requests:
         backend.broker.wake(request.device)
+
+
+def draw(database: Database, request: Draw) -> Problem:
+    """The problem that a job would draw, if a job with it would be admitted. Nothing is stored."""
+    from metavmc.engine.problems.resolver import Resolver  # SciPy would slow every start of the API.
+
+    if request.seed is None:
+        raise InvalidInputError("seed: give one, so that a job with the same draw gets the same problem")
+    catalogue = _Catalogue(database)
+    try:
+        admit(FineTune(problems=[Draws(**dict(request))]), catalogue)
+    except InvalidInputError as error:
+        raise error.__class__(str(error).removeprefix("problems.0.")) from None
+    return Resolver(catalogue.load_problem).one(request)
 
 
 def _earlier(database: Database, idempotency_key: str, request_hash: str) -> Job | None:

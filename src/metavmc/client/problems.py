@@ -7,7 +7,8 @@ from pathlib import Path
 from metavmc.client.connection import Connection, read, route
 from metavmc.errors import InvalidInputError
 from metavmc.formats.files import ProblemType
-from metavmc.formats.objects import to_problem
+from metavmc.formats.objects import coerce_problems, to_problem
+from metavmc.spec.ensembles import Draw, ProblemRef
 from metavmc.spec.problems import PROBLEM, Problem, Sense
 from metavmc.spec.records import Page, ProblemInfo
 
@@ -33,8 +34,19 @@ class Problems:
         sense: Sense | None = None,
         colors: int | None = None,
     ) -> ProblemInfo:
-        """Store a dict, a typed problem, a NetworkX graph, a NumPy or SciPy matrix, or a dimod model."""
-        body = to_problem(problem, type=type, sense=sense, colors=colors)
+        """Store a dict, a typed problem, a NetworkX graph, a NumPy or SciPy matrix, or a dimod model.
+
+        `{"ensemble": ..., "seed": 3}` stores what a job would draw, and `{"id": ...}` gives a stored one.
+        """
+        body: object
+        if isinstance(problem, Draw | ProblemRef) or (isinstance(problem, dict) and "type" not in problem):
+            if type or sense or colors:
+                raise InvalidInputError(
+                    "type, sense and colors say how to read a graph or a matrix; a draw or an id takes none"
+                )
+            body = coerce_problems(problem)
+        else:
+            body = to_problem(problem, type=type, sense=sense, colors=colors)
         return read(ProblemInfo, self._connection.post(route("problems"), body, repeatable=True).content)
 
     def upload(
