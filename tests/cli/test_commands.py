@@ -45,6 +45,28 @@ def test_solve_takes_many_files_in_one_job(cli):
     assert rows[2][:5] == ["small.qubo", "qubo", "min", "3", "-3"]
 
 
+def test_a_table_gives_the_notes_on_its_files(cli):
+    Path("loop.csv").write_text("1,2\n2,2\n2,3\n3,4\n")
+    out = cli("solve", "ring.txt", "loop.csv", "--target", "4").out
+    assert "loop.csv: Self loops" in out
+    assert "reached the target" not in out
+    assert "The target 4 was not reached in 1 of 2 problems." in out
+
+
+@pytest.mark.parametrize(
+    ("type", "target", "missed"),
+    [("maxcut", 4, False), ("maxcut", 5, True), ("ising", -2, False), ("ising", -4, True)],
+)
+def test_a_missed_target_is_named(cli, type, target, missed):
+    assert ("not reached" in cli("solve", "ring.txt", "--type", type, f"--target={target}").out) == missed
+
+
+def test_every_kept_solution_is_saved(cli):
+    (answer,) = answers(cli("solve", "ring.txt", "--keep", "3", "--json", "-o", "kept.csv"))
+    saved = np.loadtxt("kept.csv", int, delimiter=",", skiprows=1, usecols=(2, 3, 4))
+    assert saved.T.tolist() == [kept["solution"] for kept in answer["solutions"]]
+
+
 def test_reading_options_reach_the_reader(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(QUBO.encode())))
     assert answers(cli("solve", "-", "--format", "qbsolv", "--sense", "max", "--json"))[0]["value"] == 3
@@ -211,3 +233,9 @@ def test_study(cli):
     assert "step 5" in out
     assert [sum(start in line for line in out.splitlines()) for start in ("random", "builtin")] == [1, 1]
     assert {file.name for file in Path("s").iterdir()} == {"result.json", "figure.png", "curves.csv"}
+
+
+@pytest.mark.parametrize(("ensemble", "better"), [("erdos_renyi", "Higher"), ("sk", "Lower")])
+def test_a_study_of_plain_values_says_which_way_is_better(cli, ensemble, better):
+    small = ("--n", "8", "--start", "random", "--count", "2", "--steps", "1")
+    assert f"{better} is better." in cli("study", "--ensemble", ensemble, *small, "--reference", "none").out

@@ -67,7 +67,7 @@ class Delivery:
         if self.as_json:
             say_json(result)
         else:
-            say_result(result, job_id, self.names)
+            say_result(result, client, job_id, self.names)
         if self.output:
             self._save(client, job_id, result, self.output)
         if self.plot:
