@@ -147,6 +147,7 @@ class Measurement:
         return torch.cat([values[:, :3], means, values[:, 3:named]], 1).double(), sites
 
     @torch.no_grad()
+    @np.errstate(all="ignore")  # The caller refuses what has overflowed.
     def run(self, sweeps: int) -> list[Measured]:
         chains, parameters = self._chains, self._parameters
         draws, (tasks, _, width) = max(2, -(-sweeps // (2 * _SPACING))), chains.spins.shape

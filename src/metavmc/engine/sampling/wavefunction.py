@@ -1,7 +1,6 @@
 """Draws with the weight `|psi|^2` from the network that a fine-tuning job tuned."""
 
 import numpy as np
-import safetensors.numpy
 import torch
 
 from metavmc.engine.checkpoints import Arrays, within
@@ -9,11 +8,13 @@ from metavmc.engine.context import Context
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.replica_numba import States
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.quantum.chains import QuantumChains
+from metavmc.engine.quantum.states import StoredState, load_states
 from metavmc.engine.sampling.chains import Sampler
 from metavmc.engine.sampling.systems import SpinSystem
 from metavmc.engine.vmc import chains, rbm
-from metavmc.errors import InvalidInputError, NotFoundError
-from metavmc.spec.problems import Ising, MaxCut, Qubo, unpack_problem
+from metavmc.errors import InvalidInputError
+from metavmc.spec.problems import unpack_problem
 from metavmc.spec.sampling import TunedState
 
 
@@ -21,17 +22,12 @@ class Wavefunction(SpinSystem):
     """A problem, which gives each state its energy, and the network that gives it its weight."""
 
     def __init__(self, state: TunedState, context: Context) -> None:
-        try:
-            stored = safetensors.numpy.load(context.load_artifact(state.job_id, "weights.safetensors"))
-        except NotFoundError as error:
-            raise InvalidInputError(
-                f"state.job_id: name a finished fine_tune job with weights; {error}"
-            ) from None
+        stored = load_states(context, state.job_id, "state")
         if "problem" not in (tensors := within(str(state.index), stored)):
             raise InvalidInputError(f"state.index: the job kept no network for a problem {state.index}")
-        if not isinstance(problem := unpack_problem(tensors["problem"].tobytes()), MaxCut | Qubo | Ising):
-            raise InvalidInputError(f"state.index: states of a {problem.type} problem have no energy")
-        super().__init__(problem)
+        problem = unpack_problem(tensors["problem"].tobytes())
+        self.quantum = StoredState(tensors) if problem.type == "pauli" else None
+        super().__init__(self.quantum.diagonal if self.quantum else problem)
         self.parameters = rbm.from_weights(tensors)
         self.symmetric = False  # The network need not share the problem's symmetry.
 
@@ -39,18 +35,33 @@ class Wavefunction(SpinSystem):
 class WavefunctionChains(Sampler):
     def __init__(self, system: Wavefunction, states: States, key: int) -> None:
         self.system, self.betas, self.states = system, np.zeros(1), states[None].copy()
-        task = chains.Task(system.model, system.parameters.shape[1] - 1, np.random.default_rng(key), key)
-        self._chains = chains.Chains([task], len(states) * LANES, NUMBA)
-        self._parameters = self._chains.stack([system.parameters])
-        self.cost = task.work(self._chains.spins.shape[2]) / 8 + 50_000
+        self._chains, self._parameters = self._begin(system, len(states), key)
+        self.cost = self._chains.tasks[0].work(self._chains.spins.shape[2]) / 8 + 50_000
         self._spins = self._chains.spins.numpy()[0, : system.n + 1, : len(states) * LANES]
+        if system.quantum:  # Only its own first states lie in its sector.
+            self._copy_states()
         self.restore(self.state())
+
+    @staticmethod
+    def _begin(system: Wavefunction, blocks: int, key: int) -> tuple[chains.Chains, torch.Tensor]:
+        if system.quantum:
+            return system.quantum.chains(blocks * LANES, key, NUMBA)
+        task = chains.Task(system.model, system.parameters.shape[1] - 1, np.random.default_rng(key), key)
+        own = chains.Chains([task], blocks * LANES, NUMBA)
+        return own, own.stack([system.parameters])
 
     @torch.no_grad()
     def advance(self, sweeps: int) -> None:
         own = self._chains
-        NUMBA.rbm.sweep(self._parameters, own.sizes, own.spins, own.keys, self.sweeps, sweeps)
+        if isinstance(own, QuantumChains):
+            own.sweeps = self.sweeps + 1  # At 0, they would add a burn-in of their own.
+            own.sweep(self._parameters, sweeps)
+        else:
+            NUMBA.rbm.sweep(self._parameters, own.sizes, own.spins, own.keys, self.sweeps, sweeps)
         self.sweeps += sweeps
+        self._copy_states()
+
+    def _copy_states(self) -> None:
         self.states[0, :, : len(self._spins)] = self._spins.reshape(len(self._spins), -1, LANES).swapaxes(
             0, 1
         )

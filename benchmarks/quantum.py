@@ -1,0 +1,185 @@
+"""Quantum ground states beside NetKet: one SR step, and a whole disorder average.
+
+Each side runs in a process of its own, on every core and in float32. NetKet gets one chain for each sample,
+no discards, and the fastest of its forms of SR. `--quick` has it solve 4 of the 64 chains, and scales up.
+"""
+
+import os
+import resource
+import sys
+import time
+
+import numpy as np
+from benchmarks.quantum_accuracy import chain, chain_energy, chain_terms, drawn
+from benchmarks.vmc_step import apart
+
+SIDE, FIELD, SAMPLES = 10, 3.0, 1024
+SPINS, DISORDER_SAMPLES, GOAL = 32, 64, 1e-3
+PEER = {"samples": 512, "rate": 0.05, "momentum": 0.7, "clip": 20.0, "spread": 0.01, "shift": 1e-3}
+"""The settings with which NetKet reached the goal soonest."""
+TRAINING = {"outer_steps": 40, "tasks": 4, "samples": 128, "validation_tasks": 4}
+TOLERANCE = 1.2e-3
+
+
+def import_netket():
+    os.environ |= {"JAX_ENABLE_X64": "0", "NETKET_ENABLE_X64": "0", "NETKET_NO_TIPS": "1"}
+    import jax
+    import netket
+
+    return jax, netket
+
+
+def our_step(wavefunction):
+    """Seconds a step, from two whole jobs of different lengths, and peak bytes."""
+    import metavmc
+
+    ensemble = {"type": "transverse_ising", "shape": [SIDE, SIDE], "field": FIELD}
+    job = {"kind": "fine_tune", "problems": [{"ensemble": ensemble}], "initialization": "random", "seed": 0}
+    job |= {"samples": SAMPLES, "hidden": SIDE**2, "device": "cpu"}
+    job["quantum"] = {"wavefunction": wavefunction, "symmetry": False, "final_sweeps": 8}
+    seconds = [metavmc.run(job | {"steps": steps}).timing.compute_seconds for steps in (2, 2, 62)]
+    return (seconds[2] - seconds[1]) / 60, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def netket_step(wavefunction, form):
+    jax, nk = import_netket()
+    dtype, hilbert = np.float32 if wavefunction == "real" else np.complex64, nk.hilbert.Spin(0.5, SIDE**2)
+    hamiltonian = nk.operator.IsingJax(hilbert, nk.graph.Square(SIDE), h=FIELD, J=-1.0, dtype=np.float32)
+    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=SAMPLES, dtype=np.float32)
+    model, optimizer = nk.models.RBM(alpha=1, param_dtype=dtype), nk.optimizer.Sgd(0.02)
+    state = nk.vqs.MCState(sampler, model, n_samples=SAMPLES, n_discard_per_chain=0, seed=0)
+    if form == "conjugate gradients":
+        solver = nk.optimizer.SR(
+            nk.optimizer.qgt.QGTOnTheFly, diag_shift=0.01, holomorphic=wavefunction != "real" or None
+        )
+        driver = nk.driver.VMC(hamiltonian, optimizer, variational_state=state, preconditioner=solver)
+    else:
+        options = {"diag_shift": 0.01, "use_ntk": True, "on_the_fly": form == "sample space, on the fly"}
+        driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, **options)
+    times = []
+    for _ in range(6):
+        began = time.perf_counter()
+        driver.run(1, out=None, show_progress=False)
+        jax.block_until_ready(state.parameters)
+        times.append(time.perf_counter() - began)
+    return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, form
+
+
+def our_average(train):
+    """Seconds from a fresh process's first job to the results, and each one's relative error."""
+    import metavmc
+
+    store, problems = metavmc.LocalStore(), drawn(chain(SPINS), DISORDER_SAMPLES)
+    job, began = {"seed": 0, "device": "cpu"}, time.perf_counter()
+    if train:
+        metavmc.run(job | {"kind": "meta_train", "ensemble": chain(SPINS)} | TRAINING, store=store)
+    job |= {"kind": "fine_tune", "problems": problems, "initialization": "default" if train else "auto"}
+    results = metavmc.run(job | {"quantum": {"tolerance": TOLERANCE}}, store=store).problems
+    seconds = time.perf_counter() - began
+    return seconds, [1 - found.value / chain_energy(p) for found, p in zip(results, problems, strict=True)]
+
+
+def netket_average(chains, samples, rate, momentum, clip, spread, shift):
+    """Seconds of compilation, and each chain's seconds and steps.
+
+    NetKet is told the exact energy, and stops once it is there. The checks are off the clock.
+    """
+    jax, nk = import_netket()
+    import jax.numpy as jnp
+    import optax
+
+    @jax.tree_util.register_pytree_node_class
+    class Chain(nk.operator.DiscreteJaxOperator):
+        """Takes new couplings without compiling again."""
+
+        dtype, is_hermitian, max_conn_size = jnp.float32, True, SPINS + 1
+
+        def __init__(self, hilbert, couplings, fields):
+            super().__init__(hilbert)
+            self.couplings, self.fields = couplings, fields
+
+        def get_conn_padded(self, spins):
+            diagonal = (spins[..., 1:] * spins[..., :-1] * self.couplings).sum(-1, keepdims=True)
+            flips = 1 - 2 * jnp.eye(SPINS + 1, SPINS, -1, spins.dtype)
+            return spins[..., None, :] * flips, jnp.concatenate(
+                [diagonal, jnp.broadcast_to(self.fields, spins.shape)], -1
+            )
+
+        def tree_flatten(self):
+            return (self.couplings, self.fields), self.hilbert
+
+        @classmethod
+        def tree_unflatten(cls, hilbert, leaves):
+            return cls(hilbert, *leaves)
+
+    hilbert = nk.hilbert.Spin(0.5, SPINS)
+    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=samples, dtype=np.float32)
+    initializer = jax.nn.initializers.normal(spread)
+    model = nk.models.RBM(np.float32, use_hidden_bias=False, use_visible_bias=False, kernel_init=initializer)
+    optimizer = optax.chain(optax.clip_by_global_norm(clip), optax.sgd(rate))
+    options = {"diag_shift": shift, "momentum": momentum, "use_ntk": True, "on_the_fly": False}
+
+    def solve(seed, couplings, fields, exact, most):
+        began = time.perf_counter()
+        hamiltonian = Chain(hilbert, jnp.asarray(couplings, jnp.float32), jnp.asarray(fields, jnp.float32))
+        state = nk.vqs.MCState(sampler, model, n_samples=samples, n_discard_per_chain=0, seed=seed)
+        driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, **options)
+        seconds = 0.0
+        while driver.step_count < most:
+            driver.run(5, out=None, show_progress=False)
+            jax.block_until_ready(state.parameters)
+            seconds += time.perf_counter() - began
+            means = []
+            while len(means) * samples < 4096 and (not means or 1 - np.mean(means) / exact < 3 * GOAL):
+                state.reset()
+                means.append(float(state.expect(hamiltonian).mean.real))
+            if 1 - np.mean(means) / exact < GOAL:
+                break
+            began = time.perf_counter()
+        return seconds, driver.step_count
+
+    compilation = solve(0, *chains[0], 5)[0] - solve(0, *chains[0], 5)[0]
+    return compilation, [solve(seed, *terms, 300) for seed, terms in enumerate(chains)]
+
+
+def compare_steps():
+    print("| RBM | ms a step | NetKet | Ratio | Peak memory | NetKet | NetKet's fastest form |")
+    print("|---|---|---|---|---|---|---|")
+    for wavefunction in ("real", "complex"):
+        seconds, peak = apart(our_step, wavefunction)
+        forms = ("sample space", "sample space, on the fly", "conjugate gradients")
+        peer, peer_peak, form = min(apart(netket_step, wavefunction, form) for form in forms)
+        print(
+            f"| {wavefunction} | {seconds * 1e3:.1f} | {peer * 1e3:.0f} | {peer / seconds:.0f}x | "
+            f"{peak / 1e6:.0f} MB | {peer_peak / 1e6:.0f} MB | {form} |",
+            flush=True,
+        )
+
+
+def compare_averages(count):
+    chains = [(*chain_terms(problem), chain_energy(problem)) for problem in drawn(chain(SPINS), count)]
+    compilation, runs = apart(netket_average, chains, *PEER.values())
+    seconds, steps = np.transpose(runs)
+    peer = compilation + seconds.mean() * DISORDER_SAMPLES
+    print(
+        f"\nNetKet: {peer:.1f} s, of which {compilation:.1f} s compile; {steps.mean():.0f} steps a chain; "
+        f"{np.sum(steps < 300)} of the {count} chains that it ran reached {GOAL:g}\n"
+    )
+    print("| Start | Seconds | Ratio | Within the goal | Median error | Worst |\n|---|---|---|---|---|---|")
+    apart(our_average, False)  # Fills the cache of compiled kernels on disk.
+    for train in (True, False):
+        ours, errors = apart(our_average, train)
+        print(
+            f"| {'learned' if train else 'untrained'} | {ours:.2f} | {peer / ours:.0f}x | "
+            f"{np.sum(np.less(errors, GOAL))} of {len(errors)} | {np.median(errors):.1e} | "
+            f"{max(errors):.1e} |"
+        )
+
+
+def main():
+    compare_steps()
+    compare_averages(4 if "--quick" in sys.argv else DISORDER_SAMPLES)
+
+
+if __name__ == "__main__":
+    main()
