@@ -261,6 +261,7 @@ def test_problems_that_no_time_was_left_for_say_so(counted_clock):
     result = solve({"ensemble": {"type": "erdos_renyi", "n": 30}, "count": 5000}, time_limit=1e-3)
     assert result.stop_reason == "time_limit"
     assert result.problems[0].value > 0
+    assert 0 < result.groups[0].answered < 5000
     assert (result.problems[-1].value, result.problems[-1].error) == (
         None,
         "the job ran out of time before this problem",
@@ -306,6 +307,25 @@ def test_recombination_solves_a_lattice_that_annealing_alone_does_not(instances)
     answer = solve(read_file(instances / "gset/G81"), target=14040).problems[0]
     assert answer.value >= 14040
     assert answer.sweeps < 10_000
+
+
+def test_the_users_solution_counts_without_refinement_and_a_short_list_is_noted():
+    best = solve(GLASS).problems[0]
+    settings = {"refine": False, "initialization": "random", "steps": 0, "samples": 2, "keep": 9}
+    answer = solve(GLASS, initial_solutions=[best.solution], **settings).problems[0]
+    assert (answer.found_by, answer.value) == ("initial", best.value)
+    assert "Only 3 of the 9" in answer.notes[0]
+
+
+def test_a_step_that_cannot_fit_in_the_time_limit_is_not_begun(counted_clock):
+    result = solve(GRAPH, refine=False, optimizer={"type": "sr"}, samples=8192, time_limit=1)
+    assert (result.stop_reason, result.problems[0].steps) == ("time_limit", 0)
+
+
+def test_every_wave_gets_answers_under_a_time_limit(counted_clock, monkeypatch):
+    monkeypatch.setattr(memory, "WAVE_BYTES", 500_000)
+    result = solve({"ensemble": {"type": "sk", "n": 40}, "count": 40}, time_limit=0.3)
+    assert result.groups[0].answered == 40
 
 
 def test_groups_give_the_mean_of_their_draws():

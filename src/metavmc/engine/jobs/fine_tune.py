@@ -61,6 +61,7 @@ class _FineTuning:
         ledger, count = self.ledger, len(self.entries)
         if saved := last_checkpoint(self.job.context):
             self._restore(saved)
+        began = self.job.seconds
         for solver, members in self._waves(saved.state["end"] if saved else 1):
             end = members[-1].number + 1
             wave = solver(self.course, members, (self.first / count, end / count))
@@ -69,7 +70,7 @@ class _FineTuning:
                 wave.curves = within("curves", saved.arrays)
                 wave.restore(Checkpoint(saved.state["wave"], within("wave", saved.arrays)))
             elif wave.timed:
-                self._allot_time(wave)
+                self._allot_time(wave, self.job.seconds - began)
             try:
                 wave.run()
             except Cancelled:
@@ -77,7 +78,7 @@ class _FineTuning:
             for member, ending in zip(members, wave.finish("cancelled" in ledger.reasons), strict=True):
                 ledger.add(member, ending)
             ledger.add_curves(members, wave.curves)
-            self.first, saved = end, None
+            self.first, saved, began = end, None, self.job.seconds
             if "cancelled" in ledger.reasons:
                 break
         result = self._result(ledger.stop_reason(), {})
@@ -111,12 +112,16 @@ class _FineTuning:
             return self._memory(self.entries[-1].load())
         return 0
 
-    def _allot_time(self, wave: Wave) -> None:
-        self.deadline -= sum(_writing_seconds(member.problem) for member in wave.members)
-        size = sum(self._memory(member.problem) for member in wave.members)
+    def _allot_time(self, wave: Wave, loading_seconds: float) -> None:
+        """Keep back what it takes to give every waiting problem some answer, and share the rest by size."""
+        writing = sum(_writing_seconds(member.problem) for member in wave.members)
+        finishing, self.deadline = wave.finishing_seconds(), self.deadline - writing
         waiting = len(self.entries) - wave.members[-1].number - 1
-        share, now = size / (size + waiting * self._typical_memory) if waiting else 1.0, self.job.seconds
-        wave.window = now, now + share * (self.deadline - now) - wave.finishing_seconds()
+        size = sum(self._memory(member.problem) for member in wave.members)
+        later_waves = waiting * self._typical_memory / size if waiting else 0.0
+        owed = finishing + later_waves * (2 * loading_seconds + finishing + writing)
+        now = self.job.seconds
+        wave.window = now, now + (self.deadline - now - owed) / (1 + later_waves)
 
     def _result(self, stop_reason: StopReason, unfinished: dict[int, ProblemResult]) -> FineTuneResult:
         problems = self.ledger.problems(stop_reason, unfinished)

@@ -96,7 +96,8 @@ class Ledger:
                 values = [member.value for member in members if member.value is not None]
                 means = [member.variational.mean for member in members if member.variational]
                 value, variational = (estimate(part) if len(part) > 1 else None for part in (values, means))
-                place, quantum = {"first": first, "count": len(members)}, disorder_average(members)
+                place = {"first": first, "count": len(members), "answered": len(values)}
+                quantum = disorder_average(members)
                 groups.append(Group(**place, value=value, variational=variational, quantum=quantum))
             first += len(members)
         return groups

@@ -47,7 +47,7 @@ class SpinWave(StagedWave):
         by_length: dict[int, list[list[int]]] = {}
         for solution in self.spec.initial_solutions or ():
             by_length.setdefault(len(solution), []).append(solution)
-        for attempt in self.attempts if by_length and self.spec.refine else ():
+        for attempt in self.attempts if by_length else ():
             coding = set(attempt.model.problem.variable_values)
             fitting = [solution for solution in by_length.get(attempt.model.n, ()) if set(solution) <= coding]
             attempt.offer("initial", map(attempt.model.spins, fitting), warm=True)
@@ -82,6 +82,10 @@ class SpinWave(StagedWave):
         for attempt in self.views():
             if not attempt.answers and not attempt.error and self.spec.refine:
                 answer_quickly(attempt)
+            if 0 < len(attempt.answers) < attempt.keep and not attempt.enumerated:
+                attempt.note(
+                    f"Only {len(attempt.answers)} of the {attempt.keep} solutions to keep were found."
+                )
             if self.spec.bound and not attempt.certified and not attempt.error:
                 attempt.certificate = attempt.certificate or cheap_bound(attempt.model)
                 cause = "was cancelled" if cancelled else "ran out of time"

@@ -13,7 +13,7 @@ from metavmc.engine.vmc.rbm import to_weights
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuned, Tuning
 from metavmc.errors import DivergedError, TooLargeError
-from metavmc.spec.jobs import unless_auto
+from metavmc.spec.jobs import FineTune, unless_auto
 
 _STEPS_BEFORE_REFINING, _STEPS_FROM_LEARNED, _STEPS_FROM_RANDOM = 5, 30, 300
 _MOST_OPTIONAL_WORK = 3e8
@@ -23,10 +23,18 @@ _GRACE_SECONDS = 0.2
 _SAMPLE_STATES = 8
 
 
-def _overhead_seconds(task: Task, samples: int, steps: int) -> float:
-    """A cautious guess at the time to set a task up, take some steps and measure the result."""
-    terms = len(task.model.couplings)
-    return 6e-4 + 5e-7 * terms + 1e-7 * samples * task.model.n + 1e-10 * task.work(samples) * (steps + 8)
+def _step_seconds(spec: FineTune, task: Task, start: Starter) -> float:
+    """A cautious guess. Stochastic reconfiguration solves a system with a row for each sample."""
+    samples, optimizer = spec.classical_samples, unless_auto(spec.optimizer) or start.optimizer
+    solving = samples**2 * (sum(task.shape) + samples / 3) if optimizer.type == "sr" else 0
+    return 1e-10 * (task.work(samples) + solving)
+
+
+def _overhead_seconds(task: Task, samples: int) -> float:
+    """A cautious guess at the time to set a task up and to measure the result."""
+    return (
+        6e-4 + 5e-7 * len(task.model.couplings) + 1e-7 * samples * task.model.n + 8e-10 * task.work(samples)
+    )
 
 
 def tune(wave: StagedWave) -> None:
@@ -57,7 +65,9 @@ def _choose(wave: StagedWave, members: list[int], optional: bool) -> list[tuple[
         attempt, model = wave.attempts[position], wave.attempts[position].model
         hidden = starts[position].hidden(model.n, unless_auto(spec.hidden))
         task = Task.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.member.number))
-        needed = _overhead_seconds(task, spec.classical_samples, steps if optional else 0)
+        needed = _overhead_seconds(task, spec.classical_samples)
+        if optional:
+            needed += steps * _step_seconds(spec, task, starts[position])
         try:
             if optional and task.work(spec.classical_samples) > _MOST_OPTIONAL_WORK:
                 raise TooLargeError("annealing does better at this size; set steps to run it")
@@ -91,7 +101,8 @@ class _Stage:
         self.positions = np.searchsorted(
             [a.member.number for a in wave.attempts], [a.member.number for a in self.attempts]
         )
-        self.closing_seconds = sum(_overhead_seconds(task, spec.classical_samples, 0) for task in tasks) / 4
+        self.closing_seconds = sum(_overhead_seconds(task, spec.classical_samples) for task in tasks) / 4
+        self.guessed_pace = sum(_step_seconds(spec, task, start) for _, task, start in chosen)
         if saved := wave.restored:
             self.tuning.restore(within("tuning", saved))
             self.open = saved["open"]
@@ -121,10 +132,11 @@ class _Stage:
             first, goals = tuning.step, self.goals[self.open]
             count = 1 if spec.target is not None else min(tuning.burst, goals.min() - first)
             if wave.timed:
-                pace = (wave.job.seconds - began) / max(first - resumed_at, 1)
-                count = min(
-                    count, self._steps_that_fit(pace, goals.max() - first), max(1, first - resumed_at)
-                )
+                if taken := first - resumed_at:
+                    fitting = self._steps_that_fit((wave.job.seconds - began) / taken, goals.max() - first)
+                else:
+                    fitting = self._steps_that_fit(self.guessed_pace, 1)
+                count = min(count, fitting, max(1, taken))
             if count <= 0:
                 wave.out_of_time = True
                 self._close(self.open)
