@@ -134,7 +134,14 @@ def test_an_observable_that_never_changed_still_has_an_error_bar():
 
 def test_the_free_energy_has_no_bias_across_a_transition():
     solved = curie_weiss(60, 0.01)
-    found = [verdict(problem=solved.problem, betas=[1.5], seed=seed, draws=300) for seed in range(40)]
+    job = {"problem": solved.problem, "betas": [1.5], "method": "parallel_tempering", "thin": 1}
+    found = [verdict(**job, seed=seed) for seed in range(40)]
     deviations = [solved.deviations(temperature)["free_energy"] for temperature in found]
     assert abs(np.mean(deviations)) < 0.5
     assert 0.6 < np.std(deviations) < 1.35
+
+
+@pytest.mark.parametrize(("family", "seed"), [("cold glass, local", 800), ("on the edge of mixing", 911)])
+def test_a_side_valley_that_no_draw_visits_is_not_overlooked(family, seed):
+    # Each glass has a tenth of its weight in a valley that random starts miss, or leave during the burn-in.
+    assert not calibration.trial(calibration.RIGGED[family], seed).converged

@@ -123,7 +123,7 @@ class _Sampling:
         """After a cancel, one problem gives the draws that it has, and many give the first that finished."""
         spec, cancelled = self.spec, len(self.finished) < self.spec.count
         if spec.count == 1 and (run := self.running.get(0)) and run.is_drawing and run.recording.drawn > 1:
-            self.close(0, Assessment(spec, run.recording))
+            self.close(0, run.assess())
         count = next(index for index in range(spec.count + 1) if index not in self.finished)
         finished = [self.finished[index] for index in range(count)]
         groups, first = [], 0

@@ -9,7 +9,7 @@ from metavmc.engine.sampling.verdict import Evidence, Failure, judge
 from metavmc.spec.sampling import Sample
 
 
-def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> Evidence:
+def evidence_at(spec: Sample, recording: Recording, index: int, chains: int, unsettled: int = 0) -> Evidence:
     """From the first `chains` chains, at the rung number `index` of the recording."""
     sampler, rung, series = recording.sampler, recording.rungs[index], recording.series(index)
     system, trips = sampler.system, sampler.round_trips()
@@ -32,6 +32,7 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
         series,
         memory,
         recording.stuck_pairs(index),
+        unsettled / recording.thin,
         own_starts(spec),
         None if trips is None or rung == 0 else float(trips[rung]),
         f"{longer}.",
@@ -42,14 +43,15 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
 class Assessment:
     """Of the draws that the user gets."""
 
-    def __init__(self, spec: Sample, recording: Recording) -> None:
-        self._spec, self._recording = spec, recording
+    def __init__(self, spec: Sample, recording: Recording, unsettled: dict[int, int]) -> None:
+        """`unsettled` has the sweeps for which the burn-in failed to settle at a temperature."""
+        self._spec, self._recording, self._unsettled = spec, recording, unsettled
         self.failures: list[list[Failure]] = []
         self.measured = [self._assess(index) for index in range(len(recording.rungs))]
 
     def _assess(self, index: int) -> estimates.Measured:
         spec, recording = self._spec, self._recording
-        evidence = evidence_at(spec, recording, index, spec.chains)
+        evidence = evidence_at(spec, recording, index, spec.chains, self._unsettled.get(index, 0))
         failures = judge(evidence)
         if not failures and spec.chains < spec.width:  # A few chains can share one trap.
             failures = judge(evidence_at(spec, recording, index, spec.width))

@@ -95,7 +95,10 @@ def measure(recording: Recording, index: int, evidence: Evidence, failures: list
     energy = _mean(energies, taus["energy"])
     fields: dict[str, Any] = {"energy": Estimate(mean=system.offset + energy.mean, error=energy.error)}
     if beta is not None:
-        fields["specific_heat"] = _mean(np.square(beta * (energies - energy.mean)) / system.n, 1.0)
+        heats = np.square(beta * (energies - energy.mean)) / system.n
+        # A state too rare to have been drawn lies about ln(draws) / beta above the others.
+        unseen = min(math.log(heats.size), beta * system.span) ** 2 / system.n
+        fields["specific_heat"] = _mean(heats, 1.0, max(unseen, heats.max()) * taus["energy"])
         fields |= _thermodynamics(recording, index, beta)
     magnetization, overlap = (system.overlap(evidence.series[name]) for name in ("magnetization", "overlap"))
     step = float(system.overlap(1) - system.overlap(0))

@@ -20,7 +20,7 @@ from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.starts import first_states
 from metavmc.engine.sampling.systems import Snapshots, System
-from metavmc.engine.sampling.verdict import FEWEST_TRIPS, stationarity
+from metavmc.engine.sampling.verdict import FEWEST_TRIPS, SETTLINGS, stationarity
 from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionChains
 from metavmc.spec.sampling import WINDOW, Kept, Plan, Sample
 
@@ -43,6 +43,8 @@ class Course(BaseModel):
     tempering: bool
     windows: int = 0
     """Those finished since the chains began."""
+    unsettled: dict[int, int] = {}
+    """By temperature, the sweeps of the longest window in which local chains had not settled."""
     tunings: int = 0
     drawing: bool = False
     spent: float = 0.0
@@ -147,12 +149,13 @@ class Run:
         spec, course = self.spec, self._course
         course.windows += 1
         references, thin = self.recording.sums["beginning"], self._planned_thin()
+        needed = self._needed_sweeps()
         if spec.burn_in != "auto" and thin:
             self._tune_ladder()
             self._record(references, WINDOW, thin)
         elif spec.burn_in != "auto":
-            self._draw(references, self._thin(self._needed_sweeps()))
-        elif (needed := self._needed_sweeps()) is None and self._should_temper():
+            self._draw(references, self._thin(needed))
+        elif needed is None and self._should_temper():
             self._course = Course(tempering=True, updates=course.updates)
             self._begin()
         elif self._has_room(_BURN_IN) and (self._tune_ladder() or needed is None or course.windows < 2):
@@ -190,15 +193,20 @@ class Run:
 
     def _needed_sweeps(self) -> float | None:
         """The length of a chain that would pass the checks, or None if the last window has not settled."""
-        window, needed = self.recording, 0.0
-        for index in reversed(range(len(window.rungs))):  # The coldest is the likeliest to fail.
+        window, course, needed = self.recording, self._course, 0.0
+        for index in range(len(window.rungs)):
             evidence = evidence_at(self.spec, window, index, self.spec.width)
             tau = max((mixing.tau or math.inf for mixing in evidence.mixing.values()), default=1.0)
             trips = math.inf if evidence.round_trips is None else evidence.round_trips
             if tau > _RESOLVED or trips < 1 or any(stationarity(evidence)):
-                return None
-            needed = max(needed, _TAUS * tau * window.thin, 2 * FEWEST_TRIPS * window.sweeps / trips)
-        return needed
+                needed = math.inf
+                # Any chain relaxes in the first window, and a ladder answers for itself by its round trips.
+                if course.windows > 1 and not course.tempering:
+                    course.unsettled[index] = window.sweeps
+            else:
+                needed = max(needed, _TAUS * tau * window.thin, 2 * FEWEST_TRIPS * window.sweeps / trips)
+        needed = max(needed, SETTLINGS * max(course.unsettled.values(), default=0))
+        return None if math.isinf(needed) else needed
 
     def _thin(self, needed: float | None) -> int:
         """Enough for the checks, and where that costs a trifle, for draws that are nearly independent."""
@@ -209,10 +217,14 @@ class Run:
         wanted = max(needed / draws, min(needed / _TAUS / 2, _TRIFLE * whole / self.spec.count))
         return max(1, min(math.ceil(wanted), int((1 - _BURN_IN) * whole)))
 
+    def assess(self) -> Assessment:
+        """Of the draws so far."""
+        return Assessment(self.spec, self.recording, self._course.unsettled)
+
     def _conclude(self) -> None:
         """Draws that were too close together become more burn-in, while the budget allows longer ones."""
         spec, recording = self.spec, self.recording
-        assessment = Assessment(spec, recording)
+        assessment = self.assess()
         slow = any(failure.slow for failures in assessment.failures for failure in failures)
         room = (self._budget - self._course.spent) / (spec.draws * recording.draw_cost)
         if slow and room >= 2 and spec.thin == spec.burn_in == "auto":

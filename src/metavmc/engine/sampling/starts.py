@@ -12,6 +12,9 @@ from metavmc.spec.sampling import Sample
 
 _ANNEALING_COST = 1e8
 _ANNEALING_SWEEPS = 16, 512
+_SCOUT_COST, _SCOUT_BLOCKS, _SCOUT_SWEEPS = 3e7, 16, 16
+_VALLEY_LANES = [15, 13, 11, 9, 5, 1]
+"""The last lanes first, since the user's own states replace the first."""
 
 
 def own_starts(spec: Sample) -> int:
@@ -21,18 +24,25 @@ def own_starts(spec: Sample) -> int:
     return 0 if spec.initial_states == "planted" else spec.width
 
 
+def _random(system: System, chains: int, rng: Generator) -> States:
+    return system.states(
+        system.values[rng.integers(len(system.values), size=(chains, system.n), dtype=np.uint8)]
+    )
+
+
 def first_states(spec: Sample, system: System, rng: Generator) -> States:
     """Shaped (group, site, lane). Even chains start at random, and odd ones in order, at a low energy."""
     require_memory(8 * spec.width * system.order, "use fewer chains")
     chosen, planted = spec.initial_states, getattr(system.problem, "planted", None)
-    states = system.states(
-        system.values[rng.integers(len(system.values), size=(spec.width, system.n), dtype=np.uint8)]
-    )
+    states = _random(system, spec.width, rng)
     variables = states[:, 1 : system.n + 1].swapaxes(1, 2)  # A view, shaped (group, lane, variable).
     if chosen == "planted":
         variables[:] = planted
     elif chosen != "random":
-        states[..., 1::2] = _annealed(system, states, rng)[..., 1::2]
+        sweeps = int(np.clip(_ANNEALING_COST / (len(states) * system.sweep_cost), *_ANNEALING_SWEEPS))
+        annealed = _cooled(system, states, sweeps, rng)
+        states[..., 1::2] = annealed[..., 1::2]
+        states[0][:, _VALLEY_LANES] = _valleys(system, annealed, rng)
         # Annealing is slow to find a ferromagnet's order, and never finds a quietly planted one.
         variables[:, 3], variables[:, 7] = (planted, planted) if planted else system.values[:2]
     if isinstance(chosen, list):
@@ -41,12 +51,34 @@ def first_states(spec: Sample, system: System, rng: Generator) -> States:
     return states
 
 
-def _annealed(system: System, states: States, rng: Generator) -> States:
-    """The lanes of each block in the order lowest, lowest, second, second and so on."""
-    sweeps = int(np.clip(_ANNEALING_COST / (len(states) * system.sweep_cost), *_ANNEALING_SWEEPS))
+def _cooled(system: System, states: States, sweeps: int, rng: Generator) -> States:
     scale = system.spread * np.sqrt(2 / system.n) or 1.0
     cooling = kernel_temperatures(system, np.geomspace(0.3, 30, sweeps) / scale)
     cooled, keys = states.copy(), rng.integers(2**63, size=len(states))
     system.sweep(cooled, np.tile(cooling[:, None], (len(states), 1, LANES)), keys, 0, False)
-    lowest = system.energies(cooled).argsort(stable=True)[:, : LANES // 2].repeat(2, 1)
-    return np.take_along_axis(cooled, lowest[:, None], 2)
+    return cooled
+
+
+def _valleys(system: System, annealed: States, rng: Generator) -> States:
+    """The lowest state, then low ones that lie far from all before them, shaped (site, state).
+
+    A side valley with a tenth of the weight is easily missed by 16 chains, and then they all agree. So
+    hundreds of quick quenches look for such valleys, where that costs little.
+    """
+    blocks = min(_SCOUT_BLOCKS, int(_SCOUT_COST / (_SCOUT_SWEEPS * system.sweep_cost)))
+    quenched = _cooled(system, _random(system, blocks * LANES, rng), _SCOUT_SWEEPS, rng)
+    found = np.concatenate([annealed[:1], quenched])
+    energies = np.rint(system.energies(found).ravel() / (1e3 * system.resolution or 1))
+    is_low = energies <= np.unique(energies)[:LANES][-1]
+    snapshots, nearest, picks = (
+        system.snapshots(found),
+        np.where(is_low, 0, system.n + 1),
+        [energies.argmin()],
+    )
+    while len(picks) < len(_VALLEY_LANES):
+        block, lane = divmod(picks[-1], LANES)
+        picked = snapshots[block, :, lane, None].repeat(LANES, 1)
+        nearest = np.maximum(nearest, system.agreements(snapshots, picked).ravel())
+        picks.append(nearest.argmin())
+    blocks_of, lanes_of = np.divmod(picks, LANES)
+    return found[blocks_of, :, lanes_of].T

@@ -53,7 +53,9 @@ class System(ABC):
         self.order = -(-self.n // 32) * 32 + 4
         """The number of sites, which leaves room for whole words of bits and whole vectors."""
         self.is_flat = not len(weights)
-        self.resolution = 1e-13 * float(np.abs(weights).sum())
+        self.span = float(np.abs(weights).sum())
+        """No two energies differ by more."""
+        self.resolution = 1e-13 * self.span
         """Energies this close may differ by rounding alone."""
         self.energy_cost = 0.7 * len(weights)
         odd = len(weights) % 2

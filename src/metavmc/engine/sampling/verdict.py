@@ -18,6 +18,8 @@ from metavmc.spec.sampling import Mixing
 
 FEWEST_TRIPS = 5
 """For each chain."""
+SETTLINGS = 8
+"""The draws must last so many times as long as the burn-in failed to settle."""
 _FEWEST_CHAINS, _FEWEST_STARTS, _FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_EVENTS = 4, 8, 100, 200, 50
 _FEWEST_TAUS = 50
 _HIGHEST_R_HAT = 1.01
@@ -45,6 +47,8 @@ class Evidence:
     memory: Reals
     """Shaped (1, draw), over all chains that ran."""
     stuck_pairs: int
+    unsettled: float
+    """For how long the burn-in failed to settle, in draws."""
     own_starts: int
     round_trips: float | None
     remedy: str
@@ -182,6 +186,11 @@ def stationarity(evidence: Evidence) -> Iterator[Failure]:
 
 
 def _renewal(evidence: Evidence) -> Iterator[Failure]:
+    if SETTLINGS * evidence.unsettled > evidence.draws:
+        yield Failure(
+            "The burn-in met slow changes that the draws are too short to show: a valley that is hard to "
+            f"leave is also seldom entered. {evidence.remedy}"
+        )
     if evidence.round_trips is not None and evidence.round_trips < FEWEST_TRIPS:
         yield Failure(
             f"Each chain saw only {evidence.round_trips:.1f} round trips from the hottest rung, and needs "
