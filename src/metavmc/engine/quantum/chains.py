@@ -70,6 +70,9 @@ class QuantumChains(Chains):
         self.sweeps += sweeps
 
     def _sweep(self, parameters: Tensor, sweeps: int) -> None:
+        if self.tasks[0].only_flips:
+            self.backend.rbm.sweep(parameters, self.sizes, self.spins, self.keys, self.sweeps, sweeps)
+            return
         own = self.parts, self.sizes, self.rules, self.partners, self.spins, self.keys
         self.backend.pauli.sweep(parameters, *own, self.sweeps, sweeps)
 

@@ -48,7 +48,8 @@ class Standing:
         return cls(energy, error, variance, max(0.0, float(before.mean()) - energy), float(halfway.mean()))
 
     def v_score(self, n: int) -> float:
-        return n * self.variance / max(self.energy**2, 1e-30)
+        """A sudden fall is not believed at once: the chains may just have missed the rare states."""
+        return n * max(self.variance, self.earlier_variance / 4) / max(self.energy**2, 1e-30)
 
     @property
     def floor(self) -> float:

@@ -25,7 +25,8 @@ RESPONSE = 0.1
 """How strongly the step follows the correlation between the last direction and the new samples."""
 DISAGREEMENT = 0.1
 """Noise alone makes that correlation negative. At this size, the step stays as it is."""
-FIRST_GAIN = 1.0
+OUTLIER = 1.0
+"""Changes past this and the usual ones grow as their log: a state that is far too rare has a huge energy."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class Reconfigurable(Samples, ABC):
         return self.fitted(2 * self.centred(self.energies), shift)
 
     def reconfiguration(self, shift: float | None, moments: Moments) -> Tensor:
-        wanted = 2 * self.centred(self.energies)
+        changes = 2 * self.centred(self.energies)
+        limit = OUTLIER + 3 * self.mean(changes.abs())
+        wanted = self.centred(limit * torch.asinh(changes / limit))
         spread = self.mean(wanted.square()).sqrt()
         if "direction" in moments:
             last, gain = moments["direction"], moments["gain"]
@@ -76,7 +79,7 @@ class Reconfigurable(Samples, ABC):
             gain = (gain * (1 + RESPONSE * (agreement.nan_to_num(0) + DISAGREEMENT))).clamp(max=1)
             direction = self.fitted(wanted - MOMENTUM * kept, shift or SHIFT) + MOMENTUM * last
         else:
-            direction, gain = self.fitted(wanted, shift or SHIFT), torch.full_like(spread, FIRST_GAIN)
+            direction, gain = self.fitted(wanted, shift or SHIFT), torch.ones_like(spread)
         length = direction.square().sum(2).sum(1, keepdim=True).sqrt()
         # A chain that lands next to a node of a complex network can overflow. That step is skipped.
         direction = torch.where(length.isfinite()[:, :, None], direction, 0)

@@ -16,8 +16,8 @@ from metavmc.spec.starts import Estimate
 
 ACCURACY = 1e-3
 """The relative error in the energy that a converged result is held to."""
-V_SCORE = 5e-3
-"""Where the exact energy is unknown. The relative error is mostly a tenth to a third of the V-score."""
+V_SCORE = 3e-3
+"""Where the exact energy is unknown. The relative error is mostly a tenth to a half of the V-score."""
 R_HAT = 1.2
 _QUICK_SPINS = 10
 

@@ -71,7 +71,7 @@ class QuantumTask(Task):
 
     @property
     def kind(self) -> tuple[int, ...]:
-        return (*self.shape, self.parts, self.translations, self.free, self.default_samples)
+        return (*self.shape, self.parts, self.translations, self.free, self.default_samples, self.only_flips)
 
     @property
     def rules(self) -> tuple[bool, bool, bool, bool]:
@@ -79,6 +79,11 @@ class QuantumTask(Task):
         relations, free = self.model.operators.relations, self.sector is None
         exchanges = self.model.n > 1 and (not free or bool(relations.any()))
         return self.keeps_mirror, free, exchanges, bool((relations > 0).any())
+
+    @cached_property
+    def only_flips(self) -> bool:
+        """Whether the sweep of classical problems serves, which is faster."""
+        return self.parts == 1 and self.rules == (True, True, False, False)
 
     def network(self) -> Network:
         return Network(

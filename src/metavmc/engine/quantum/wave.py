@@ -1,5 +1,6 @@
 """The fine-tuning job's solver for Pauli problems."""
 
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -29,7 +30,8 @@ _CLOSING_STEPS = 12
 def _load_kernels(backend: Backend) -> None:
     start, problem = RandomQuantumStart(), Pauli.model_validate({"n": 1, "terms": [["X", [0], 1]]})
     task = start.task(Hamiltonian.of(problem), 1, stream(0, Purpose.TUNING))
-    Batch.of(start, [task], 2, None, backend).advance(2)
+    for parts in (1, 2):
+        Batch.of(start, [replace(task, parts=parts)], 2, None, backend).advance(2)
 
 
 class PauliWave(Wave):
