@@ -23,7 +23,7 @@ RECIPE = {
     "name": "mixed",
     "seed": 0,
     "initialization": "random",
-    "outer_steps": 600,
+    "outer_steps": 400,
     "validation_tasks": 64,
     "ensemble": {
         "type": "problems",

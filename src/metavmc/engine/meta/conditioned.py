@@ -24,6 +24,8 @@ from metavmc.spec.starts import CONDITIONED_SHAPES, Weights
 DEFAULT_HIDDEN = 15
 """With the column of visible biases, these fill one SIMD vector."""
 _KNOTS = CONDITIONED_SHAPES["layers"][0]
+_LEAST_DECAY = 1.0
+"""The best pattern outweighs all the others together, or their mixtures would trap the chains."""
 _FIRST_DRIVES = 0.3
 _PINNED_DRIVE = 20.0
 _GREEDY_LAYERS = np.tile(np.array([0, 10, 1e7, 0], np.float32), (4, 1))
@@ -53,7 +55,10 @@ class _Relaxation(torch.autograd.Function):
     def backward(context: Any, *by_spins: Tensor) -> tuple[Tensor, None, None]:
         graph, layers, spins, tape = context.saved
         by_layers = relax_backward(graph, layers, spins, tape, by_spins[0].contiguous().numpy())
-        return torch.from_numpy(by_layers).float(), None, None
+        # The layers can be chaotic, and then one problem's gradient dwarfs the rest or overflows.
+        size = np.linalg.norm(by_layers)
+        direction = by_layers / size if 0 < size < np.inf else np.zeros_like(by_layers)
+        return torch.from_numpy(direction).float(), None, None
 
 
 class ConditionedStart(LearnedStart):
@@ -62,7 +67,7 @@ class ConditionedStart(LearnedStart):
     def __init__(self, weights: Weights | None = None, default_hidden: int = DEFAULT_HIDDEN) -> None:
         """Without weights, every layer is the same damped mean-field update."""
         if weights is None:
-            self.trainable = torch.tensor([0.5, 0.0, 0.5, 0.0] * _KNOTS + [-1.0, 0.0, -1.0])
+            self.trainable = torch.tensor([0.5, 0.0, 0.5, 0.0] * _KNOTS + [0.0, 0.0, -1.0])
         else:
             self.trainable = torch.from_numpy(np.concatenate([weights["layers"].ravel(), weights["readout"]]))
         self._default_hidden = default_hidden
@@ -79,7 +84,8 @@ class ConditionedStart(LearnedStart):
         energies = model.energies(np.where(patterns.detach().numpy().T > 0, np.int8(1), np.int8(-1)))
         ranked = np.argsort(energies, kind="stable")[: task.hidden]
         excess = torch.from_numpy(energies[ranked] - energies[ranked[0]]).float()
-        log_strengths = readout[0] - readout[1].exp() * excess - readout[2].exp() * torch.arange(len(ranked))
+        decay = _LEAST_DECAY + readout[2].exp()
+        log_strengths = readout[0] - readout[1].exp() * excess - decay * torch.arange(len(ranked))
         # Hidden units are blind to the mirror image, which fields rule out; a visible bias then does too.
         weights = patterns[1:, ranked] * log_strengths.clamp(-20, 3).exp()
         matrix = torch.zeros(model.n + 1, task.hidden + 1)
