@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import chain, repeat
 
 from metavmc.spec.problems import Label
 from metavmc.spec.results import ProblemResult
@@ -29,9 +29,13 @@ def solutions_csv(problems: Sequence[ProblemResult]) -> bytes:
     writer.writerow(("problem", "variable", "value", *(f"value_{rank}" for rank in range(2, most + 1))))
     for position, problem in enumerate(problems):
         if problem.solution is not None:
-            names = range(problem.n) if problem.labels is None else map(as_cell, problem.labels)
+            names = problem.labels or range(problem.n)
             kept = [problem.solution, *(other.solution for other in (problem.solutions or [])[1:])]
             gaps = [repeat("")] * (most - len(kept))
-            writer.writerows(zip(repeat(position), names, *kept, *gaps, strict=False))
+            if str in set(map(type, problem.labels or ())):
+                writer.writerows(zip(repeat(position), map(as_cell, names), *kept, *gaps, strict=False))
+            else:  # Numbers need no quoting, and one format call is several times faster.
+                row = f"{position}{',%d' * (1 + len(kept))}{',' * len(gaps)}\r\n"
+                text.write(row * problem.n % tuple(chain.from_iterable(zip(names, *kept, strict=True))))
     # Excel takes a file without a byte-order mark for the local code page; plain ASCII needs none.
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")

@@ -77,8 +77,11 @@ def _rewrite(node: Node, change: Callable[[str, object], Any], path: tuple[str, 
     except NotFoundError as error:
         raise InvalidInputError(f"{'.'.join(path)}: {error}") from None
     if isinstance(changed, Request):
+        parts = {
+            name: value for name, value in vars(changed).items() if isinstance(value, (str, list, Request))
+        }
         changed = changed.model_copy(
-            update={name: _rewrite(value, change, (*path, name)) for name, value in changed}
+            update={name: _rewrite(value, change, (*path, name)) for name, value in parts.items()}
         )
     elif isinstance(changed, list) and changed and isinstance(changed[0], Request):
         changed = [_rewrite(item, change, (*path, str(index))) for index, item in enumerate(changed)]
