@@ -59,6 +59,11 @@ def test_the_command_line_page(run, tmp_path):
     assert (tmp_path / "results/solutions.csv").exists()
 
 
+def test_the_page_on_sampling(run, tmp_path):
+    assert "Averages over 32 problems" in run("bash", "-euc", code_of("sampling.md", "sh"))
+    assert "True []" in run("python", "-c", code_of("sampling.md", "python"))
+
+
 def test_the_readme(run, tmp_path):
     output = run("bash", "-euc", code_of("../README.md", "sh"))
     result = json.loads(output[output.rindex('{"job_id"') :])

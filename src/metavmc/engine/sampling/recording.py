@@ -148,15 +148,15 @@ class Recording:
         return {name: trace[index, :, : self.drawn] for name, trace in self.traces.items()}
 
     def stuck_pairs(self, index: int) -> int:
-        """The pairs of chains that differ, in a way no symmetry explains, where neither has ever moved."""
+        """The successive chains that differ, in a way no symmetry explains, where neither has ever moved."""
         system = self.sampler.system
         values, moved = (
-            unpacked(self.sums[name][index].swapaxes(1, 2), system.n).reshape(-1, 2, system.n)
+            unpacked(self.sums[name][index].swapaxes(1, 2), system.n).reshape(-1, system.n)
             for name in ("beginning", "moved")
         )
-        still, stuck = (moved[:, 0] | moved[:, 1]) == 0, 0
+        still, stuck = (moved[:-1] | moved[1:]) == 0, 0
         for pair in np.flatnonzero(still.any(1)):
-            first, second = values[pair][:, still[pair]]
+            first, second = values[pair : pair + 2, still[pair]]
             if system.symmetric:
                 matches = np.unique(first.astype(np.int16) << 8 | second)
                 stuck += not len(matches) == len(set(matches >> 8)) == len(set(matches & 255))
