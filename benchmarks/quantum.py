@@ -9,6 +9,7 @@ import resource
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 from benchmarks.quantum_accuracy import chain, chain_energy, chain_terms, drawn
@@ -16,10 +17,10 @@ from benchmarks.vmc_step import apart
 
 SIDE, FIELD, SAMPLES = 10, 3.0, 1024
 SPINS, DISORDER_SAMPLES, GOAL = 32, 64, 1e-3
-PEER = {"samples": 512, "rate": 0.08, "momentum": 0.5, "clip": 20.0, "spread": 0.01, "shift": 1e-3}
-"""Of nine settings that were tried, NetKet reached the goal soonest with these."""
+PEER = {"samples": 768, "rate": 0.1, "iterations": 40, "clip": 20.0, "shift": 1e-3}
+"""Of 17 settings, `VMC_SR` with momentum among them, NetKet reached the goal soonest with these."""
 TRAINING = {"outer_steps": 60, "tasks": 2, "samples": 128, "validation_tasks": 4}
-STEPS = {"default": 12, "auto": 22}
+STEPS = {"default": 15, "auto": 22}
 """For the learned and the untrained start: enough for the mean error to pass the goal."""
 
 
@@ -89,7 +90,7 @@ def twice(train):
     return our_average(train)[0], *our_average(train)
 
 
-def netket_average(chains, samples, rate, momentum, clip, spread, shift):
+def netket_average(chains, samples, rate, iterations, clip, shift):
     """Seconds of compilation, and each chain's seconds and steps.
 
     NetKet is told the exact energy, and stops once it is there. The checks are off the clock.
@@ -124,16 +125,16 @@ def netket_average(chains, samples, rate, momentum, clip, spread, shift):
 
     hilbert = nk.hilbert.Spin(0.5, SPINS)
     sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=samples, dtype=np.float32)
-    initializer = jax.nn.initializers.normal(spread)
-    model = nk.models.RBM(np.float32, use_hidden_bias=False, use_visible_bias=False, kernel_init=initializer)
+    model = nk.models.RBM(np.float32, use_hidden_bias=False, use_visible_bias=False)
     optimizer = optax.chain(optax.clip_by_global_norm(clip), optax.sgd(rate))
-    options = {"diag_shift": shift, "momentum": momentum, "use_ntk": True, "on_the_fly": False}
+    gradients = partial(jax.scipy.sparse.linalg.cg, maxiter=iterations)
+    solver = nk.optimizer.SR(nk.optimizer.qgt.QGTOnTheFly, gradients, diag_shift=shift)
 
     def solve(seed, couplings, fields, exact, most):
         began = time.perf_counter()
         hamiltonian = Chain(hilbert, jnp.asarray(couplings, jnp.float32), jnp.asarray(fields, jnp.float32))
         state = nk.vqs.MCState(sampler, model, n_samples=samples, n_discard_per_chain=0, seed=seed)
-        driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, **options)
+        driver = nk.driver.VMC(hamiltonian, optimizer, variational_state=state, preconditioner=solver)
         seconds = 0.0
         while driver.step_count < most:
             driver.run(5, out=None, show_progress=False)

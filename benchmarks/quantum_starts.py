@@ -18,7 +18,7 @@ GLASS = {"type": "quantum_sk", "n": 14}
 CASES = {
     "Chains, n = 20": (chain(20), chain(20), chain_energy, 32, 50),
     "Chains, n = 32": (chain(32), chain(32), chain_energy, 32, 70),
-    "Chains, trained at n = 20, used at n = 80": (chain(20), chain(80), chain_energy, 8, 240),
+    "Chains, trained at n = 20, used at n = 80": (chain(20), chain(80), chain_energy, 4, 480),
     "4 x 4 lattices, J in 0.5 to 1.5, g in 2 to 4": (LATTICE, LATTICE, ground_energy, 16, 50),
     "Quantum SK, n = 14, g = 1": (GLASS, GLASS, ground_energy, 16, 60),
 }

@@ -36,7 +36,7 @@ class Training(Request):
     optimizer: Optimizer | Auto = "auto"
     """The inner optimiser. `auto` is SGD, but SR for `pauli` problems unless the algorithm is `maml`."""
     outer_optimizer: Annotated[Sgd | Adam, Field(discriminator="type")] | Auto = "auto"
-    """`auto` is Adam for a conditioned start, and the paper's SGD for one set of weights."""
+    """`auto` is the paper's SGD for one set of weights on classical problems, and otherwise Adam."""
     validation_tasks: Annotated[int, Field(ge=2, le=4096)] = 32
     """Unseen problems that choose the best weights. As many others give the final score."""
 
@@ -93,7 +93,7 @@ class FineTune(JobBase):
     """`auto`, `random`, or a stored start's id, `name` or `name@version`."""
     steps: Steps | Auto = "auto"
     samples: Samples | Auto = "auto"
-    """Chains, each of which gives one sample a step. `auto` is 128, and 256 to 1,024 for `pauli` problems."""
+    """Chains, each of which gives one sample a step. `auto` is 128, and 512 to 1,024 for `pauli` problems."""
     hidden: Hidden | Auto = "auto"
     """Hidden units of a random or a conditioned start."""
     optimizer: Optimizer | Auto = "auto"

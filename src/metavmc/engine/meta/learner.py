@@ -61,7 +61,7 @@ class Learner:
         start.optimizer = optimizer
         outer = spec.outer_optimizer
         if outer == "auto":
-            outer = Adam() if spec.conditioned else Sgd()
+            outer = Adam() if spec.conditioned or example.model.problem.type == "pauli" else Sgd()
         rate = (
             _CONDITIONED_RATE if spec.conditioned and outer.learning_rate == "auto" else example.rate(outer)
         )

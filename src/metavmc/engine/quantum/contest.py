@@ -20,7 +20,8 @@ MILESTONES = (5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640, 960, 
 """The steps after which networks are compared. A problem's tuning ends at the last unless told otherwise."""
 _FIRST_CUT = 20
 _PLATEAU_STEP, _PLATEAU = 320, 0.85
-"""From this step on, a variance that twice the steps did not bring down to this share has settled."""
+"""From this step on, a variance that twice the steps did not bring down to this share has settled.
+Signs take twice as long."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Standing:
     def v_score(self, n: int) -> float:
         """A sudden fall is not believed at once: the chains may just have missed the rare states."""
         return n * max(self.variance, self.earlier_variance / 4) / max(self.energy**2, 1e-30)
+
+    @property
+    def likely(self) -> float:
+        """A low guess at the true energy. The bias is about the variance over a local gap of 4 or so."""
+        return float(self.energy - self.fall - min(self.variance**0.5, self.variance / 4))
 
     @property
     def floor(self) -> float:
@@ -149,7 +155,7 @@ class Contest:
         if step < _FIRST_CUT:
             return running
         ranked, kept = self.ranked(running), list[int]()
-        best, most = self.entrants[ranked[0]].standing, 64 if step < 120 else 4 if step < 320 else 2
+        best, most = self.entrants[ranked[0]].standing, 64 if step < 80 else 4 if step < 160 else 2
         for number in ranked:
             entrant = self.entrants[number]
             fellows = sum(self.entrants[other].task.sector == entrant.task.sector for other in kept)
@@ -159,9 +165,14 @@ class Contest:
 
     def is_settled(self, running: list[int], step: int) -> bool:
         """Whether no network that could still win has much to gain."""
-        standings = [self.entrants[number].standing for number in running]
-        return (step >= _FIRST_CUT or len(self.entrants) == 1) and all(
-            standing.v_score(self.model.n) <= self.settings.tolerance
-            or (step >= _PLATEAU_STEP and standing.variance > _PLATEAU * standing.earlier_variance)
-            for standing in standings
+        if step < _FIRST_CUT and len(self.entrants) > 1:
+            return False
+        standings = [self.entrants[number].standing for number in self.ranked(running)]
+        tolerance, late = self.settings.tolerance, step >= _PLATEAU_STEP * (1 + self.signed)
+        to_beat = standings[0].energy - tolerance * abs(standings[0].energy)
+        return all(
+            standing.v_score(self.model.n) <= tolerance
+            or (late and standing.variance > _PLATEAU * standing.earlier_variance)
+            or (late and place > 0 and standing.likely > to_beat)
+            for place, standing in enumerate(standings)
         )

@@ -53,19 +53,11 @@ class Report:
 
     def _rivals(self, margin: float) -> list[int | None]:
         """The other sectors whose true energy may lie this far below the winner's."""
-        own = self._winner.task.sector
+        others = (pair for pair in self._best_by_sector.items() if pair[0] != self._winner.task.sector)
         return [
             sector
-            for sector, rival in self._best_by_sector.items()
-            if (
-                sector != own
-                and not rival.energy
-                - 2 * rival.error
-                - rival.fall
-                - min(rival.variance**0.5, rival.variance / 4)
-                > self._mean - margin
-            )
-            or (sector != own and not np.isfinite(rival.energy))
+            for sector, rival in others
+            if not self._mean - margin < rival.likely - 2 * rival.error < np.inf
         ]
 
     def _doubts(self) -> Iterator[str]:

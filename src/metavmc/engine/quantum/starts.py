@@ -26,7 +26,7 @@ def default_hidden(model: Hamiltonian, symmetric: bool) -> int:
     hard = model.operators.relations.any() or not model.operators.is_sign_free
     layers, most_weights = (4 if hard else 1), 2**12
     if symmetric and len(model.translations) > 1:
-        layers, most_weights = 2 * layers, 2**15
+        layers, most_weights = (8 if hard else 4), 2**15
     return model.n * max(1, min(layers, most_weights // model.n**2))
 
 

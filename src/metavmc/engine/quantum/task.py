@@ -20,7 +20,7 @@ from metavmc.spec.quantum import Conserved, Network
 
 _PHASE_NOISE = 5
 """Imaginary weights begin this many times as large as random real ones, well off the saddle at 0."""
-_RATES = {"sr": 0.1, "sgd": 0.03, "adam": 0.005}
+_RATES = {"sr": 0.1, "sgd": 0.03, "adam": 0.01}
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class QuantumTask(Task):
     @property
     def default_samples(self) -> int:
         """With fewer, SR's noise undoes its progress. A complex sample gives two equations."""
-        return min(1024, max(512, -(-self.model.n // 8) * 128)) // self.parts
+        return max(512, min(1024, -(-self.model.n // 8) * 128) // self.parts)
 
     def rate(self, optimizer: Optimizer) -> float:
         return _RATES[optimizer.type] if optimizer.learning_rate == "auto" else optimizer.learning_rate
