@@ -70,6 +70,11 @@ def either(rng):
     }
 
 
+def neural(rng, effort, **settings):
+    sweeps = [0, 1, "auto"][rng.integers(3)]
+    return {"method": "neural", "effort": effort, "neural": {"sweeps": sweeps} | settings}
+
+
 # Each family gives a solved problem, a beta and the job's settings.
 WELL_MIXED = {
     "small glass": lambda rng: (glass(rng), rng.uniform(0.2, 1.2), either(rng)),
@@ -84,6 +89,13 @@ WELL_MIXED = {
     "Curie-Weiss in a field, auto": lambda rng: (curie_weiss(60, 0.01), rng.uniform(0.5, 2), {}),
     "20 x 6 glass, 4 chains": lambda rng: (strip(20, 6, rng), rng.uniform(0.3, 1.2), {"chains": 4}),
     "penalty QUBO, auto": lambda rng: (one_hot(rng, 10), rng.uniform(0.5, 1.5), {}),
+    "neural moves, alone or mixed": lambda rng: (strip(8, 5, rng), rng.uniform(0.3, 1.5), neural(rng, 0.4)),
+    "sequential tempering": lambda rng: (
+        coloring(rng) if rng.random() < 0.5 else glass(rng),
+        rng.uniform(0.5, 1.5),
+        neural(rng, 0.2, stages=3) | {"method": "sequential_tempering"},
+    ),
+    "block moves": lambda rng: (glass(rng), rng.uniform(0.3, 1), neural(rng, 0.3, block_size=7, steps=100)),
 }
 RIGGED = {
     "cold glass, local": lambda rng: (glass(rng), rng.uniform(3, 12), HASTY),
@@ -123,6 +135,29 @@ RIGGED = {
         glass(rng),
         4.0,
         HASTY | {"chains": 2, "draws": int(rng.choice([20, 500]))},
+    ),
+    "a barely trained network": lambda rng: (
+        strip(12, 5, rng),
+        rng.uniform(0.5, 3),
+        neural(rng, 0.1, steps=int(rng.choice([0, 30, 100]))),
+    ),
+    "a network in one of two wells": lambda rng: (
+        curie_weiss(40, rng.uniform(0.005, 0.04)),
+        rng.uniform(1.3, 2.5),
+        neural(rng, 0.1, network="made", annealing=0, steps=200, batch=16, learning_rate=0.2),
+    ),
+    "a network behind walls of penalties": lambda rng: (
+        one_hot(rng, rng.uniform(4, 20)),
+        1.0,
+        neural(rng, 0.1, network="made", annealing=0, steps=250, batch=32, learning_rate=0.3),
+    ),
+    "a network that misses the narrow well": lambda rng: (funnel(rng), rng.uniform(0.3, 1), neural(rng, 0.1)),
+    "a network fitted to few frozen states": lambda rng: (
+        coloring(rng, density=0.7) if rng.random() < 0.5 else glass(rng),
+        rng.uniform(3, 8),
+        neural(
+            rng, 0.1, training="likelihood", population=64, samples=64, keep_best=False, learning_rate=0.1
+        ),
     ),
 }
 

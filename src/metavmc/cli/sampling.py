@@ -8,7 +8,7 @@ from typer import Argument, Option
 from metavmc.cli import options as o
 from metavmc.cli import work
 from metavmc.cli.follow import Delivery, run_job
-from metavmc.cli.inputs import check_readable, upload
+from metavmc.cli.inputs import check_readable, parse_object, upload
 from metavmc.cli.options import given
 from metavmc.errors import InvalidInputError
 
@@ -32,7 +32,17 @@ def sample(
         str | None,
         Option(help="Draw from a fine-tuning job's wavefunction: JOB, or JOB:K for its problem K."),
     ] = None,
-    method: Annotated[str | None, Option(help="auto, local or parallel_tempering.")] = None,
+    method: Annotated[
+        str | None, Option(help="auto, local, parallel_tempering, neural or sequential_tempering.")
+    ] = None,
+    network: Annotated[
+        str | None, Option(help="For neural moves: twobo, made, shared, nade and others.")
+    ] = None,
+    initialization: Annotated[
+        str | None, Option(help="A stored network, or a sampler's learned start.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Store the trained networks under this name.")] = None,
+    neural: Annotated[str | None, Option(help='Other neural settings as JSON, as in {"sweeps": 0}.')] = None,
     update: Annotated[
         Literal["heat_bath", "metropolis"] | None, Option(help="Default: the faster one.")
     ] = None,
@@ -86,6 +96,9 @@ def sample(
         seed=seed,
         device=device,
     )
+    settings = given(network=network, initialization=initialization, name=name)
+    if neural or settings:
+        body["neural"] = parse_object(neural or "{}", "--neural") | settings
     if state:
         job_id, _, position = state.partition(":")
         body["state"] = {"job_id": job_id, "index": position or 0}

@@ -45,6 +45,8 @@ def say_result(result: Result, client: Client, job_id: str, names: Sequence[str]
             say_fields({"start": stored, "weights": kept} | _score_fields(result.scores))
         case MatchResult():
             say_match(result)
+        case StudyResult() if result.samplers:
+            _say_samplers(result)
         case StudyResult():
             _say_study(result)
             if result.table and result.reference == "none":
@@ -115,6 +117,7 @@ def say_start(start: Initialization) -> None:
         "start": _start_name(start),
         "id": start.id,
         "fits": _fits(start),
+        "sampler's network": start.sampler and start.sampler.network,
         "hidden units": start.hidden,
         "trained by": f"{start.algorithm}, for {start.inner_steps} steps of {start.optimizer.type}",
         "ensemble": _brief(start.ensemble),
@@ -145,11 +148,37 @@ def _say_sampling(result: SampleResult) -> None:
         say(f"Method {plan.method}{ladder}, burn-in {plan.burn_in}, thin {plan.thin}, draws {plan.draws}")
     elif result.problems:
         say(f"Averages over {len(result.problems)} problems")
+    if result.initialization:
+        say(f"Stored the networks as {result.initialization.label}")
     for found in result.temperatures:
+        if network := found.network:
+            accepted = found.acceptance.get("global", found.acceptance.get("block", 0))
+            bound = f", free energy {_estimate(network.free_energy)}" if network.free_energy else ""
+            faults = "".join(f"; {fault.replace('_', ' ')}" for fault in network.faults)
+            say(f"At beta {text_of(found.beta)}: {network.network} accepted {accepted:.1%}{bound}{faults}")
         for reason in found.reasons:
             say(reason if found.beta is None else f"At beta {text_of(found.beta)}: {reason}")
     for note in result.notes:
         say(note)
+
+
+def _say_samplers(result: StudyResult) -> None:
+    rows = (
+        (
+            r.sampler,
+            r.beta,
+            r.converged,
+            _estimate(r.energy),
+            None if r.acceptance is None else f"{r.acceptance:.1%}",
+            r.ess_per_second and round(r.ess_per_second),
+            " ".join(r.faults),
+            r.ensemble,
+        )
+        for r in result.samplers
+    )
+    say_table(
+        rows, ("sampler", "beta", "converged", "energy / n", "accepted", "ESS / s", "faults", "ensemble")
+    )
 
 
 def _say_study(result: StudyResult) -> None:

@@ -96,6 +96,9 @@ def train(
     inner_steps: Annotated[int | None, Option(help="Steps that adapt to each problem. Default: 15.")] = None,
     samples: o.Samples = None,
     optimizer: o.Optimizer = None,
+    sampler_beta: Annotated[
+        float | None, Option(help="Learn a neural sampler's start, for this beta.")
+    ] = None,
     format: o.Format = None,
     type: o.Type = None,
     sense: o.Sense = None,
@@ -135,6 +138,7 @@ def train(
             outer_steps=outer_steps,
             tasks=tasks,
             inner_steps=inner_steps,
+            sampler=None if sampler_beta is None else {"beta": sampler_beta},
             samples=samples,
             optimizer=optimizer and {"type": optimizer},
             seed=seed,
@@ -145,7 +149,10 @@ def train(
 
 
 def study(
-    preset: Annotated[str | None, Option(help="figure1 is Figure 1 of the Meta VMC paper.")] = None,
+    preset: Annotated[
+        str | None,
+        Option(help="figure1 is Figure 1 of the Meta VMC paper; ea2d, ea3d and coloring compare samplers."),
+    ] = None,
     ensemble: Ensemble = None,
     n: Size = None,
     sigma: Sigma = None,
@@ -171,7 +178,7 @@ def study(
     quiet: o.Quiet = False,
     wait: o.Wait = True,
 ) -> None:
-    """Compare starts on an ensemble, in a table and a figure."""
+    """Compare starts or samplers on an ensemble, in a table and a figure."""
     if ensemble is None and (preset is None or given(n=n, sigma=sigma, p=p)):
         raise InvalidInputError("give --preset figure1, or a family as in --ensemble erdos_renyi --n 50")
     spec = given(

@@ -13,10 +13,10 @@ NEURAL_METHODS = ("neural", "sequential_tempering")
 SPIN_NETWORKS = ("curie_weiss", "sk")
 SAMPLER_DEFAULTS = {
     "name": "sampler",
-    "outer_steps": 400,
-    "tasks": 4,
+    "outer_steps": 600,
+    "tasks": 2,
     "inner_steps": 3,
-    "validation_tasks": 16,
+    "validation_tasks": 8,
 }
 """Of a meta-training job for a sampler."""
 
@@ -28,7 +28,7 @@ class NetworkChoice(Request):
     network: Architecture | Auto = "auto"
     """`auto` is `twobo` for spins on a narrow graph, `made` for other spins, and `shared` for colours."""
     depth: Depth | Auto = "auto"
-    """Layers of `made`, `gade` or `transformer`, 1 or 2 for `twobo`, and one more than the RSB steps of `sk`."""
+    """Layers of `made`, `gade` or `transformer`; 1 or 2 for `twobo`; for `sk`, its RSB steps plus 1."""
     width: Width | Auto = "auto"
     """Hidden channels."""
 
@@ -45,8 +45,8 @@ class NetworkChoice(Request):
 class Neural(NetworkChoice):
     """How a sampling job trains its networks and moves with them. Each beta gets a network of its own."""
 
-    sweeps: Annotated[int, Field(ge=0, le=100_000)] = 4
-    """Local sweeps after each neural move. With 0, the network alone moves the chains."""
+    sweeps: Annotated[int, Field(ge=0, le=100_000)] | Auto = "auto"
+    """Local sweeps after each neural move. `auto` gives both equal time, and with 0 the network is alone."""
     block_size: Annotated[int, Field(ge=1, le=4096)] | None = None
     """Redraw blocks of up to so many variables in turn, each given its boundary, and not all at once."""
     training: Literal["variational", "likelihood"] | Auto = "auto"
@@ -98,6 +98,8 @@ class NetworkReport(Reply):
     network: Architecture
     steps: int
     """Of training at this beta."""
+    sweeps: int
+    """Local ones after each neural move."""
     faults: list[Fault] = []
     reasons: list[str] = []
     """Each fault in words. If the chains failed, the verdict has these too."""
@@ -120,7 +122,7 @@ class NetworkReport(Reply):
     reference_energy: Estimate | None = None
     """Of the population, as are the next two."""
     reference_entropy: Estimate | None = None
-    """Integrated along the population's cooling."""
+    """Integrated along the population's cooling. Null if it has not mixed."""
     acceptance: float | None = None
     """Of a global move from its states."""
     own_acceptance: float | None = None

@@ -76,7 +76,7 @@ class Study(JobBase):
 
     kind: Literal["study"] = "study"
     preset: Literal["figure1", "ea2d", "ea3d", "coloring"] | None = None
-    """Fills in what the request leaves out. `figure1` is the paper's experiment; the others compare samplers."""
+    """Fills in what the request leaves out. `figure1` is the paper's experiment; the rest are of samplers."""
     ensemble: Ensemble | None = None
     ensembles: Annotated[list[Ensemble], Field(max_length=12)] = []
     """In place of `ensemble`: one panel for each."""

@@ -16,9 +16,11 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
 from metavmc.engine.autoregressive.twobo import TwoBo
-from metavmc.errors import InvalidInputError
+from metavmc.engine.memory import require_memory
+from metavmc.errors import InvalidInputError, TooLargeError
 
-_CHANNELS, _ROUNDS, _FEATURES, _GATE = 4, 6, 5, 16
+_CHANNELS, _ROUNDS, _FEATURES, _GATE = 8, 8, 5, 24
+_MOST_BONDS = 4096
 _SIGNALS = 2**22
 """Held at once, unless gradients are taken."""
 
@@ -90,6 +92,13 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
     ):
         raise InvalidInputError("initialization: its weights are not those of a map to a twobo network")
     sites, weights, pairs = network.sites, named_parts(parts, learned), network.sites.forward.tocoo()
+    if pairs.nnz > _MOST_BONDS:
+        raise TooLargeError(
+            f"a learned map takes at most {_MOST_BONDS:,} couplings, as its work is their square"
+        )
+    require_memory(
+        learned.requires_grad * 6000 * pairs.nnz**2, "train on smaller problems; the map serves any size"
+    )
     if not pairs.nnz:
         return torch.zeros(network.size) + 0 * learned.sum()
     scale, order = min(beta * sites.unit, 1e6), np.lexsort((-np.abs(pairs.data), pairs.row))
@@ -117,3 +126,17 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
         "readout": strengths[chosen, outputs] * (degrees > 0),
     }
     return torch.cat([own[name].flatten() for name in network.parts])
+
+
+def rate_factors(network: Network, parameters: Tensor) -> Tensor:
+    """On each mapped parameter's learning rate. Where the map finds no influence, steps only add noise."""
+    weights = named_parts(network.parts, parameters)
+    paths = torch.cat([weights["direct"], weights["inner"] * weights["readout"][..., None]], 1)
+    scales = (paths.square().sum(1, keepdim=True).sqrt() + 0.01).clamp(max=0.5).sqrt()
+    own = {
+        "direct": 0.4 * scales,
+        "inner": 1.1 * scales,
+        "biases": torch.tensor(0.05),
+        "readout": torch.tensor(0.4),
+    }
+    return torch.cat([own[name].expand(part.shape).flatten() for name, part in network.parts.items()])

@@ -123,7 +123,7 @@ class Examination:
             "q_variance": min(q.var(ddof=1) / system.n, 1e300),
             "overlap": estimate(self._overlaps(self.drawn, self.drawn[::-1])),
             "reference_energy": _shifted(estimate(energies.mean(0)), 1, system.offset),
-            "reference_entropy": self.reference_entropy,
+            "reference_entropy": self.reference_entropy if self.mixed else None,
             "acceptance": chances.mean(),
             "own_acceptance": acceptances(q[::2], q[1::2]).mean(),
             "stranded": (chances < POOR).mean(),
@@ -155,16 +155,14 @@ class Examination:
                 return
             evidence = f"a second network settled elsewhere, on states whose ln g is lower by {unlikely:.0f}"
         elif self.mixed and self.training_nll is None and self.looks_narrow:
-            evidence = (
-                f"{figures['stranded']:.0%} of the states that other chains reach reject nearly all of them"
-            )
+            evidence = f"{figures['stranded']:.0%} of other chains' states reject nearly all of them"
         else:
             return
         yield (
             "mode_collapse",
             (
                 f"Mode collapse: the network's draws overlap by {figures['overlap'].mean:.2f} and accept "
-                f"{figures['own_acceptance']:.0%} of its moves, but {evidence}. Lengthen the annealing, "
+                f"{figures['own_acceptance']:.0%} of its moves, but {evidence}. Anneal for longer, "
                 "fit by likelihood, or use method parallel_tempering."
             ),
         )
@@ -209,6 +207,6 @@ def undetermined() -> Finding:
 
 def stranding(share: float) -> str:
     return (
-        f"From {share:.1%} of the population's states, neural moves are all but never accepted, so chains that "
-        "have no other move would miss such states. Set neural.sweeps above 0, or train longer."
+        f"From {share:.1%} of the population's states, neural moves are all but never accepted, so chains "
+        "that have no other move would miss such states. Set neural.sweeps above 0, or train longer."
     )

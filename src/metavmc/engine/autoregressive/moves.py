@@ -11,10 +11,12 @@ from metavmc.engine.autoregressive.sites import states_of, values_of
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.sampling.chains import Chains
+from metavmc.engine.sampling.chains import Chains, sweep_cost
 from metavmc.engine.sampling.systems import System
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
+
+_MOST_SWEEPS = 200
 
 Proposals = Sequence[Frozen]
 """One network for all variables, or one for each block."""
@@ -22,6 +24,15 @@ Proposals = Sequence[Frozen]
 
 def move_cost(system: System, proposals: Proposals, chains: int) -> float:
     return sum(each.network.draw_cost(2 * chains) + chains / 8 * system.energy_cost for each in proposals)
+
+
+def balanced_sweeps(system: System, proposals: Proposals, chains: int) -> int:
+    """The local sweeps that take as long as a neural move, so that a useless one wastes only half the time."""
+    return int(
+        np.clip(
+            move_cost(system, proposals, chains) / sweep_cost(system, chains // LANES, False), 1, _MOST_SWEEPS
+        )
+    )
 
 
 def jump(system: System, states: States, beta: float, proposal: Frozen, rng: Generator) -> NDArray[np.bool_]:

@@ -157,18 +157,8 @@ class Network(ABC):
         """Of `sum(factors * ln g)`. `kept` (site, 1, state) scales the inputs, for dropout."""
 
         def of_piece(piece: slice) -> Tensor:
-            leaf, inputs = parameters.detach().requires_grad_(), self.inputs(values[piece])
-            with torch.enable_grad():
-                logits = self.logits(
-                    self.weights(leaf, beta), inputs if kept is None else inputs * kept[..., piece]
-                )
-            scales = torch.from_numpy(factors[piece]).float()
-            if self.channels == 1:
-                errors = (inputs * 0.5).add_(0.5).sub_(logits.detach().sigmoid()).mul_(scales)
-            else:
-                errors = (inputs - logits.detach().softmax(1)).mul_(scales)
-            errors[: self._first] = 0
-            return torch.autograd.grad(logits, leaf, errors)[0]
+            scales, own = torch.from_numpy(factors[piece]).float(), None if kept is None else kept[..., piece]
+            return self._gradient(parameters.detach(), beta, self.inputs(values[piece]), scales, own)
 
         total = torch.zeros_like(parameters)
         pieces = [slice(start, start + self.piece) for start in range(0, len(values), self.piece)]
@@ -176,6 +166,19 @@ class Network(ABC):
             for part in _map(of_piece, pieces[start : start + threads], threads):
                 total += part
         return total
+
+    def _gradient(
+        self, parameters: Tensor, beta: float, inputs: Tensor, factors: Tensor, kept: Tensor | None
+    ) -> Tensor:
+        with torch.enable_grad():
+            weights = self.weights(parameters.requires_grad_(), beta)
+            logits = self.logits(weights, inputs if kept is None else inputs * kept)
+        if self.channels == 1:
+            errors = (inputs * 0.5).add_(0.5).sub_(logits.detach().sigmoid()).mul_(factors)
+        else:
+            errors = (inputs - logits.detach().softmax(1)).mul_(factors)
+        errors[: self._first] = 0
+        return torch.autograd.grad(logits, parameters, errors)[0]
 
     def frozen(self, parameters: Tensor, beta: float) -> "Frozen":
         return Frozen(self, self.kernel(self.weights(parameters.detach(), beta)))

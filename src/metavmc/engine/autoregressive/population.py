@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from metavmc.engine.autoregressive.moves import NeuralChains, Proposals, move_cost
+from metavmc.engine.autoregressive.moves import NeuralChains, Proposals, balanced_sweeps, move_cost
 from metavmc.engine.autoregressive.sites import Values, values_of
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.replica_numba import Reals, States
@@ -63,29 +63,28 @@ class Population:
     def values(self) -> Values:
         return values_of(self.system, self.arrays["states"])
 
-    def local_sweeps(self, proposals: Proposals) -> int:
-        """For each neural move: as many as take as long, so that a useless network wastes only half."""
-        return max(1, round(move_cost(self.system, proposals, self.size) / self.sweep_cost))
-
     def round_cost(self, proposals: Proposals) -> float:
-        return self.sweep_cost * (2 * self.local_sweeps(proposals) if proposals else 1)
+        if not proposals:
+            return self.sweep_cost
+        sweeps = balanced_sweeps(self.system, proposals, self.size)
+        return sweeps * self.sweep_cost + move_cost(self.system, proposals, self.size)
 
     def advance(self, beta: float, rounds: int, rng: Generator, proposals: Proposals = ()) -> None:
         """A round is a local sweep, or with proposals, a neural move and several."""
         key, states = int(rng.integers(2**63)), self.arrays["states"]
         settings = self.system, np.array([beta]), states, key, False, self._spec.update
-        sweeps = self.local_sweeps(proposals)
+        sweeps = balanced_sweeps(self.system, proposals, self.size)
         chains = NeuralChains(*settings, [proposals], sweeps) if proposals else Chains(*settings)
         chains.threads = self.threads
         chains.advance(rounds)
         states[:] = chains.states[0]
 
     def integrate(self, beta: float) -> None:
-        """Extend each chain's integral of the energy to this beta: a trapezium, corrected by its end slopes."""
+        """Extend each chain's integral of the energy to this beta, by a trapezium with end corrections."""
         arrays, energies = self.arrays, self.system.energies(self.arrays["states"]).ravel()
         step, earlier = beta - arrays["beta"][0], arrays["energies"]
-        bend = np.square(step * (energies - energies.mean())) - np.square(step * (earlier - earlier.mean()))
-        arrays["integral"] += step * (energies + earlier) / 2 + bend / 12
+        now, then = (np.clip(step * (each - each.mean()), -10, 10) for each in (energies, earlier))
+        arrays["integral"] += step * (energies + earlier) / 2 + (now**2 - then**2) / 12
         arrays["beta"][0], arrays["energies"] = beta, energies
 
     def entropy(self) -> Estimate:
@@ -96,7 +95,7 @@ class Population:
         self.arrays["past"][:] = self.arrays["states"]
 
     def has_mixed(self) -> bool:
-        """Whether, since `mark`, the chains forgot their states, and neither drifted nor kept to their sides."""
+        """Whether the chains forgot their states at `mark`, and agree in energy however they began."""
         system, states = self.system, (self.arrays["states"], self.arrays["past"])
         now, past = map(system.snapshots, states)
         own, crossed = (

@@ -1,17 +1,21 @@
 """A run whose chains may take neural moves: because the job asks for them, or because they pay."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 from numpy.random import Generator
 
 from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.origins import Origin, digest
-from metavmc.engine.autoregressive.schooling import Schooling
+from metavmc.engine.autoregressive.schooling import HARDEST, Schooling
+from metavmc.engine.autoregressive.sites import Sites, states_of
 from metavmc.engine.checkpoints import Checkpoint, nested, within
 from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Chains, Sampler
 from metavmc.engine.sampling.run import Course, Run
-from metavmc.engine.sampling.systems import System
+from metavmc.engine.sampling.systems import Snapshots, System
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.optimizers import Adam
 from metavmc.spec.sampling import Kept, Plan, Sample
@@ -20,6 +24,12 @@ from metavmc.spec.starts import SamplerInfo, Start, StartInfo
 _TRAINING = 0.6
 """The share of a run's progress that stands for training."""
 _FIRST_SWEEPS = 32
+_TRAPPED = [2, 5, 10, 13]
+_WORTH_A_LOOK = 0.1
+"""The share of the budget below which classical draws cost less than any training."""
+_FEWEST_STEPS, _LARGEST, _MOVES = 300, 2**18, 5
+_USEFUL = 0.5
+"""The least acceptance for which `auto` keeps a network."""
 
 
 class NeuralRun(Run):
@@ -34,7 +44,7 @@ class NeuralRun(Run):
         origin: Origin,
         saved: Checkpoint | None = None,
     ) -> None:
-        self._origin = origin
+        self._origin, self._tried = origin, False
         self._schooling: Schooling | None = None
         super().__init__(spec, system, stream, kept, saved)
 
@@ -46,6 +56,10 @@ class NeuralRun(Run):
     @property
     def is_training(self) -> bool:
         return self._schooling is not None and not self._schooling.is_done
+
+    @property
+    def _has_chains(self) -> bool:
+        return self.spec.method == "auto" or not self.is_training
 
     @property
     def fraction(self) -> float:
@@ -63,6 +77,8 @@ class NeuralRun(Run):
         return states
 
     def _begin(self) -> None:
+        if self._course.tempering:  # `auto` has given up on chains without a ladder, neural ones too.
+            self._schooling = None
         if self.spec.method in NEURAL_METHODS and self._schooling is None:
             self._schooling = self._new_schooling()
         else:
@@ -73,39 +89,73 @@ class NeuralRun(Run):
             super().advance(threads)
             return
         self._schooling.advance(threads)
-        if self._schooling.is_done:
+        if not self._schooling.is_done:
+            return
+        reports = self._schooling.reports
+        if self.spec.method == "auto" and any(
+            each.decisive or (each.acceptance or 0) < _USEFUL for each in reports
+        ):
+            self._schooling = None
+        else:
+            self._course = Course(tempering=False, updates=self._course.updates)
             self._begin()
 
+    def _draw(self, references: Snapshots, thin: int) -> None:
+        """Before classical draws begin, `auto` may once try a network. The draws wait meanwhile."""
+        tries = not self._tried and self._may_pay(thin)
+        super()._draw(references, thin)
+        if tries:
+            self._schooling, self._tried = self._new_schooling(), True
+
+    def _may_pay(self, thin: int) -> bool:
+        """Whether TwoBo suits the problem, and costs less with its training than the classical draws."""
+        spec, system = self.spec, self.system
+        if spec.state or not spec.method == spec.thin == spec.burn_in == "auto":
+            return False
+        if spec.draws * thin * self.sampler.cost < _WORTH_A_LOOK * self._budget:
+            return False
+        sites = Sites.of(system)
+        if sites.colors or sites.frontier > 3 * system.n**0.5 or system.n * sites.frontier > _LARGEST:
+            return False
+        schooling = self._new_schooling()
+        moves = _MOVES * spec.draws * len(self._betas) * schooling.networks[0].draw_cost(2 * spec.width)
+        if schooling.auto_steps() < _FEWEST_STEPS or (cost := schooling.planned_cost + moves) > self._budget:
+            return False
+        sweeps = spec.draws * thin if self.is_drawing else self._needed_sweeps() or math.inf
+        return sweeps * self.sampler.cost > cost
+
     def _sampler(self, betas: Reals, states: States) -> Sampler:
-        if (schooling := self._schooling) is None:
+        if (schooling := self._schooling) is None or self.is_training:
             return super()._sampler(betas, states)
-        spec, sweeps, (key, first_key) = (
-            self.spec,
-            schooling.options.sweeps,
-            self._stream(5).integers(2**63, size=2),
-        )
-        if states.ndim == 3 and not sweeps and isinstance(spec.initial_states, str):
+        spec, system, reports = self.spec, self.system, schooling.reports
+        key, first_key = self._stream(5).integers(2**63, size=2).tolist()
+        if states.ndim == 3 and spec.initial_states in ("dispersed", "random"):  # Not a checkpoint's.
             # No network is fitted to raw starts, which could therefore reject it for ever.
-            local = Chains(self.system, betas, states, int(first_key), False, spec.update)
+            local = Chains(system, betas, states, first_key, False, spec.update)
             local.advance(_FIRST_SWEEPS)
             states = local.states
-        proposals = list(map(schooling.proposals, schooling.kept(), schooling.betas))
+            # Few starts land in a trap that the network neglects, so some chains begin in the worst known.
+            for rung, hardest in enumerate(schooling.kept("hardest")):
+                states[rung, 0][:, _TRAPPED] = states_of(system, np.resize(hardest, (LANES, system.n)))[
+                    0, :, :HARDEST
+                ]
+        proposals = list(map(schooling.proposals, schooling.kept("parameters"), schooling.betas))
         return NeuralChains(
-            self.system, betas, states, int(key), False, spec.update, proposals, sweeps, schooling.reports
+            system, betas, states, key, False, spec.update, proposals, reports[0].sweeps, reports
         )
 
     def plan(self) -> Plan:
         if self._schooling is None:
             return super().plan()
         method = "sequential_tempering" if self._schooling.sequential else "neural"
-        updates = self._course.updates * (1 + self._schooling.options.sweeps)
+        updates = self._course.updates * (1 + self._schooling.reports[0].sweeps)
         return super().plan().model_copy(update={"method": method, "updates": updates})
 
     def start(self) -> Start | None:
         """The trained networks, if the job names them."""
         if (schooling := self._schooling) is None or (name := schooling.options.name) is None:
             return None
-        network, rows, stored = schooling.networks[0], schooling.kept(), self._origin.stored
+        network, rows, stored = schooling.networks[0], schooling.kept("parameters"), self._origin.stored
         sampler = SamplerInfo(
             network=schooling.architecture,
             depth=network.depth,
@@ -135,23 +185,20 @@ class NeuralRun(Run):
         return Start(name, info, {"parameters": rows})
 
     def checkpoint(self) -> Checkpoint:
-        if self._schooling is None:
-            return super().checkpoint()
-        own = self._schooling.checkpoint()
-        rest = (
-            Checkpoint({"course": self._course.model_dump()}, {})
-            if self.is_training
-            else super().checkpoint()
-        )
-        return Checkpoint(
-            rest.state | {"schooling": own.state}, rest.arrays | nested("schooling", own.arrays)
-        )
+        saved = super().checkpoint() if self._has_chains else Checkpoint({}, {})
+        saved.state["tried"] = self._tried
+        if self._schooling:
+            own = self._schooling.checkpoint()
+            saved.state["schooling"] = own.state
+            saved.arrays.update(nested("schooling", own.arrays))
+        return saved
 
     def _restore(self, saved: Checkpoint) -> None:
+        self._tried = saved.state["tried"]
         if "schooling" in saved.state:
             self._schooling = self._new_schooling()
             self._schooling.restore(Checkpoint(saved.state["schooling"], within("schooling", saved.arrays)))
-        if self.is_training:
-            self._course = Course(**saved.state["course"])
-        else:
+        if self._has_chains:
             super()._restore(saved)
+        else:
+            self._course = Course(tempering=False)

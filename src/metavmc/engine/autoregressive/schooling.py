@@ -15,11 +15,12 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from metavmc.engine.autoregressive import faults, training
-from metavmc.engine.autoregressive.moves import NeuralChains, Proposals
+from metavmc.engine.autoregressive.conditioned import rate_factors
+from metavmc.engine.autoregressive.moves import NeuralChains, Proposals, balanced_sweeps
 from metavmc.engine.autoregressive.network import one_torch_thread
 from metavmc.engine.autoregressive.origins import Origin
 from metavmc.engine.autoregressive.population import Population
-from metavmc.engine.autoregressive.sites import Sites, Values
+from metavmc.engine.autoregressive.sites import Sites, Values, energies_of
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.systems import System
@@ -30,6 +31,7 @@ from metavmc.spec.sampling import Sample
 from metavmc.spec.settings import unless_auto
 from metavmc.spec.starts import Estimate
 
+HARDEST = 4
 _TRAINING, _SAMPLES, _CHECKING, _COOLING = 0.3, 0.15, 0.04, 0.03
 """Shares of the budget, for each beta."""
 _SLICE = 3e7
@@ -67,6 +69,8 @@ class Schooling:
         self.sequential = spec.method == "sequential_tempering"
         self.fits = self.sequential or options.training == "likelihood" or len(self.networks) > 1
         self._snapshots = -(-options.samples // options.population) if self.fits else 1
+        self._scale = system.spread * math.sqrt(2 / system.n) or 1.0
+        """A typical local field."""
         self._sizes = [network.size for network in self.networks]
         needed = 4 * (self._snapshots + 2) * options.population * system.n + 8 * len(self.betas) * sum(
             self._sizes
@@ -75,13 +79,14 @@ class Schooling:
         self.population = Population(spec, system, options.population, key)
         self._held_out = 2 * max(1, round(options.validation * self.population.size / 2))
         self._course, self._arrays, self._stages = _Course(), Arrays(), list(self._plan())
-        self._threads = 1
+        self._threads, self._width = 1, spec.width
 
     def _plan(self) -> Iterator[Stage]:
         ladder = self.betas
         if self.sequential:
-            scale = self.system.spread * math.sqrt(2 / self.system.n) or 1.0
-            steps = np.linspace(min(_FAST_MIXING / scale, ladder[0]), ladder[-1], self.options.stages + 1)
+            steps = np.linspace(
+                min(_FAST_MIXING / self._scale, ladder[0]), ladder[-1], self.options.stages + 1
+            )
             gap = (steps[1] - steps[0]) / 2
             ladder = sorted({*ladder, *(float(step) for step in steps if np.abs(step - ladder).min() > gap)})
         for index, beta in enumerate(ladder):
@@ -113,9 +118,9 @@ class Schooling:
     def reports(self) -> list[NetworkReport]:
         return self._course.reports
 
-    def kept(self) -> np.ndarray:
-        """The parameters at each beta."""
-        return np.stack([self._arrays[f"parameters {index}"] for index in range(len(self.reports))])
+    def kept(self, name: str) -> np.ndarray:
+        """At each beta, the `parameters`, or the population's states that are `hardest` to leave."""
+        return np.stack([self._arrays[f"{name} {index}"] for index in range(len(self.reports))])
 
     @one_torch_thread()
     def advance(self, threads: int = 1) -> None:
@@ -146,7 +151,9 @@ class Schooling:
     def _cool(self, start: float, beta: float) -> bool:
         sweeps = int(np.clip(_COOLING * self._budget / _RUNGS / self.population.sweep_cost, 1, 32))
         rung = self._course.clock // sweeps + 1
-        if self._move(now := start + (beta - start) * rung / _RUNGS, rung * sweeps, ()):
+        ends = np.arcsinh(np.array([start, beta]) * self._scale)
+        now = float(np.sinh(np.interp(rung, (0, _RUNGS), ends))) / self._scale
+        if self._move(now, rung * sweeps, ()):
             self.population.integrate(now)
         return self._course.clock == _RUNGS * sweeps
 
@@ -189,33 +196,46 @@ class Schooling:
             or origin.is_trained_for(self.system.problem, beta)
         ):
             self._arrays["parameters"] = origin.parameters(self.networks, beta, self._rng()).numpy()
+            if origin.stored and origin.stored.conditioned:
+                first_weights = torch.from_numpy(self._arrays["parameters"])
+                self._arrays["factors"] = rate_factors(self.networks[0], first_weights).numpy()
         self._course.beta, self._course.steps = beta, 0
         return True
 
-    def _auto_steps(self, share: float = 1.0) -> int:
+    def auto_steps(self, share: float = 1.0) -> int:
         cost = sum(network.step_cost(self.options.batch) for network in self.networks)
         return max(10, int(share * min(_STEPS * self._effort, _TRAINING * self._budget / cost)))
+
+    @property
+    def planned_cost(self) -> float:
+        """Of variational training with `auto_steps`, and its checks."""
+        training_cost = self.auto_steps() * self.networks[0].step_cost(self.options.batch)
+        return len(self.betas) * (training_cost + (_COOLING + _CHECKING) * self._budget)
 
     def _steps(self, beta: float, share: float = 1.0) -> int:
         if not sum(self._sizes):
             return 0
         if self.options.steps != "auto":
             return self.options.steps
-        return 0 if self._origin.is_trained_for(self.system.problem, beta) else self._auto_steps(share)
+        return 0 if self._origin.is_trained_for(self.system.problem, beta) else self.auto_steps(share)
 
     def _descend(
-        self, parameters: Tensor, block: int, measure: Callable[[Tensor], Measured], steps: int, factor: float
+        self, parameters: Tensor, block: int, measure: Callable[[Tensor], Measured], steps: int, warm: bool
     ) -> Iterator[Measured]:
         """A slice of the steps of Adam."""
         course, network = self._course, self.networks[block]
-        rate = unless_auto(self.options.learning_rate) or network.rate * factor
+        factors = torch.as_tensor(self._arrays.get("factors", training.WARM_FACTOR) if warm else 1.0)
+        rate = (
+            unless_auto(self.options.learning_rate)
+            or network.rate * (network.fit_factor if self.fits else 1) * factors
+        )
         descent = training.adaptation(measure, parameters, rate)
         descent.step = course.clock
         descent.moments = {
             name: torch.from_numpy(self._arrays[name]) for name in ("mean", "square") if course.clock
         }
         for _ in range(min(steps - course.clock, 1 + int(_SLICE / network.step_cost(self.options.batch)))):
-            descent.step_sizes = [training.cooling_rate(course.clock, steps)]
+            descent.step_sizes = [training.cooling_rate(course.clock, steps, warm)]
             batch = descent.advance()[0]
             course.clock += 1
             self._arrays |= {name: moment.numpy() for name, moment in descent.moments.items()}
@@ -224,7 +244,7 @@ class Schooling:
     def _vary(self, name: str, start: float, beta: float) -> bool:
         course, options, rng = self._course, self.options, self._rng()
         fresh = name == "twin" or not self._origin.stored
-        steps = self._steps(beta) or (self._auto_steps() if name == "twin" else 0)
+        steps = self._steps(beta) or (self.auto_steps() if name == "twin" else 0)
         annealing = steps * (0.25 * fresh if options.annealing == "auto" else options.annealing)
 
         def measure(parameters: Tensor) -> training.Drawn:
@@ -233,8 +253,7 @@ class Schooling:
                 self.system, self.networks[0], parameters, now, options.batch, rng, self._threads
             )
 
-        factor = 1.0 if fresh else training.WARM_FACTOR
-        for batch in self._descend(torch.from_numpy(self._arrays[name]), 0, measure, steps, factor):
+        for batch in self._descend(torch.from_numpy(self._arrays[name]), 0, measure, steps, not fresh):
             course.steps += name != "twin"
             if course.clock > annealing and batch.q.var() < options.variance_stop * self.system.n:
                 return True
@@ -275,7 +294,7 @@ class Schooling:
 
         if options.keep_best and not course.clock:
             validate()
-        for _ in self._descend(parameters, block, measure, steps, network.fit_factor):
+        for _ in self._descend(parameters, block, measure, steps, warm=False):
             if options.keep_best and (steps - course.clock) % -(-steps // _VALIDATIONS) == 0:
                 validate()
         if course.clock == steps:
@@ -322,7 +341,8 @@ class Schooling:
         return float((chains.waits[0] == _OFFERS).any(0).mean())
 
     def _examine(self, beta: float) -> bool:
-        alone = not self.options.sweeps
+        proposals, sweeps, values = self._current(), self.options.sweeps, self.population.values
+        alone = sweeps == 0
         if len(self.networks) == 1:
             examination = self._examination(beta)
             figures, found = examination.figures, examination.findings()
@@ -336,10 +356,13 @@ class Schooling:
             reasons.append(faults.stranding(figures["stranded"]))
         index, decisive = len(self.reports), bool(strands) or "mode_collapse" in names
         self._arrays[f"parameters {index}"] = self._arrays["parameters"].copy()
+        q = beta * energies_of(self.system, values) - faults.surprise(proposals, values)
+        self._arrays[f"hardest {index}"] = values[q.argsort(stable=True)[:HARDEST]]
         self.reports.append(
             NetworkReport(
                 network=self.architecture,
                 steps=self._course.steps,
+                sweeps=balanced_sweeps(self.system, proposals, self._width) if sweeps == "auto" else sweeps,
                 faults=names,
                 reasons=reasons,
                 decisive=decisive,

@@ -24,7 +24,7 @@ WARM_FACTOR = 0.3
 
 @dataclass(frozen=True)
 class Batch:
-    """States, with the factors of their `ln g` in the loss. Parameters are shaped (1, 1, size), as one task."""
+    """States, with the factors of their `ln g` in the loss. Parameters are one task's: (1, 1, size)."""
 
     network: Network
     parameters: Tensor
@@ -111,16 +111,22 @@ def annealed(beta: float, step: int, length: float) -> float:
     return beta if step >= length else -beta * math.expm1(-5 * (step + 1) / length)
 
 
-def cooling_rate(step: int, steps: int) -> float:
-    """The factor on the learning rate, which falls to zero so that the weights settle."""
-    return 1 - step / steps
+def cooling_rate(step: int, steps: int, warm: bool = False) -> float:
+    """The factor on the learning rate, which falls to zero so that the weights settle.
+
+    For a `warm` start it first rises, since Adam's first steps are full-sized, and would spoil good weights.
+    """
+    return (1 - step / steps) * (min(1, (step + 1) / (0.2 * steps + 1)) if warm else 1)
 
 
 def adaptation(
-    measure: Callable[[Tensor], Measured], parameters: Tensor, rate: float, optimizer: Optimizer | None = None
+    measure: Callable[[Tensor], Measured],
+    parameters: Tensor,
+    rate: float | Tensor,
+    optimizer: Optimizer | None = None,
 ) -> Adaptation[Measured]:
     """It changes the flat `parameters` in place."""
-    return Adaptation(measure, parameters[None, None], optimizer or Adam(), torch.tensor(rate))
+    return Adaptation(measure, parameters[None, None], optimizer or Adam(), torch.as_tensor(rate))
 
 
 def acceptances(q_from: Reals, q_proposed: Reals) -> Reals:

@@ -6,13 +6,14 @@ with a hidden layer at depth 2. Colours apply it to the conflicts that each colo
 """
 
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Kernel, Network, Part, Weights
+from metavmc.engine.autoregressive.sites import Sites
 
 
 class Frontier(NamedTuple):
@@ -29,8 +30,13 @@ class Frontier(NamedTuple):
 
 
 class TwoBo(Network):
-    default_depth, default_width = 2, 8
+    default_depth, default_width = 2, 4
     rate = 0.03
+
+    def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:
+        super().__init__(sites, depth, width)
+        if not sites.colors:  # The kernel holds only one site's activations.
+            self.piece = max(self.piece, 128)
 
     def _parts(self) -> dict[str, Part]:
         self.reach, self.hidden = max(1, self.sites.frontier), self.width * (self.depth - 1)
@@ -104,7 +110,28 @@ class TwoBo(Network):
             torch.tensor(array, dtype=torch.float32) for array in (forward.data, self.sites.fields)
         ]
 
-    def kernel(self, weights: Weights) -> Kernel:
+    def _arguments(self, weights: Weights) -> tuple[Any, ...]:
         matrix, gain = self._layer(weights)
-        layers = self.frontier.watched, matrix, weights["biases"], weights["readout"]
-        return partial(self.kernels.frontier, *self._graph, *layers, gain)
+        return *self._graph, self.frontier.watched, matrix, weights["biases"], weights["readout"], gain
+
+    def kernel(self, weights: Weights) -> Kernel:
+        return partial(self.kernels.frontier, *self._arguments(weights))
+
+    def _gradient(
+        self, parameters: Tensor, beta: float, inputs: Tensor, factors: Tensor, kept: Tensor | None
+    ) -> Tensor:
+        if self.sites.colors or kept is not None:
+            return super()._gradient(parameters, beta, inputs, factors, kept)
+        arguments = self._arguments(self.weights(parameters, beta))
+        matrix, biases, readout = self.kernels.frontier_gradient(
+            *arguments, inputs[:, 0], factors, self._first
+        )
+        matrix *= self.frontier.scales[:, None]
+        return torch.cat([part.flatten() for part in (matrix[:, :1], matrix[:, 1:], biases, readout)])
+
+    def step_cost(self, batch: int) -> float:
+        return (
+            super().step_cost(batch)
+            if self.sites.colors
+            else 3 * self.draw_cost(batch) + 200_000 + 5 * self.size
+        )

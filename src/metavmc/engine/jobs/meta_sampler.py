@@ -10,7 +10,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.autoregressive import training
-from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map
+from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map, rate_factors
 from metavmc.engine.autoregressive.network import Network, one_torch_thread
 from metavmc.engine.autoregressive.networks import NETWORKS
 from metavmc.engine.autoregressive.origins import Origin
@@ -31,8 +31,8 @@ from metavmc.spec.neural import NetworkChoice, SamplerTraining
 from metavmc.spec.optimizers import Adam, Sgd
 from metavmc.spec.starts import SamplerInfo, Scores, Start, StartInfo
 
-_SAMPLES, _SCORED = 128, 1024
-_MAP_RATE, _SGD_RATE = 0.02, 0.1
+_SAMPLES, _SCORED = 256, 1024
+_MAP_RATE, _SGD_RATE = 0.012, 0.1
 
 Found = TypeVar("Found")
 
@@ -87,23 +87,19 @@ class SamplerLoop(MetaLoop):
     def _first(self, learned: Tensor, task: _Task) -> Tensor:
         return conditioned_parameters(learned, task.network, self.beta) if self.spec.conditioned else learned
 
-    def _adaptation(self, task: _Task, first: Tensor, factor: float) -> Adaptation[training.Drawn]:
-        samples, steps, optimizer = (
-            unless_auto(self.spec.samples) or _SAMPLES,
-            self.spec.inner_steps,
-            self.optimizer,
-        )
+    def _adaptation(self, task: _Task, first: Tensor, warm: bool) -> Adaptation[training.Drawn]:
+        samples, steps = unless_auto(self.spec.samples) or _SAMPLES, self.spec.inner_steps
+        parameters, optimizer = first.detach().clone(), self.optimizer
+        factors = rate_factors(task.network, parameters) if self.spec.conditioned else training.WARM_FACTOR
 
-        def measure(parameters: Tensor) -> training.Drawn:
-            return training.variational(
-                task.system, task.network, parameters.clone(), self.beta, samples, task.rng
-            )
+        def measure(now: Tensor) -> training.Drawn:
+            return training.variational(task.system, task.network, now.clone(), self.beta, samples, task.rng)
 
         rate = unless_auto(optimizer.learning_rate) or (
-            _SGD_RATE if isinstance(optimizer, Sgd) else task.network.rate * factor
+            _SGD_RATE if isinstance(optimizer, Sgd) else task.network.rate * (factors if warm else 1)
         )
-        adaptation = training.adaptation(measure, first.detach().clone(), rate, optimizer)
-        adaptation.step_sizes = [training.cooling_rate(step, steps) for step in range(steps)]
+        adaptation = training.adaptation(measure, parameters, rate, optimizer)
+        adaptation.step_sizes = [training.cooling_rate(step, steps, warm) for step in range(steps)]
         return adaptation
 
     def _free_energy(self, task: _Task, drawn: training.Drawn) -> float:
@@ -115,13 +111,12 @@ class SamplerLoop(MetaLoop):
         def learn(task: _Task) -> tuple[Tensor, float]:
             leaf = self.learned.detach().requires_grad_()
             first = self._first(leaf, task)
-            adaptation = self._adaptation(task, first, training.WARM_FACTOR)
+            adaptation = self._adaptation(task, first, warm=True)
             found = meta_gradient(
                 adaptation, spec.algorithm, spec.inner_steps, full_hessian=spec.hessian == "full"
             )
-            return torch.autograd.grad(first, leaf, found.by_start[0, 0])[0], self._free_energy(
-                task, found.final
-            )
+            (gradient,) = torch.autograd.grad(first, leaf, found.by_start[0, 0])
+            return gradient, self._free_energy(task, found.final)
 
         gradients, values = zip(*self._for_tasks(learn, Purpose.TRAINING, spec.tasks, self.step), strict=True)
         self.descent.update(sum(gradients[1:], gradients[0]) / spec.tasks, self.step)
@@ -130,7 +125,7 @@ class SamplerLoop(MetaLoop):
     def _scores(self, purpose: Purpose, learned: bool = True) -> list[float]:
         def score(task: _Task) -> float:
             first = self._first(self.learned, task) if learned else task.network.initial(task.rng)
-            adaptation = self._adaptation(task, first, training.WARM_FACTOR if learned else 1)
+            adaptation = self._adaptation(task, first, learned)
             for _ in range(self.spec.inner_steps):
                 adaptation.advance()
             drawn = training.variational(

@@ -6,8 +6,8 @@ from statistics import fmean
 import numpy as np
 from numpy.random import Generator
 
-from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
+from metavmc.engine.jobs.meta_loop import MetaLoop
 from metavmc.engine.jobs.meta_sampler import SamplerLoop
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.memory import require_memory
@@ -30,15 +30,12 @@ from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain, unless_auto
 from metavmc.spec.optimizers import Sgd
-from metavmc.spec.records import Metric, Progress
-from metavmc.spec.results import MetaTrainResult, Timing
 from metavmc.spec.starts import BUILTIN, NOT_STORED, Scores, Start, StartInfo
 
-_VALIDATIONS = 10
 _TILT = 3 * rbm.START_SPREAD
 
 
-class _Training:
+class _Training(MetaLoop):
     def __init__(self, spec: MetaTrain, job: Running) -> None:
         self.spec, self.job = spec, job
         self.splits = Splits.of(spec, job.resolver)
@@ -50,8 +47,7 @@ class _Training:
         self.parent, start = self._first_quantum_start() if self.quantum else self._first_start()
         self.task = self.trial.task(start, model_of(self.example), stream(spec.seed, Purpose.META_START))
         self.learner = Learner(spec, start, self.task, self.trial)
-        self.step = 0
-        self.best_step, self.best_energy, self.best_state = 0, float("inf"), self.learner.state()
+        super().__init__(spec, job, self.learner)
 
     def _first_start(self) -> tuple[str | None, LearnedStart]:
         spec, context, n = self.spec, self.job.context, self.example.n
@@ -101,45 +97,17 @@ class _Training:
             )
         return scores
 
-    def validate(self) -> float:
-        with self.job.stage("validate"):
-            scores = self._scores(self.learner.start, Purpose.VALIDATION)
-        if (energy := fmean(score.energy for score in scores)) < self.best_energy:
-            self.best_step, self.best_energy, self.best_state = self.step, energy, self.learner.state()
-        return fmean(score.value.mean for score in scores)
+    def validation(self) -> tuple[float, float]:
+        scores = self._scores(self.learner.start, Purpose.VALIDATION)
+        return fmean(score.energy for score in scores), fmean(score.value.mean for score in scores)
 
-    def advance(self) -> None:
-        spec, start = self.spec, self.learner.start
-        with self.job.stage("train"):
-            problems = self._problems(Purpose.TRAINING, spec.tasks, self.step)
-            values = self.learner.step((self.trial.task(start, *problem) for problem in problems), self.step)
-        self.step += 1
-        curves = {"mean": fmean(values)} | ({"error": estimate(values).error} if len(values) > 1 else {})
-        if self.step % max(5, spec.outer_steps // _VALIDATIONS) == 0 or self.step == spec.outer_steps:
-            curves["validation"] = self.validate()
-        self.report(curves)
-
-    def report(self, curves: dict[str, float]) -> None:
-        progress = Progress(stage="train", fraction=self.step / self.spec.outer_steps, step=self.step)
-        self.job.context.report(progress, [Metric(step=self.step, stage="train", **curves)])
-
-    def snapshot(self) -> Checkpoint:
-        state = {name: getattr(self, name) for name in ("step", "best_step", "best_energy")}
-        arrays = nested("now", self.learner.state()) | nested("best", self.best_state)
-        return Checkpoint(state | {"timing": self.job.timing().model_dump()}, arrays)
-
-    def restore(self, saved: Checkpoint) -> None:
-        self.job.resume(Timing(**saved.state.pop("timing")))
-        vars(self).update(saved.state)
-        self.learner.restore(within("now", saved.arrays))
-        self.best_state = within("best", saved.arrays)
+    def outer_step(self) -> list[float]:
+        start, problems = self.learner.start, self._problems(Purpose.TRAINING, self.spec.tasks, self.step)
+        return self.learner.step((self.trial.task(start, *problem) for problem in problems), self.step)
 
     def finish(self) -> Start:
-        """Score the best weights on problems that neither trained nor chose them."""
-        self.learner.restore(self.best_state)
         spec, start = self.spec, self.learner.start
-        with self.job.stage("test"):
-            tests = [self._scores(starter, Purpose.TEST) for starter in (start, random_start(self.example))]
+        tests = [self._scores(starter, Purpose.TEST) for starter in (start, random_start(self.example))]
         learned, random = (np.array([score.value.mean for score in scores]) for scores in tests)
         signs = [1 if score.maximise else -1 for score in tests[0]]
         scores = Scores(
@@ -167,20 +135,4 @@ class _Training:
 
 
 def run(spec: MetaTrain, job: Running) -> Outcome:
-    if spec.sampler:
-        return SamplerLoop(spec, spec.sampler, job).run()
-    training = _Training(spec, job)
-    if saved := last_checkpoint(job.context):
-        training.restore(saved)
-    else:
-        training.report({"validation": training.validate()})
-    while training.step < spec.outer_steps and not is_cancelled(job.context, training.snapshot):
-        training.advance()
-    start = training.finish() if training.step == spec.outer_steps else None
-    result = MetaTrainResult(
-        **job.result_fields("completed" if start else "cancelled"),
-        scores=start.info.scores if start else None,
-        outer_steps=training.step,
-        best_step=training.best_step,
-    )
-    return Outcome(result, start=start)
+    return (SamplerLoop(spec, spec.sampler, job) if spec.sampler else _Training(spec, job)).run()

@@ -1,5 +1,7 @@
 """Autoregressive drawing on the CPU, for `WIDE` states at a time. `autoregressive_torch` is the reference."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -35,6 +37,11 @@ def _dot(weights: Floats, row: int, vectors: Floats, start: int, count: int) -> 
     for k in range(count & -4, count):
         a = fma(item(weights, row + k), load_wide(vectors, (start + k) * WIDE), a)
     return (a + b) + (c + d)
+
+
+@inlined
+def _tanh(x: Vector) -> Vector:
+    return 1.0 - 2.0 / (1.0 + exp(x + x))
 
 
 @inlined
@@ -79,12 +86,13 @@ def _settle(
         own = simd.minimum(top * spins, 0.0)
         store(logits, 0, spins)
     else:
-        own = top
+        own = 0.0 * top
         for color in range(channels):
-            own = select(chosen == color, load_wide(logits, color * WIDE) - top, own)
+            logit = load_wide(logits, color * WIDE)
+            own += select(chosen == color, logit - top, 0.0 * logit)
             store(logits, color * WIDE, select(chosen == color, 1.0, 0.0))
     if site >= first:
-        store(logits, spare, own - log(total))
+        store(logits, spare, own - log(total) + 0.0 * top)  # An overflow must show in the result.
         for lane in range(np.uint64(lanes)):
             out[np.uint64(tile) + lane] += item(logits, spare + np.int64(lane))
 
@@ -157,7 +165,7 @@ def _frontier(
                     row = site * units + unit
                     sums = _dot(weights, row * reach, seen, 0, reach) + item(biases, row)
                     if unit:
-                        sums = (1.0 - 2.0 / (1.0 + exp(sums + sums))) * item(readout, row - site - 1)
+                        sums = _tanh(sums) * item(readout, row - site - 1)
                     logit += sums
                 store(logits, channel * WIDE, logit)
             _settle(logits, channels, values, site, tile, draws, out)
@@ -167,6 +175,74 @@ def _frontier(
                     pushed = load_wide(logits, channel * WIDE) * item(couplings, edge)
                     store(local, place, load_wide(local, place) + pushed)
     return out
+
+
+@kernel
+def _frontier_gradient(
+    starts: Indices,
+    later: Indices,
+    couplings: Floats,
+    fields: Floats,
+    watched: Indices,
+    weights: Floats,
+    biases: Floats,
+    readout: Floats,
+    gain: float,
+    spins: Floats,
+    factors: Floats,
+    first: int,
+) -> tuple[Floats, Floats, Floats]:
+    (n, units, reach), tiles, zero = weights.shape, len(factors) // WIDE, simd.zeros(np.float32, 32)
+    local, seen = _vectors(n * tiles), _vectors(tiles * reach)
+    slopes, outputs = _vectors(units * tiles), _vectors(units * tiles)
+    by_weight, by_bias, by_readout = np.zeros_like(weights), np.zeros_like(biases), np.zeros_like(readout)
+    for place in range(n * tiles):
+        store(local, place * WIDE, zero + fields[place // tiles])
+    for site in range(n):
+        for tile in range(tiles):
+            for k in range(reach):
+                place = item(watched, site * reach + k) * tiles + tile
+                store(seen, (tile * reach + k) * WIDE, load_wide(local, place * WIDE))
+            logit, spin = (
+                load_wide(local, (site * tiles + tile) * WIDE) * gain,
+                load_wide(spins, (site * tiles + tile) * WIDE),
+            )
+            for unit in range(units):
+                row = site * units + unit
+                sums = _dot(weights, row * reach, seen, tile * reach, reach) + item(biases, row)
+                if unit:
+                    active = _tanh(sums)
+                    store(outputs, (unit * tiles + tile) * WIDE, active)
+                    sums = active * item(readout, row - site - 1)
+                logit += sums
+            error = load_wide(factors, tile * WIDE) * spin / (1.0 + exp(logit * spin))
+            store(slopes, tile * WIDE, error)
+            for unit in range(1, units):
+                place = (unit * tiles + tile) * WIDE
+                active = load_wide(outputs, place)
+                store(outputs, place, error * active)
+                store(slopes, place, error * (1.0 - active * active) * readout[site, unit - 1])
+            for edge in range(starts[site], starts[site + 1]):
+                place = (item(later, edge) * tiles + tile) * WIDE
+                store(local, place, load_wide(local, place) + spin * item(couplings, edge))
+        for unit in range(units if site >= first else 0):
+            bias = output = zero
+            for place in range(unit * tiles * WIDE, (unit + 1) * tiles * WIDE, WIDE):
+                bias, output = bias + load_wide(slopes, place), output + load_wide(outputs, place)
+            by_bias[site, unit] = simd.total(bias)
+            if unit:
+                by_readout[site, unit - 1] = simd.total(output)
+            for k in range(reach):
+                sums = zero
+                for tile in range(tiles):
+                    slope = load_wide(slopes, (unit * tiles + tile) * WIDE)
+                    sums = fma(slope, load_wide(seen, (tile * reach + k) * WIDE), sums)
+                by_weight[site, unit, k] = simd.total(sums)
+    return by_weight, by_bias, by_readout
+
+
+def _arrays(*tensors: Tensor) -> Any:
+    return [tensor.numpy() for tensor in tensors]
 
 
 def masked(
@@ -180,7 +256,7 @@ def masked(
     scored: int,
     key: int,
 ) -> Tensor:
-    arrays = widths.numpy(), weights.numpy(), biases.numpy(), slopes.numpy()
+    arrays = _arrays(widths, weights, biases, slopes)
     return torch.from_numpy(_masked(*arrays, channels, values.numpy(), (first, scored, key)))
 
 
@@ -200,6 +276,26 @@ def frontier(
     scored: int,
     key: int,
 ) -> Tensor:
-    graph = starts.numpy(), later.numpy(), couplings.numpy(), fields.numpy()
-    layers = watched.numpy(), weights.numpy(), biases.numpy(), readout.numpy()
-    return torch.from_numpy(_frontier(*graph, *layers, gain, channels, values.numpy(), (first, scored, key)))
+    network = _arrays(starts, later, couplings, fields, watched, weights, biases, readout)
+    return torch.from_numpy(_frontier(*network, gain, channels, values.numpy(), (first, scored, key)))
+
+
+def frontier_gradient(
+    starts: Tensor,
+    later: Tensor,
+    couplings: Tensor,
+    fields: Tensor,
+    watched: Tensor,
+    weights: Tensor,
+    biases: Tensor,
+    readout: Tensor,
+    gain: float,
+    spins: Tensor,
+    factors: Tensor,
+    first: int,
+) -> tuple[Tensor, ...]:
+    network = _arrays(starts, later, couplings, fields, watched, weights, biases, readout)
+    padded = _arrays(
+        *(torch.nn.functional.pad(each, (0, -len(factors) % WIDE)).contiguous() for each in (spins, factors))
+    )
+    return tuple(map(torch.from_numpy, _frontier_gradient(*network, gain, *padded, first)))

@@ -7,7 +7,9 @@ the stream `key` at the position `site * states + state`. The result is the floa
 state's sites from `first` on. One call thus scores a chain's state and draws its proposal.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -116,15 +118,41 @@ def frontier(
     Site i reads the fields at `watched[i]` with `weights` (site, unit, watched) and `biases` (site, unit).
     Its logit is `gain` times its own field, plus unit 0, plus `readout[i]` times the tanh of the other units.
     """
-    bounds = starts.tolist()
+    graph, layers = (starts, later, couplings, fields, watched), (weights, biases, readout)
+    return stepwise(partial(_frontier_logits, graph, layers, gain), channels, values, first, scored, key)
 
-    def conditionals(inputs: Tensor) -> Iterator[Tensor]:
-        flat = inputs.flatten(1)
-        local = fields[:, None].repeat(1, flat.shape[1])
-        for site in range(len(fields)):
-            sums = weights[site] @ local[watched[site]] + biases[site, :, None]
-            yield (gain * local[site] + sums[0] + readout[site] @ sums[1:].tanh()).view(channels, -1)
-            own = slice(bounds[site], bounds[site + 1])
-            local[later[own]] += couplings[own, None] * flat[site]
 
-    return stepwise(conditionals, channels, values, first, scored, key)
+def _frontier_logits(
+    graph: Sequence[Tensor], layers: Sequence[Tensor], gain: float, inputs: Tensor
+) -> Iterator[Tensor]:
+    (starts, later, couplings, fields, watched), (weights, biases, readout) = graph, layers
+    flat = inputs.flatten(1)
+    local = fields[:, None].repeat(1, flat.shape[1])
+    for site, (begin, end) in enumerate(pairwise(starts.tolist())):
+        sums = weights[site] @ local[watched[site]] + biases[site, :, None]
+        yield (gain * local[site] + sums[0] + readout[site] @ sums[1:].tanh()).view(inputs.shape[1:])
+        local[later[begin:end]] += couplings[begin:end, None] * flat[site]
+
+
+def frontier_gradient(
+    starts: Tensor,
+    later: Tensor,
+    couplings: Tensor,
+    fields: Tensor,
+    watched: Tensor,
+    weights: Tensor,
+    biases: Tensor,
+    readout: Tensor,
+    gain: float,
+    spins: Tensor,
+    factors: Tensor,
+    first: int,
+) -> tuple[Tensor, ...]:
+    """Of `sum(factors * ln g)` by `weights`, `biases` and `readout`, for float32 `spins` (site, state)."""
+    layers = [part.detach().requires_grad_() for part in (weights, biases, readout)]
+    with torch.enable_grad():
+        logits = torch.cat(
+            list(_frontier_logits((starts, later, couplings, fields, watched), layers, gain, spins[:, None]))
+        )
+        total = (torch.nn.functional.logsigmoid(logits * spins) * factors)[first:].sum()
+    return torch.autograd.grad(total, layers)

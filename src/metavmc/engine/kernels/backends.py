@@ -57,6 +57,9 @@ class AutoregressiveKernels(Protocol):
     @property
     def frontier(self) -> Callable[..., Tensor]: ...
 
+    @property
+    def frontier_gradient(self) -> Callable[..., tuple[Tensor, ...]]: ...
+
 
 @dataclass(frozen=True)
 class Backend:
