@@ -1,5 +1,6 @@
 """The fine-tuning job's solver for Pauli problems."""
 
+import sys
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -22,8 +23,8 @@ from metavmc.spec.problems import Pauli, Problem
 from metavmc.spec.results import ProblemResult, StartChoice, StopReason
 
 _USUAL_STEPS = 300
-_CLOSING_STEPS = 12
-"""A hurried measurement takes about as long as this many steps."""
+_BURN_IN_STEPS, _CLOSING_STEPS = 2, 10
+"""The burn-in and a hurried measurement take about as long as this many steps."""
 
 
 @cache
@@ -94,19 +95,22 @@ class PauliWave(Wave):
             while not solver.done:
                 self.pause()
                 began, first = self.job.seconds, solver.step
-                most = (
-                    200
-                    if not self.timed
-                    else int((self.at(1) - began) / pace) - _CLOSING_STEPS
-                    if pace
-                    else 1
-                )
-                if most <= 0 or (began > self.at(1) and first < solver.goal):
+                most = self._steps_that_fit(pace)
+                if most <= 0 and first < solver.goal:
                     return
-                rows = solver.advance(most)
-                pace = (self.job.seconds - began) / max(1, solver.step - first)
+                rows = solver.advance(max(most, 0))
+                pace = (self.job.seconds - began) / max(
+                    1, solver.step - first + _BURN_IN_STEPS * (first == 0)
+                )
                 best = rows[-1].get("mean") if rows else None
                 self.report("variational", solver.fraction, best, rows, solver.step)
+
+    def _steps_that_fit(self, pace: float) -> int:
+        """Time is kept back to measure one network of each problem."""
+        left, running = self.at(1) - self.job.seconds, self._solver.running()
+        if not self.timed or not pace:
+            return int(left > 0) if self.timed else sys.maxsize
+        return int(left / pace - _CLOSING_STEPS * len(running) / sum(map(len, running.values())))
 
     def results(self) -> list[ProblemResult]:
         solver, results = self._solver, []
