@@ -89,13 +89,6 @@ WELL_MIXED = {
     "Curie-Weiss in a field, auto": lambda rng: (curie_weiss(60, 0.01), rng.uniform(0.5, 2), {}),
     "20 x 6 glass, 4 chains": lambda rng: (strip(20, 6, rng), rng.uniform(0.3, 1.2), {"chains": 4}),
     "penalty QUBO, auto": lambda rng: (one_hot(rng, 10), rng.uniform(0.5, 1.5), {}),
-    "neural moves, alone or mixed": lambda rng: (strip(8, 5, rng), rng.uniform(0.3, 1.5), neural(rng, 0.4)),
-    "sequential tempering": lambda rng: (
-        coloring(rng) if rng.random() < 0.5 else glass(rng),
-        rng.uniform(0.5, 1.5),
-        neural(rng, 0.2, stages=3) | {"method": "sequential_tempering"},
-    ),
-    "block moves": lambda rng: (glass(rng), rng.uniform(0.3, 1), neural(rng, 0.3, block_size=7, steps=100)),
 }
 RIGGED = {
     "cold glass, local": lambda rng: (glass(rng), rng.uniform(3, 12), HASTY),
@@ -136,6 +129,17 @@ RIGGED = {
         4.0,
         HASTY | {"chains": 2, "draws": int(rng.choice([20, 500]))},
     ),
+}
+NEURAL_WELL_MIXED = {
+    "neural moves, alone or mixed": lambda rng: (strip(8, 5, rng), rng.uniform(0.3, 1.5), neural(rng, 0.4)),
+    "sequential tempering": lambda rng: (
+        coloring(rng) if rng.random() < 0.5 else glass(rng),
+        rng.uniform(0.5, 1.5),
+        neural(rng, 0.2, stages=3) | {"method": "sequential_tempering"},
+    ),
+    "block moves": lambda rng: (glass(rng), rng.uniform(0.3, 1), neural(rng, 0.3, block_size=7, steps=100)),
+}
+NEURAL_RIGGED = {
     "a barely trained network": lambda rng: (
         strip(12, 5, rng),
         rng.uniform(0.5, 3),
@@ -192,11 +196,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=20, help="for each family")
     parser.add_argument("--seed", type=int, default=0, help="of the first run")
+    parser.add_argument("--only", choices=["classical", "neural"])
     arguments = parser.parse_args()
+    groups = {}
+    if arguments.only != "neural":
+        groups |= {"well mixed": WELL_MIXED, "rigged": RIGGED}
+    if arguments.only != "classical":
+        groups |= {"neural, well mixed": NEURAL_WELL_MIXED, "neural, rigged": NEURAL_RIGGED}
     print("| Family | Runs | Converged | Wrong | Wrong and converged | Worst converged, in error bars |")
     print("|---" * 6 + "|")
-    outcomes, seeds = {"well mixed": [], "rigged": []}, iter(range(arguments.seed, sys.maxsize))
-    for (kind, found), families in zip(outcomes.items(), (WELL_MIXED, RIGGED), strict=True):
+    outcomes, seeds = {kind: [] for kind in groups}, iter(range(arguments.seed, sys.maxsize))
+    for (kind, found), families in zip(outcomes.items(), groups.values(), strict=True):
         for name, family in families.items():
             found += [trial(family, next(seeds)) for _ in range(arguments.runs)]
             report(name, found[-arguments.runs :])
@@ -206,7 +216,9 @@ def main():
     for name in dict.fromkeys(name for outcome in trusted for name in outcome.deviations):
         squares = [outcome.deviations[name] ** 2 for outcome in trusted if name in outcome.deviations]
         print(f"  {name}: {np.mean(squares) ** 0.5:.2f}")
-    passed = np.mean([outcome.converged for outcome in outcomes["well mixed"]])
+    passed = min(
+        np.mean([outcome.converged for outcome in outcomes[kind]]) for kind in groups if "well mixed" in kind
+    )
     sys.exit(int(passed < 0.9 or any(outcome.worst > WRONG for outcome in trusted)))
 
 

@@ -37,12 +37,10 @@ def main():
     job = {"kind": "meta_train", "ensemble": glasses(8), "sampler": {"beta": arguments.beta}, "seed": 0}
     result = metavmc.run(job)
     print(f"Meta-training took {result.timing.compute_seconds:.0f} s.")
-    print(
-        f"With no step, the learned start is accepted {acceptances(arguments, initialization='sampler', steps=0).mean():.3f}."
-    )
-    print(
-        "\n| Steps from scratch | Accepted | Steps from the learned start | Accepted | Difference |\n|---|---|---|---|---|"
-    )
+    untrained = acceptances(arguments, initialization="sampler", steps=0)
+    print(f"With no step, the learned start is accepted {untrained.mean():.3f}.")
+    print("\n| Steps from scratch | Accepted | Steps from the learned start | Accepted | Difference |")
+    print("|---" * 5 + "|")
     for steps in (50, 100, 300, 1000):
         scratch = max((acceptances(arguments, steps=steps, **settings) for settings in SCRATCH), key=np.mean)
         learned = acceptances(arguments, steps=steps // 5, initialization="sampler")

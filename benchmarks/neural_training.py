@@ -23,9 +23,7 @@ def trained(problem, beta, **neural):
 def main():
     solved = ferromagnet(16)
     trained(ferromagnet(4).problem, 0.3, steps=1)
-    print(
-        "| Ferromagnet | Whole job | Relative error of the variational free energy | Accepted |\n|---|---|---|---|"
-    )
+    print("| Ferromagnet | Whole job | Relative error of its free energy | Accepted |\n|---|---|---|---|")
     for name, neural in {
         "Shallow MADE, 2,000 steps": {"network": "made", "steps": 2000},
         "TwoBo, defaults": {},
@@ -48,10 +46,8 @@ def main():
         found, timing = trained(
             {"ensemble": {"type": "edwards_anderson", "shape": [side, side]}, "seed": 1}, beta
         )
-        print(
-            f"| {side} x {side}, beta {beta:g} | {timing.stages['train']:.1f} s | {found.acceptance['global']:.0%} |",
-            flush=True,
-        )
+        cells = f"{timing.stages['train']:.1f} s | {found.acceptance['global']:.0%}"
+        print(f"| {side} x {side}, beta {beta:g} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

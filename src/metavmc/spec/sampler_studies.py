@@ -71,8 +71,8 @@ def _glass(shape: list[int], betas: list[float]) -> dict[str, object]:
     }
 
 
-def _coloring(label: str, **neural: object) -> dict[str, object]:
-    chains = {"method": "neural", "draws": 500, "thin": 1, "burn_in": 100, "effort": 5}
+def _coloring(label: str, effort: float, **neural: object) -> dict[str, object]:
+    chains = {"method": "neural", "draws": 500, "thin": 1, "burn_in": 100, "effort": effort}
     return chains | {"label": label, "neural": {"sweeps": 0, "population": 256, "samples": 8192} | neural}
 
 
@@ -81,12 +81,15 @@ SAMPLER_PRESETS: dict[str, dict[str, object]] = {
     "ea3d": _glass([4, 4, 4], [0.4, 0.8, 1.2, 1.6]),
     "coloring": {
         "ensembles": [{"type": "random_coloring", "n": 250, "colors": 10, "c": 40}],
-        "betas": [1.0, 2.0, 3.0, 4.0],
+        "betas": [1.0, 2.0, 3.0],
         "count": 2,
         "samplers": [
             {"label": "Local", "method": "local"},
-            _coloring("Shared [M]", training="likelihood", steps=300),
-            _coloring("Shared [V]", training="variational", steps=1000, batch=128),
+            _coloring("Shared [M]", 3, training="likelihood", steps=300),
+            _coloring(
+                "Shared [M], 512 samples", 3, training="likelihood", steps=300, samples=512, keep_best=False
+            ),
+            _coloring("Shared [V]", 12, steps=4000, batch=128, annealing=0.05),
         ],
     },
 }

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import pytest
+from benchmarks import calibration
 from tests.engine.sampling.boltzmann import curie_weiss
 from tests.engine.sampling.draws import sample
 
@@ -75,3 +76,9 @@ def test_a_well_that_the_network_neglects_fails_the_verdict():
     fields = [3.0] + [-3 / 11] * 11
     wells = Ising(n=12, couplings=[(i, j, -1.0) for i, j in combinations(range(12), 2)], fields=fields)
     assert says(examine(wells, 1.5, network="twobo", steps=0), "never accepted")
+
+
+@pytest.mark.parametrize("family", calibration.NEURAL_RIGGED)
+def test_no_wrong_neural_run_is_marked_converged(family):
+    outcomes = [calibration.trial(calibration.NEURAL_RIGGED[family], seed) for seed in range(2)]
+    assert all(outcome.worst < calibration.WRONG for outcome in outcomes if outcome.converged)

@@ -173,18 +173,19 @@ def test_the_critical_ferromagnet_is_learned():
     )
 
 
-def test_auto_trains_only_where_that_pays_and_drops_a_network_that_fails(monkeypatch):
-    job = {"problem": {"ensemble": lattice(12), "seed": 1}, "effort": 0.15, "keep": "nothing"}
-    result, _ = sample(betas=[0.5], **job)
-    assert "train" not in result.timing.stages
+def test_auto_trains_only_where_that_pays():
+    job = {"problem": {"ensemble": lattice(16), "seed": 1}, "keep": "nothing"}
+    assert "train" not in sample(betas=[0.5], **job)[0].timing.stages
+    result, _ = sample(Host("yield", 40), betas=[2.0], **job)
+    assert (result.problems[0].plan.method, result.converged) == ("neural", True)
+
+
+def test_auto_drops_a_network_that_fails(monkeypatch):
     monkeypatch.setattr(neural_run, "_FEWEST_STEPS", 100)
-    monkeypatch.setattr(neural_run, "_USEFUL", 0.05)
-    result, _ = sample(Host("yield", 40), betas=[2.0], **job)
-    assert result.problems[0].plan.method == "neural"
-    monkeypatch.setattr(neural_run, "_USEFUL", 1.1)
-    result, _ = sample(Host("yield", 40), betas=[2.0], **job)
+    job = {"problem": {"ensemble": lattice(12), "seed": 1}, "effort": 0.15, "keep": "nothing"}
+    result, _ = sample(Host("yield", 20), betas=[2.0], **job)
     assert "train" in result.timing.stages
-    assert result.temperatures[0].network is None
+    assert (result.problems[0].plan.method, result.temperatures[0].network) == ("parallel_tempering", None)
 
 
 META = {

@@ -178,15 +178,17 @@ class Examination:
                 "underfit",
                 (
                     f"The network is underfit: its entropy is {figures['entropy'].mean:.1f}, against "
-                    f"{self.reference_entropy.mean:.1f}. Raise steps, lower l2 or dropout, or use a larger network."
+                    f"{self.reference_entropy.mean:.1f}. Raise steps, lower l2 or dropout, "
+                    "or use a larger network."
                 ),
             )
         if rise := _gap(*(_shifted(figures[name], self.beta) for name in ("energy", "reference_energy"))):
             yield (
                 "high_energy",
                 (
-                    f"The network's proposals are too high in energy, by {rise:.1f} times the temperature, so "
-                    f"{figures['acceptance']:.2%} are accepted. Try block_size, or method parallel_tempering."
+                    f"The network's proposals are too high in energy, by {rise:.1f} times the temperature, "
+                    f"so {figures['acceptance']:.2%} are accepted. "
+                    "Try block_size, or method parallel_tempering."
                 ),
             )
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Kernel, Network, Part, Weights
 from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.kernels.autoregressive_torch import Masked
 
 
 class Made(Network):
@@ -68,7 +69,9 @@ class Made(Network):
 
     def kernel(self, weights: Weights) -> Kernel:
         widths = torch.tensor(self._widths, dtype=torch.int32)
-        return partial(self.kernels.masked, widths, weights["weights"], weights["biases"], weights["slopes"])
+        return partial(
+            self.kernels.masked, Masked(widths, weights["weights"], weights["biases"], weights["slopes"])
+        )
 
 
 class Shared(Made):

@@ -27,7 +27,7 @@ def move_cost(system: System, proposals: Proposals, chains: int) -> float:
 
 
 def balanced_sweeps(system: System, proposals: Proposals, chains: int) -> int:
-    """The local sweeps that take as long as a neural move, so that a useless one wastes only half the time."""
+    """The local sweeps that take as long as a neural move, so that a useless one wastes half at most."""
     return int(
         np.clip(
             move_cost(system, proposals, chains) / sweep_cost(system, chains // LANES, False), 1, _MOST_SWEEPS

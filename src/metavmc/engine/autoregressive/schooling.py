@@ -306,8 +306,8 @@ class Schooling:
     def _examination(self, beta: float) -> faults.Examination:
         proposals, (fitted, held_out), rng = self._current(), self._split(), self._rng()
         cost = self.networks[0].draw_cost(_DRAWS)
-        count = int(_DRAWS * np.clip(_CHECKING * self._budget / cost, 1 / 8, max(1, 4 * self._effort)))
-        drawn, logs = proposals[0].draw(min(count, 16 * _DRAWS), rng, self._threads)
+        count = int(_DRAWS * np.clip(_CHECKING * self._budget / cost, 1 / 8, np.clip(4 * self._effort, 1, 4)))
+        drawn, logs = proposals[0].draw(count, rng, self._threads)
         training.require_finite(logs)
         twin = self._arrays.get("twin")
         return faults.Examination(

@@ -6,7 +6,7 @@ with a hidden layer at depth 2. Colours apply it to the conflicts that each colo
 """
 
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Kernel, Network, Part, Weights
 from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.kernels.autoregressive_torch import SiteNetworks
 
 
 class Frontier(NamedTuple):
@@ -110,12 +111,14 @@ class TwoBo(Network):
             torch.tensor(array, dtype=torch.float32) for array in (forward.data, self.sites.fields)
         ]
 
-    def _arguments(self, weights: Weights) -> tuple[Any, ...]:
+    def _arguments(self, weights: Weights) -> SiteNetworks:
         matrix, gain = self._layer(weights)
-        return *self._graph, self.frontier.watched, matrix, weights["biases"], weights["readout"], gain
+        starts, later, couplings, fields = self._graph
+        layers = matrix, weights["biases"], weights["readout"]
+        return SiteNetworks(starts, later, couplings, fields, self.frontier.watched, *layers, gain)
 
     def kernel(self, weights: Weights) -> Kernel:
-        return partial(self.kernels.frontier, *self._arguments(weights))
+        return partial(self.kernels.frontier, self._arguments(weights))
 
     def _gradient(
         self, parameters: Tensor, beta: float, inputs: Tensor, factors: Tensor, kept: Tensor | None
@@ -124,7 +127,7 @@ class TwoBo(Network):
             return super()._gradient(parameters, beta, inputs, factors, kept)
         arguments = self._arguments(self.weights(parameters, beta))
         matrix, biases, readout = self.kernels.frontier_gradient(
-            *arguments, inputs[:, 0], factors, self._first
+            arguments, inputs[:, 0], factors, self._first
         )
         matrix *= self.frontier.scales[:, None]
         return torch.cat([part.flatten() for part in (matrix[:, :1], matrix[:, 1:], biases, readout)])

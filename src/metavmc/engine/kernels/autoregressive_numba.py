@@ -1,5 +1,6 @@
 """Autoregressive drawing on the CPU, for `WIDE` states at a time. `autoregressive_torch` is the reference."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels import simd
-from metavmc.engine.kernels.replica_numba import Indices, Reals, States
+from metavmc.engine.kernels.autoregressive_torch import Masked, SiteNetworks
+from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import WIDE, Vector, fma, inlined, item, kernel, load_wide, select, store
 from metavmc.engine.kernels.simd_math import absolute, exp, log, uniform
 
 Floats = NDArray[np.float32]
+Arrays = tuple[Any, ...]
+"""The fields of a `Masked` or `SiteNetworks`."""
 
 _LANE_NUMBERS = np.arange(WIDE, dtype=np.uint32)
 
@@ -98,15 +102,8 @@ def _settle(
 
 
 @kernel
-def _masked(
-    widths: Indices,
-    weights: Floats,
-    biases: Floats,
-    slopes: Floats,
-    channels: int,
-    values: States,
-    draws: tuple[int, int, int],
-) -> Reals:
+def _masked(network: Arrays, channels: int, values: States, draws: tuple[int, int, int]) -> Reals:
+    widths, weights, biases, slopes = network
     n, depth, planes = values.shape[1], len(widths) - 1, channels // widths[0]
     plane_size = n * widths[:-1].sum()
     units, logits, out = _vectors(planes * plane_size), _vectors(channels + 1), np.zeros(len(values))
@@ -135,20 +132,8 @@ def _masked(
 
 
 @kernel
-def _frontier(
-    starts: Indices,
-    later: Indices,
-    couplings: Floats,
-    fields: Floats,
-    watched: Indices,
-    weights: Floats,
-    biases: Floats,
-    readout: Floats,
-    gain: float,
-    channels: int,
-    values: States,
-    draws: tuple[int, int, int],
-) -> Reals:
+def _frontier(network: Arrays, channels: int, values: States, draws: tuple[int, int, int]) -> Reals:
+    starts, later, couplings, fields, watched, weights, biases, readout, gain = network
     n, units, reach = weights.shape
     local, seen, logits = _vectors(n * channels), _vectors(reach), _vectors(channels + 1)
     out = np.zeros(len(values))
@@ -179,19 +164,9 @@ def _frontier(
 
 @kernel
 def _frontier_gradient(
-    starts: Indices,
-    later: Indices,
-    couplings: Floats,
-    fields: Floats,
-    watched: Indices,
-    weights: Floats,
-    biases: Floats,
-    readout: Floats,
-    gain: float,
-    spins: Floats,
-    factors: Floats,
-    first: int,
+    network: Arrays, spins: Floats, factors: Floats, first: int
 ) -> tuple[Floats, Floats, Floats]:
+    starts, later, couplings, fields, watched, weights, biases, readout, gain = network
     (n, units, reach), tiles, zero = weights.shape, len(factors) // WIDE, simd.zeros(np.float32, 32)
     local, seen = _vectors(n * tiles), _vectors(tiles * reach)
     slopes, outputs = _vectors(units * tiles), _vectors(units * tiles)
@@ -241,61 +216,23 @@ def _frontier_gradient(
     return by_weight, by_bias, by_readout
 
 
-def _arrays(*tensors: Tensor) -> Any:
-    return [tensor.numpy() for tensor in tensors]
+def _arrays(parts: Iterable[Tensor | float]) -> Arrays:
+    return tuple(part.numpy() if isinstance(part, Tensor) else part for part in parts)
 
 
-def masked(
-    widths: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    slopes: Tensor,
-    channels: int,
-    values: Tensor,
-    first: int,
-    scored: int,
-    key: int,
-) -> Tensor:
-    arrays = _arrays(widths, weights, biases, slopes)
-    return torch.from_numpy(_masked(*arrays, channels, values.numpy(), (first, scored, key)))
+def masked(network: Masked, channels: int, values: Tensor, first: int, scored: int, key: int) -> Tensor:
+    return torch.from_numpy(_masked(_arrays(network), channels, values.numpy(), (first, scored, key)))
 
 
 def frontier(
-    starts: Tensor,
-    later: Tensor,
-    couplings: Tensor,
-    fields: Tensor,
-    watched: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    readout: Tensor,
-    gain: float,
-    channels: int,
-    values: Tensor,
-    first: int,
-    scored: int,
-    key: int,
+    network: SiteNetworks, channels: int, values: Tensor, first: int, scored: int, key: int
 ) -> Tensor:
-    network = _arrays(starts, later, couplings, fields, watched, weights, biases, readout)
-    return torch.from_numpy(_frontier(*network, gain, channels, values.numpy(), (first, scored, key)))
+    return torch.from_numpy(_frontier(_arrays(network), channels, values.numpy(), (first, scored, key)))
 
 
 def frontier_gradient(
-    starts: Tensor,
-    later: Tensor,
-    couplings: Tensor,
-    fields: Tensor,
-    watched: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    readout: Tensor,
-    gain: float,
-    spins: Tensor,
-    factors: Tensor,
-    first: int,
+    network: SiteNetworks, spins: Tensor, factors: Tensor, first: int
 ) -> tuple[Tensor, ...]:
-    network = _arrays(starts, later, couplings, fields, watched, weights, biases, readout)
-    padded = _arrays(
-        *(torch.nn.functional.pad(each, (0, -len(factors) % WIDE)).contiguous() for each in (spins, factors))
-    )
-    return tuple(map(torch.from_numpy, _frontier_gradient(*network, gain, *padded, first)))
+    padding = 0, -len(factors) % WIDE
+    padded = _arrays(torch.nn.functional.pad(each, padding).contiguous() for each in (spins, factors))
+    return tuple(map(torch.from_numpy, _frontier_gradient(_arrays(network), padded[0], padded[1], first)))

@@ -7,9 +7,10 @@ the stream `key` at the position `site * states + state`. The result is the floa
 state's sites from `first` on. One call thus scores a chain's state and draws its proposal.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +19,40 @@ from metavmc.engine.kernels.streams import random_bits
 
 Conditionals = Callable[[Tensor], Iterator[Tensor]]
 """Gives the logits (channel, state) of each site in turn. A site's inputs are set before it goes on."""
+
+
+class Masked(NamedTuple):
+    """Masked linear layers with PReLU between them.
+
+    Layer l has `widths[l + 1]` units for each site, and its units and inputs are ordered by site. The flat
+    `weights` hold the layers' whole matrices (unit, input), of which the first is read for earlier sites,
+    and the others also for the unit's own. `slopes` is for all layers but the last. If `widths[0]` is
+    less than `channels`, it is 1, and each colour's inputs pass through the layers on their own.
+    """
+
+    widths: Tensor
+    weights: Tensor
+    biases: Tensor
+    slopes: Tensor
+
+
+class SiteNetworks(NamedTuple):
+    """A small network for each site, on the local fields that the earlier sites leave at later ones.
+
+    Row i of the sparse matrix (`starts`, `later`, `couplings`) holds site i's couplings to later sites.
+    Site i reads the fields at `watched[i]` with `weights` (site, unit, watched) and `biases` (site, unit).
+    Its logit is `gain` times its own field, plus unit 0, plus `readout[i]` times the tanh of the other units.
+    """
+
+    starts: Tensor
+    later: Tensor
+    couplings: Tensor
+    fields: Tensor
+    watched: Tensor
+    weights: Tensor
+    biases: Tensor
+    readout: Tensor
+    gain: float
 
 
 def encode(values: Tensor, channels: int) -> Tensor:
@@ -55,24 +90,9 @@ def stepwise(
     return total
 
 
-def masked(
-    widths: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    slopes: Tensor,
-    channels: int,
-    values: Tensor,
-    first: int,
-    scored: int,
-    key: int,
-) -> Tensor:
-    """Masked linear layers with PReLU between them. Each unit is computed once, when its site is reached.
-
-    Layer l has `widths[l + 1]` units for each site, and its units and inputs are ordered by site. The flat
-    `weights` hold the layers' whole matrices (unit, input), of which the first is read for earlier sites,
-    and the others also for the unit's own. `slopes` is for all layers but the last. If `widths[0]` is
-    less than `channels`, it is 1, and each colour's inputs pass through the layers on their own.
-    """
+def masked(network: Masked, channels: int, values: Tensor, first: int, scored: int, key: int) -> Tensor:
+    """Each unit is computed once, when its site is reached."""
+    widths, weights, biases, slopes = network
     n, sizes = values.shape[1], widths.tolist()
     units = [n * width for width in sizes[1:]]
     matrices = weights.split_with_sizes(
@@ -97,35 +117,13 @@ def masked(
 
 
 def frontier(
-    starts: Tensor,
-    later: Tensor,
-    couplings: Tensor,
-    fields: Tensor,
-    watched: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    readout: Tensor,
-    gain: float,
-    channels: int,
-    values: Tensor,
-    first: int,
-    scored: int,
-    key: int,
+    network: SiteNetworks, channels: int, values: Tensor, first: int, scored: int, key: int
 ) -> Tensor:
-    """A small network for each site, on the local fields that the earlier sites leave at later ones.
-
-    Row i of the sparse matrix (`starts`, `later`, `couplings`) holds site i's couplings to later sites.
-    Site i reads the fields at `watched[i]` with `weights` (site, unit, watched) and `biases` (site, unit).
-    Its logit is `gain` times its own field, plus unit 0, plus `readout[i]` times the tanh of the other units.
-    """
-    graph, layers = (starts, later, couplings, fields, watched), (weights, biases, readout)
-    return stepwise(partial(_frontier_logits, graph, layers, gain), channels, values, first, scored, key)
+    return stepwise(partial(_frontier_logits, network), channels, values, first, scored, key)
 
 
-def _frontier_logits(
-    graph: Sequence[Tensor], layers: Sequence[Tensor], gain: float, inputs: Tensor
-) -> Iterator[Tensor]:
-    (starts, later, couplings, fields, watched), (weights, biases, readout) = graph, layers
+def _frontier_logits(network: SiteNetworks, inputs: Tensor) -> Iterator[Tensor]:
+    starts, later, couplings, fields, watched, weights, biases, readout, gain = network
     flat = inputs.flatten(1)
     local = fields[:, None].repeat(1, flat.shape[1])
     for site, (begin, end) in enumerate(pairwise(starts.tolist())):
@@ -135,24 +133,13 @@ def _frontier_logits(
 
 
 def frontier_gradient(
-    starts: Tensor,
-    later: Tensor,
-    couplings: Tensor,
-    fields: Tensor,
-    watched: Tensor,
-    weights: Tensor,
-    biases: Tensor,
-    readout: Tensor,
-    gain: float,
-    spins: Tensor,
-    factors: Tensor,
-    first: int,
+    network: SiteNetworks, spins: Tensor, factors: Tensor, first: int
 ) -> tuple[Tensor, ...]:
     """Of `sum(factors * ln g)` by `weights`, `biases` and `readout`, for float32 `spins` (site, state)."""
-    layers = [part.detach().requires_grad_() for part in (weights, biases, readout)]
+    layers = {
+        name: getattr(network, name).detach().requires_grad_() for name in ("weights", "biases", "readout")
+    }
     with torch.enable_grad():
-        logits = torch.cat(
-            list(_frontier_logits((starts, later, couplings, fields, watched), layers, gain, spins[:, None]))
-        )
+        logits = torch.cat(list(_frontier_logits(network._replace(**layers), spins[:, None])))
         total = (torch.nn.functional.logsigmoid(logits * spins) * factors)[first:].sum()
-    return torch.autograd.grad(total, layers)
+    return torch.autograd.grad(total, list(layers.values()))
