@@ -20,8 +20,12 @@ SPINS, DISORDER_SAMPLES, GOAL = 32, 64, 1e-3
 PEER = {"samples": 768, "rate": 0.1, "iterations": 40, "clip": 20.0, "shift": 1e-3}
 """Of 17 settings, `VMC_SR` with momentum among them, NetKet reached the goal soonest with these."""
 TRAINING = {"outer_steps": 60, "tasks": 2, "samples": 128, "validation_tasks": 4}
-STEPS = {"default": 15, "auto": 22}
-"""For the learned and the untrained start: enough for the mean error to pass the goal."""
+RUNS = {
+    "learned, until each V-score is 0.002": {"initialization": "default", "quantum": {"tolerance": 2e-3}},
+    "learned, 15 steps": {"initialization": "default", "steps": 15},
+    "untrained, 22 steps": {"initialization": "auto", "steps": 22},
+}
+"""The first aims to bring every chain to the goal, as NetKet must. The others bring the mean there."""
 
 
 def import_netket():
@@ -70,24 +74,23 @@ def netket_step(wavefunction, form):
     return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, form
 
 
-def our_average(train):
+def our_average(settings):
     """Seconds from the first job to the results, and each one's relative error."""
     import metavmc
 
     store, problems = metavmc.LocalStore(), drawn(chain(SPINS), DISORDER_SAMPLES)
     job, began = {"seed": 0, "device": "cpu"}, time.perf_counter()
-    if train:
+    if settings["initialization"] == "default":
         metavmc.run(job | {"kind": "meta_train", "ensemble": chain(SPINS)} | TRAINING, store=store)
-    start = "default" if train else "auto"
-    job |= {"kind": "fine_tune", "problems": problems, "initialization": start, "steps": STEPS[start]}
+    job |= {"kind": "fine_tune", "problems": problems} | settings
     results = metavmc.run(job, store=store).problems
     seconds = time.perf_counter() - began
     return seconds, [1 - found.value / chain_energy(p) for found, p in zip(results, problems, strict=True)]
 
 
-def twice(train):
+def twice(settings):
     """The first run loads the compiled kernels, as a worker does once."""
-    return our_average(train)[0], *our_average(train)
+    return our_average(settings)[0], *our_average(settings)
 
 
 def netket_average(chains, samples, rate, iterations, clip, shift):
@@ -178,11 +181,11 @@ def compare_averages(count):
     )
     print("| Start | Seconds | Ratio | Both warm | Ratio | Mean error | Worst | Within the goal |")
     print("|---|---|---|---|---|---|---|---|")
-    apart(our_average, False)  # Fills the cache of compiled kernels on disk.
-    for train in (True, False):
-        first, warm, errors = apart(twice, train)
+    apart(our_average, RUNS["learned, 15 steps"])  # Fills the cache of compiled kernels on disk.
+    for name, settings in RUNS.items():
+        first, warm, errors = apart(twice, settings)
         print(
-            f"| {'learned' if train else 'untrained'} | {first:.2f} | {peer / first:.0f}x | {warm:.2f} | "
+            f"| {name} | {first:.2f} | {peer / first:.0f}x | {warm:.2f} | "
             f"{(peer - compilation) / warm:.0f}x | {np.mean(errors):.1e} | {max(errors):.1e} | "
             f"{np.sum(np.less(errors, GOAL))} of {len(errors)} |"
         )
