@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import metavmc.engine  # noqa: F401  It must set up OpenMP before a test module imports torch.
+
 pytest_plugins = ["tests.fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
