@@ -1,9 +1,9 @@
 import numpy as np
 import torch
+from tests.engine.exact_rbm import glass
 
 from metavmc.engine.meta.conditioned import ConditionedStart
 from metavmc.engine.vmc.chains import Task
-from tests.engine.exact_rbm import glass
 
 
 def test_chaotic_layers_give_a_bounded_gradient():
