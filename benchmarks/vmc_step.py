@@ -96,9 +96,7 @@ def apart(function, *arguments):
 
 
 def main():
-    print(
-        "| n | Graphs | ms a step and graph | NetKet | Ratio | Peak memory | Mean cut | NetKet |"
-    )
+    print("| n | Graphs | ms a step and graph | NetKet | Ratio | Peak memory | Mean cut | NetKet |")
     print("|---|---|---|---|---|---|---|---|")
     for n, compared in PEER_GRAPHS.items():
         runs = {count: apart(ours, n, count) for count in (BATCH, 1)}
