@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _CHARTS = (
     ("energy", "energy per variable (dashed: the network's)"),
     ("entropy", "entropy per variable (dashed: the network's)"),
-    ("acceptance", "acceptance (dashed: from its own draws)"),
+    ("acceptance", "acceptance (dashed: among its own draws)"),
     ("tau", "autocorrelation time, in sweeps"),
     ("ess_per_second", "effective samples a second, with training"),
 )
@@ -59,6 +59,8 @@ def comparison(rows: Sequence[SamplerRow]) -> bytes:
         for axes, (name, title) in zip(charts, _CHARTS, strict=True):
             axes.set_title(title, fontsize=10)
             axes.set(xlabel="beta", yscale="linear" if name in _NETWORKS else "log")
+        charts[2].set_yscale("symlog", linthresh=1e-3, linscale=0.5)
+        charts[2].set_ylim(-1e-4, 1.3)
         decay.set_title(f"overlap with the past, at beta = {own[-1].beta:g}", fontsize=10)
         decay.set(xlabel="sweeps", xscale="log", ylim=(0, 1.03))
         for axes in (*charts, decay):

@@ -13,9 +13,9 @@ NEURAL_METHODS = ("neural", "sequential_tempering")
 SPIN_NETWORKS = ("curie_weiss", "sk")
 SAMPLER_DEFAULTS = {
     "name": "sampler",
-    "outer_steps": 600,
+    "outer_steps": 800,
     "tasks": 2,
-    "inner_steps": 3,
+    "inner_steps": 1,
     "validation_tasks": 8,
 }
 """Of a meta-training job for a sampler."""
@@ -126,7 +126,7 @@ class NetworkReport(Reply):
     acceptance: float | None = None
     """Of a global move from its states."""
     own_acceptance: float | None = None
-    """Of a global move from the network's own draws."""
+    """Of a chain that knows only the network's own draws."""
     stranded: float | None = None
     """The share of the population from which a global move is all but never accepted."""
     training_nll: Estimate | None = None

@@ -40,7 +40,7 @@ class SamplerRow(Reply):
     acceptance: float | None
     """Of neural moves."""
     own_acceptance: float | None
-    """Of those from the network's own draws."""
+    """Of a chain that knows only the network's own draws."""
     tau: float | None
     """In sweeps, for the slowest observable of the slowest problem."""
     ess_per_second: float | None
@@ -89,7 +89,7 @@ SAMPLER_PRESETS: dict[str, dict[str, object]] = {
             _coloring(
                 "Shared [M], 512 samples", 3, training="likelihood", steps=300, samples=512, keep_best=False
             ),
-            _coloring("Shared [V]", 12, steps=4000, batch=128, annealing=0.05),
+            _coloring("Shared [V]", 12, steps=5000, batch=128, annealing=0.05),
         ],
     },
 }

@@ -49,7 +49,7 @@ def test_variational_training_on_a_cold_colouring_collapses(effort):
         GRAPH, 3.5, effort, network="shared", steps=900, batch=64, annealing=0.02, learning_rate=0.1
     )
     assert found.network.faults == ["mode_collapse"]
-    assert found.network.own_acceptance > 0.2
+    assert found.network.own_acceptance > 0.02 > 100 * found.network.acceptance
     assert says(found, "Mode collapse")
 
 

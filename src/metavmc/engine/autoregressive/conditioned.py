@@ -134,9 +134,9 @@ def rate_factors(network: Network, parameters: Tensor) -> Tensor:
     paths = torch.cat([weights["direct"], weights["inner"] * weights["readout"][..., None]], 1)
     scales = (paths.square().sum(1, keepdim=True).sqrt() + 0.01).clamp(max=0.5).sqrt()
     own = {
-        "direct": 0.4 * scales,
-        "inner": 1.1 * scales,
+        "direct": 0.5 * scales,
+        "inner": scales * torch.where(weights["readout"].abs() < 0.25, 3.0, 1.3)[..., None],
         "biases": torch.tensor(0.05),
-        "readout": torch.tensor(0.4),
+        "readout": torch.tensor(0.7),
     }
     return torch.cat([own[name].expand(part.shape).flatten() for name, part in network.parts.items()])

@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 from metavmc.engine.autoregressive.moves import Proposals
 from metavmc.engine.autoregressive.population import exceeds
 from metavmc.engine.autoregressive.sites import Values, energies_of, states_of
-from metavmc.engine.autoregressive.training import acceptances, require_finite
+from metavmc.engine.autoregressive.training import acceptances, expected_acceptance, require_finite
 from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.systems import System
@@ -125,7 +125,7 @@ class Examination:
             "reference_energy": _shifted(estimate(energies.mean(0)), 1, system.offset),
             "reference_entropy": self.reference_entropy if self.mixed else None,
             "acceptance": chances.mean(),
-            "own_acceptance": acceptances(q[::2], q[1::2]).mean(),
+            "own_acceptance": expected_acceptance(q),
             "stranded": (chances < POOR).mean(),
             "training_nll": self.training_nll,
             "validation_nll": estimate(surprises.mean(0)),
@@ -141,7 +141,7 @@ class Examination:
     def looks_narrow(self) -> bool:
         """Whether its draws keep together, away from states that they could hardly replace."""
         _, surprises, chances = self._reference
-        missed = chances < POOR * self.figures["own_acceptance"]
+        missed = chances < POOR
         unlikely = _gap(estimate(surprises[missed]), self.figures["entropy"]) if missed.sum() > 1 else 0
         # A few states far away stand out among the missed ones, and few missed ones among all.
         rivals = np.resize(self.reference[missed], (max(LANES, missed.sum()), self.system.n))
@@ -162,7 +162,7 @@ class Examination:
             "mode_collapse",
             (
                 f"Mode collapse: the network's draws overlap by {figures['overlap'].mean:.2f} and accept "
-                f"{figures['own_acceptance']:.0%} of its moves, but {evidence}. Anneal for longer, "
+                f"{figures['own_acceptance']:.1%} of its moves, but {evidence}. Anneal for longer, "
                 "fit by likelihood, or use method parallel_tempering."
             ),
         )

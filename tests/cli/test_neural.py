@@ -1,0 +1,40 @@
+import json
+
+
+def test_a_network_is_trained_stored_and_reused(cli):
+    job = ["sample", "ring.txt", "--beta", "1", "--effort", "0.1"]
+    out = cli(*job, "--network", "made", "--name", "ring-net", "--neural", '{"sweeps": 0}').out
+    assert "Stored the networks as ring-net@1" in out
+    assert "At beta 1: made accepted" in out
+    (found,) = json.loads(cli(*job, "--initialization", "ring-net", "--json").out)["temperatures"]
+    assert (found["converged"], found["network"]["steps"]) == (True, 0)
+
+
+def test_a_samplers_start_is_meta_trained(cli):
+    cli(
+        "train",
+        "--ensemble",
+        "sk",
+        "--n",
+        "5",
+        "--sampler-beta",
+        "1",
+        "--outer-steps",
+        "2",
+        "--name",
+        "sk-net",
+    )
+    assert "twobo" in cli("initializations", "show", "sk-net").out
+
+
+def test_a_study_of_samplers_prints_its_table(cli, tmp_path):
+    samplers = [{"label": "Net", "method": "neural", "effort": 0.05, "draws": 100}]
+    study = {
+        "kind": "study",
+        "ensemble": {"type": "sk", "n": 5},
+        "samplers": samplers,
+        "betas": [1],
+        "count": 2,
+    }
+    (tmp_path / "study.json").write_text(json.dumps(study))
+    assert "ESS / s" in cli("submit", str(tmp_path / "study.json")).out
