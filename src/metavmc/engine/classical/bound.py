@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from metavmc.engine.classical.sdp import Solver, solve_relaxation
 from metavmc.engine.classical.sdp_budget import Budget
 from metavmc.engine.problems.model import SpinModel
-from metavmc.spec.problems import Ising, MaxCut, Problem, Qubo
+from metavmc.spec.problems import Ising, Problem, Qubo
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -78,7 +78,7 @@ class _Objective:
         self.sign = 1.0 if problem.maximise else -1.0
         pairs, strengths = problem.pairs, np.abs(model.couplings)
         fields = np.array((problem.fields or []) if isinstance(problem, Ising) else [])
-        offset = 0.0 if isinstance(problem, MaxCut) else problem.offset
+        offset = problem.offset if isinstance(problem, Qubo | Ising) else 0.0
         size = float(np.abs(pairs.values).sum() + np.abs(fields).sum())
         # NumPy adds pairwise, but the fields of a QUBO's spin form are added one term at a time.
         additions = 64

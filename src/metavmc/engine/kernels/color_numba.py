@@ -153,7 +153,7 @@ def _best_matching(table: Indices, work: Indices) -> int:
             at = nearest
         while at:
             work[owners, at] = work[owners, work[parents, at]]
-            at = np.int64(work[parents, at])
+            at = int(work[parents, at])
     return int(work[prices, 0])
 
 

@@ -1,5 +1,7 @@
 """Searching for a colouring with few conflicts. Graphs are CSR arrays, in which site 0 has no edge."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +30,7 @@ def fill_greedily(
 
 
 @inlined
-def _file(site: int, in_conflict: bool, listed: Indices, places: Indices, count: int) -> int:
+def _file(site: Any, in_conflict: bool, listed: Indices, places: Indices, count: int) -> int:
     """Keep the first `count` of `listed` equal to the sites in conflict. Gives the new count."""
     place = item(places, site)
     if in_conflict and place < 0:

@@ -21,7 +21,7 @@ def _choose_pairs(firsts: Indices, ends: Indices, count: int, rng: Generator) ->
     totals = np.cumsum(ends - firsts)
     ranks = np.sort(rng.choice(int(totals[-1]), count, replace=False, shuffle=False))
     rows = np.searchsorted(totals, ranks, side="right")
-    return rows, ends[rows] - (totals[rows] - ranks)
+    return rows.astype(np.int64), (ends[rows] - (totals[rows] - ranks)).astype(np.int64)
 
 
 def random_coloring(ensemble: RandomColoring, rng: Generator) -> Coloring:

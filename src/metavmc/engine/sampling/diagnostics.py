@@ -74,7 +74,8 @@ def _normal_scores(series: Series) -> NDArray[np.float32]:
         counts = np.bincount(levels.ravel())
     else:
         _, levels, counts = np.unique(series, return_inverse=True, return_counts=True)
-    return _scores_by_half_rank(series.size).take(2 * counts.cumsum() - counts - 1, mode="clip").take(levels)
+    scores = _scores_by_half_rank(series.size).take(2 * counts.cumsum() - counts - 1, mode="clip")
+    return np.asarray(scores.take(levels))
 
 
 def r_hat(series: Series) -> float | None:

@@ -86,7 +86,7 @@ class Recording:
         stride = max(1, _BATCH_BYTES // (self.references.nbytes + 8 * sampler.states[:, :, 0].size))
         for start in range(0, count, stride):
             self._take(min(stride, count - start))
-        return count * self.draw_cost + (wait - self.thin) * sampler.cost
+        return float(count * self.draw_cost + (wait - self.thin) * sampler.cost)
 
     def _take(self, count: int) -> None:
         """So many draws. They are packed, and then measured, in batches that fit the cache."""
@@ -121,7 +121,7 @@ class Recording:
             return system.agreements(snapshots, others, crossed).reshape(count, len(self.rungs), -1)
 
         memory = agreements(self.references) - agreements(self.references, crossed=True)
-        measured = {name: agreements(fixed) for name, fixed in self._fixed.items()} | {
+        measured: Arrays = {name: agreements(fixed) for name, fixed in self._fixed.items()} | {
             "energy": energies[:, self.rungs],
             "overlap": agreements(snapshots, crossed=True)[..., ::2],
             "memory": np.einsum("drc->dr", memory, dtype=float)[..., None],

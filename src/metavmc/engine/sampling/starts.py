@@ -37,7 +37,7 @@ def first_states(spec: Sample, system: System, rng: Generator) -> States:
     states = _random(system, spec.width, rng)
     variables = states[:, 1 : system.n + 1].swapaxes(1, 2)  # A view, shaped (group, lane, variable).
     if chosen == "planted":
-        variables[:] = planted
+        variables[:] = np.asarray(planted)
     elif chosen != "random":
         sweeps = int(np.clip(_ANNEALING_COST / (len(states) * system.sweep_cost), *_ANNEALING_SWEEPS))
         annealed = _cooled(system, states, sweeps, rng)

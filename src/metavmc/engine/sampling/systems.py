@@ -156,7 +156,7 @@ class SpinSystem(System):
 
     def rows(self, snapshots: Snapshots, rng: Generator) -> Snapshots:
         flips = rng.integers(1 + self.symmetric, size=(len(snapshots), 1), dtype=np.uint32)
-        return snapshots ^ (flips - np.uint32(1))
+        return np.asarray(snapshots ^ (flips - np.uint32(1)))
 
 
 class ColorSystem(System):

@@ -61,7 +61,7 @@ class Evidence:
 
     @property
     def draws(self) -> int:
-        return self.memory.shape[1]
+        return int(self.memory.shape[1])
 
     @cached_property
     def mixing(self) -> dict[str, Mixing]:
