@@ -267,7 +267,7 @@ def test_a_stored_state_is_the_one_that_was_measured_and_can_be_taken_up(problem
 
 def test_a_stored_state_is_sampled_in_the_users_basis():
     store = metavmc.LocalStore()
-    tuned = tune(ring(6, XX=1, YY=1, ZZ=1, Z=3), ring(6, XX=-1, Z=1), steps=60, store=store)
+    tuned = tune(ring(6, XX=1, YY=1, ZZ=1, Z=3), ring(21, XX=-1, Z=1), steps=60, store=store)
     job = {"kind": "sample", "state": {"job_id": tuned.job_id}, "seed": 0}
     spins = np.load(io.BytesIO(store.artifact(metavmc.run(job, store=store).job_id, "samples.npz")))["states"]
     shares = np.bincount((spins.reshape(-1, 6) < 0) @ 2 ** np.arange(6)[::-1], minlength=64) / (

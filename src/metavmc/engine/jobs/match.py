@@ -10,6 +10,8 @@ from metavmc.engine.quantum.hamiltonian import model_of
 from metavmc.spec.jobs import Match, unless_auto
 from metavmc.spec.results import Candidate, MatchResult, StartChoice
 
+_PLAIN_TENSORS = {"weight", "visible_bias", "hidden_bias"}
+
 
 def run(spec: Match, job: Running) -> Outcome:
     model = model_of(job.resolver.one(spec.problem, spec.seed))
@@ -34,5 +36,10 @@ def run(spec: Match, job: Running) -> Outcome:
     # The same stream as in the trial gives the very weights that were scored.
     start = random_start(model.problem) if spec.initialization == "random" else chosen.start
     weights = start.weights_for(trial.task(start, model, matching.trial_stream(spec.seed, 0)))
+    if extra := sorted(weights.keys() - _PLAIN_TENSORS):
+        caution = (
+            f"the plain RBM formula does not give this state, whose weights also hold {', '.join(extra)}"
+        )
+        choice = choice.model_copy(update={"reason": f"{choice.reason}; {caution}"})
     result = MatchResult(**job.result_fields(), **dict(choice), candidates=tried + untried)
     return Outcome(result, {"weights.safetensors": safetensors.numpy.save(dict(weights))})

@@ -169,9 +169,10 @@ class Contest:
             return False
         standings = [self.entrants[number].standing for number in self.ranked(running)]
         tolerance, late = self.settings.tolerance, step >= _PLATEAU_STEP * (1 + self.signed)
-        to_beat = standings[0].energy - tolerance * abs(standings[0].energy)
+        share = self.model.ordinary_share
+        to_beat = standings[0].energy - tolerance * share * abs(standings[0].energy)
         return all(
-            standing.v_score(self.model.n) <= tolerance
+            standing.v_score(self.model.n) <= tolerance * share**2
             or (late and standing.variance > _PLATEAU * standing.earlier_variance)
             or (late and place > 0 and standing.likely > to_beat)
             for place, standing in enumerate(standings)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
+from scipy.linalg import eigh_tridiagonal
 from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 
@@ -11,7 +13,11 @@ from metavmc.engine.memory import require_memory
 from metavmc.spec.pauli import PauliString
 from metavmc.spec.problems import Pauli
 
+Vector = NDArray[Any]
+"""Real or complex."""
+
 _DENSE_SIZE = 128
+_LANCZOS_STEPS = 400
 
 
 def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[Any]":
@@ -58,3 +64,22 @@ def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
             shifted = matrix - shift * scipy.sparse.eye_array(size, format="csr")
             lowest = eigsh(shifted, 1, which="SA", v0=start, tol=1e-10, return_eigenvectors=False)[0] + shift
     return problem.offset + scale * float(lowest)
+
+
+def ground_weight(excess: Any, vector: Vector, width: float) -> float:
+    """A unit vector's weight on the eigenvalues of `excess`, which is semidefinite, that are below `width`.
+
+    Lanczos from the vector itself gives its weight on each level, however degenerate.
+    """
+    diagonal, beside, last = list[float](), [0.0], np.zeros_like(vector)
+    for step in range(1, _LANCZOS_STEPS + 1):
+        image = excess @ vector - beside[-1] * last
+        diagonal.append(np.vdot(vector, image).real)
+        image = image - diagonal[-1] * vector
+        beside.append(float(np.linalg.norm(image)))
+        if (exhausted := beside[-1] < width / 100) or step % 10 == 0:
+            levels, shapes = eigh_tridiagonal(np.array(diagonal), np.array(beside[1:-1]))
+            if exhausted or levels[0] < width:
+                return float(np.square(shapes[0, levels < width]).sum())
+        last, vector = vector, image / beside[-1]
+    return 0.0

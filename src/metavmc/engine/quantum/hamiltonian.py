@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.quantum.basis import Basis, choose_basis
@@ -12,6 +13,21 @@ from metavmc.engine.quantum.symmetry import Permutations, translations
 from metavmc.spec.problems import Pauli, Problem
 from metavmc.spec.quantum import Conserved
 from metavmc.spec.terms import Terms
+
+_HUGE = 5
+"""A term is huge past this many times the largest term of the median site."""
+_STIFFEST = 100
+"""The unit of energy follows a huge term only past this many times the others."""
+
+
+def _capped(n: int, terms: Terms) -> NDArray[np.float64]:
+    """The sizes of the terms, with the huge ones cut down."""
+    sizes, largest = np.abs(terms.values), np.zeros(n)
+    for ends in (terms.rows, terms.cols):
+        np.maximum.at(largest, ends // 3, sizes)
+    if not largest.any():
+        return sizes
+    return np.asarray(np.minimum(sizes, _HUGE * np.quantile(largest[largest > 0], 0.5, method="lower")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +45,9 @@ class Hamiltonian(SpinModel):
         assert isinstance(problem, Pauli)
         given = problem.terms
         largest = float(np.abs(given.values).max(initial=0.0)) or 1.0
-        squares = np.square(given.values / largest) @ (1 + (given.rows != given.cols))
+        # Steps that suited a huge term would hardly move the other spins.
+        sizes = np.maximum(_capped(problem.n, given), np.abs(given.values) / _STIFFEST)
+        squares = np.square(sizes / largest) @ (1 + (given.rows != given.cols))
         unit = float(largest * np.sqrt(squares / problem.n)) or 1.0
         terms = Terms(given.rows, given.cols, given.values / unit, given.span)
         basis, operators = choose_basis(problem.n, terms, along_z)
@@ -47,10 +65,39 @@ class Hamiltonian(SpinModel):
         return "parity" if (self.operators.relations > 0).any() else "magnetization"
 
     @cached_property
+    def ordinary_share(self) -> float:
+        """The share of the energy that is left once huge terms are cut down. Accuracy is judged by it."""
+        total = np.abs(self.terms.values).sum()
+        return float(_capped(self.n, self.terms).sum() / total) if total else 1.0
+
+    @cached_property
+    def strongest_site(self) -> float:
+        """The largest root of the sum of a site's squared terms."""
+        rows, cols, squares = self.terms.rows, self.terms.cols, np.square(self.terms.values)
+        sums = np.bincount(rows // 3, squares, self.n) + np.bincount(
+            cols // 3, squares * (rows != cols), self.n
+        )
+        return float(np.sqrt(sums.max()))
+
+    @cached_property
+    def weakest_breaking(self) -> float:
+        """The least total of the terms that break spin flip, parity or a conserved magnetisation."""
+        operators, sizes = self.operators, np.abs(self.operators.amplitudes)
+        totals = [self._flip_breaking[self._flip_breaking >= NEGLIGIBLE].sum()]
+        if operators.relations.any():
+            singles = sizes[operators.single_flips].sum()
+            totals += [singles, singles + sizes[operators.relations > 0].sum()]
+        return float(min(filter(None, totals), default=np.inf))
+
+    @cached_property
     def is_flip_symmetric(self) -> bool:
+        return bool(np.all(self._flip_breaking < NEGLIGIBLE))
+
+    @cached_property
+    def _flip_breaking(self) -> NDArray[np.float64]:
         odd = (self.operators.entries[:, 3] > 0) != (self.operators.entries[:, 4] > 0)
         amplitudes = self.operators.amplitudes
-        return bool(np.all(np.abs(np.where(odd, amplitudes.real, amplitudes.imag)) < NEGLIGIBLE))
+        return np.asarray(np.abs(np.where(odd, amplitudes.real, amplitudes.imag)))
 
     @cached_property
     def translations(self) -> Permutations:

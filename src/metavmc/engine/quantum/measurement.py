@@ -66,6 +66,8 @@ class Measured:
     sites: tuple[Reals, Reals]
     """The mean and the error of the magnetisation with each index `3 * site + axis`."""
     samples: int
+    unseen: float
+    """How far states that are too rare to be drawn may move the energy: a floor under its error bar."""
 
 
 def _scale(strings: list[PauliString]) -> float:
@@ -176,7 +178,8 @@ class Measurement:
                     Means.of(energy_sums[:, :, position], draws * _SPACING),
                     Means(named.mean * self._scales, named.error * self._scales, named.variance, named.r_hat),
                     (own.mean(1, float), errors),
-                    2 * draws * _SPACING * width,
+                    samples := 2 * draws * _SPACING * width,
+                    2 * task.model.strongest_site / samples,
                 )
             )
         return results

@@ -1,25 +1,24 @@
 """From a contest's winner and its measurement to a result in the user's basis and units, with a verdict."""
 
+import csv
+import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from metavmc.engine.quantum.audit import ACCURACY, Audit
 from metavmc.engine.quantum.contest import Contest, Entrant, Standing
-from metavmc.engine.quantum.exact import ground_energy
-from metavmc.engine.quantum.measurement import Measured, Reals
+from metavmc.engine.quantum.measurement import Reals
 from metavmc.engine.statistics import estimate
 from metavmc.spec.pauli import AXES
-from metavmc.spec.quantum import AUTO_EXACT_SPINS, DisorderAverage, QuantumResult, Sector
+from metavmc.spec.quantum import DisorderAverage, QuantumResult, Sector
 from metavmc.spec.results import ProblemResult
-from metavmc.spec.settings import unless_auto
 from metavmc.spec.starts import Estimate
 
-ACCURACY = 1e-3
-"""The relative error in the energy that a converged result is held to."""
 V_SCORE = 3e-3
 """Where the exact energy is unknown. The relative error is mostly a tenth to a half of the V-score."""
 R_HAT = 1.2
-_QUICK_SPINS = 10
+FIDELITY = 0.99
 
 
 def _estimates(means: Reals, errors: Reals) -> list[Estimate]:
@@ -29,21 +28,18 @@ def _estimates(means: Reals, errors: Reals) -> list[Estimate]:
 
 
 class Report:
-    def __init__(self, contest: Contest, winner: Entrant, measured: Measured, hurried: bool = False) -> None:
+    def __init__(self, contest: Contest, winner: Entrant, audit: Audit) -> None:
+        measured, model = audit.measured, contest.model
         self._contest, self._winner, self._measured, self._model = contest, winner, measured, contest.model
-        settings, model = contest.settings, contest.model
         self._mean, self._error = float(measured.energy.mean[0]), float(measured.energy.error[0])
-        self.energy = Estimate(mean=self._in_units(self._mean), error=model.unit * self._error)
+        self.energy = Estimate(
+            mean=self._in_units(self._mean), error=model.unit * max(self._error, measured.unseen)
+        )
         self._variance = float(measured.energy.variance.sum())
         self._v_score = model.n * self._variance / self._mean**2 if abs(self._mean) > 1e-9 else None
         r_hats = np.append(measured.energy.r_hat[0], measured.means.r_hat)
         self._r_hat = None if np.isnan(r_hats).all() else float(np.nanmax(r_hats))
-        self._exact = None
-        if settings.exact is True or (
-            settings.exact == "auto" and model.n <= (_QUICK_SPINS if hurried else AUTO_EXACT_SPINS)
-        ):
-            traceless = model.problem.model_copy(update={"offset": 0.0})
-            self._exact = ground_energy(traceless, unless_auto(settings.magnetization)) / model.unit
+        self._exact, self._fidelity = audit.exact, audit.fidelity
         self._best_by_sector: dict[int | None, Standing] = {}
         for entrant in sorted(contest.entrants, key=lambda entrant: entrant.standing.energy):
             self._best_by_sector.setdefault(entrant.task.sector, entrant.standing)
@@ -61,17 +57,30 @@ class Report:
         ]
 
     def _doubts(self) -> Iterator[str]:
-        contest, slack = self._contest, ACCURACY * abs(self._mean) + 3 * self._error + 1e-9
+        contest, share = self._contest, self._model.ordinary_share
+        size = share * abs(self._mean)
+        slack = ACCURACY * size + 3 * self._error + 1e-9
         if self._r_hat and self._r_hat > R_HAT:
             yield f"the chains disagree (R-hat {self._r_hat:.3g}); raise quantum.final_sweeps"
         if self._exact is not None:
             if abs(self._mean - self._exact) > slack:
                 yield f"the energy is {self._model.unit * (self._mean - self._exact):.3g} from the exact one"
-            elif self._error > ACCURACY * abs(self._exact) + 1e-9:
+            elif self._fidelity is not None and self._fidelity < FIDELITY:
+                yield (
+                    f"only {self._fidelity:.1%} of the state lies in the exact ground level, "
+                    "so its observables may be far off; raise steps"
+                )
+            elif self._error > ACCURACY * size + 1e-9:
                 yield "the error bar is wide; raise steps or quantum.final_sweeps"
             return
-        if self._model.n * self._variance > V_SCORE * self._mean**2 + 1e-12:
-            yield f"the V-score is above {V_SCORE:g}; raise steps, samples or hidden"
+        if self._model.n * self._variance > V_SCORE * size**2 + 1e-12:
+            cause = "" if share > 0.9 else " once the few huge terms are cut down"
+            yield f"the V-score is above {V_SCORE:g}{cause}; raise steps, samples or hidden"
+        # Two levels that such terms split can mix by a percent and add less than this to the variance.
+        elif self._model.weakest_breaking < max(5 * self._variance**0.5, slack):
+            yield "only very weak terms break a symmetry, so the observables are not determined"
+        elif share < 0.5 and self._measured.unseen > ACCURACY * size:
+            yield "a few huge terms hide the others from so few samples; raise quantum.final_sweeps"
         if rivals := self._rivals(slack):
             yield f"the ground state may lie in the sector {rivals[0]}; raise steps"
         if contest.signed:
@@ -133,19 +142,34 @@ class Report:
         )
 
 
+def pooled(estimates: Sequence[Estimate]) -> Estimate:
+    return estimate([each.mean for each in estimates]) if len(estimates) > 1 else estimates[0]
+
+
 def disorder_average(problems: Sequence[ProblemResult]) -> DisorderAverage | None:
-    """The scatter over the problems holds each one's own statistical error too."""
-    if len(results := [problem.quantum for problem in problems if problem.quantum]) < 2:
+    """The scatter over the problems holds each one's own statistical error too. One alone has just that."""
+    if not (results := [problem.quantum for problem in problems if problem.quantum]):
         return None
     tables = {
-        field: {name: estimate([getattr(result, field)[name].mean for result in results]) for name in table}
+        field: {name: pooled([getattr(result, field)[name] for result in results]) for name in table}
         for field in ("magnetization", "correlations", "observables")
         for table in [getattr(results[0], field)]
     }
-    exact = [result.exact for result in results if result.exact is not None]
+    exact = [Estimate(mean=result.exact, error=0) for result in results if result.exact is not None]
     return DisorderAverage(
-        energy_per_spin=estimate([result.energy_per_spin.mean for result in results]),
+        energy_per_spin=pooled([result.energy_per_spin for result in results]),
         converged=sum(result.converged for result in results),
-        exact=estimate(exact) if len(exact) == len(results) else None,
+        exact=pooled(exact) if len(exact) == len(results) else None,
         **tables,
     )
+
+
+def energies_csv(problems: Sequence[ProblemResult]) -> bytes:
+    """A row for each ground state, which has no solution to list."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(("problem", "energy", "error", "exact", "converged", *AXES))
+    for position, problem in enumerate(problems):
+        if (found := problem.quantum) and (energy := problem.variational):
+            means = (found.magnetization[axis].mean for axis in AXES)
+            writer.writerow((position, energy.mean, energy.error, found.exact, found.converged, *means))
+    return text.getvalue().encode()

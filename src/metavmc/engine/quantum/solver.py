@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from metavmc.engine.checkpoints import Arrays, nested, within
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.quantum.audit import Audit
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.contest import MILESTONES, Contest, Entrant, Standing
 from metavmc.engine.quantum.measurement import Measured, Measurement, Reals
@@ -195,7 +196,9 @@ class GroundStates:
         )
         if not np.isfinite(numbers).all():
             raise DivergedError(f"the weights overflowed by step {self.step}; lower optimizer.learning_rate")
-        report = Report(self.contests[position], winner, measured, hurried)
+        may_refine = self._spec.steps == "auto" and not hurried and not self._on_target(winner)
+        audit = Audit.of(group.batch, column, measured, self._spec.quantum, hurried, may_refine)
+        report = Report(self.contests[position], winner, audit)
         quantum, energy = report.result(), report.energy
         doubts = [
             f"Not converged, so the energy is only an upper bound: {reason}." for reason in quantum.reasons
@@ -207,11 +210,15 @@ class GroundStates:
             "stage_values": {"variational": energy.mean},
             "steps": self.step,
             "quantum": quantum,
-            "notes": doubts + report.notes,
+            "notes": [*doubts, *audit.notes, *report.notes, *self._ignored()],
         }
         curve = group.batch.in_units(group.history)[:, :, column]
         self.curves[position] = np.column_stack([curve, (energy.mean, energy.error)])
         self.weights[position] = group.batch.chains.stored(group.batch.average, column)
+
+    def _ignored(self) -> list[str]:
+        given = {"keep": self._spec.keep > 1, "initial_solutions": self._spec.initial_solutions}
+        return [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
 
     def state(self) -> Arrays:
         standings = [astuple(entrant.standing) for entrant in self._entrants()]

@@ -6,6 +6,7 @@ otherwise. `magnetization` or `parity`, if there, is the sector outside which th
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
@@ -14,16 +15,24 @@ from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays, within
 from metavmc.engine.context import Context
-from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.backends import NUMBA, Backend
+from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.quantum.chains import QuantumChains
+from metavmc.engine.quantum.exact import matrix_of
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.measurement import Reals
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.quantum.vectors import state_vector
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.problems import Ising, Pauli, unpack_problem
+from metavmc.spec.quantum import AUTO_EXACT_SPINS
 from metavmc.spec.terms import Terms
+
+_MOST_TURNED_SPINS = 20
+_RARE = 1e-4
 
 
 def load_states(context: Context, job_id: str, field: str) -> Arrays:
@@ -84,7 +93,9 @@ class StoredState:
     """A tuned state to draw from."""
 
     def __init__(self, tensors: Arrays) -> None:
-        self._tensors, self._problem = tensors, unpack_problem(tensors["problem"].tobytes())
+        problem = unpack_problem(tensors["problem"].tobytes())
+        assert isinstance(problem, Pauli)
+        self._tensors, self._problem, self.is_turned = tensors, problem, "axes" in tensors
 
     @property
     def diagonal(self) -> Ising:
@@ -96,13 +107,31 @@ class StoredState:
         shared = problem.model_dump(include={"n", "labels", "offset"})
         return Ising(**shared, couplings=couplings, fields=fields.tolist())
 
+    @cached_property
+    def probabilities(self) -> Reals | None:
+        """Of each of the user's Z states, numbered as in `matrix_of`. None for a large system."""
+        if self._problem.n > (_MOST_TURNED_SPINS if self.is_turned else AUTO_EXACT_SPINS):
+            if self.is_turned:
+                raise InvalidInputError(
+                    f"state: its spins point along another axis than Z, which can be sampled for at most "
+                    f'{_MOST_TURNED_SPINS} spins; tune it with quantum.basis set to "z"'
+                )
+            return None
+        return np.abs(state_vector(*self.chains(LANES, 0, NUMBA), 0)) ** 2
+
+    @property
+    def has_one_energy(self) -> bool:
+        """Whether the state is known to fix its diagonal energy, so that equal energies are no fault."""
+        if self.probabilities is None:
+            return False
+        strings = [string for string in self._problem.terms.to_strings() if set(string[0]) == {"Z"}]
+        energies = matrix_of(self._problem.n, strings).diagonal()
+        others = np.abs(energies - energies[self.probabilities.argmax()]) > 1e-12 * np.abs(energies).max()
+        return bool(self.probabilities[others].sum() < _RARE)
+
     def chains(self, count: int, key: int, backend: Backend) -> tuple[QuantumChains, Tensor]:
-        """Chains of the user's Z that begin in the state's sector, and the parameters to sweep them with."""
-        if "axes" in self._tensors:
-            raise InvalidInputError(
-                'state: its spins point along another axis than Z; tune it with quantum.basis set to "z"'
-            )
-        start, model = TunedStart(self._tensors), Hamiltonian.of(self._problem, along_z=True)
+        """Chains of the network's spins that begin in its sector, and the parameters to sweep them with."""
+        start, model = TunedStart(self._tensors), Hamiltonian.of(self._problem, along_z=not self.is_turned)
         task = start.fitted(replace(start.task(model, None, np.random.default_rng(key)), key=key))
         chains = start.chains([task], count, backend)
         return chains, chains.stack([start.parameters(task)])

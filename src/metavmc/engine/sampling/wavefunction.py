@@ -10,6 +10,7 @@ from metavmc.engine.kernels.replica_numba import States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.states import StoredState, load_states
+from metavmc.engine.quantum.vectors import spins_of
 from metavmc.engine.sampling.chains import Sampler
 from metavmc.engine.sampling.systems import SpinSystem
 from metavmc.engine.vmc import chains, rbm
@@ -30,12 +31,16 @@ class Wavefunction(SpinSystem):
         super().__init__(self.quantum.diagonal if self.quantum else problem)
         self.parameters = rbm.from_weights(tensors)
         self.symmetric = False  # The network need not share the problem's symmetry.
+        self.is_flat |= bool(self.quantum and self.quantum.has_one_energy)
 
 
 class WavefunctionChains(Sampler):
     def __init__(self, system: Wavefunction, states: States, key: int) -> None:
         self.system, self.betas, self.states = system, np.zeros(1), states[None].copy()
         self._chains, self._parameters = self._begin(system, len(states), key)
+        self._key, self._cumulative = key, None
+        if system.quantum and system.quantum.is_turned and system.quantum.probabilities is not None:
+            self._cumulative = system.quantum.probabilities.cumsum()
         self.cost = self._chains.tasks[0].work(self._chains.spins.shape[2]) / 8 + 50_000
         self._spins = self._chains.spins.numpy()[0, : system.n + 1, : len(states) * LANES]
         if system.quantum:  # Only its own first states lie in its sector.
@@ -53,7 +58,13 @@ class WavefunctionChains(Sampler):
     @torch.no_grad()
     def advance(self, sweeps: int) -> None:
         own = self._chains
-        if isinstance(own, QuantumChains):
+        if self._cumulative is not None:  # The network's spins are not Z, so each draw is a fresh, exact one.
+            shares = np.random.default_rng([self._key % 2**64, self.sweeps + sweeps]).random(
+                self._spins.shape[1]
+            )
+            numbers = self._cumulative.searchsorted(shares * self._cumulative[-1])
+            self._spins[1:] = spins_of(numbers, self.system.n).T
+        elif isinstance(own, QuantumChains):
             own.sweeps = self.sweeps + 1  # At 0, they would add a burn-in of their own.
             own.sweep(self._parameters, sweeps)
         else:

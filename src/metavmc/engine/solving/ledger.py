@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.problems.resolver import Entry
-from metavmc.engine.quantum.reports import disorder_average
+from metavmc.engine.quantum.reports import disorder_average, energies_csv
 from metavmc.engine.solving.wave import Ending, Member
 from metavmc.engine.statistics import estimate
 from metavmc.errors import MetaVMCError
@@ -17,6 +17,7 @@ from metavmc.spec.ensembles import Draws, count_of
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import pack_problem
 from metavmc.spec.results import Group, ProblemResult, StopReason
+from metavmc.spec.starts import Estimate
 
 _STOP_REASONS: tuple[StopReason, ...] = ("cancelled", "time_limit", "completed", "target", "optimal")
 """The job's is the first that any of its problems has."""
@@ -98,12 +99,19 @@ class Ledger:
                 value, variational = (estimate(part) if len(part) > 1 else None for part in (values, means))
                 place = {"first": first, "count": len(members), "answered": len(values)}
                 quantum = disorder_average(members)
+                if quantum and len(values) == 1:
+                    (alone,) = (member.variational for member in members if member.variational)
+                    value = variational = Estimate(mean=alone.mean, error=alone.error)
                 groups.append(Group(**place, value=value, variational=variational, quantum=quantum))
             first += len(members)
         return groups
 
     def artifacts(self, problems: Sequence[ProblemResult]) -> dict[str, bytes]:
         artifacts = {"solutions.csv": solutions_csv(problems)}
+        if any(problem.quantum for problem in problems):
+            if all(problem.solution is None for problem in problems):
+                artifacts.clear()
+            artifacts["energies.csv"] = energies_csv(problems)
         if self._curves:
             np.savez(file := io.BytesIO(), mean=self._curves["mean"], error=self._curves["error"])
             artifacts["curves.npz"] = file.getvalue()

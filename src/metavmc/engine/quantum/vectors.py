@@ -1,0 +1,143 @@
+"""A small system's network as a whole vector: sums without sampling, and tuning by them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from metavmc.engine.kernels.pauli_torch import joined
+from metavmc.engine.quantum.chains import QuantumChains
+from metavmc.engine.quantum.exact import Vector, matrix_of
+from metavmc.engine.quantum.measurement import ROUNDING, Means, Measured, Observables, Reals
+from metavmc.engine.quantum.operators import Frames
+from metavmc.engine.quantum.task import QuantumTask
+from metavmc.spec.pauli import AXES, PauliString
+
+_PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+_CHUNK = 4096
+_REFINING_WORK = 4e10
+"""Multiplications: a few seconds of one core."""
+_FEWEST_STEPS, _MOST_STEPS = 20, 200
+_LARGEST_WEIGHT = 8.0
+
+
+def spins_of(numbers: NDArray[Any], n: int) -> NDArray[np.int8]:
+    """Shaped (state, site), for states that are numbered as in `matrix_of`."""
+    return np.asarray(1 - 2 * (numbers[:, None] >> np.arange(n) & 1), np.int8)
+
+
+def _sector_states(task: QuantumTask) -> NDArray[np.intp]:
+    downs = np.bitwise_count(np.arange(2**task.model.n)).astype(int)
+    values = 1 - 2 * (downs % 2) if task.conserved == "parity" else task.model.n - 2 * downs
+    return np.flatnonzero((values == task.sector) | (task.sector is None))
+
+
+def _in_users_basis(frames: Frames, numbers: NDArray[np.intp], amplitudes: Vector) -> Vector:
+    """From the amplitudes (state, ...) of some states of the working basis."""
+    vector = np.zeros((2 ** len(frames), *amplitudes.shape[1:]), amplitudes.dtype)
+    vector[numbers], shape = amplitudes, vector.shape
+    for site, frame in enumerate(frames):
+        if np.any(frame != np.eye(3)):
+            x, _, z = np.tensordot(frame.T, _PAULIS, 1)
+            up = np.linalg.eigh(z).eigenvectors[:, 1]
+            turn = np.real_if_close(np.column_stack([up, x @ up]))
+            vector = turn @ vector.reshape(2 ** (len(frames) - site - 1), 2, -1)
+    return vector.reshape(shape)
+
+
+def _normalised(logarithms: Vector) -> Vector:
+    amplitudes = np.exp(logarithms - logarithms.real.max())
+    return np.asarray(amplitudes / np.linalg.norm(amplitudes))
+
+
+@torch.no_grad()
+def state_vector(chains: QuantumChains, parameters: Tensor, position: int) -> Vector:
+    """Normalised, and in the user's basis."""
+    task, log_psi = chains.tasks[position], chains.log_psi(parameters, position)
+    numbers, n, pieces = _sector_states(task), task.model.n, []
+    for first in range(0, len(numbers), _CHUNK):
+        chunk = spins_of(numbers[first : first + _CHUNK], n).T
+        spins = np.pad(chunk, ((1, chains.spins.shape[1] - n - 1), (0, 0)), constant_values=1)
+        pieces.append(log_psi(torch.from_numpy(spins).to(chains.spins)).cpu().numpy())
+    logarithms = np.concatenate(pieces, dtype=complex if task.parts == 2 else float)
+    return _in_users_basis(task.model.basis.frames, numbers, _normalised(logarithms))
+
+
+def summed(task: QuantumTask, vector: Vector, observables: Observables, sampled: Measured) -> Measured:
+    """What `sampled` estimates. The errors are those of rounding."""
+    n, terms = task.model.n, task.model.terms.to_list()
+
+    def mean(strings: list[PauliString]) -> float:
+        return float(np.vdot(vector, matrix_of(n, strings) @ vector).real)
+
+    def exactly(means: Reals, variances: Reals) -> Means:
+        return Means(means, ROUNDING * np.abs(means), variances, np.full(len(means), np.nan))
+
+    pairs = sorted({(i // 3, k // 3) for i, k, _ in terms if i != k})
+    sites = np.array([mean([(axis, [site], 1.0)]) for site in range(n) for axis in AXES])
+    correlations = [mean([(2 * axis, [*pair], 1 / len(pairs)) for pair in pairs]) for axis in AXES]
+    means = np.array([*correlations, *sites.reshape(n, 3).mean(0), *map(mean, observables.values())])
+    image = matrix_of(n, task.model.problem.terms.to_strings()) @ vector / task.model.unit
+    energy = np.vdot(vector, image).real
+    variance = np.linalg.norm(image - energy * vector) ** 2
+    return replace(
+        sampled,
+        energy=exactly(np.array([energy, 0]), np.array([variance, 0])),
+        means=exactly(means, np.zeros_like(means)),
+        sites=(sites, ROUNDING * np.abs(sites)),
+        unseen=0.0,
+    )
+
+
+def refine(task: QuantumTask, parameters: Tensor, excess: Any, suffices: Callable[[Vector], bool]) -> bool:
+    """Lower an RBM's energy in place, by damped Gauss-Newton steps on exact sums, if that is cheap.
+
+    `excess` is the Hamiltonian less its lowest eigenvalue. Unlike SR, these steps are not slowed by a small
+    gap or a huge term.
+    """
+    n, orbits, frames = task.model.n, task.orbits.ravel(), task.model.basis.frames
+    work = 2**n * (2 * task.free * (task.free + 100 * n) + 100 * len(orbits)) + task.free**3
+    if (steps := min(_MOST_STEPS, int(_REFINING_WORK / work))) < _FEWEST_STEPS:
+        return False
+    numbers, free = _sector_states(task), np.flatnonzero(orbits >= 0)
+    spins = np.pad(spins_of(numbers, n), ((0, 0), (1, 0)), constant_values=1).astype(float)
+    shape = len(orbits), task.free // task.parts
+    sharing = scipy.sparse.csr_array((np.ones(len(free)), (free, orbits[free])), shape)
+    own = torch.unflatten(parameters, 1, (task.parts, -1))[: n + 1, :, : task.hidden + 1]
+    matrix = joined(own.flatten(1).double(), task.parts, 1).cpu().numpy()
+
+    def evaluate(matrix: Vector) -> tuple[float, Vector, Vector]:
+        inputs = spins @ matrix
+        amplitudes = _normalised(inputs[:, 0] + np.log(np.cosh(inputs[:, 1:])).sum(1))
+        vector = _in_users_basis(frames, numbers, amplitudes)
+        return float(np.vdot(vector, excess @ vector).real), amplitudes, vector
+
+    (energy, amplitudes, vector), damping = evaluate(matrix), 1e-3
+    for step in range(steps):
+        if step % 5 == 4 and suffices(vector):
+            break
+        features = np.tanh(spins @ matrix)
+        features[:, 0] = 1
+        slopes = (spins[:, :, None] * features[:, None]).reshape(len(spins), -1) @ sharing
+        slopes = (slopes - np.abs(amplitudes) ** 2 @ slopes) * amplitudes[:, None]
+        slopes = _in_users_basis(frames, numbers, slopes)
+        images = (excess @ slopes).conj().T
+        curvature, gradient = images @ slopes, images @ vector
+        if task.parts == 1:
+            curvature, gradient = curvature.real, gradient.real
+        for _ in range(12):
+            change = np.linalg.solve(curvature + damping * np.eye(len(gradient)), gradient)
+            moved = matrix - (sharing @ change).reshape(matrix.shape)
+            if np.abs(moved[1:, 1:].real).max() < _LARGEST_WEIGHT and (tried := evaluate(moved))[0] < energy:
+                matrix, (energy, amplitudes, vector), damping = moved, tried, max(damping / 5, 1e-12)
+                break
+            damping *= 4
+        else:
+            break
+    own.copy_(torch.from_numpy(np.stack([matrix.real, matrix.imag][: task.parts], 1)))
+    return True
