@@ -44,6 +44,7 @@ def test_a_tuned_wavefunction_is_sampled(cli):
     ("arguments", "words"),
     [
         (["ring.txt"], "--beta"),
+        (["ring.txt", "--beta", "1", "-o", "draws.csv"], "must end in .npz"),
         (["--beta", "1"], "name problem files"),
         (["ring.txt", "--beta", "hot"], "betas.0"),
         (["ring.txt", "--beta", "1", "--draws", "1000000000"], "draws would fit"),

@@ -81,6 +81,10 @@ def sample(
         )
     if not (betas or state):
         raise InvalidInputError("give the inverse temperatures, as in --beta 0.5,1")
+    if output and not output.is_dir() and output.suffix.lower() in (".csv", ".png", ".safetensors"):
+        raise InvalidInputError(
+            "--output must end in .npz for the draws or .json for the result, or be a folder"
+        )
     check_readable(files)
     body = given(
         kind="sample",

@@ -182,3 +182,8 @@ def test_the_users_units_do_not_matter(scale):
 def test_a_request_that_makes_no_sense_is_refused_with_the_reason(fields, words):
     with pytest.raises(InvalidInputError, match=words):
         metavmc.run({"kind": "sample"} | fields)
+
+
+def test_a_subnormal_beta_gives_a_finite_ladder():
+    result, _ = sample(problem=GLASS, betas=[1e-320, 1], method="parallel_tempering", draws=100)
+    assert np.isfinite(result.problems[0].plan.ladder).all()

@@ -37,7 +37,7 @@ def _spaced(grid: Reals, lengths: Reals, betas: Reals, most: int) -> Reals:
     distances = np.append(0, np.cumsum(lengths + 1e-9))
     step = max(_STEP, distances[-1] / most)
     # Even in beta while it is small, and geometric in the wide gaps at the cold end.
-    knee = grid[1] if len(grid) > 1 else 1.0
+    knee = max(grid[1], 1e-200 * grid[-1]) if len(grid) > 1 else 1.0
     positions = np.arcsinh(grid / knee)
     rungs = [np.append(0.0, betas)]
     for low, high in pairwise(np.interp(rungs[0], grid, distances)):
