@@ -14,6 +14,8 @@ def _stage(job: Job) -> str:
 
 
 def _detail(job: Job, seconds: float) -> str:
+    if job.status == "queued" and job.progress and job.progress.stage.startswith("waiting"):
+        return job.progress.stage
     if job.status == "queued" and seconds > _LONG_QUEUE_SECONDS:
         return "no worker is free yet (after an install, the first one compiles its kernels)"
     if job.status != "running" or job.progress is None:
