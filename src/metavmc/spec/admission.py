@@ -10,6 +10,7 @@ from metavmc.spec.base import Request
 from metavmc.spec.ensembles import ProblemRef
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import JobSpec, MetaTrain
+from metavmc.spec.neural_fit import has_map
 from metavmc.spec.problems import Problem
 from metavmc.spec.starts import NOT_STORED, Initialization
 
@@ -61,10 +62,13 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
         return value
 
     spec = _rewrite(request, by_id)
-    if isinstance(spec, MetaTrain) and initialization_ids and "conditioned" not in request.model_fields_set:
-        conditioned = catalogue.find_initialization(spec.initialization).conditioned
+    fit = FitCheck(load_problem, catalogue.find_initialization)
+    if isinstance(spec, MetaTrain) and "conditioned" not in request.model_fields_set:
+        conditioned = not spec.sampler or has_map(spec.sampler, fit.outlines(spec.ensemble, "ensemble"))
+        if initialization_ids:
+            conditioned = catalogue.find_initialization(spec.initialization).conditioned
         spec = spec.model_copy(update={"conditioned": conditioned})
-    FitCheck(load_problem, catalogue.find_initialization).check(spec)
+    fit.check(spec)
     return Admitted(spec, problem_ids, initialization_ids)
 
 

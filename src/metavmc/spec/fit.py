@@ -57,12 +57,12 @@ class FitCheck:
                 self.check(spec.sampling_job(ensemble, sampler, spec.betas[0]))
             return
         if isinstance(spec, MetaTrain) and spec.sampler:
-            outlines = list(self._of(spec.ensemble, "ensemble"))
+            outlines = list(self.outlines(spec.ensemble, "ensemble"))
             check_meta_training(spec, self._stored(spec.initialization), outlines)
             return
         if isinstance(spec, Study):
             for ensemble in spec.panels:
-                _refuse_colorings(self._of(ensemble, "ensemble"), "a study")
+                _refuse_colorings(self.outlines(ensemble, "ensemble"), "a study")
             for ensemble, start in product(spec.panels, spec.curves):
                 self.check(
                     spec.training_job(ensemble, start.train)
@@ -72,7 +72,9 @@ class FitCheck:
             return
         if isinstance(spec, FineTune):
             named = enumerate(spec.problems)
-            outlines = [outline for index, entry in named for outline in self._of(entry, f"problems.{index}")]
+            outlines = [
+                outline for index, entry in named for outline in self.outlines(entry, f"problems.{index}")
+            ]
             classical = [outline for outline in outlines if outline.type != "pauli"]
             _check_states("initial_solutions", spec.initial_solutions or [], classical)
             _check_quantum(spec, [outline for outline in outlines if outline.type == "pauli"])
@@ -82,7 +84,7 @@ class FitCheck:
             field, subject = (
                 ("problem", spec.problem) if isinstance(spec, Match) else ("ensemble", spec.ensemble)
             )
-            outlines = list(self._of(subject, field))
+            outlines = list(self.outlines(subject, field))
             _refuse_colorings(outlines, spec.kind)
         if not isinstance(spec, Match):
             _check_samples(spec, outlines)
@@ -103,9 +105,9 @@ class FitCheck:
     def _sampled(self, spec: Sample) -> list[Outline]:
         fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
         named = zip(spec.named, fields, strict=True)
-        return [outline for entry, field in named for outline in self._of(entry, field)]
+        return [outline for entry, field in named for outline in self.outlines(entry, field)]
 
-    def _of(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
+    def outlines(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):
             subject = self.load_problem(subject.id)
         if isinstance(subject, Coloring):
@@ -120,15 +122,15 @@ class FitCheck:
         elif isinstance(subject, Problem):
             yield Outline(field, subject.type, (subject.n, subject.n), subject.labels)
         elif isinstance(subject, Draw):
-            yield from self._of(subject.ensemble, f"{field}.ensemble")
+            yield from self.outlines(subject.ensemble, f"{field}.ensemble")
         elif isinstance(subject, Generated):
             colors, planted = getattr(subject, "colors", None), isinstance(subject, PlantedColoring)
             yield Outline(field, subject.problem_type, subject.sizes(), None, colors, planted)
         elif isinstance(subject, OwnProblems):
             for index, entry in enumerate(subject.problems):
-                yield from self._of(entry, f"{field}.problems.{index}")
+                yield from self.outlines(entry, f"{field}.problems.{index}")
         else:
-            for base in self._of(subject.origin, f"{field}.base"):
+            for base in self.outlines(subject.origin, f"{field}.base"):
                 if base.colors:
                     raise InvalidInputError(f"{base.field}: a colouring has no weights to perturb")
                 if isinstance(subject, PerturbedGraph):

@@ -1,5 +1,6 @@
 """Whether a sampler's network, new or stored, fits its problems."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from metavmc.errors import InvalidInputError
@@ -40,6 +41,11 @@ def _misfit(choice: NetworkChoice, stored: Initialization, outlines: list["Outli
     return None
 
 
+def has_map(choice: NetworkChoice, outlines: Iterable["Outline"]) -> bool:
+    """Whether a conditioned start can be learned for this network on these problems."""
+    return choice.network in ("auto", "twobo") and not any(outline.colors for outline in outlines)
+
+
 def check_meta_training(spec: MetaTrain, stored: Initialization | None, outlines: list["Outline"]) -> None:
     assert spec.sampler
     check_network(spec.sampler, stored, outlines)
@@ -52,7 +58,7 @@ def check_meta_training(spec: MetaTrain, stored: Initialization | None, outlines
     if stored and stored.conditioned != spec.conditioned:
         raise InvalidInputError(f"conditioned: must be {str(stored.conditioned).lower()} for {stored.label}")
     if spec.conditioned:
-        if spec.sampler.network not in ("auto", "twobo") or any(outline.colors for outline in outlines):
+        if not has_map(spec.sampler, outlines):
             raise InvalidInputError(
                 "conditioned: a map is learned for twobo on spins; set conditioned to false"
             )

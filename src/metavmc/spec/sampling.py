@@ -88,6 +88,14 @@ class Sample(JobBase):
             raise ValueError("neural needs betas, and the method neural or sequential_tempering")
         if self.method == "sequential_tempering" and self.neural.training == "variational":
             raise ValueError("sequential_tempering fits by likelihood: leave neural.training out")
+        neural, defaults, sequential = self.neural, Neural(), self.method == "sequential_tempering"
+        fits = sequential or neural.block_size or neural.training == "likelihood"
+        if not fits and (neural.l2, neural.dropout) != (defaults.l2, defaults.dropout):
+            raise ValueError("neural.l2 and neural.dropout apply to fits: set neural.training to likelihood")
+        if not sequential and neural.stages != defaults.stages:
+            raise ValueError("neural.stages needs the method sequential_tempering")
+        if self.ladder != "auto":
+            raise ValueError("ladder is for parallel tempering; neural methods swap nothing")
         if self.neural.name and self.problems:
             raise ValueError("neural.name stores one problem's networks; for an ensemble, use meta_train")
         return self

@@ -3,6 +3,7 @@ import io
 
 import numpy as np
 import pytest
+import scipy.stats
 from tests.engine.autoregressive.small import PROBLEMS, all_values
 from tests.engine.hosts import Host
 from tests.engine.jobs.test_sample import assert_same
@@ -255,3 +256,46 @@ def test_a_preset_is_recorded_in_full(preset):
     spec = admit(JOB_SPEC.validate_python({"kind": "study", "preset": preset}), LocalStore()).spec
     assert len(spec.samplers) > 2
     assert JOB_SPEC.validate_json(spec.model_dump_json()) == spec
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "neural", "betas": [3.0]},
+        {"method": "sequential_tempering", "betas": [1.0], "neural": {"stages": 1, "steps": 20}},
+    ],
+)
+def test_the_reference_entropy_allows_for_a_cooling_that_lags(settings):
+    """Two cliques freeze long before the weak bond between them has aligned them."""
+    bonds = [(i, j, -1.0) for i in range(14) for j in range(i) if i // 7 == j // 7] + [(0, 13, -0.5)]
+    states = 1 - 2 * (np.arange(2**14)[:, None] >> np.arange(14) & 1)
+    energies = sum(value * states[:, i] * states[:, j] for i, j, value in bonds)
+    exact = scipy.stats.entropy(np.exp(-settings["betas"][0] * energies))
+    job = {
+        "kind": "sample",
+        "problem": {"type": "ising", "n": 14, "couplings": bonds},
+        "seed": 1,
+        "draws": 200,
+    }
+    found = metavmc.run(job | settings).temperatures[0].network.reference_entropy
+    assert abs(found.mean - exact) < 3 * found.error
+    assert found.error < 4 * abs(found.mean - exact)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"neural": {"dropout": 0.5}}, {"neural": {"stages": 3}}, {"ladder": "betas"}]
+)
+def test_a_setting_that_would_do_nothing_is_refused(settings):
+    job = {
+        "kind": "sample",
+        "problem": {"ensemble": {"type": "sk", "n": 4}},
+        "betas": [1],
+        "method": "neural",
+    }
+    with pytest.raises(metavmc.MetaVMCError, match=r"dropout apply to fits|stages needs|ladder is for"):
+        metavmc.run(job | settings)
+
+
+def test_a_network_without_a_map_gets_a_fixed_start_by_default():
+    job = {"kind": "meta_train", "ensemble": {"type": "sk", "n": 4}, "outer_steps": 1, "tasks": 2}
+    assert not Host().finish(job | {"sampler": {"beta": 1, "network": "made"}}).start.info.conditioned

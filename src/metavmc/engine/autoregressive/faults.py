@@ -161,7 +161,7 @@ class Examination:
         yield (
             "mode_collapse",
             (
-                f"Mode collapse: the network's draws overlap by {figures['overlap'].mean:.2f} and accept "
+                f"Mode collapse: the network misses likely states. Its own draws accept "
                 f"{figures['own_acceptance']:.1%} of its moves, but {evidence}. Anneal for longer, "
                 "fit by likelihood, or use method parallel_tempering."
             ),

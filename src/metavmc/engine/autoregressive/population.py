@@ -44,6 +44,8 @@ class Population:
             "beta": np.zeros(1),
             "energies": system.energies(states).ravel(),
             "integral": np.zeros(self.size),
+            "doubt": np.zeros(1),
+            "settled_beta": np.zeros(1),
         }
 
     def _starts(self, kind: str) -> States:
@@ -79,17 +81,24 @@ class Population:
         chains.advance(rounds)
         states[:] = chains.states[0]
 
-    def integrate(self, beta: float) -> None:
+    def integrate(self, beta: float, settled: bool = False) -> None:
         """Extend each chain's integral of the energy to this beta, by a trapezium with end corrections."""
         arrays, energies = self.arrays, self.system.energies(self.arrays["states"]).ravel()
         step, earlier = beta - arrays["beta"][0], arrays["energies"]
         now, then = (np.clip(step * (each - each.mean()), -10, 10) for each in (energies, earlier))
         arrays["integral"] += step * (energies + earlier) / 2 + (now**2 - then**2) / 12
         arrays["beta"][0], arrays["energies"] = beta, energies
+        if settled:
+            # A long step is as uncertain as its correction. A drop in energy with no step shows that the
+            # cooling lagged, and the lag may have been growing ever since the population last settled.
+            lag = (earlier - energies).mean() * (beta - arrays["settled_beta"][0]) / 2
+            arrays["doubt"] += abs((now**2 - then**2).mean() / 12 if step > 1e-9 * beta else lag)
+            arrays["settled_beta"][0] = beta
 
     def entropy(self) -> Estimate:
         arrays, hottest = self.arrays, self.system.n * math.log(len(self.system.values))
-        return estimate(hottest + arrays["beta"] * arrays["energies"] - arrays["integral"])
+        found = estimate(hottest + arrays["beta"] * arrays["energies"] - arrays["integral"])
+        return Estimate(mean=found.mean, error=math.hypot(found.error, arrays["doubt"][0]))
 
     def mark(self) -> None:
         self.arrays["past"][:] = self.arrays["states"]

@@ -170,7 +170,7 @@ class Schooling:
         population.mark()
         spent = 4 * course.window * population.round_cost(proposals) > share * self._budget
         if course.mixed or (course.window > 2 and spent):
-            population.integrate(beta)
+            population.integrate(beta, settled=True)
             self._arrays["samples"] = population.values[None]
             return True
         course.window *= 2
