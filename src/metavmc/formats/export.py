@@ -18,6 +18,11 @@ def as_cell(label: Label) -> Label:
     return label
 
 
+def csv_bytes(text: str) -> bytes:
+    """Excel takes a file without a byte-order mark for the local code page; plain ASCII needs none."""
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
 def solutions_csv(problems: Sequence[ProblemResult]) -> bytes:
     """The rows `problem,variable,value` of each best solution. A problem without one has no rows.
 
@@ -37,5 +42,4 @@ def solutions_csv(problems: Sequence[ProblemResult]) -> bytes:
             else:  # Numbers need no quoting, and one format call is several times faster.
                 row = f"{position}{',%d' * (1 + len(kept))}{',' * len(gaps)}\r\n"
                 text.write(row * problem.n % tuple(chain.from_iterable(zip(names, *kept, strict=True))))
-    # Excel takes a file without a byte-order mark for the local code page; plain ASCII needs none.
-    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
+    return csv_bytes(text.getvalue())

@@ -10,7 +10,7 @@ import numpy as np
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.sampler_figures import comparison
-from metavmc.formats.export import as_cell
+from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress
 from metavmc.spec.results import Result, SampleResult, StudyResult, Timing
@@ -63,7 +63,7 @@ def _csv(rows: list[SamplerRow]) -> bytes:
         )
         plain = (getattr(row, name) for name in _PLAIN)
         writer.writerow((row.ensemble, as_cell(row.sampler), " ".join(row.faults), *plain, *estimates))
-    return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
+    return csv_bytes(text.getvalue())
 
 
 def run(spec: Study, job: Running, titles: list[str]) -> Outcome:

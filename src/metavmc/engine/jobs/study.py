@@ -13,7 +13,7 @@ from metavmc.engine.jobs import sampler_study
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.errors import MetaVMCError
-from metavmc.formats.export import as_cell
+from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.ensembles import Ensemble, OwnProblems
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress
@@ -69,7 +69,7 @@ def _csv(curves: list[Curve]) -> bytes:
     for curve in curves:
         points = enumerate(zip(curve.mean.tolist(), curve.error.tolist(), strict=True))
         writer.writerows((curve.panel, as_cell(curve.label), step, *point) for step, point in points)
-    return text.getvalue().encode("utf-8-sig" if not text.getvalue().isascii() else "utf-8")
+    return csv_bytes(text.getvalue())
 
 
 def run(spec: Study, job: Running) -> Outcome:
