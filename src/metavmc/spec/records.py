@@ -66,6 +66,30 @@ class Job(Reply):
     attempts: int
     """1, plus 1 for each lost worker."""
     parent_id: str | None = None
+    submitted_by: str | None = None
+    """The name of the token that submitted it."""
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+
+
+class Worker(Reply):
+    id: str
+    host: str
+    device: str
+    """`cpu` or `cuda:K`."""
+    device_name: str
+    threads: int
+    version: str
+    status: Literal["idle", "busy"]
+    job_id: str | None = None
+    started_at: datetime
+    seen_at: datetime
+
+
+class Identity(Reply):
+    """Who the service takes the caller for."""
+
+    name: str | None = None
+    """The token's name. Null if the service needs no token."""
+    read_only: bool = False

@@ -2,23 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Literal, Protocol, cast
 
 import numba
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels import (
-    autoregressive_numba,
-    autoregressive_torch,
-    pauli_numba,
-    pauli_torch,
-    rbm_numba,
-    rbm_torch,
-    sr_numba,
-    sr_torch,
-)
 from metavmc.errors import InvalidInputError
 
 _WORK_PER_THREAD = 1e6
@@ -61,18 +54,41 @@ class AutoregressiveKernels(Protocol):
     def frontier_gradient(self) -> Callable[..., tuple[Tensor, ...]]: ...
 
 
+@cache
+def _module(family: str, backend: str) -> Any:
+    """A family that is only a few large torch calls has no kernels of its own for Triton."""
+    own = f"{__package__}.{family}_{backend}"
+    return import_module(own if find_spec(own) else f"{__package__}.{family}_torch")
+
+
 @dataclass(frozen=True)
 class Backend:
-    name: str
+    name: Literal["numba", "torch", "triton"]
     device: torch.device
-    rbm: RbmKernels
-    pauli: PauliKernels
-    sr: SrKernels
-    autoregressive: AutoregressiveKernels
+
+    def kernels(self, family: str) -> Any:
+        """The module `kernels/FAMILY_NAME.py`. It is loaded when it is first asked for."""
+        return _module(family, self.name)
+
+    @property
+    def rbm(self) -> RbmKernels:
+        return cast(RbmKernels, self.kernels("rbm"))
+
+    @property
+    def pauli(self) -> PauliKernels:
+        return cast(PauliKernels, self.kernels("pauli"))
+
+    @property
+    def sr(self) -> SrKernels:
+        return cast(SrKernels, self.kernels("sr"))
+
+    @property
+    def autoregressive(self) -> AutoregressiveKernels:
+        return cast(AutoregressiveKernels, self.kernels("autoregressive"))
 
 
-NUMBA = Backend("numba", torch.device("cpu"), rbm_numba, pauli_numba, sr_numba, autoregressive_numba)
-TORCH = Backend("torch", torch.device("cpu"), rbm_torch, pauli_torch, sr_torch, autoregressive_torch)
+NUMBA = Backend("numba", torch.device("cpu"))
+TORCH = Backend("torch", torch.device("cpu"))
 
 
 def select_backend(requested: str, host: str = "auto") -> Backend:
@@ -84,7 +100,7 @@ def select_backend(requested: str, host: str = "auto") -> Backend:
     index = int(host.partition(":")[2] or 0)
     if host == "cpu" or index >= torch.cuda.device_count():
         raise InvalidInputError(f"device: cuda:{index} is not available here")
-    return replace(TORCH, device=torch.device("cuda", index))
+    return Backend("triton", torch.device("cuda", index))
 
 
 def set_threads(count: int) -> None:
