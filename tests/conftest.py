@@ -4,7 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import metavmc.engine  # noqa: F401  It must set up OpenMP before a test module imports torch.
+import metavmc.engine  # noqa: F401  It must set up OpenMP before torch is imported.
+
+import torch  # isort: skip
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 pytest_plugins = ["tests.fixtures"]
 
