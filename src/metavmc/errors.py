@@ -41,10 +41,26 @@ class UnauthorizedError(MetaVMCError):
     status = 401
 
 
+class ForbiddenError(UnauthorizedError):
+    """The token may only read, or the request came by a name or from a page that is not allowed."""
+
+    status = 403
+
+
 class UnavailableError(MetaVMCError):
     """The service, or something that it needs, does not answer. Trying again later may work."""
 
     status = 503
+
+
+class BusyError(UnavailableError):
+    """The caller sends too many requests, or the queue is full. The request had no effect."""
+
+    status = 429
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class JobError(MetaVMCError):

@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from metavmc.spec.records import Identity
 from metavmc_service.api.errors import error_reply
 from metavmc_service.settings import Settings, is_loopback
 
@@ -22,6 +23,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(scope) if scope["type"] == "http" else None
+        scope["user"] = Identity(name="METAVMC_TOKEN" if self._token else None)
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:

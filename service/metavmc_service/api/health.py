@@ -8,8 +8,8 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from metavmc.spec.records import Status
-from metavmc_service.api.parts import TheBackend
+from metavmc.spec.records import Identity, Status
+from metavmc_service.api.parts import Caller, TheBackend
 from metavmc_service.db import jobs
 
 JOBS = Gauge("metavmc_jobs", "Stored jobs", ["status"])
@@ -31,6 +31,12 @@ def check_readiness(backend: TheBackend) -> dict[str, str]:
         if not part.reachable():
             raise HTTPException(503, f"the {name} does not answer")
     return {"status": "ok"}
+
+
+@router.get("/v1/me")
+async def get_identity(caller: Caller) -> Identity:
+    """Who the service takes the caller for."""
+    return caller
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from fastapi import Depends, Query, Request, Response
 
 from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.spec.records import Identity
 from metavmc_service.backend import Backend
 from metavmc_service.db.database import Window
 from metavmc_service.jobs.waiting import WaitingRoom
@@ -25,6 +26,11 @@ async def _backend(request: Request) -> Backend:
 async def _waiting_room(request: Request) -> WaitingRoom:
     room: WaitingRoom = request.app.state.waiting_room
     return room
+
+
+async def _caller(request: Request) -> Identity:
+    caller: Identity = request.scope["user"]
+    return caller
 
 
 async def _window(limit: Annotated[int, Query(ge=1, le=1000)] = 100, cursor: Cursor = None) -> Window:
@@ -52,6 +58,7 @@ async def _body(request: Request) -> bytes:
 
 TheBackend = Annotated[Backend, Depends(_backend)]
 TheWaitingRoom = Annotated[WaitingRoom, Depends(_waiting_room)]
+Caller = Annotated[Identity, Depends(_caller)]
 ListWindow = Annotated[Window, Depends(_window)]
 RawBody = Annotated[bytes, Depends(_body)]
 

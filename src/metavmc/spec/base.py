@@ -52,6 +52,13 @@ def describe_errors(errors: Sequence[Mapping[str, Any]], most: int = 5) -> str:
     return "; ".join(faults) + more
 
 
+def describe_settings(error: ValidationError) -> str:
+    """The same, for fields that come from the environment."""
+    return describe_errors(
+        [fault | {"loc": [f"METAVMC_{fault['loc'][0]}".upper()]} for fault in error.errors()]
+    )
+
+
 def parse(adapter: TypeAdapter[T], data: object) -> T:
     """Validate JSON bytes, a dict or a typed object."""
     try:
