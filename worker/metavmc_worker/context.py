@@ -125,6 +125,9 @@ class WorkerContext:
     def load_artifact(self, job_id: str, name: str) -> bytes:
         return self._ask("load_artifact", job_id=job_id, name=name).blobs["artifact"]
 
+    def workers(self) -> int:
+        return int(self._ask("workers").fields["count"])
+
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         self.send_news(Message("news"))  # The choices that shaped the children are stored before they are.
         reply = self._ask("run_children", batch=name, specs=[spec.model_dump_json() for spec in specs])

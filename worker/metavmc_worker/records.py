@@ -11,7 +11,7 @@ from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.records import Progress, Status
 from metavmc.spec.starts import export_start, import_start
 from metavmc_service.backend import Backend
-from metavmc_service.db import initializations, jobs, leases, outputs, problems
+from metavmc_service.db import initializations, jobs, leases, outputs, problems, workers
 from metavmc_service.jobs.submission import submit_children
 from metavmc_service.output_names import ARTIFACTS, BEST, CHECKPOINT, RESULT
 from metavmc_worker.outcomes import START
@@ -110,6 +110,9 @@ class Records:
         if (content := outputs.get(connection, job_id, ARTIFACTS + name)) is None:
             raise NotFoundError(f"no job with the id {job_id!r} has an artifact named {name!r}")
         return Message("reply", blobs={"artifact": content})
+
+    def _workers(self, connection: Connection) -> Message:
+        return Message("reply", {"count": max(1, workers.count_able(connection, self._job.device))})
 
     def _run_children(self, connection: Connection, batch: str, specs: list[str]) -> Message:
         children = jobs.children(connection, self._job.id, batch)

@@ -10,6 +10,7 @@ from metavmc_service.backend import Backend
 from metavmc_service.broker import WAKE_TASK, queue_for
 from metavmc_service.db import leases
 from metavmc_worker.attempt import Attempt
+from metavmc_worker.presence import Presence
 from metavmc_worker.process import ComputeProcess
 
 IDLE_LOOK_SECONDS = 0.5
@@ -34,6 +35,8 @@ class Worker:
         from celery.worker import WorkController  # Loaded while the compute process warms up.
 
         self._device = self._compute.warm_device()
+        self._presence = Presence(self._backend, self._device, self._device)
+        self._presence.enter()
         threading.Thread(target=self._watch_queue, name="queue", daemon=True).start()
         consumer = WorkController(
             app=app,
@@ -86,7 +89,9 @@ class Worker:
             if self._stopping.is_set():
                 return False
             with self._backend.database.write() as connection:
-                job = leases.claim(connection, self._device, self._backend.settings.lease_seconds)
+                job = leases.claim(
+                    connection, self._presence.id, self._device, self._backend.settings.lease_seconds
+                )
             if job is not None:
                 Attempt(self._backend, self._compute, job, self._stopping).run()
         return job is not None

@@ -39,12 +39,13 @@ def _runnable(device: str) -> Select[int]:
     return query.order_by(_waiting.c.priority.desc(), _waiting.c.seq).limit(1)
 
 
-def claim(connection: Connection, device: str, seconds: float) -> Row[Any] | None:
+def claim(connection: Connection, worker_id: str, device: str, seconds: float) -> Row[Any] | None:
     """Take the most urgent and then the oldest job that this device can run."""
     best = _runnable(device).with_for_update(skip_locked=True, key_share=True, of=_waiting)
     statement = update(jobs).where(jobs.c.seq == best.scalar_subquery())
     statement = statement.values(
         status="running",
+        worker_id=worker_id,
         lease=jobs.c.lease + 1,
         lease_expires=Now() + seconds,
         started_at=case((jobs.c.started_at.is_(None), Now()), else_=jobs.c.started_at),

@@ -1,26 +1,16 @@
 """What jobs leave behind: results, artifacts, checkpoints and curves."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Connection,
-    Select,
-    Text,
-    cast,
-    delete,
-    func,
-    insert,
-    literal,
-    select,
-    update,
-)
+from sqlalchemy import Connection, Row, Select, delete, insert, select, update
 
 from metavmc_service.db.database import Window, upsert
 from metavmc_service.db.tables import metrics, outputs
 from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
+
+POINTS_PER_ROW = 2000
 
 Point = tuple[int, str]
 """A metric's step, and the metric as JSON."""
@@ -62,21 +52,36 @@ def withdraw_results(connection: Connection, job_ids: Select[str] | list[str]) -
 
 def add_points(connection: Connection, job_id: str, points: Sequence[Point]) -> None:
     """Extend the curves. They replace whatever a lost attempt wrote from their first step on."""
-    if by_step := dict(points):
-        connection.execute(delete(metrics).where(metrics.c.job_id == job_id, metrics.c.step >= min(by_step)))
-        # Fast jobs report thousands of points a second, so they go as one parameter and not row by row.
-        batch = json.dumps(by_step)
-        if connection.dialect.name == "sqlite":
-            pairs = func.json_each(batch).table_valued("key", "value")
-        else:
-            pairs = func.json_each_text(cast(literal(batch, Text), JSON)).table_valued("key", "value")
-        rows = select(literal(job_id), cast(pairs.c["key"], BigInteger), pairs.c["value"])
-        connection.execute(insert(metrics).from_select(["job_id", "step", "point"], rows))
+    if not (by_step := dict(points)):
+        return
+    first = min(by_step)
+    overtaken = delete(metrics).where(metrics.c.job_id == job_id, metrics.c.last_step >= first)
+    for row in connection.execute(overtaken.returning(metrics.c.steps, metrics.c.points)).all():
+        by_step |= {step: point for step, point in _unpacked(row) if step < first}
+    ordered = sorted(by_step)
+    runs = (ordered[start : start + POINTS_PER_ROW] for start in range(0, len(ordered), POINTS_PER_ROW))
+    rows = [
+        {"last_step": run[-1], "steps": json.dumps(run), "points": "\n".join(map(by_step.__getitem__, run))}
+        for run in runs
+    ]
+    connection.execute(insert(metrics).values(job_id=job_id), rows)
 
 
 def points(connection: Connection, job_id: str, window: Window) -> list[Point]:
-    query = select(metrics.c.step, metrics.c.point).where(metrics.c.job_id == job_id)
-    if window.cursor is not None:
-        query = query.where(metrics.c.step > window.cursor)
-    rows = connection.execute(query.order_by(metrics.c.step).limit(window.limit)).all()
-    return [(step, point) for step, point in rows]
+    found: list[Point] = []
+    after = -1 if window.cursor is None else window.cursor
+    query = select(metrics.c.steps, metrics.c.points).where(metrics.c.job_id == job_id)
+    # Rows hold from one point to thousands, so each read goes by the size of those before it.
+    wanted, read = window.limit // POINTS_PER_ROW + 2, 0
+    while True:
+        later = query.where(metrics.c.last_step > after).order_by(metrics.c.last_step)
+        rows = connection.execute(later.limit(wanted)).all()
+        found += [point for row in rows for point in _unpacked(row) if point[0] > after]
+        if len(rows) < wanted or len(found) >= window.limit:
+            return found[: window.limit]
+        after, read = found[-1][0], read + wanted
+        wanted = min(16 * read, (window.limit - len(found)) * read // len(found) + 2)
+
+
+def _unpacked(row: Row[Any]) -> Iterator[Point]:
+    return zip(json.loads(row.steps), row.points.split("\n"), strict=True)

@@ -25,7 +25,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from metavmc.spec.base import FORMAT_VERSION
 
-REVISION = "0001"
+REVISION = "0002"
 """The migration that gives this schema."""
 
 metadata = MetaData(
@@ -112,11 +112,43 @@ jobs = Table(
     Column("progress", Text),
     Column("choices", Text, nullable=False, default="{}"),
     Column("spec", Text, nullable=False),
+    Column("submitted_by", Text),
+    Column("worker_id", Text),  # The last to claim it.
+    Column("served", Double, nullable=False, server_default="0"),  # Seconds on workers, plus a handicap.
+    Column("asks_at", Double, nullable=False, server_default="0"),  # When it may ask a busy worker to yield.
     Index(None, "status", "seq"),
     Index(None, "parent_id", "seq"),
     Index(None, "parent_id", "status"),
+    Index(None, "finished_at"),
 )
 Index("ix_jobs_queue", jobs.c.status, jobs.c.priority.desc(), jobs.c.seq)
+Index("ix_jobs_turns", jobs.c.status, jobs.c.priority.desc(), jobs.c.served, jobs.c.seq)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("machine", Text, nullable=False),  # The same for all containers on one kernel.
+    Column("cores", Text, nullable=False),  # The numbers of those that it may use.
+    Column("device", Text, nullable=False),
+    Column("device_name", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("threads", Integer),  # Null: its share of the cores.
+    Column("started_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("read_only", Boolean, nullable=False),
+    Column("created_at", Double, nullable=False, default=Now()),
+    Column("revoked_at", Double),
+)
 
 outputs = Table(
     "outputs",
@@ -127,12 +159,14 @@ outputs = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
+# Fast jobs report thousands of points a second, so a row holds a run of them.
 metrics = Table(
     "metrics",
     metadata,
     _owner("job"),
-    Column("step", BigInteger, primary_key=True),
-    Column("point", Text, nullable=False),
+    Column("last_step", BigInteger, primary_key=True),
+    Column("points", Text, nullable=False),  # One line of JSON each.
+    Column("steps", Text, nullable=False, server_default=""),
 )
 
 initializations = Table(
