@@ -1,9 +1,14 @@
 """The engine's one door: a recorded spec and a context go in, and an outcome comes out."""
 
+import gc
+import platform
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
+
+import torch
 
 from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.context import Context, Outcome
@@ -12,7 +17,7 @@ from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.backends import select_backend, set_threads
 from metavmc.spec.jobs import JobSpec
 
-__all__ = ["execute", "set_threads", "warm_up"]
+__all__ = ["device_name", "execute", "set_threads", "warm_up"]
 
 _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
     "fine_tune": fine_tune.run,
@@ -26,9 +31,20 @@ _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
 def execute(spec: JobSpec, context: Context) -> Outcome:
     """Run a job that `spec.admission.admit` has passed."""
     if getattr(spec, "time_limit", None):
-        warm_up(context.device)
-    outcome = _JOBS[spec.kind](spec, Running(spec, context))
+        warm_up("cpu" if spec.device == "cpu" else context.device)
+    job = Running(spec, context)
+    device = job.backend.device  # Triton launches on the current GPU, wherever its tensors are.
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        outcome = _within_memory(spec, job)
     return replace(outcome, result=outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts)}))
+
+
+def _within_memory(spec: JobSpec, job: Running) -> Outcome:
+    while True:
+        with suppress(torch.OutOfMemoryError):
+            return _JOBS[spec.kind](spec, job)
+        gc.collect()  # Only now has the traceback let go of the attempt's tensors.
+        job.shrink()
 
 
 @cache
@@ -37,8 +53,15 @@ def warm_up(device: str) -> str:
     from metavmc.engine.local import LocalStore, run
 
     backend = select_backend("auto", device)
+    if backend.device.type != "cpu":
+        warm_up("cpu")  # A GPU's worker takes jobs for the CPU too.
     problems = [{"ensemble": {"type": "erdos_renyi", "n": n}} for n in (12, 40)]
-    job = {"kind": "fine_tune", "problems": problems, "steps": 1, "seed": 0}
+    job = {"kind": "fine_tune", "problems": problems, "steps": 5, "seed": 0}
     run(job, store=LocalStore(), device=str(backend.device))
     load_kernels()
     return str(backend.device)
+
+
+def device_name(device: str) -> str:
+    """The make of a device that `warm_up` gave."""
+    return platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)

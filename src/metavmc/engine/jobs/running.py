@@ -4,13 +4,17 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from metavmc.engine.context import Context
 from metavmc.engine.kernels.backends import select_backend
 from metavmc.engine.problems.resolver import Resolver
+from metavmc.errors import TooLargeError
 from metavmc.spec.jobs import JobSpec
 from metavmc.spec.results import StopReason, Timing
+
+_SHRINKAGE, _MOST_THRIFT = 8, 8**4
 
 
 class Running:
@@ -37,7 +41,22 @@ class Running:
     def timing(self) -> Timing:
         return Timing(compute_seconds=self.seconds, stages=self._stages)
 
+    def shrink(self) -> None:
+        """Prepare to go on from the last checkpoint with smaller waves."""
+        if self.backend.thrift >= _MOST_THRIFT:
+            raise TooLargeError(
+                f"{self.backend.device} ran out of memory, even with the smallest batches; "
+                "ask for fewer samples, chains or hidden units, or set device to cpu"
+            )
+        self.backend = replace(self.backend, thrift=_SHRINKAGE * self.backend.thrift)
+
+    @property
+    def has_shrunk(self) -> bool:
+        return self.backend.thrift > 1
+
     def resume(self, earlier: Timing) -> None:
+        if self.has_shrunk:  # The clock has counted that time already.
+            return
         self._began -= earlier.compute_seconds
         for name, seconds in earlier.stages.items():
             self._stages[name] += seconds

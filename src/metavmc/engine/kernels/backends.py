@@ -12,14 +12,18 @@ import numba
 import torch
 from torch import Tensor
 
+from metavmc.engine.memory import wave_bytes
 from metavmc.errors import InvalidInputError
 
 _WORK_PER_THREAD = 1e6
 
+Counter = int | Tensor
+"""A number that a replayed step changes has to live on the device."""
+
 
 class RbmKernels(Protocol):
     def sweep(
-        self, parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: int, count: int
+        self, parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: Counter, count: int
     ) -> Tensor: ...
 
     def energies(self, starts: Tensor, cols: Tensor, couplings: Tensor, spins: Tensor) -> Tensor: ...
@@ -65,6 +69,12 @@ def _module(family: str, backend: str) -> Any:
 class Backend:
     name: Literal["numba", "torch", "triton"]
     device: torch.device
+    thrift: int = 1
+    """How many times smaller than usual the waves are, since the device ran out of memory."""
+
+    @property
+    def wave_bytes(self) -> int:
+        return max(1, wave_bytes(self.device) // self.thrift)
 
     def kernels(self, family: str) -> Any:
         """The module `kernels/FAMILY_NAME.py`. It is loaded when it is first asked for."""
@@ -100,6 +110,8 @@ def select_backend(requested: str, host: str = "auto") -> Backend:
     index = int(host.partition(":")[2] or 0)
     if host == "cpu" or index >= torch.cuda.device_count():
         raise InvalidInputError(f"device: cuda:{index} is not available here")
+    if not find_spec("triton"):
+        raise InvalidInputError("device: the GPU's kernels need the package triton; install it, or use cpu")
     return Backend("triton", torch.device("cuda", index))
 
 
