@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from metavmc.engine.local import LocalStore, run
     from metavmc.engine.quantum.modules import tune_module
     from metavmc.formats.samples import to_arviz
+    from metavmc.plots.results import plot
 
-__all__ = ["Client", "LocalStore", "MetaVMCError", "run", "to_arviz", "tune_module"]
+__all__ = ["Client", "LocalStore", "MetaVMCError", "plot", "run", "to_arviz", "tune_module"]
 
 # Imported on first use, so that the client and the CLI start quickly and work without torch.
 _HOMES = {
     "Client": "metavmc.client",
     "LocalStore": "metavmc.engine.local",
+    "plot": "metavmc.plots.results",
     "run": "metavmc.engine.local",
     "to_arviz": "metavmc.formats.samples",
     "tune_module": "metavmc.engine.quantum.modules",

@@ -45,7 +45,7 @@ def say_result(result: Result, client: Client, job_id: str, names: Sequence[str]
             say_fields({"start": stored, "weights": kept} | _score_fields(result.scores))
         case MatchResult():
             say_match(result)
-        case StudyResult() if result.samplers:
+        case StudyResult() if result.table and hasattr(result.table[0], 'sampler'):
             _say_samplers(result)
         case StudyResult():
             _say_study(result)
@@ -174,7 +174,7 @@ def _say_samplers(result: StudyResult) -> None:
             " ".join(r.faults),
             r.ensemble,
         )
-        for r in result.samplers
+        for r in result.table
     )
     say_table(
         rows, ("sampler", "beta", "converged", "energy / n", "accepted", "ESS / s", "faults", "ensemble")

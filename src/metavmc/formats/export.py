@@ -35,7 +35,8 @@ def solutions_csv(problems: Sequence[ProblemResult]) -> bytes:
     for position, problem in enumerate(problems):
         if problem.solution is not None:
             names = problem.labels or range(problem.n)
-            kept = [problem.solution, *(other.solution for other in (problem.solutions or [])[1:])]
+            others = (other.solution for other in (problem.solutions or [])[1:])
+            kept = [solution.tolist() for solution in (problem.solution, *others)]
             gaps = [repeat("")] * (most - len(kept))
             if str in set(map(type, problem.labels or ())):
                 writer.writerows(zip(repeat(position), map(as_cell, names), *kept, *gaps, strict=False))

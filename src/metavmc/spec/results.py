@@ -1,12 +1,20 @@
 """What jobs give back. Values are in the user's own variables, units and sense."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, TypeAdapter
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PrivateAttr, TypeAdapter
 
+from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.base import Reply
+from metavmc.spec.outputs import Assignment, Curves, Outputs, ReplyWithArrays
 from metavmc.spec.problems import Label, Sense, Source
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
+from metavmc.spec.records import Metric
 from metavmc.spec.sampler_studies import SamplerRow
 from metavmc.spec.sampling import SampledGroup, SampledProblem, Temperature
 from metavmc.spec.starts import Estimate, InitializationRef, Scores
@@ -14,6 +22,7 @@ from metavmc.spec.starts import Estimate, InitializationRef, Scores
 StopReason = Literal["completed", "time_limit", "target", "optimal", "cancelled", "running"]
 """`running` marks the best answer so far of a job that goes on."""
 Stage = Literal["initial", "exact", "variational", "refine"]
+Reference = Literal["best", "sdp", "none"]
 
 
 class Timing(Reply):
@@ -22,7 +31,7 @@ class Timing(Reply):
     """Seconds in each stage."""
 
 
-class _Result(Reply):
+class _Result(ReplyWithArrays):
     job_id: str | None = None
     """Set by the host. Later jobs name this one by it."""
     seed: int
@@ -31,6 +40,31 @@ class _Result(Reply):
     stop_reason: StopReason
     timing: Timing
     artifacts: list[str] = []
+    _outputs: Outputs = PrivateAttr(default_factory=Outputs)
+
+    def with_outputs(self, artifact: Callable[[str], bytes], metrics: Callable[[], Iterable[Metric]]) -> Self:
+        """A copy that gets its files and curves from these functions, when they are first asked for."""
+        attached = self.model_copy()
+        attached._outputs = Outputs(artifact, metrics)
+        return attached
+
+    @property
+    def curves(self) -> Curves:
+        """The job's metrics, as in `curves["variational"]["mean"]`."""
+        return self._outputs.curves()
+
+    def artifact(self, name: str) -> bytes:
+        """One of the files that `artifacts` lists."""
+        if name not in self.artifacts:
+            raise NotFoundError(f"the job has no {name}; its files are {self.artifacts}")
+        return self._outputs.artifact(name)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write `result.json` and every artifact into the folder."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, "result.json").write_bytes(self.model_dump_json().encode())
+        for name in self.artifacts:
+            Path(folder, Path(name).name).write_bytes(self.artifact(name))
 
 
 class MetaTrainResult(_Result):
@@ -49,9 +83,9 @@ class Variational(Estimate):
     best: float
 
 
-class Solution(Reply):
+class Solution(ReplyWithArrays):
     value: float
-    solution: list[int]
+    solution: Assignment
 
 
 class StartChoice(Reply):
@@ -59,8 +93,12 @@ class StartChoice(Reply):
     """Null for a random start."""
     reason: str
 
+    @property
+    def label(self) -> str:
+        return self.initialization.label if self.initialization else "random"
 
-class ProblemResult(Reply):
+
+class ProblemResult(ReplyWithArrays):
     id: str | None = None
     """The stored problem; null for one that was drawn."""
     type: str
@@ -69,7 +107,7 @@ class ProblemResult(Reply):
     labels: list[Label] | None = None
     source: Source | None = None
     value: float | None = None
-    solution: list[int] | None = None
+    solution: Assignment | None = None
     found_by: Stage | None = None
     """The stage that found `value` first."""
     stage_values: dict[Stage, float] = {}
@@ -91,6 +129,13 @@ class ProblemResult(Reply):
     """Anything that the job recovered from or left out, in plain words."""
     error: str | None = None
 
+    @property
+    def assignment(self) -> dict[Label, int]:
+        """The solution by the variables' labels, or by their indices. Empty if there is none."""
+        if self.solution is None:
+            return {}
+        return dict(zip(self.labels or range(self.n), self.solution.tolist(), strict=True))
+
 
 class Group(Reply):
     """The mean over the problems that one entry of `problems` drew."""
@@ -109,13 +154,15 @@ class FineTuneResult(_Result):
     problems: list[ProblemResult]
     groups: list[Group] = []
 
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """Each problem's value, with NaN for one that has none."""
+        return np.array([problem.value for problem in self.problems], np.float64)
 
-class Candidate(Reply):
-    initialization: InitializationRef | None
-    """Null for the random start."""
+
+class Candidate(StartChoice):
     score: Estimate | None
     """The network's mean objective, averaged over the trial's first and last step; null if not tried."""
-    reason: str
 
 
 class MatchResult(_Result, StartChoice):
@@ -130,16 +177,17 @@ class StudyRow(Reply):
     ensemble: str
     start: str
     initialization: InitializationRef | None
+    sense: Sense | None
+    """`max` if a higher score is better. Null for the plain values of problems of both senses."""
     scores: dict[int, Estimate]
     """By step: the network's mean value over the reference, averaged over the problems."""
 
 
 class StudyResult(_Result):
     kind: Literal["study"] = "study"
-    reference: Literal["best", "sdp", "none"]
-    table: list[StudyRow]
-    samplers: list[SamplerRow] = []
-    """In place of `table`, for a study of samplers."""
+    reference: Reference
+    table: list[StudyRow] | list[SamplerRow]
+    """A row for each ensemble and start, or for each ensemble, sampler and beta."""
     notes: list[str] = []
 
 
@@ -154,6 +202,39 @@ class SampleResult(_Result):
     initialization: InitializationRef | None = None
     """The stored networks, if `neural.name` asked for that."""
     notes: list[str] = []
+
+    @property
+    def betas(self) -> NDArray[np.float64]:
+        return np.array([found.beta for found in self.temperatures], np.float64)
+
+    def estimates(self, name: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The means and the errors of a field such as `energy`, by beta. NaN where there is none."""
+        known = [
+            field
+            for field, about in Temperature.model_fields.items()
+            if about.annotation in (Estimate, Estimate | None)
+        ]
+        if name not in known:
+            raise InvalidInputError(f"no estimate is named {name!r}; there are {', '.join(known)}")
+        found = [getattr(each, name) for each in self.temperatures]
+        means, errors = ([getattr(each, part, np.nan) for each in found] for part in ("mean", "error"))
+        return np.array(means, np.float64), np.array(errors, np.float64)
+
+    @property
+    def states(self) -> NDArray[np.int8]:
+        """Shaped (beta, chain, draw, n). A disorder average puts an axis for the problem first."""
+        return self._kept("states")
+
+    @property
+    def energies(self) -> NDArray[np.float64]:
+        """Shaped like `states`, without its last axis."""
+        return self._kept("energies")
+
+    def _kept(self, name: str) -> NDArray[Any]:
+        arrays = self._outputs.arrays("samples.npz") if "samples.npz" in self.artifacts else {}
+        if name not in arrays:
+            raise NotFoundError(f'the job kept no {name}; ask for them with "keep": "{name}"')
+        return arrays[name]
 
 
 Result = MetaTrainResult | FineTuneResult | MatchResult | StudyResult | SampleResult

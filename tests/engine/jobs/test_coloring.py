@@ -55,7 +55,7 @@ def test_more_colours_than_the_sweep_kernel_takes():
 
 def test_the_users_own_colouring_is_kept_if_none_is_better():
     found = solve(CLIQUE, initial_solutions=[[2, 2, 2, 1, 1, 0, 0]], target=5).problems[0]
-    assert (found.solution, found.found_by) == ([2, 2, 2, 1, 1, 0, 0], "initial")
+    assert (list(found.solution), found.found_by) == ([2, 2, 2, 1, 1, 0, 0], "initial")
 
 
 def test_a_time_limit_ends_the_search():

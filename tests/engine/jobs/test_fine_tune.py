@@ -76,7 +76,7 @@ def test_a_qubo_is_answered_in_its_own_variables():
     direct = [sum(q * x[i] * x[j] for i, j, q in terms) for x in states]
     assert model.offset + model.unit * model.energies(model.spins(states)) == pytest.approx(direct)
     answer = solve(problem).problems[0]
-    assert (answer.value, answer.solution, answer.optimal, answer.bound, answer.gap) == (
+    assert (answer.value, list(answer.solution), answer.optimal, answer.bound, answer.gap) == (
         -3,
         [1, 0, 0],
         True,
@@ -92,7 +92,7 @@ def test_kept_solutions_are_distinct_sorted_and_carry_their_own_values(refine):
     values = [kept.value for kept in answer.solutions]
     assert values == [problem.value(kept.solution) for kept in answer.solutions] == sorted(values)
     assert len({tuple(kept.solution) for kept in answer.solutions}) == 8
-    assert (answer.value, answer.solution) == (values[0], answer.solutions[0].solution)
+    assert (answer.value, list(answer.solution)) == (values[0], list(answer.solutions[0].solution))
 
 
 def test_a_weighted_file_gives_its_best_cut():
@@ -101,9 +101,9 @@ def test_a_weighted_file_gives_its_best_cut():
     answer = outcome.result.problems[0]
     assert sorted(problem.edges.values) == [-2, 1, 5]
     assert answer.value == 6
-    assert answer.solution in ([1, 0, 0], [0, 1, 1])
+    assert list(answer.solution) in ([1, 0, 0], [0, 1, 1])
     rows = list(csv.DictReader(io.StringIO(outcome.artifacts["solutions.csv"].decode())))
-    assert [int(row["value"]) for row in rows] == answer.solution
+    assert [int(row["value"]) for row in rows] == list(answer.solution)
 
 
 @given(problems(7))

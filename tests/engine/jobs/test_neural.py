@@ -242,7 +242,7 @@ def test_a_study_compares_samplers_on_the_same_problems():
         "seed": 1,
     }
     outcome = Host().finish(job)
-    local, _, neural, _ = outcome.result.samplers
+    local, _, neural, _ = outcome.result.table
     assert local.energy.mean == pytest.approx(neural.energy.mean, abs=0.02)
     assert neural.network_energy.mean == pytest.approx(neural.energy.mean, abs=0.05)
     assert (local.acceptance, neural.acceptance > 0.7, neural.ess_per_second > 0) == (None, True, True)

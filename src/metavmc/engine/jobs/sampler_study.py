@@ -9,7 +9,6 @@ import numpy as np
 
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
-from metavmc.engine.sampler_figures import comparison
 from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress
@@ -67,6 +66,8 @@ def _csv(rows: list[SamplerRow]) -> bytes:
 
 
 def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
+    from metavmc.plots.samplers import comparison
+
     job.context.report(Progress(stage="sample", fraction=0))
     cases = list(product(range(len(titles)), spec.samplers, spec.betas))
     children = [spec.sampling_job(spec.panels[panel], sampler, beta) for panel, sampler, beta in cases]
@@ -77,5 +78,5 @@ def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
     ]
     seconds = sum(result.timing.compute_seconds for result in results)
     fields = job.result_fields() | {"timing": Timing(compute_seconds=seconds, stages={"sample": seconds})}
-    artifacts = {"samplers.csv": _csv(rows), "figure.png": comparison(rows)}
-    return Outcome(StudyResult(**fields, reference="none", table=[], samplers=rows), artifacts)
+    artifacts = {"samplers.csv": _csv(rows), "figure.png": comparison(rows).png()}
+    return Outcome(StudyResult(**fields, reference="none", table=rows), artifacts)

@@ -3,12 +3,12 @@
 import csv
 import io
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.context import Outcome
-from metavmc.engine.figures import Curve, learning_curves
 from metavmc.engine.jobs import sampler_study
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.randomness import Purpose, stream
@@ -20,12 +20,10 @@ from metavmc.spec.records import Progress
 from metavmc.spec.results import FineTuneResult, MetaTrainResult, ProblemResult, StudyResult, StudyRow, Timing
 from metavmc.spec.starts import Estimate
 
+if TYPE_CHECKING:
+    from metavmc.plots.starts import Curve
+
 _TABLE_STEPS = (0, 5, 15, 50, 100)
-_AXIS_LABELS = {
-    "best": "mean value / best value found",
-    "sdp": "mean value / SDP bound",
-    "none": "mean value",
-}
 
 
 def _titles(ensembles: list[Ensemble]) -> list[str]:
@@ -62,7 +60,7 @@ def _divisors(spec: Study, solved: list[Outcome]) -> NDArray[np.float64] | None:
     return values if solved and np.all(np.sign(values) * np.sign(values[:, :1]) > 0) else None
 
 
-def _csv(curves: list[Curve]) -> bytes:
+def _csv(curves: list["Curve"]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(("ensemble", "start", "step", "mean", "error"))
@@ -73,6 +71,8 @@ def _csv(curves: list[Curve]) -> bytes:
 
 
 def run(spec: Study, job: Running) -> Outcome:
+    from metavmc.plots.starts import Curve, learning_curves
+
     if spec.samplers:
         return sampler_study.run(spec, job, _titles(spec.panels))
     context, pairs = job.context, list(product(range(len(spec.panels)), spec.curves))
@@ -110,14 +110,16 @@ def run(spec: Study, job: Running) -> Outcome:
         scores = {step: Estimate(mean=curve.mean[step], error=curve.error[step]) for step in steps}
         used = choice.initialization if choice else None
         curves.append(curve)
-        table.append(StudyRow(ensemble=curve.panel, start=curve.label, initialization=used, scores=scores))
+        senses = {problem.sense if divisors is None else "max" for problem in _problems(outcome)}
+        about = {"ensemble": curve.panel, "start": curve.label, "initialization": used}
+        table.append(StudyRow(**about, sense=senses.pop() if len(senses) == 1 else None, scores=scores))
 
     reference, notes = "none" if divisors is None else spec.reference, []
     if reference != spec.reference:
         notes.append("the scores are plain values, since a reference is missing, zero or of the other sign")
     if trainings and any(isinstance(ensemble, OwnProblems) for ensemble in spec.panels):
         notes.append("the starts were trained on the same list of problems from which they are tested")
-    artifacts = {"curves.csv": _csv(curves), "figure.png": learning_curves(curves, _AXIS_LABELS[reference])}
+    artifacts = {"curves.csv": _csv(curves), "figure.png": learning_curves(curves, reference).png()}
     stages = {
         name: sum(child.result.timing.compute_seconds for child in children)
         for name, children in (("train", trained), ("tune", outcomes))

@@ -135,14 +135,14 @@ class Attempt:
             fields = {"bound": certificate.bound, "sdp_bound": certificate.sdp_bound}
         if self.answers:
             value, spins = self.answers[0]
-            fields |= {"value": value, "solution": model.solution(spins).tolist(), "optimal": self.optimal}
+            fields |= {"value": value, "solution": model.solution(spins), "optimal": self.optimal}
             if self.spec.bound and self.optimal:
                 fields |= {"bound": value, "gap": 0.0}
             elif certificate:
                 fields["gap"] = certificate.gap(value)
         if self.spec.keep > 1:
             fields["solutions"] = [
-                Solution(value=value, solution=model.solution(spins).tolist())
+                Solution(value=value, solution=model.solution(spins))
                 for value, spins in self.answers
             ]
         return self.member.result(

@@ -68,10 +68,10 @@ class ColoringWave(Wave):
     def _result(self, member: Member, search: ColorSearch) -> ProblemResult:
         spec, (value, colors) = self.spec, search.found[0]
         given: dict[Stage, float] = {} if search.given is None else {"initial": search.given}
-        solutions = (Solution(value=value, solution=colors.tolist()) for value, colors in search.found)
+        solutions = (Solution(value=value, solution=colors) for value, colors in search.found)
         return member.result(
             value=value,
-            solution=colors.tolist(),
+            solution=colors,
             found_by="initial" if value == search.given else "refine",
             stage_values=given | {"refine": value},
             solutions=list(solutions) if spec.keep > 1 else None,

@@ -1,15 +1,13 @@
 """The figure of a study of samplers."""
 
-import io
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
+from metavmc.plots.parts import Picture
 from metavmc.spec.sampler_studies import SamplerRow
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _CHARTS = (
     ("energy", "energy per variable (dashed: the network's)"),
@@ -21,7 +19,7 @@ _CHARTS = (
 _NETWORKS = {"energy": "network_energy", "entropy": "network_entropy", "acceptance": "own_acceptance"}
 
 
-def _draw(axes: "Axes", rows: Sequence[SamplerRow], name: str, color: str) -> None:
+def _draw(axes: Axes, rows: Sequence[SamplerRow], name: str, color: str) -> None:
     """A hollow mark is a run that did not converge."""
     betas, converged = np.array([row.beta for row in rows]), np.array([row.converged for row in rows])
     for field in dict.fromkeys((name, _NETWORKS.get(name, name))):
@@ -34,16 +32,13 @@ def _draw(axes: "Axes", rows: Sequence[SamplerRow], name: str, color: str) -> No
             )
 
 
-def comparison(rows: Sequence[SamplerRow]) -> bytes:
-    """A PNG with six charts for each ensemble."""
-    from matplotlib.figure import Figure  # Slow to import, and only studies need it.
-    from matplotlib.lines import Line2D
-
+def comparison(rows: Sequence[SamplerRow]) -> Picture:
+    """Six charts for each ensemble."""
     ensembles = list(dict.fromkeys(row.ensemble for row in rows))
     colors = {
         sampler: f"C{index}" for index, sampler in enumerate(dict.fromkeys(row.sampler for row in rows))
     }
-    figure = Figure(figsize=(11, 6.2 * len(ensembles) + 0.4), layout="constrained")
+    figure = Picture(11, 6.2 * len(ensembles) + 0.4)
     for part, ensemble in zip(figure.subfigures(len(ensembles), squeeze=False).flat, ensembles, strict=True):
         part.suptitle(f"{ensemble} (hollow marks: not converged)")
         *charts, decay = part.subplots(2, 3).flat
@@ -65,11 +60,5 @@ def comparison(rows: Sequence[SamplerRow]) -> bytes:
         decay.set(xlabel="sweeps", xscale="log", ylim=(0, 1.03))
         for axes in (*charts, decay):
             axes.grid(alpha=0.3)
-    lines = [Line2D([], [], color=color) for color in colors.values()]
-    for text in figure.legend(
-        lines, colors, loc="outside lower center", ncols=6, frameon=False, fontsize=9
-    ).get_texts():
-        text.set_parse_math(False)  # Labels are the user's text.
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=90)
-    return image.getvalue()
+    figure.add_legend({sampler: Line2D([], [], color=color) for sampler, color in colors.items()}, 6)
+    return figure
