@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from metavmc.cli import completion
 from metavmc.cli import options as o
-from metavmc.cli.follow import check_target
-from metavmc.cli.inputs import check_readable, read_input, upload
+from metavmc.cli.delivery import check_target
+from metavmc.cli.inputs import Reading, check_readable, read_input
 from metavmc.cli.local import connect
+from metavmc.cli.options import start_option, with_groups
 from metavmc.cli.terminal import say_json, say_table, tell
 
 if TYPE_CHECKING:
@@ -17,7 +19,10 @@ if TYPE_CHECKING:
 
 app = Typer(help="List, match, move and delete learned starts.")
 
-Ref = Annotated[str, Argument(help="An id, a name (its newest version) or name@version.")]
+Ref = Annotated[
+    str,
+    Argument(help="An id, a name (its newest version) or name@version.", autocompletion=completion.starts),
+]
 WeightsFile = Annotated[
     Path | None, Option("--output", "-o", dir_okay=False, help="Save the weights: .npz, or else safetensors.")
 ]
@@ -30,7 +35,7 @@ def list_starts(
     as_json: o.Json = False,
 ) -> None:
     """List stored starts."""
-    from metavmc.cli.summaries import say_starts
+    from metavmc.cli.summaries.resources import say_starts
 
     with connect() as client:
         starts = list(islice(client.initializations.list(name=name), limit))
@@ -40,7 +45,7 @@ def list_starts(
 @app.command()
 def show(ref: Ref, as_json: o.Json = False) -> None:
     """Show a start's lineage and scores."""
-    from metavmc.cli.summaries import say_start
+    from metavmc.cli.summaries.resources import say_start
 
     with connect() as client:
         start = client.initializations.get(ref)
@@ -58,25 +63,24 @@ def weights(ref: Ref, output: WeightsFile = None) -> None:
 
 
 @app.command()
+@with_groups
 def match(
     file: Annotated[Path, Argument(help="A problem file, or - for standard input.")],
-    initialization: Annotated[str, Option(help="Take this start, whether or not it ranks first.")] = "auto",
-    format: o.Format = None,
-    type: o.Type = None,
-    sense: o.Sense = None,
-    index: o.Index = None,
+    *,
+    initialization: Annotated[str, start_option("Take this start, whether or not it ranks first.")] = "auto",
+    reading: Reading,
     output: WeightsFile = None,
     as_json: o.Json = False,
 ) -> None:
     """Rank the stored starts for a problem, and get weights for it."""
-    from metavmc.cli.summaries import say_match
+    from metavmc.cli.summaries.results import say_match
 
     check_readable([file])
     if output:
         check_target(output, [file])
     with connect() as client:
-        (problem,) = upload(client, [file], format=format, type=type, sense=sense, index=index)
-        result = client.initializations.match({"id": problem.id}, initialization=initialization)
+        (problem,) = reading.references(client, [file])
+        result = client.initializations.match(problem, initialization=initialization)
         say_json(result) if as_json else say_match(result)
         if output:
             _save(client.initializations.weights(result), output)
@@ -107,7 +111,7 @@ def import_start(
     as_json: o.Json = False,
 ) -> None:
     """Store an exported start."""
-    from metavmc.cli.summaries import say_starts
+    from metavmc.cli.summaries.resources import say_starts
 
     content = read_input(file)
     with connect() as client:

@@ -1,11 +1,16 @@
-"""Users' files on their way into a request. `-` is standard input."""
+"""Users' files and families on their way into a request. `-` is standard input."""
 
 import json
 import sys
 from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from typer import Option
+
+from metavmc.cli import completion
+from metavmc.cli.options import given
 from metavmc.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -40,13 +45,74 @@ def parse_object(text: str | bytes, origin: object) -> dict[str, Any]:
     return value
 
 
-def upload(client: "Client", files: Iterable[Path], **reading: Any) -> list["ProblemInfo"]:
-    """Store each file's problem. An error names its file."""
-    stored = []
-    for file in files:
-        name = "stdin" if _is_stdin(file) else file.name
-        try:
-            stored.append(client.problems.upload(read_input(file), filename=name, **reading))
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{file}: {str(error).removeprefix(f'{name}: ')}") from None
-    return stored
+@dataclass(frozen=True)
+class Reading:
+    """How problem files are read."""
+
+    format: Annotated[str | None, Option(help="The file format, where the file cannot tell.")] = None
+    type: Annotated[
+        Literal["maxcut", "qubo", "ising"] | None,
+        Option(case_sensitive=False, help="What a graph or a matrix means. Default: maxcut."),
+    ] = None
+    sense: Annotated[
+        Literal["min", "max"] | None,
+        Option(case_sensitive=False, help="Whether to minimise or maximise a QUBO."),
+    ] = None
+    colors: Annotated[int | None, Option(help="Colour the graph with this many colours.")] = None
+    index: Annotated[int | None, Option(help="Which problem in a file of several, counted from 1.")] = None
+
+    def upload(self, client: "Client", files: Iterable[Path]) -> list["ProblemInfo"]:
+        """Store each file's problem. An error names its file."""
+        stored = []
+        for file in files:
+            name = "stdin" if _is_stdin(file) else file.name
+            try:
+                stored.append(client.problems.upload(read_input(file), filename=name, **asdict(self)))
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{file}: {str(error).removeprefix(f'{name}: ')}") from None
+        return stored
+
+    def references(self, client: "Client", files: Iterable[Path]) -> list[dict[str, str]]:
+        return [{"id": problem.id} for problem in self.upload(client, files)]
+
+
+@dataclass(frozen=True)
+class Family:
+    """An ensemble of problems."""
+
+    ensemble: Annotated[
+        str | None,
+        Option(
+            help="A family such as erdos_renyi, sk or edwards_anderson; or one as JSON, or in a .json file.",
+            autocompletion=completion.ensembles,
+        ),
+    ] = None
+    n: Annotated[int | None, Option("--n", help="The size of the ensemble's problems.")] = None
+    shape: Annotated[str | None, Option(help="The sides of its lattice, as in 16x16.")] = None
+    p: Annotated[float | None, Option("--p", help="The density of its problems.")] = None
+    sigma: Annotated[float | None, Option(help="The noise of a perturbed ensemble.")] = None
+
+    def __post_init__(self) -> None:
+        if self.ensemble is None and (stray := given(**asdict(self))):
+            raise InvalidInputError(f"--{next(iter(stray))} describes a family, so it needs --ensemble")
+
+    @property
+    def files(self) -> list[Path]:
+        text = self.ensemble or ""
+        return [Path(text)] if text.lower().endswith(".json") else []
+
+    def body(self, reading: Reading | None = None) -> dict[str, Any] | None:
+        """`reading` is that of a command with no file. Only its colours can apply to a family."""
+        if self.ensemble is None:
+            return None
+        if self.files:
+            named = parse_object(self.files[0].read_bytes(), self.ensemble)
+        elif self.ensemble.lstrip().startswith("{"):
+            named = parse_object(self.ensemble, "--ensemble")
+        else:
+            named = {"type": self.ensemble.lower()}
+        options = given(**asdict(reading)) if reading else {}
+        if stray := sorted(options.keys() - {"colors"}):
+            raise InvalidInputError(f"--{stray[0]} says how to read a file, so it cannot go with --ensemble")
+        sides = self.shape and self.shape.lower().replace(",", "x").split("x")
+        return named | given(n=self.n, shape=sides, p=self.p, sigma=self.sigma) | options

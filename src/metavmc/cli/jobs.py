@@ -5,15 +5,20 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
+from metavmc.cli import completion
 from metavmc.cli import options as o
-from metavmc.cli.follow import Delivery, watch_job
+from metavmc.cli.delivery import Delivery
+from metavmc.cli.follow import announce, watch_job
 from metavmc.cli.local import connect
+from metavmc.cli.options import with_groups
 from metavmc.cli.terminal import say, say_json, say_table, tell
 
 app = Typer(help="List, follow, cancel, resume and delete jobs.")
 
-JobId = Annotated[str, Argument(metavar="JOB", help="The job's id.")]
-JobIds = Annotated[list[str], Argument(metavar="JOB...", help="The jobs' ids.")]
+JobId = Annotated[str, Argument(metavar="JOB", help="The job's id.", autocompletion=completion.jobs)]
+JobIds = Annotated[
+    list[str], Argument(metavar="JOB...", help="The jobs' ids.", autocompletion=completion.jobs)
+]
 
 
 @app.command("list")
@@ -27,7 +32,7 @@ def list_jobs(
     as_json: o.Json = False,
 ) -> None:
     """List jobs."""
-    from metavmc.cli.summaries import say_jobs
+    from metavmc.cli.summaries.resources import say_jobs
 
     with connect() as client:
         jobs = list(islice(client.jobs(status=status, kind=kind, parent=parent), limit))
@@ -37,40 +42,43 @@ def list_jobs(
 @app.command()
 def show(job: JobId, as_json: o.Json = False) -> None:
     """Show a job's status and request."""
-    from metavmc.cli.summaries import say_job
+    from metavmc.cli.summaries.resources import say_job
 
     with connect() as client:
         say_json(client.job(job)) if as_json else say_job(client.job(job))
 
 
 @app.command()
+@with_groups
 def wait(
     job: JobId,
+    *,
     timeout: Annotated[float | None, Option(min=0, help="Give up after this many seconds.")] = None,
-    as_json: o.Json = False,
-    output: o.Output = None,
-    plot: o.Plot = None,
-    quiet: o.Quiet = False,
+    delivery: Delivery,
 ) -> None:
     """Follow a job until it ends, and print its result."""
-    delivery = Delivery(as_json, output, plot, quiet)
     with connect() as client:
+        delivery.check(client.job(job).kind)
         watch_job(client, job, delivery, timeout)
 
 
 @app.command()
-def result(job: JobId, as_json: o.Json = False, output: o.Output = None, plot: o.Plot = None) -> None:
+@with_groups
+def result(job: JobId, *, delivery: Delivery) -> None:
     """Print or save the result of a finished job."""
-    delivery = Delivery(as_json, output, plot)
     with connect() as client:
-        delivery.hand_over(client, job, client.result(job))
+        found = client.result(job)
+        delivery.check(found.kind)
+        delivery.hand_over(client, found)
 
 
 @app.command()
 def best(job: JobId, as_json: o.Json = False) -> None:
     """Print the best answer so far."""
+    from metavmc.cli.summaries.results import say_result
+
     with connect() as client:
-        Delivery(as_json).hand_over(client, job, client.best(job))
+        say_json(client.best(job)) if as_json else say_result(client.best(job), client.job(job))
 
 
 @app.command()
@@ -92,22 +100,13 @@ def cancel(jobs: JobIds) -> None:
 
 
 @app.command()
-def resume(
-    job: JobId,
-    as_json: o.Json = False,
-    output: o.Output = None,
-    plot: o.Plot = None,
-    quiet: o.Quiet = False,
-    wait: o.Wait = True,
-) -> None:
+@with_groups
+def resume(job: JobId, *, delivery: Delivery, wait: o.Wait = True) -> None:
     """Go on with a cancelled or failed job from its checkpoint."""
-    delivery = Delivery(as_json, output, plot, quiet, wait)
     with connect() as client:
+        delivery.check(client.job(job).kind, wait)
         resumed = client.resume(job)
-        if wait:
-            watch_job(client, job, delivery)
-        else:
-            delivery.announce(resumed)
+        watch_job(client, job, delivery) if wait else announce([resumed], delivery)
 
 
 @app.command()

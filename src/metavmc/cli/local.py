@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING
 
 from metavmc.cli.locks import Lock
 from metavmc.cli.service import load_command, require_server
-from metavmc.cli.terminal import tell
 from metavmc.errors import MetaVMCError, UnavailableError
 from metavmc.paths import address_file, data_folder
 
@@ -42,11 +41,11 @@ def connect() -> Iterator["Client"]:
 
 @contextmanager
 def service_url() -> Iterator[str]:
-    data = data_folder().absolute()
-    if url := os.environ.get("METAVMC_URL") or _live_url(address_file(data)):
+    if url := standing_url():
         yield url
         return
     require_server()
+    data = data_folder().absolute()
     with Lock(data / _USERS) as users, Lock(data / _GATE) as gate:
         try:
             gate.take()
@@ -62,9 +61,9 @@ def service_url() -> Iterator[str]:
                     alive.take()
 
 
-def remark_if_temporary(job_id: str) -> None:
-    if not (os.environ.get("METAVMC_URL") or _live_url(address_file(data_folder()))):
-        tell(f"No service stays running, so the job waits for: metavmc jobs wait {job_id} (or metavmc serve)")
+def standing_url() -> str | None:
+    """The service that is there without this command, if any."""
+    return os.environ.get("METAVMC_URL") or _live_url(address_file(data_folder()))
 
 
 def vouch_for(address: Path) -> None:

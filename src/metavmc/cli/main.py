@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from metavmc.cli import initializations, jobs, problems, sampling, service, work
+from metavmc.cli import initializations, jobs, problems, requests, sampling, service, studies, tuning, workers
+from metavmc.cli.delivery import DoubtfulResultError
 from metavmc.cli.terminal import tell
 from metavmc.errors import JobError, MetaVMCError, UnauthorizedError, UnavailableError
 
-FAILED, BAD_INPUT, NO_SERVICE = 1, 2, 3
+FAILED, BAD_INPUT, NO_SERVICE, DOUBTFUL = 1, 2, 3, 4
 
 app = typer.Typer(
     name="metavmc",
@@ -20,13 +21,15 @@ app = typer.Typer(
     "and start one for as long as they need it if none runs.",
 )
 for _command in (
-    work.solve,
-    work.train,
+    tuning.solve,
+    tuning.train,
     sampling.sample,
-    work.study,
-    work.submit,
+    studies.study,
+    requests.submit,
+    requests.example,
     service.serve,
     service.worker,
+    workers.workers,
 ):
     app.command()(_command)
 app.add_typer(jobs.app, name="jobs")
@@ -39,7 +42,7 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
 ) -> None:
-    """Solve Max-Cut, QUBO and Ising problems, with meta-learned neural wavefunctions."""
+    """Solve and sample spin problems: Max-Cut, QUBO, spin glasses, colourings and quantum magnets."""
     if version:
         from importlib import metadata
 
@@ -50,6 +53,8 @@ def _root(
 
 
 def _exit_code(error: MetaVMCError) -> int:
+    if isinstance(error, DoubtfulResultError):
+        return DOUBTFUL
     if isinstance(error, UnavailableError | UnauthorizedError):
         return NO_SERVICE
     return FAILED if isinstance(error, JobError) or error.status >= 500 else BAD_INPUT

@@ -1,32 +1,31 @@
 """`metavmc sample`."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from metavmc.cli import options as o
-from metavmc.cli import work
-from metavmc.cli.follow import Delivery, run_job
-from metavmc.cli.inputs import check_readable, parse_object, upload
-from metavmc.cli.options import given
+from metavmc.cli.delivery import Delivery
+from metavmc.cli.follow import Order, run_jobs
+from metavmc.cli.inputs import Family, Reading, check_readable, parse_object
+from metavmc.cli.options import given, listed, start_option, with_groups
 from metavmc.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from metavmc.client import Client
 
 
+@with_groups
 def sample(
     files: Annotated[
         list[Path] | None, Argument(help="A problem file, or several for their average.")
     ] = None,
-    betas: Annotated[
-        list[str] | None, Option("--beta", "--betas", help="Inverse temperatures, as in 0.5,1; or repeat it.")
-    ] = None,
-    ensemble: work.Ensemble = None,
-    n: work.Size = None,
-    shape: Annotated[str | None, Option(help="A lattice's sides, as in 16x16.")] = None,
-    p: work.Density = None,
+    *,
+    betas: o.Betas = None,
+    delivery: Delivery,
+    family: Family,
     count: Annotated[int | None, Option(help="Average over this many problems of the ensemble.")] = None,
     state: Annotated[
         str | None,
@@ -39,7 +38,7 @@ def sample(
         str | None, Option(help="For neural moves: twobo, made, shared, nade and others.")
     ] = None,
     initialization: Annotated[
-        str | None, Option(help="A stored network, or a sampler's learned start.")
+        str | None, start_option("A stored network, or a sampler's learned start.")
     ] = None,
     name: Annotated[str | None, Option(help="Store the trained networks under this name.")] = None,
     neural: Annotated[str | None, Option(help='Other neural settings as JSON, as in {"sweeps": 0}.')] = None,
@@ -58,37 +57,22 @@ def sample(
     keep: Annotated[
         Literal["states", "energies", "nothing"] | None, Option(help="What samples.npz holds.")
     ] = None,
-    format: o.Format = None,
-    type: o.Type = None,
-    sense: o.Sense = None,
-    colors: o.Colors = None,
-    index: o.Index = None,
-    seed: o.Seed = None,
-    device: o.Device = None,
-    as_json: o.Json = False,
-    output: o.Output = None,
-    plot: o.Plot = None,
-    quiet: o.Quiet = False,
+    reading: Reading,
+    launch: o.Launch,
     wait: o.Wait = True,
 ) -> None:
-    """Draw from Boltzmann distributions, and judge whether the draws can be trusted."""
+    """Draw Boltzmann samples, with a verdict on them."""
     files = files or []
-    if sum(map(bool, (files, ensemble, state))) != 1 or (
-        given(n=n, shape=shape, p=p, count=count) and not ensemble
-    ):
+    if sum(map(bool, (files, family.ensemble, state))) != 1 or (count is not None and not family.ensemble):
         raise InvalidInputError(
             "name problem files, or a family as in --ensemble ferromagnet --shape 16x16, or a --state"
         )
     if not (betas or state):
         raise InvalidInputError("give the inverse temperatures, as in --beta 0.5,1")
-    if output and not output.is_dir() and output.suffix.lower() in (".csv", ".png", ".safetensors"):
-        raise InvalidInputError(
-            "--output must end in .npz for the draws or .json for the result, or be a folder"
-        )
     check_readable(files)
     body = given(
         kind="sample",
-        betas=betas and [beta for text in betas for beta in text.replace(",", " ").split()],
+        betas=listed(betas),
         method=method,
         update=update,
         chains=chains,
@@ -97,8 +81,7 @@ def sample(
         burn_in=burn_in,
         effort=effort,
         keep=keep,
-        seed=seed,
-        device=device,
+        **asdict(launch),
     )
     settings = given(network=network, initialization=initialization, name=name)
     if neural or settings:
@@ -106,14 +89,12 @@ def sample(
     if state:
         job_id, _, position = state.partition(":")
         body["state"] = {"job_id": job_id, "index": position or 0}
-    elif ensemble:
-        sides = shape and shape.lower().replace(",", "x").split("x")
-        drawn = {"ensemble": work.family_of(ensemble, n=n, shape=sides, p=p, colors=colors)}
+    elif family.ensemble:
+        drawn = {"ensemble": family.body(reading)}
         body |= {"problem": drawn} if count is None else {"problems": [drawn | {"count": count}]}
 
-    def build(client: "Client") -> dict[str, Any]:
-        stored = upload(client, files, format=format, type=type, sense=sense, colors=colors, index=index)
-        problems = [{"id": problem.id} for problem in stored]
-        return body | ({"problem": problems[0]} if len(problems) == 1 else given(problems=problems or None))
+    def add_problems(client: "Client") -> dict[str, Any]:
+        problems = reading.references(client, files)
+        return {"problem": problems[0]} if len(problems) == 1 else given(problems=problems or None)
 
-    run_job(build, Delivery(as_json, output, plot, quiet, wait, inputs=[*files, Path(ensemble or "")]))
+    run_jobs([Order(body, replace(delivery, inputs=files + family.files), add_problems)], wait)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import compress
 from typing import TextIO
 
 
@@ -46,10 +47,15 @@ def text_of(value: object) -> str:
 
 
 def say_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
-    """Aligned columns. Nothing is wrapped or cut short, so ids can be copied and lines can be searched."""
+    """Aligned columns. Nothing is wrapped or cut short, so ids can be copied and lines can be searched.
+
+    A column with no value in any row is left out.
+    """
     from rich.cells import cell_len
 
-    cells = [[text_of(value) for value in row] for row in (header, *rows) if row]
+    rows = list(rows)
+    filled = [any(value is not None for value in column) for column in zip(*rows, strict=True)]
+    cells = [list(map(text_of, compress(row, filled) if rows else row)) for row in (header, *rows) if row]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))

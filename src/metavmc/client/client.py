@@ -4,8 +4,8 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, overload
 
 import httpx
@@ -16,25 +16,26 @@ from metavmc.client.initializations import Initializations
 from metavmc.client.problems import Problems
 from metavmc.client.progress import progress_bar
 from metavmc.errors import (
+    ConflictError,
     JobCancelledError,
     JobFailedError,
     MetaVMCError,
-    UnavailableError,
     WaitTimeoutError,
 )
 from metavmc.formats.objects import coerce_problems
 from metavmc.formats.samples import to_arviz
 from metavmc.paths import DEFAULT_PORT
 from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain, Sample, Study
-from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
+from metavmc.spec.outputs import Curves, curves_of
+from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status, Worker
 from metavmc.spec.results import RESULT, FineTuneResult, MetaTrainResult, Result, SampleResult, StudyResult
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Body = JobSpec | Mapping[str, Any]
-JobRef = Job | str
-"""A job, or its id."""
+JobRef = Job | Result | str
+"""A job, its result, or its id."""
 Event = Metric | Progress | Job
 
 _EVENTS: dict[str, TypeAdapter[Event]] = {
@@ -44,18 +45,21 @@ _EVENTS: dict[str, TypeAdapter[Event]] = {
 }
 _LONG_POLL_SECONDS = 20.0
 _REDRAW_SECONDS = 0.2
+_CANCEL_SECONDS = 2.0
 
 
 def _job_route(job: JobRef, *rest: str) -> str:
-    return route("jobs", job if isinstance(job, str) else job.id, *rest)
+    if not isinstance(job, str):
+        job = job.id if isinstance(job, Job) else job.job_id or ""
+    return route("jobs", job, *rest)
 
 
 class Client:
     """A metavmc service. Every failure is a `MetaVMCError`.
 
     `url` defaults to METAVMC_URL, then to the address of a plain `metavmc serve`, and `token` to
-    METAVMC_TOKEN. `timeout` is the longest silence within one request, in seconds. A request that is
-    safe to repeat is tried `retries` more times. Following a job outlasts an outage of `patience` seconds.
+    METAVMC_TOKEN. `timeout` is the longest silence within one request, in seconds. Every call outlasts an
+    outage of `patience` seconds, and none does its work twice.
     """
 
     def __init__(
@@ -64,17 +68,15 @@ class Client:
         *,
         token: str | None = None,
         timeout: float = 60.0,
-        retries: int = 3,
         patience: float = 60.0,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         url = url or os.environ.get("METAVMC_URL") or f"http://127.0.0.1:{DEFAULT_PORT}"
         token = os.environ.get("METAVMC_TOKEN", "") if token is None else token
-        self._connection = Connection(url, token.strip(), timeout, retries, transport)
-        self._patience = patience
+        self._connection = Connection(url, token.strip(), timeout, patience, transport)
         self.url = self._connection.url
         self.problems = Problems(self._connection)
-        self.initializations = Initializations(self._connection, self.wait)
+        self.initializations = Initializations(self._connection, partial(self.run, progress=False))
 
     def __enter__(self) -> Self:
         return self
@@ -86,24 +88,27 @@ class Client:
         self._connection.close()
 
     @overload
-    def run(self, spec: FineTune, *, progress: bool = False) -> FineTuneResult: ...
+    def run(self, spec: FineTune, *, progress: bool | None = None) -> FineTuneResult: ...
     @overload
-    def run(self, spec: MetaTrain, *, progress: bool = False) -> MetaTrainResult: ...
+    def run(self, spec: MetaTrain, *, progress: bool | None = None) -> MetaTrainResult: ...
     @overload
-    def run(self, spec: Study, *, progress: bool = False) -> StudyResult: ...
+    def run(self, spec: Study, *, progress: bool | None = None) -> StudyResult: ...
     @overload
-    def run(self, spec: Sample, *, progress: bool = False) -> SampleResult: ...
+    def run(self, spec: Sample, *, progress: bool | None = None) -> SampleResult: ...
     @overload
-    def run(self, spec: Body, *, progress: bool = False) -> Result: ...
-    def run(self, spec: Body, *, progress: bool = False) -> Result:
+    def run(self, spec: Body, *, progress: bool | None = None) -> Result: ...
+    def run(self, spec: Body, *, progress: bool | None = None) -> Result:
         """Submit a job and wait for its result. Ctrl-C cancels the job."""
         job = self.submit(spec)
         try:
             return self.wait(job, progress=progress)
         except KeyboardInterrupt as interrupt:
-            with suppress(MetaVMCError):
-                self.cancel(job)
+            try:
+                deadline = time.monotonic() + _CANCEL_SECONDS
+                self._connection.send("POST", _job_route(job, "cancel"), deadline=deadline)
                 interrupt.add_note(f"Job {job.id} was cancelled.")
+            except MetaVMCError as error:
+                interrupt.add_note(f"Job {job.id} could not be cancelled: {error}")
             raise
 
     def submit(self, spec: Body, *, idempotency_key: str | None = None) -> Job:
@@ -111,15 +116,24 @@ class Client:
         key = idempotency_key or uuid.uuid4().hex
         return read(Job, self._connection.post(route("jobs"), coerce_problems(spec), key=key).content)
 
-    def wait(self, job: JobRef, *, timeout: float | None = None, progress: bool = False) -> Result:
-        """The job's result, once it has succeeded. `progress` draws a bar on stderr.
+    def wait(self, job: JobRef, *, timeout: float | None = None, progress: bool | None = None) -> Result:
+        """The job's result, once it has succeeded.
 
+        A bar shows its progress in a terminal or a notebook. `progress=True` also writes lines to a log.
         Raises JobFailedError, JobCancelledError or, after `timeout` seconds, WaitTimeoutError.
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        interval = _REDRAW_SECONDS if progress else _LONG_POLL_SECONDS
         with progress_bar(progress) as show:
-            current = self._poll(job, deadline, interval, show)
+            while True:
+                longest = _REDRAW_SECONDS if show else _LONG_POLL_SECONDS
+                query = {"wait": round(max(0.0, min(longest, deadline - time.monotonic())), 3)}
+                current = read(
+                    Job, self._connection.send("GET", _job_route(job), query, deadline=deadline).content
+                )
+                if current.status in FINISHED or time.monotonic() >= deadline:
+                    break
+                if show:
+                    show(current)
         if current.status == "failed":
             raise JobFailedError(f"job {current.id} failed: {current.error}", current.id)
         if current.status == "cancelled":
@@ -140,11 +154,11 @@ class Client:
 
     def result(self, job: JobRef) -> Result:
         """The result of a finished job; a cancelled one may have a partial result. Else ConflictError."""
-        return self._connection.get(RESULT, _job_route(job, "result"))
+        return self._result(job, "result")
 
     def best(self, job: JobRef) -> Result:
         """The best answer so far, also while the job runs. ConflictError while there is none."""
-        return self._connection.get(RESULT, _job_route(job, "best"))
+        return self._result(job, "best")
 
     def cancel(self, job: JobRef) -> Job:
         """Ask the job to stop. A running job does so at its next step, and keeps what it has."""
@@ -152,11 +166,12 @@ class Client:
 
     def resume(self, job: JobRef) -> Job:
         """Queue a cancelled or failed job again. It goes on from its checkpoint."""
-        return read(Job, self._connection.send("POST", _job_route(job, "resume")).content)
+        response = self._connection.send("POST", _job_route(job, "resume"), done_if=409)
+        return read(Job, response.content) if response.is_success else self.job(job)
 
     def delete(self, job: JobRef) -> None:
         """Stop the job if need be, and delete it with its outputs. A start that it learned stays."""
-        self._connection.send("DELETE", _job_route(job))
+        self._connection.delete(_job_route(job))
 
     def artifact(self, job: JobRef, name: str) -> bytes:
         """One of the files that the result's `artifacts` lists."""
@@ -170,59 +185,32 @@ class Client:
         """The job's curves so far, by step."""
         return self._connection.items(Page[Metric], _job_route(job, "metrics"))
 
+    def curves(self, job: JobRef) -> Curves:
+        """The metrics so far as arrays, as in `curves["variational"]["mean"]`."""
+        return curves_of(self.metrics(job))
+
     def events(self, job: JobRef) -> Iterator[Event]:
         """Each metric and each change of progress as it happens, and last the finished job."""
-        last_id = None
-        outage = _Outage(self._connection, self._patience)
-        while True:
-            try:
-                for fields in self._connection.events(_job_route(job, "events"), last_id):
-                    outage.end()
-                    last_id = fields.get("id", last_id)
-                    if shape := _EVENTS.get(fields.get("event", "")):
-                        yield read(shape, fields["data"])
-                    if fields.get("event") == "job":
-                        return
-                raise UnavailableError(f"the service at {self.url} ended the event stream early")
-            except UnavailableError as error:
-                outage.endure(error)
+        for fields in self._connection.events(_job_route(job, "events")):
+            if shape := _EVENTS.get(fields.get("event", "")):
+                yield read(shape, fields["data"])
+            if fields.get("event") == "job":
+                return
 
     def plot(self, job: JobRef) -> "Figure":
-        """The job's curves as a Matplotlib figure."""
-        from metavmc.client.plots import plot_metrics
+        """A Matplotlib figure of the job's result, or of its curves while it has none."""
+        from metavmc.plots import results, tuning
 
-        return plot_metrics(list(self.metrics(job)))
+        try:
+            result = self.result(job)
+        except ConflictError:
+            return tuning.progress(self.curves(job))
+        return results.plot(result)
 
-    def _poll(self, job: JobRef, deadline: float, interval: float, show: Callable[[Job], None]) -> Job:
-        outage = _Outage(self._connection, self._patience, deadline)
-        while True:
-            try:
-                current = self.job(job, wait=round(max(0.0, min(interval, deadline - time.monotonic())), 3))
-            except UnavailableError as error:
-                outage.endure(error)
-                continue
-            outage.end()
-            show(current)
-            if current.status in FINISHED or time.monotonic() >= deadline:
-                return current
+    def workers(self) -> Iterator[Worker]:
+        """The live workers, with their devices and their jobs."""
+        return self._connection.items(Page[Worker], route("workers"))
 
-
-class _Outage:
-    """A job outlives a restart of the service, so whoever follows it keeps trying for a while."""
-
-    def __init__(self, connection: Connection, patience: float, deadline: float = math.inf) -> None:
-        self._connection = connection
-        self._patience = patience
-        self._deadline = deadline
-        self._began = math.inf
-
-    def end(self) -> None:
-        self._began = math.inf
-
-    def endure(self, error: UnavailableError) -> None:
-        now = time.monotonic()
-        self._began = min(self._began, now)
-        # A service that has never answered is more likely a wrong URL than a restart.
-        if not self._connection.has_answered or now >= min(self._began + self._patience, self._deadline):
-            raise error
-        time.sleep(0.2)
+    def _result(self, job: JobRef, which: str) -> Result:
+        result: Result = self._connection.get(RESULT, _job_route(job, which))
+        return result.with_outputs(partial(self.artifact, job), partial(self.metrics, job))

@@ -1,9 +1,10 @@
 """HTTP for the client: the token, retries, pages, event streams, and replies turned into our errors."""
 
 import ipaddress
-import time
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ import pydantic_core
 from pydantic import TypeAdapter, ValidationError
 
 from metavmc import errors
+from metavmc.client.outages import Outage
 from metavmc.spec.base import describe_errors
 from metavmc.spec.records import Page
 
@@ -22,17 +24,19 @@ Query = Mapping[str, str | float | None]
 _ERRORS: dict[int, type[errors.MetaVMCError]] = {
     400: errors.InvalidInputError,
     401: errors.UnauthorizedError,
-    403: errors.UnauthorizedError,
+    403: errors.ForbiddenError,
     404: errors.NotFoundError,
     409: errors.ConflictError,
     413: errors.TooLargeError,
     422: errors.InvalidInputError,
-    429: errors.UnavailableError,
+    429: errors.BusyError,
     502: errors.UnavailableError,
     503: errors.UnavailableError,
     504: errors.UnavailableError,
 }
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+_FIRST_CONTACT_SECONDS = 0.7
+"""A service that has never answered is more likely a wrong URL than a restart."""
 
 
 def route(*parts: str) -> str:
@@ -85,6 +89,11 @@ def _parse_url(url: str) -> httpx.URL:
     return parsed
 
 
+def _retry_after(response: httpx.Response) -> int:
+    seconds: str = response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else 0
+
+
 def _refusal(response: httpx.Response) -> errors.MetaVMCError:
     try:
         detail = str(response.json()["detail"])
@@ -92,12 +101,14 @@ def _refusal(response: httpx.Response) -> errors.MetaVMCError:
         detail = f"the service answered {response.status_code} {response.reason_phrase}"
     error = _ERRORS.get(response.status_code, errors.MetaVMCError)(detail)
     error.status = response.status_code
+    if isinstance(error, errors.BusyError):
+        error.retry_after = _retry_after(response)
     return error
 
 
 class Connection:
     def __init__(
-        self, url: str, token: str, timeout: float, retries: int, transport: httpx.BaseTransport | None
+        self, url: str, token: str, timeout: float, patience: float, transport: httpx.BaseTransport | None
     ) -> None:
         base = _parse_url(url)
         if not (token.isascii() and token.isprintable()):
@@ -106,11 +117,10 @@ class Connection:
             # A client with its own transport ignores HTTP_PROXY. Plain HTTP needs no certificates loaded.
             transport = httpx.HTTPTransport(verify=base.scheme == "https")
         self.url = str(base.copy_with(userinfo=b"")).rstrip("/")
-        self.has_answered = False
-        self._timeout = timeout
-        self._retries = retries
+        self._timeout, self._patience, self._has_answered = timeout, patience, False
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.Client(base_url=base, headers=headers, transport=transport)
+        self._open = partial(httpx.Client, base_url=base, headers=headers, transport=transport)
+        self._http = self._open()
 
     def close(self) -> None:
         self._http.close()
@@ -123,40 +133,58 @@ class Connection:
         body: bytes | None = None,
         *,
         headers: Mapping[str, str] | None = None,
-        repeatable: bool = False,
+        repeatable: bool = True,
+        done_if: int | None = None,
+        deadline: float = math.inf,
         stream: bool = False,
     ) -> httpx.Response:
-        """Send a request. It is tried again if it never left, or if doing it twice does no harm."""
+        """Send a request, and again through an outage, until the monotonic clock reaches `deadline`.
+
+        One that is not `repeatable` is sent again only if the service cannot have acted on it. Where it
+        may have, the status `done_if` to a repeat means that it did.
+        """
+        if self._http.is_closed:  # A result fetches its files when asked, which may be after the `with`.
+            self._http = self._open()
         given = {name: value for name, value in (query or {}).items() if value is not None}
         timeout = httpx.Timeout(self._timeout, read=self._timeout + float(given.get("wait", 0)))
         request = self._http.build_request(
             method, path, params=given, content=body, headers=headers, timeout=timeout
         )
-        for attempt in range(self._retries):
+        outage, in_doubt = Outage(deadline), False
+        while True:
+            response = None
             try:
-                return self._send_once(request, stream)
+                with self._translating():
+                    response = self._http.send(request, stream=stream)
+                    self._has_answered = True
+                    if response.is_success or (in_doubt and response.status_code == done_if):
+                        return response
+                    response.read()
+                raise _refusal(response)
             except errors.UnavailableError as error:
-                if not (repeatable or method == "GET" or isinstance(error.__cause__, _NEVER_SENT)):
+                in_doubt |= not (
+                    isinstance(error, errors.BusyError) or isinstance(error.__cause__, _NEVER_SENT)
+                )
+                if in_doubt and not repeatable:
                     raise
-            time.sleep(min(0.1 * 2**attempt, 5))
-        return self._send_once(request, stream)
+                patience = min(self._patience, math.inf if self._has_answered else _FIRST_CONTACT_SECONDS)
+                outage.endure(error, patience, _retry_after(response) if response else 0)
 
-    def post(
-        self, path: str, body: object, query: Query | None = None, *, key: str = "", repeatable: bool = False
-    ) -> httpx.Response:
-        """Send JSON. An idempotency key makes the request safe to repeat."""
+    def post(self, path: str, body: object, key: str = "") -> httpx.Response:
+        """Send JSON, with an idempotency key if a repeat would otherwise do harm."""
         headers = {"Content-Type": "application/json"}
         if key:
             headers["Idempotency-Key"] = quote(key, safe="/:@+=")
-        return self.send(
-            "POST", path, query, to_json(body), headers=headers, repeatable=repeatable or bool(key)
-        )
+        return self.send("POST", path, body=to_json(body), headers=headers)
 
     def get(self, shape: type[T] | TypeAdapter[T], path: str, **query: str | float | None) -> T:
         return read(shape, self.send("GET", path, query).content)
 
     def download(self, path: str) -> bytes:
         return self.send("GET", path).content
+
+    def delete(self, path: str) -> None:
+        self.send("DELETE", path, done_if=404)
 
     def items(self, shape: type[Page[T]], path: str, **query: str | float | None) -> Iterator[T]:
         """Every item of a list, fetching each page when it is needed."""
@@ -167,28 +195,23 @@ class Connection:
                 return
             query["cursor"] = page.next
 
-    def events(self, path: str, last_id: str | None) -> Iterator[dict[str, str]]:
-        """The fields of each server-sent event, until the stream ends."""
-        headers = {} if last_id is None else {"Last-Event-ID": last_id}
-        with closing(self.send("GET", path, headers=headers, stream=True)) as response, self._translating():
-            fields: dict[str, str] = {}
-            for line in _lines(response):
-                name, _, value = line.partition(":")
-                if name:
-                    fields[name] = value.removeprefix(" ")
-                elif not line:
-                    if "data" in fields:
-                        yield fields
-                    fields = {}
-
-    def _send_once(self, request: httpx.Request, stream: bool) -> httpx.Response:
-        with self._translating():
-            response = self._http.send(request, stream=stream)
-            if not response.is_success:
-                response.read()
-                raise _refusal(response)
-        self.has_answered = True
-        return response
+    def events(self, path: str) -> Iterator[dict[str, str]]:
+        """The fields of each server-sent event, without end. A broken stream goes on where it stopped."""
+        headers: dict[str, str] = {}
+        outage = Outage()
+        while True:
+            response = self.send("GET", path, headers=headers, stream=True)
+            try:
+                with closing(response), self._translating():
+                    for fields in _messages(response):
+                        outage.end()
+                        if "id" in fields:
+                            headers["Last-Event-ID"] = fields["id"]
+                        if "data" in fields:
+                            yield fields
+                raise errors.UnavailableError(f"the service at {self.url} ended the event stream early")
+            except errors.UnavailableError as error:
+                outage.endure(error, self._patience)
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -196,12 +219,23 @@ class Connection:
             yield
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
-            raise errors.UnavailableError(f"no answer from the service at {self.url}: {cause}") from error
+            advice = "" if self._has_answered else " (start one with `metavmc serve`, or correct METAVMC_URL)"
+            raise errors.UnavailableError(
+                f"no answer from the service at {self.url}: {cause}{advice}"
+            ) from error
 
 
-def _lines(response: httpx.Response) -> Iterator[str]:
-    # Not iter_lines, which also splits at U+2028 and its kin inside users' text.
+def _messages(response: httpx.Response) -> Iterator[dict[str, str]]:
+    """Each whole message of an event stream. One that only keeps the stream alive has no `data`."""
+    fields: dict[str, str] = {}
     rest = b""
+    # Not iter_lines, which also splits at U+2028 and its kin inside users' text.
     for chunk in response.iter_bytes():
         *lines, rest = (rest + chunk).split(b"\n")
-        yield from (line.removesuffix(b"\r").decode() for line in lines)
+        for line in lines:
+            if text := line.removesuffix(b"\r").decode():
+                name, _, value = text.partition(":")
+                fields[name] = value.removeprefix(" ")
+            else:
+                yield fields
+                fields = {}

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import safetensors.numpy
 
 from metavmc.client.connection import Connection, read, route
 from metavmc.client.problems import read_bytes
-from metavmc.errors import InvalidInputError
-from metavmc.formats.objects import coerce_problems
-from metavmc.spec.records import Job, Page
+from metavmc.spec.records import Page
 from metavmc.spec.results import MatchResult, Result
 from metavmc.spec.starts import Initialization, InitializationRef, Weights
 
@@ -24,9 +23,9 @@ def _start_route(ref: Ref, *rest: str) -> str:
 class Initializations:
     """`client.initializations`."""
 
-    def __init__(self, connection: Connection, wait: Callable[[Job], Result]) -> None:
+    def __init__(self, connection: Connection, run: Callable[[dict[str, Any]], Result]) -> None:
         self._connection = connection
-        self._wait = wait
+        self._run = run
 
     def list(self, *, name: str | None = None) -> Iterator[Initialization]:
         """Every start, or every version under one name, newest first."""
@@ -40,30 +39,16 @@ class Initializations:
 
         A conditioned start holds the parameters of its map; `match` applies that map to a problem.
         """
-        if not isinstance(source, MatchResult):
-            path = _start_route(source, "weights")
-        elif (source.weights_url or "").startswith("/v1/"):  # The token goes to this service alone.
-            path = str(source.weights_url)
-        else:
-            raise InvalidInputError("this match was not made by a service, so it has no weights to fetch")
-        return safetensors.numpy.load(self._connection.download(path))
+        if isinstance(source, MatchResult):
+            return safetensors.numpy.load(source.artifact("weights.safetensors"))
+        return safetensors.numpy.load(self._connection.download(_start_route(source, "weights")))
 
     def match(
         self, problem: object, *, initialization: str = "auto", hidden: int | None = None, seed: int = 0
     ) -> MatchResult:
         """Rank the stored starts for one problem. `weights(match)` gives the best one's weights for it."""
-        body = {
-            "problem": problem,
-            "initialization": initialization,
-            "hidden": hidden or "auto",
-            "seed": seed,
-        }
-        response = self._connection.post(
-            route("initializations", "match"), coerce_problems(body), {"wait": 20}
-        )
-        if response.status_code != 202:
-            return read(MatchResult, response.content)
-        result = self._wait(read(Job, response.content))
+        settings = {"initialization": initialization, "hidden": hidden or "auto", "seed": seed}
+        result = self._run({"kind": "match", "problem": problem} | settings)
         assert isinstance(result, MatchResult)
         return result
 
@@ -74,9 +59,11 @@ class Initializations:
     def import_(self, file: str | os.PathLike[str] | bytes, *, name: str | None = None) -> Initialization:
         """Store an exported start as the next version under its own name, or under `name`."""
         body = file if isinstance(file, bytes) else read_bytes(file)
-        response = self._connection.send("POST", route("initializations", "import"), {"name": name}, body)
+        path = route("initializations", "import")
+        response = self._connection.send("POST", path, {"name": name}, body, repeatable=False)
         return read(Initialization, response.content)
 
     def delete(self, ref: Ref) -> None:
         """Delete one version. Raises ConflictError while a job uses it."""
-        self._connection.send("DELETE", _start_route(ref))
+        # By its id, since a repeated delete of a name would take the version before too.
+        self._connection.delete(_start_route(self.get(ref)))

@@ -47,7 +47,7 @@ class Problems:
             body = coerce_problems(problem)
         else:
             body = to_problem(problem, type=type, sense=sense, colors=colors)
-        return read(ProblemInfo, self._connection.post(route("problems"), body, repeatable=True).content)
+        return read(ProblemInfo, self._connection.post(route("problems"), body).content)
 
     def upload(
         self,
@@ -73,7 +73,7 @@ class Problems:
             "colors": colors,
             "index": index,
         }
-        response = self._connection.send("POST", route("problems"), query, file, repeatable=True)
+        response = self._connection.send("POST", route("problems"), query, file)
         return read(ProblemInfo, response.content)
 
     def list(self) -> Iterator[ProblemInfo]:
@@ -88,4 +88,4 @@ class Problems:
 
     def delete(self, problem_id: str) -> None:
         """Raises ConflictError while a job uses the problem."""
-        self._connection.send("DELETE", route("problems", problem_id))
+        self._connection.delete(route("problems", problem_id))

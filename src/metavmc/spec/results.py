@@ -16,7 +16,7 @@ from metavmc.spec.problems import Label, Sense, Source
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
 from metavmc.spec.records import Metric
 from metavmc.spec.sampler_studies import SamplerRow
-from metavmc.spec.sampling import SampledGroup, SampledProblem, Temperature
+from metavmc.spec.sampling import ESTIMATES, SampledGroup, SampledProblem, Temperature
 from metavmc.spec.starts import Estimate, InitializationRef, Scores
 
 StopReason = Literal["completed", "time_limit", "target", "optimal", "cancelled", "running"]
@@ -209,13 +209,8 @@ class SampleResult(_Result):
 
     def estimates(self, name: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The means and the errors of a field such as `energy`, by beta. NaN where there is none."""
-        known = [
-            field
-            for field, about in Temperature.model_fields.items()
-            if about.annotation in (Estimate, Estimate | None)
-        ]
-        if name not in known:
-            raise InvalidInputError(f"no estimate is named {name!r}; there are {', '.join(known)}")
+        if name not in ESTIMATES:
+            raise InvalidInputError(f"no estimate is named {name!r}; there are {', '.join(ESTIMATES)}")
         found = [getattr(each, name) for each in self.temperatures]
         means, errors = ([getattr(each, part, np.nan) for each in found] for part in ("mean", "error"))
         return np.array(means, np.float64), np.array(errors, np.float64)

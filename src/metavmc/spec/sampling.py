@@ -220,6 +220,13 @@ class Temperature(Mixing):
     """Of the network whose moves the chains took."""
 
 
+ESTIMATES = [
+    name
+    for name, field in Temperature.model_fields.items()
+    if field.annotation in (Estimate, Estimate | None)
+]
+
+
 class Plan(Reply):
     """How a problem was sampled, with all that `auto` chose."""
 

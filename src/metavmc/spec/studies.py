@@ -69,6 +69,10 @@ _PRESETS: dict[str, dict[str, object]] = SAMPLER_PRESETS | {
         "reference": "sdp",
     }
 }
+_SAMPLER_DEFAULTS: dict[str, object] = {
+    "count": 4,
+    "samplers": [{"label": method, "method": method} for method in ("local", "parallel_tempering")],
+}
 
 
 class Study(JobBase):
@@ -85,7 +89,7 @@ class Study(JobBase):
         Field(min_length=1, max_length=10),
     ] = Field(default=["random", BUILTIN, {"train": {}}], validate_default=True)
     count: Annotated[int, Field(ge=2, le=1000)] = 32
-    """Problems drawn from each ensemble."""
+    """Problems drawn from each ensemble. For samplers the default is 4."""
     steps: Annotated[int, Field(ge=0, le=2000)] = 300
     samples: Samples | Auto = "auto"
     optimizer: Optimizer | Auto = "auto"
@@ -94,6 +98,7 @@ class Study(JobBase):
     samplers: Annotated[list[StudySampler], Field(max_length=10)] = []
     """Compare these in place of `starts`, each at each of the `betas`."""
     betas: Annotated[list[Beta], Field(max_length=32)] = []
+    """With these alone, the samplers are local moves and parallel tempering."""
 
     @property
     def panels(self) -> list[Ensemble]:
@@ -108,8 +113,8 @@ class Study(JobBase):
     def _apply_preset(cls, data: object) -> object:
         if not isinstance(data, dict):
             return data
-        preset = _PRESETS.get(str(data.get("preset")), {})
-        if mentions_pauli([data.get("ensemble"), data.get("ensembles")]):
+        preset = _PRESETS.get(str(data.get("preset")), _SAMPLER_DEFAULTS if data.get("betas") else {})
+        if not data.get("betas") and mentions_pauli([data.get("ensemble"), data.get("ensembles")]):
             starts = data.get("starts", preset.get("starts", ["random", {"train": {}}]))
             data = data | {"starts": list(map(_for_pauli, starts)) if isinstance(starts, list) else starts}
         return preset | ({"ensembles": []} if data.get("ensemble") else {}) | data
@@ -124,9 +129,18 @@ class Study(JobBase):
             raise ValueError("samplers and betas go together")
         if len({sampler.label for sampler in self.samplers}) < len(self.samplers):
             raise ValueError("each of the samplers needs a label of its own")
+        if self.samplers and (unused := self._settings_for_starts()):
+            raise ValueError(f"{unused[0]} is for a study of starts, and betas make this one of samplers")
         for sampler in self.samplers:
             self.sampling_job(self.panels[0], sampler, 0)
         return self
+
+    def _settings_for_starts(self) -> list[str]:
+        """By value, since a recorded request has every field."""
+        names = ("steps", "samples", "optimizer", "reference")
+        changed = [name for name in names if getattr(self, name) != Study.model_fields[name].default]
+        own_starts = [start.label for start in self.curves] != ["random", BUILTIN, "trained"]
+        return changed + ["starts"] * own_starts
 
     def sampling_job(self, ensemble: Ensemble, sampler: StudySampler, beta: float) -> Sample:
         settings = {name: value for name, value in sampler if name != "label"}

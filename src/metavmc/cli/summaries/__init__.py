@@ -1,0 +1,1 @@
+"""Results and resources as short text."""
