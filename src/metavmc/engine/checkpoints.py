@@ -24,12 +24,15 @@ class Checkpoint:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         return safetensors.numpy.save(arrays | {"": np.frombuffer(json.dumps(self.state).encode(), np.uint8)})
 
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Checkpoint":
+        arrays = safetensors.numpy.load(data)
+        return cls(json.loads(arrays.pop("").tobytes()), arrays)
+
 
 def last_checkpoint(context: Context) -> Checkpoint | None:
-    if (data := context.load_checkpoint()) is None:
-        return None
-    arrays = safetensors.numpy.load(data)
-    return Checkpoint(json.loads(arrays.pop("").tobytes()), arrays)
+    data = context.load_checkpoint()
+    return None if data is None else Checkpoint.from_bytes(data)
 
 
 def is_cancelled(context: Context, snapshot: Callable[[], Checkpoint]) -> bool:

@@ -151,6 +151,9 @@ class LocalContext:
     def load_artifact(self, job_id: str, name: str) -> bytes:
         return self.store.artifact(job_id, name)
 
+    def workers(self) -> int:
+        return 1
+
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         return [LocalContext(self.store, self.device).run(spec) for spec in specs]
 
@@ -170,13 +173,19 @@ def run(
 ) -> Result:
     """Run one job here and give its result.
 
-    Starts that it trains go into `store`, by default one that lasts as long as the process. Artifacts are
-    written to the folder `output`. `watch` is called with the progress and the new metrics.
+    Starts that it trains go into `store`, by default one that lasts as long as the process. The result and
+    its artifacts go to the folder `output`. `watch` is called with the progress and the new metrics.
     """
-    context = LocalContext((store or default_store()).for_one_job(), device, watch)
+    metrics: list[Metric] = []
+
+    def record(progress: Progress, rows: Sequence[Metric]) -> None:
+        metrics.extend(rows)
+        if watch:
+            watch(progress, rows)
+
+    context = LocalContext((store or default_store()).for_one_job(), device, record)
     outcome = context.run(parse(JOB_SPEC, coerce_problems(spec)))
+    result = outcome.result.with_outputs(outcome.artifacts.__getitem__, metrics.copy)
     if output is not None:
-        Path(output).mkdir(parents=True, exist_ok=True)
-        for name, content in outcome.artifacts.items():
-            Path(output, name).write_bytes(content)
-    return outcome.result
+        result.save(output)
+    return result

@@ -3,9 +3,9 @@
 import secrets
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
-from metavmc.spec.base import Request, Seed
+from metavmc.spec.base import MAX_PROBLEMS, Request, Seed
 
 Auto = Literal["auto"]
 Steps = Annotated[int, Field(ge=0, le=10_000_000)]
@@ -17,6 +17,20 @@ Setting = TypeVar("Setting")
 
 def unless_auto(setting: Setting | Auto) -> Setting | None:
     return None if isinstance(setting, str) else setting
+
+
+class Part(Request):
+    """A range of a job's problems."""
+
+    first: Annotated[int, Field(ge=0, lt=MAX_PROBLEMS)]
+    end: Annotated[int, Field(ge=1, le=MAX_PROBLEMS)]
+    """One past the last."""
+    starts_until: AwareDatetime | None = None
+    """`auto` passes over starts that were stored later."""
+
+    def check_within(self, count: int) -> None:
+        if not self.first < self.end <= count:
+            raise ValueError(f"part must be a range of the job's {count:,} problems")
 
 
 class JobBase(Request):

@@ -9,7 +9,7 @@ from metavmc.spec.ensembles import Ensemble, OneProblem, ProblemList, count_of, 
 from metavmc.spec.neural import SAMPLER_DEFAULTS, SamplerTraining
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd
 from metavmc.spec.quantum import QuantumSettings
-from metavmc.spec.settings import Auto, Hidden, JobBase, Samples, Steps, unless_auto
+from metavmc.spec.settings import Auto, Hidden, JobBase, Part, Samples, Steps, unless_auto
 from metavmc.spec.starts import Algorithm, Name, StartRef
 
 CLASSICAL_SAMPLES = 128
@@ -110,6 +110,8 @@ class FineTune(JobBase):
     """How many of the best distinct solutions to return."""
     quantum: QuantumSettings = QuantumSettings()
     """For `pauli` problems."""
+    part: Part | None = None
+    """Set by the service, in the child jobs that share a job's problems."""
 
     @property
     def classical_samples(self) -> int:
@@ -119,6 +121,8 @@ class FineTune(JobBase):
     def _check_count(self) -> Self:
         if (count := sum(map(count_of, self.problems))) > MAX_PROBLEMS:
             raise ValueError(f"problems holds {count:,} problems; the limit for a job is {MAX_PROBLEMS:,}")
+        if self.part:
+            self.part.check_within(count)
         return self
 
 

@@ -9,6 +9,7 @@ from itertools import groupby
 from metavmc.engine.checkpoints import Checkpoint, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.jobs.splitting import Split, hand_over
 from metavmc.engine.jobs.starts import StartPicker
 from metavmc.engine.memory import waves
 from metavmc.engine.quantum.wave import PauliWave
@@ -29,6 +30,8 @@ _SOLVERS: dict[str, type[Wave]] = {
 }
 
 _MOST_CURVE_ENTRIES = 4_000_000
+_SECONDS_PER_BYTE = 7e-8
+"""Refining a problem, or 200 steps on it, takes about this long for each byte that it needs."""
 _MARGIN_SECONDS = 0.02
 """Kernels notice a deadline a little late."""
 _GRACE_SECONDS = 0.05
@@ -46,25 +49,45 @@ def _writing_seconds(problem: Problem) -> float:
 
 class _FineTuning:
     def __init__(self, spec: FineTune, job: Running) -> None:
-        self.spec, self.job = spec, job
-        self.entries = job.resolver.entries(spec.problems, spec.seed)
-        self.ledger = Ledger(spec, self.entries)
+        self.job, self.entries = job, job.resolver.entries(spec.problems, spec.seed)
+        self.spec = spec
+        self.split = Split(spec, job, len(self.entries), self._rough_seconds)
+        self.spec = spec = self.split.spec
+        self.ledger, part = Ledger(spec, self.entries), self.split.part
         keeps_curves = spec.steps != "auto" and spec.steps * len(self.entries) <= _MOST_CURVE_ENTRIES
-        self.course = Course(spec, job, StartPicker(spec, job), keeps_curves, self._snapshot, self._publish)
-        self.first = 0
+        picker = StartPicker(spec, job, self.entries, part)
+        self.course = Course(spec, job, picker, keeps_curves, self._snapshot, self._publish)
+        self.first = part.first
         """The first problem that is not finished."""
         limit = spec.time_limit or math.inf
         self.deadline = limit - min(_MARGIN_SECONDS, limit / 20)
         """Moves forward by the time that the finished problems will take to write."""
 
     def run(self) -> Outcome:
-        ledger, count = self.ledger, len(self.entries)
+        ledger, split = self.ledger, self.split
         if saved := last_checkpoint(self.job.context):
             self._restore(saved)
-        began = self.job.seconds
-        for solver, members in self._waves(saved.state["end"] if saved else 1):
+        else:
+            split.queue_children()
+        if not saved or "wave" in saved.state:
+            self._solve(None if self.job.has_shrunk else saved)  # Smaller waves begin anew.
+            if split.has_children and "cancelled" not in ledger.reasons:
+                self._publish(None)
+                self.job.context.save_checkpoint(self._snapshot(None).to_bytes())
+        for handed in split.gather("cancelled" in ledger.reasons):
+            ledger.absorb(handed)
+        result = self._result(ledger.stop_reason(), {})
+        if self.spec.part:
+            return hand_over(result, ledger.snapshot())
+        artifacts = ledger.artifacts(result.problems)
+        return Outcome(result.model_copy(update={"timing": self.job.timing()}), artifacts)
+
+    def _solve(self, saved: Checkpoint | None) -> None:
+        ledger, part, began = self.ledger, self.split.part, self.job.seconds
+        for solver, members in self._waves(saved.state["end"] if saved else self.first):
             end = members[-1].number + 1
-            wave = solver(self.course, members, (self.first / count, end / count))
+            before, after = ((number - part.first) / (part.end - part.first) for number in (self.first, end))
+            wave = solver(self.course, members, (before, after))
             if saved:
                 wave.window, wave.fraction = saved.state["window"], saved.state["fraction"]
                 wave.curves = within("curves", saved.arrays)
@@ -77,24 +100,26 @@ class _FineTuning:
                 ledger.reasons.add("cancelled")
             for member, ending in zip(members, wave.finish("cancelled" in ledger.reasons), strict=True):
                 ledger.add(member, ending)
-            ledger.add_curves(members, wave.curves)
+            ledger.add_curves([member.number for member in members], wave.curves)
             self.first, saved, began = end, None, self.job.seconds
             if "cancelled" in ledger.reasons:
                 break
-        result = self._result(ledger.stop_reason(), {})
-        artifacts = ledger.artifacts(result.problems)
-        return Outcome(result.model_copy(update={"timing": self.job.timing()}), artifacts)
 
-    def _waves(self, least: int) -> Iterator[tuple[type[Wave], list[Member]]]:
-        for solver, members in groupby(self._members(least), lambda member: _SOLVERS[member.problem.type]):
-            for wave in waves(members, lambda member: self._memory(member.problem)):
+    def _waves(self, saved_end: int) -> Iterator[tuple[type[Wave], list[Member]]]:
+        """A saved wave keeps its members, whatever size waves have on this device."""
+        if saved := list(self._members(self.first, saved_end, needed=saved_end)):
+            yield _SOLVERS[saved[0].problem.type], saved
+        part, size = self.split.part, self.job.backend.wave_bytes
+        rest = self._members(saved_end, part.end, needed=part.first + 1)
+        for solver, members in groupby(rest, lambda member: _SOLVERS[member.problem.type]):
+            for wave in waves(members, lambda member: self._memory(member.problem), size):
                 yield solver, wave
 
-    def _members(self, least: int) -> Iterator[Member]:
-        """The problems that there is time for. The first `least` of the job are loaded in any case."""
-        for number, entry in enumerate(self.entries[self.first :], self.first):
+    def _members(self, first: int, end: int, needed: int) -> Iterator[Member]:
+        """The problems that there is time for. Those before `needed` are loaded in any case."""
+        for number, entry in enumerate(self.entries[first:end], first):
             owed = 2e-4 * (number - self.first)
-            if number >= least and self.job.seconds + owed > self.deadline + _GRACE_SECONDS:
+            if number >= needed and self.job.seconds + owed > self.deadline + _GRACE_SECONDS:
                 self.ledger.reasons.add("time_limit")
                 return
             try:
@@ -112,11 +137,17 @@ class _FineTuning:
             return self._memory(self.entries[-1].load())
         return 0
 
+    def _rough_seconds(self) -> float:
+        spec = self.spec
+        effort = spec.refine + (15 if spec.steps == "auto" else spec.steps) / 200
+        usual = _SECONDS_PER_BYTE * effort * self._typical_memory * len(self.entries)
+        return min(usual, spec.time_limit or usual) if not spec.refine else spec.time_limit or usual
+
     def _allot_time(self, wave: Wave, loading_seconds: float) -> None:
         """Keep back what it takes to give every waiting problem some answer, and share the rest by size."""
         writing = sum(_writing_seconds(member.problem) for member in wave.members)
         finishing, self.deadline = wave.finishing_seconds(), self.deadline - writing
-        waiting = len(self.entries) - wave.members[-1].number - 1
+        waiting = self.split.part.end - wave.members[-1].number - 1
         size = sum(self._memory(member.problem) for member in wave.members)
         later_waves = waiting * self._typical_memory / size if waiting else 0.0
         owed = finishing + later_waves * (2 * loading_seconds + finishing + writing)
@@ -128,33 +159,31 @@ class _FineTuning:
         fields = self.job.result_fields(stop_reason)
         return FineTuneResult(**fields, problems=problems, groups=self.ledger.groups(problems))
 
-    def _publish(self, wave: Wave) -> None:
-        unfinished = {
-            member.number: result for member, result in zip(wave.members, wave.results(), strict=True)
-        }
+    def _publish(self, wave: Wave | None) -> None:
+        numbers = [member.number for member in wave.members] if wave else []
+        unfinished = dict(zip(numbers, wave.results() if wave else [], strict=True))
         if self.ledger.results or any(result.value is not None for result in unfinished.values()):
             self.job.context.publish(self._result("running", unfinished))
 
-    def _snapshot(self, wave: Wave) -> Checkpoint:
-        ledger, inner = self.ledger.snapshot(), wave.snapshot()
+    def _snapshot(self, wave: Wave | None) -> Checkpoint:
+        """Without a wave, the job has finished its own part."""
+        ledger = self.ledger.snapshot()
         state = {
             "timing": self.job.timing().model_dump(),
             "first": self.first,
-            "end": wave.members[-1].number + 1,
             "deadline": self.deadline,
             "row": self.course.row,
-            "window": wave.window,
-            "fraction": wave.fraction,
             "ledger": ledger.state,
-            "wave": inner.state,
         }
-        arrays = (
-            nested("ledger", ledger.arrays) | nested("wave", inner.arrays) | nested("curves", wave.curves)
-        )
+        arrays = nested("ledger", ledger.arrays)
+        if wave:
+            inner, end = wave.snapshot(), wave.members[-1].number + 1
+            state |= {"end": end, "window": wave.window, "fraction": wave.fraction, "wave": inner.state}
+            arrays |= nested("wave", inner.arrays) | nested("curves", wave.curves)
         return Checkpoint(state, arrays)
 
     def _restore(self, saved: Checkpoint) -> None:
         state = saved.state
         self.job.resume(Timing(**state["timing"]))
         self.first, self.deadline, self.course.row = state["first"], state["deadline"], state["row"]
-        self.ledger.restore(Checkpoint(state["ledger"], within("ledger", saved.arrays)))
+        self.ledger.absorb(Checkpoint(state["ledger"], within("ledger", saved.arrays)))

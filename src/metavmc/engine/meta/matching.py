@@ -20,7 +20,6 @@ from metavmc.spec.starts import BUILTIN, Initialization, InitializationRef
 
 TRIAL_STEPS = 8
 MOST_CANDIDATES = 32
-_MOST_TRIAL_PROBLEMS = 4
 _FREE_WORK = 3e8
 """A trial this small takes some tens of milliseconds, and always runs."""
 
@@ -93,39 +92,34 @@ def verdict(ranking: Sequence[Contender]) -> StartChoice:
     return StartChoice(initialization=best.initialization, reason=reason)
 
 
-def choose_starts(
-    context: Context, models: Sequence[SpinModel], trial: Trial, seed: int, steps: int, samples: int | None
-) -> list[StartChoice]:
-    """A start for each problem. Problems that the same starts fit share one trial.
+def choose_start(
+    context: Context,
+    fitting: Sequence[Initialization],
+    tried: Sequence[SpinModel],
+    trial: Trial,
+    seed: int,
+    steps: float,
+    samples: int | None,
+) -> StartChoice:
+    """One start for the problems that `tried` stands for.
 
-    Tuning will take these `steps` and `samples`. A trial that would cost more than that is skipped.
+    Tuning them all will take these `steps` in sum, and `samples`. A trial that would cost more is skipped.
     """
-    stored = context.list_initializations()
-    groups: dict[tuple[str, ...], list[int]] = {}
-    for position, model in enumerate(models):
-        names = (fallback_start(model.problem)[0], *(info.id for info in shortlist(stored, model.problem)[0]))
-        groups.setdefault(names, []).append(position)
-    choices: dict[int, StartChoice] = {}
-    for ids, positions in groups.items():
-        fitting = [info for info in stored if info.id in ids]
-        tried = [models[position] for position in positions[:: -(-len(positions) // _MOST_TRIAL_PROBLEMS)]]
-        name, fallback = fallback_start(tried[0].problem)
-        tasks = [trial.task(fallback, model, trial_stream(seed, 0)) for model in tried]
-        trial_steps = (len(fitting) + 1) * len(tried) * trial.steps
-        work = trial_steps * max(task.work(trial.samples_of(task)) for task in tasks)
-        budget = steps * (samples or tasks[0].default_samples) / trial.samples_of(tasks[0])
+    tasks = [trial.task(fallback_start(tried[0].problem)[1], model, trial_stream(seed, 0)) for model in tried]
+    trial_steps = (len(fitting) + 1) * len(tried) * trial.steps
+    work = trial_steps * max(task.work(trial.samples_of(task)) for task in tasks)
+    budget = steps * (samples or tasks[0].default_samples) / trial.samples_of(tasks[0])
+    if work > _FREE_WORK and trial_steps > budget:
         builtin = next((info.ref for info in fitting if info.name == BUILTIN), None)
-        if not fitting:
-            choice = StartChoice(
-                initialization=None, reason=f"no stored start fits the problem, so it has {name}"
-            )
-        elif len(fitting) == (builtin is not None):
-            choice = StartChoice(initialization=builtin, reason="no other stored start fits the problem")
-        elif work > _FREE_WORK and trial_steps > budget * len(positions):
-            choice = StartChoice(
-                initialization=builtin, reason="a trial would cost more than the tuning itself"
-            )
-        else:
-            choice = verdict(rank(context, fitting, tried, trial, seed))
-        choices |= dict.fromkeys(positions, choice)
-    return [choices[position] for position in range(len(models))]
+        return StartChoice(initialization=builtin, reason="a trial would cost more than the tuning itself")
+    return verdict(rank(context, fitting, tried, trial, seed))
+
+
+def uncontested(fitting: Sequence[Initialization], problem: Problem) -> StartChoice | None:
+    """The choice, where it needs no trial."""
+    if not fitting:
+        reason = f"no stored start fits the problem, so it has {fallback_start(problem)[0]}"
+        return StartChoice(initialization=None, reason=reason)
+    if [info.name for info in fitting] == [BUILTIN]:
+        return StartChoice(initialization=fitting[0].ref, reason="no other stored start fits the problem")
+    return None

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 import safetensors.numpy
@@ -32,12 +33,12 @@ def _not_started(problem_id: str | None, error: str) -> ProblemResult:
 class Ledger:
     def __init__(self, spec: FineTune, entries: Sequence[Entry]) -> None:
         self._spec, self._entries = spec, entries
+        self._numbers = range(spec.part.first, spec.part.end) if spec.part else range(len(entries))
         self.results: dict[int, ProblemResult] = {}
         self.reasons: set[StopReason] = set()
         self._failures: dict[int, MetaVMCError] = {}
         self._curves: Arrays = {}
         self._weights: Arrays = {}
-        self._weight_bytes = 0
 
     def add_failure(self, number: int, failure: MetaVMCError) -> None:
         """A problem that could not be loaded or drawn."""
@@ -54,25 +55,27 @@ class Ledger:
             self.reasons.add(ending.stop_reason)
         if ending.weights:
             size = sum(tensor.nbytes for tensor in ending.weights.values()) + 16 * len(member.problem.pairs)
-            if self._weight_bytes + size <= _MOST_WEIGHT_MEGABYTES * 2**20:
+            # Judged by the problem alone, so that every way to split the job keeps the same ones.
+            if (member.number + 1) * size <= _MOST_WEIGHT_MEGABYTES * 2**20:
                 # A drawn problem has no id, so a later job has no other way to it.
                 problem = np.frombuffer(pack_problem(member.problem), np.uint8)
                 self._weights |= nested(str(member.number), ending.weights | {"problem": problem})
-                self._weight_bytes += size
             else:
-                note = f"The network is not stored: a job keeps at most {_MOST_WEIGHT_MEGABYTES} MB of them."
+                note = f"The network is not stored: a job keeps about the first {_MOST_WEIGHT_MEGABYTES} MB."
                 result = result.model_copy(update={"notes": [*result.notes, note]})
         self.results[member.number] = result
 
-    def add_curves(self, members: Sequence[Member], curves: Arrays) -> None:
+    def add_curves(self, numbers: Sequence[int], curves: Arrays) -> None:
         for name, curve in curves.items():
             if name not in self._curves:
                 self._curves[name] = np.full((len(curve), len(self._entries)), np.nan)
-            self._curves[name][:, [member.number for member in members]] = curve
+            self._curves[name][:, numbers] = curve
 
     def stop_reason(self) -> StopReason:
-        """Raises the first problem's failure if no problem has succeeded."""
+        """Raises the first problem's failure if no problem of the whole job has succeeded."""
         if "cancelled" not in self.reasons and all(result.error for result in self.results.values()):
+            if self._spec.part:
+                return "completed"
             first = min(self.results)
             raise self._failures.get(first) or MetaVMCError(self.results[first].error)
         return next(reason for reason in _STOP_REASONS if reason in self.reasons)
@@ -81,17 +84,13 @@ class Ledger:
         self, stop_reason: StopReason, unfinished: Mapping[int, ProblemResult]
     ) -> list[ProblemResult]:
         results = {**self.results, **unfinished}
-        if len(results) < len(self._entries):
-            error = f"the job {_WHY_NOT_STARTED.get(stop_reason, 'ran out of time before')} this problem"
-            waiting = {
-                problem_id: _not_started(problem_id, error) for problem_id in {e.id for e in self._entries}
-            }
-            results = {number: waiting[entry.id] for number, entry in enumerate(self._entries)} | results
-        return [results[number] for number in range(len(self._entries))]
+        error = f"the job {_WHY_NOT_STARTED.get(stop_reason, 'ran out of time before')} this problem"
+        waiting = cache(partial(_not_started, error=error))
+        return [results.get(number) or waiting(self._entries[number].id) for number in self._numbers]
 
     def groups(self, problems: Sequence[ProblemResult]) -> list[Group]:
         groups, first = [], 0
-        for named in self._spec.problems:
+        for named in () if self._spec.part else self._spec.problems:
             members = problems[first : first + count_of(named)]
             if isinstance(named, Draws):
                 values = [member.value for member in members if member.value is not None]
@@ -121,11 +120,14 @@ class Ledger:
 
     def snapshot(self) -> Checkpoint:
         results = {number: result.model_dump(mode="json") for number, result in self.results.items()}
-        state = {"results": results, "reasons": sorted(self.reasons), "weight_bytes": self._weight_bytes}
-        return Checkpoint(state, nested("curves", self._curves) | nested("weights", self._weights))
+        curves = {name: curve[:, list(results)] for name, curve in self._curves.items()}
+        state = {"results": results, "reasons": sorted(self.reasons)}
+        return Checkpoint(state, nested("curves", curves) | nested("weights", self._weights))
 
-    def restore(self, saved: Checkpoint) -> None:
-        state = saved.state
-        self.results = {int(number): ProblemResult(**fields) for number, fields in state["results"].items()}
-        self.reasons, self._weight_bytes = set(state["reasons"]), state["weight_bytes"]
-        self._curves, self._weights = within("curves", saved.arrays), within("weights", saved.arrays)
+    def absorb(self, saved: Checkpoint) -> None:
+        """Add a snapshot: this job's own after a resume, or that of a child."""
+        results = {int(number): ProblemResult(**fields) for number, fields in saved.state["results"].items()}
+        self.results |= results
+        self.reasons.update(saved.state["reasons"])
+        self.add_curves(list(results), within("curves", saved.arrays))
+        self._weights |= within("weights", saved.arrays)

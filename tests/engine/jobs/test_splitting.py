@@ -1,0 +1,119 @@
+"""A job gives the same result however it is shared among workers."""
+
+import pytest
+from tests.engine.hosts import Host
+
+import metavmc
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.context import Yielded
+from metavmc.engine.jobs import splitting
+from metavmc.engine.local import LocalStore
+from metavmc.errors import InvalidInputError, MetaVMCError
+
+
+class Lab(Host):
+    """Like a service, it runs the children only once their parent has yielded."""
+
+    def __init__(self, workers, store=None, **options):
+        super().__init__(store=store, **options)
+        self._workers, self.children, self._outcomes = workers, {}, {}
+
+    def workers(self):
+        return self._workers
+
+    def run_children(self, name, specs):
+        self.children.setdefault(name, (specs, self.yields))
+        if self.children[name][1] == self.yields:
+            raise Yielded
+        if name not in self._outcomes:
+            self._outcomes[name] = super().run_children(name, specs)
+        return self._outcomes[name]
+
+
+@pytest.fixture(autouse=True)
+def split_everything(monkeypatch):
+    monkeypatch.setitem(splitting._LEAST_SECONDS, "cpu", 1e-9)
+
+
+def content(outcome):
+    return outcome.result.model_dump(mode="json", exclude={"timing"}), outcome.artifacts
+
+
+def draws(count, **ensemble):
+    return {"ensemble": ensemble, "count": count}
+
+
+MIXED = {
+    "kind": "fine_tune",
+    "seed": 5,
+    "steps": 4,
+    "problems": [
+        draws(5, type="sk", n=30),
+        {"type": "qubo", "n": 2, "terms": [[0, 0, -1], [0, 1, 2]]},
+        draws(3, type="transverse_ising", shape=[4], field=[0.5, 1.5]),
+        draws(4, type="erdos_renyi", n=26),
+    ],
+}
+
+
+@pytest.mark.parametrize(("workers", "children"), [(2, 7), (3, 11), (50, 12)])
+def test_fine_tuning_does_not_depend_on_the_split(workers, children):
+    lab = Lab(workers)
+    assert content(lab.finish(MIXED)) == content(Host(store=lab.store).finish(MIXED))
+    assert len(lab.children) == children
+
+
+def test_a_parent_that_keeps_yielding_counts_each_child_once():
+    lab = Lab(2, interruption="yield", period=11)
+    assert content(lab.finish(MIXED)) == content(Host(store=lab.store).finish(MIXED))
+    assert lab.yields > 1
+
+
+def test_all_parts_choose_the_start_that_the_whole_job_would():
+    store, family = LocalStore(), {"type": "perturbed_graph", "n": 12, "sigma": 0.3}
+    training = {"kind": "meta_train", "ensemble": family, "conditioned": False, "outer_steps": 3, "seed": 1}
+    metavmc.run(training, store=store)
+    job = {"kind": "fine_tune", "seed": 2, "problems": [draws(3, type="sk", n=9), draws(9, **family)]}
+    whole = Host(store=store).finish(job)
+    assert "in a trial" in whole.result.problems[-1].start.reason
+
+    class Busy(Lab):
+        def save_checkpoint(self, checkpoint):
+            if len(store.list_initializations()) == 2:
+                metavmc.run(training | {"name": "later"}, store=store)
+            super().save_checkpoint(checkpoint)
+
+    assert content(Busy(3, store).finish(job)) == content(whole)
+
+
+def test_a_part_whose_problems_all_fail_spares_the_others(monkeypatch):
+    def graph_of(model, build=Graph.of_model):
+        if model.n == 40:
+            raise MemoryError
+        return build(model)
+
+    monkeypatch.setattr(Graph, "of_model", graph_of)
+    easy, hard = draws(1, type="sk", n=30), draws(2, type="sk", n=40)
+    spared, *failed = Lab(3).finish(MIXED | {"problems": [easy, hard]}).result.problems
+    assert spared.value < 0
+    assert [problem.error for problem in failed] == ["there was not enough memory"] * 2
+    with pytest.raises(MetaVMCError, match="not enough memory"):
+        Lab(2).finish(MIXED | {"problems": [hard]})
+
+
+def test_the_parts_share_the_time_limit():
+    lab = Lab(2)
+    result = lab.finish(MIXED | {"problems": [draws(4, type="sk", n=30)], "time_limit": 0.4}).result
+    assert [specs[0].time_limit for specs, _ in lab.children.values()] == [0.1] * 3
+    assert all(problem.value is not None for problem in result.problems)
+
+
+def test_small_jobs_stay_whole(monkeypatch):
+    monkeypatch.undo()
+    (lab := Lab(8)).finish(MIXED)
+    assert not lab.children
+
+
+def test_a_part_outside_the_job_is_refused():
+    with pytest.raises(InvalidInputError, match="part must be a range"):
+        metavmc.run(MIXED | {"part": {"first": 3, "end": 14}})
