@@ -3,14 +3,16 @@
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from metavmc_service.api import health, initializations, jobs, problems
+from metavmc_service.access import Keyring
+from metavmc_service.api import health, initializations, jobs, problems, workers
 from metavmc_service.api.errors import handle_errors
 from metavmc_service.api.guard import STATIC_PATH, Guard
+from metavmc_service.api.monitoring import Monitor, Stopwatch
 from metavmc_service.api.schema import ERRORS, complete_schema
 from metavmc_service.backend import Backend
+from metavmc_service.dashboard import add_dashboard
 from metavmc_service.jobs.waiting import WaitingRoom
 
 
@@ -27,15 +29,12 @@ def create_app(backend: Backend) -> FastAPI:
     )
     app.state.backend = backend
     app.state.waiting_room = WaitingRoom(backend.database)
-    for resource in (jobs, problems, initializations, health):
+    app.state.monitor = Monitor(backend)
+    for resource in (jobs, problems, initializations, workers, health):
         app.include_router(resource.router)
-
-    @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
-
+    add_dashboard(app)
     handle_errors(app)
     complete_schema(app)
-    app.add_middleware(Guard, backend.settings)
-    app.add_middleware(health.Stopwatch)
+    app.add_middleware(Guard, backend.settings, Keyring(backend.settings, backend.database))
+    app.add_middleware(Stopwatch)
     return app

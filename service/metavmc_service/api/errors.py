@@ -10,9 +10,10 @@ from sqlalchemy import exc
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from metavmc.errors import MetaVMCError
+from metavmc.errors import BusyError, MetaVMCError, UnavailableError
 from metavmc.spec.base import Reply, describe_errors
 from metavmc_service.db.database import describe_failure
+from metavmc_service.jobs.intake import DATABASE_FAILED
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -33,10 +34,23 @@ def error_reply(status: int, detail: str, headers: Mapping[str, str] | None = No
     return Response(details.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
+def reply_to(error: MetaVMCError | exc.SQLAlchemyError) -> Response:
+    if not isinstance(error, MetaVMCError):
+        cause = describe_failure(error) if isinstance(error, exc.DBAPIError) else "no connection is free"
+        log.warning("The database failed: %s", cause)
+        error = UnavailableError(DATABASE_FAILED)
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    if isinstance(error, UnavailableError):
+        headers["Retry-After"] = str(error.retry_after if isinstance(error, BusyError) else 1)
+    return error_reply(error.status, str(error), headers)
+
+
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(MetaVMCError)
-    async def ours(_: Request, error: MetaVMCError) -> Response:
-        return error_reply(error.status, str(error))
+    @app.exception_handler(exc.OperationalError)
+    @app.exception_handler(exc.TimeoutError)
+    async def foreseen(_: Request, error: MetaVMCError | exc.SQLAlchemyError) -> Response:
+        return reply_to(error)
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
@@ -49,14 +63,6 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(ClientDisconnect)
     async def cut_off(_: Request, __: ClientDisconnect) -> Response:
         return error_reply(400, "the body was cut off")
-
-    @app.exception_handler(exc.OperationalError)
-    @app.exception_handler(exc.TimeoutError)
-    async def database(_: Request, error: exc.SQLAlchemyError) -> Response:
-        cause = describe_failure(error) if isinstance(error, exc.DBAPIError) else "no connection is free"
-        log.warning("The database failed: %s", cause)
-        detail = "the database is down, busy or full; the service's log has the cause"
-        return error_reply(503, detail, {"Retry-After": "1"})
 
     @app.exception_handler(Exception)
     async def unforeseen(_: Request, __: Exception) -> Response:

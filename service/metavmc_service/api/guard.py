@@ -1,14 +1,16 @@
-"""Who may ask: the checks of Host, Origin and the token, ahead of any route."""
+"""Who may ask: the checks of Host, Origin, the token and the rate, ahead of any route."""
 
-import secrets
 from urllib.parse import urlsplit
 
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.datastructures import Headers
-from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from metavmc.errors import ForbiddenError, InvalidInputError, MetaVMCError
 from metavmc.spec.records import Identity
-from metavmc_service.api.errors import error_reply
+from metavmc_service.access import Keyring
+from metavmc_service.api.errors import reply_to
+from metavmc_service.api.rate import RateLimit
 from metavmc_service.settings import Settings, is_loopback
 
 STATIC_PATH = "/static"
@@ -16,44 +18,69 @@ OPEN_PATHS = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
+    """Leaves the caller's `Identity` in the scope's `user`."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, keyring: Keyring) -> None:
+        self._app, self._keyring = app, keyring
         self._allowed_hosts = settings.allowed_hosts
-        self._token = settings.token.get_secret_value().encode() if settings.token else None
+        self._rate = RateLimit(settings.max_requests_per_minute)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        scope["user"] = Identity(name="METAVMC_TOKEN" if self._token else None)
-        await (refusal or self._app)(scope, receive, send)
+        if scope["type"] == "http":
+            headers = Headers(scope=scope)
+            try:
+                scope["user"] = await self._admit(scope, headers)
+            except (MetaVMCError, SQLAlchemyError) as error:
+                await reply_to(error)(scope, receive, send)
+                return
+            if scope["user"] and scope["path"].endswith("/events"):
+                send = self._until_revoked(send, _secret(headers))
+        await self._app(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        headers, path = Headers(scope=scope), scope["path"]
-        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
-        if not self._answers_to(_host_name(f"//{host}")):
-            return error_reply(
-                403, "Host: the service does not answer to this name; see METAVMC_ALLOWED_HOSTS"
-            )
-        if origin and origin.partition("://")[2] != host and _host_name(origin) not in self._allowed_hosts:
-            return error_reply(403, "Origin: pages of other sites may not call the service")
-        if not (path in OPEN_PATHS or path.startswith(f"{STATIC_PATH}/") or self._authorized(headers)):
-            detail = "the token is missing or wrong: send Authorization: Bearer <token>, or set METAVMC_TOKEN"
-            return error_reply(401, detail, {"WWW-Authenticate": "Bearer"})
+    async def _admit(self, scope: Scope, headers: Headers) -> Identity | None:
+        path, caller = scope["path"], None
+        if path not in OPEN_PATHS and not path.startswith(f"{STATIC_PATH}/"):
+            caller = await self._keyring.identify(_secret(headers))
+        self._check_site(headers)
+        if caller:
+            self._rate.count(caller.name)
+            if caller.read_only and scope["method"] not in ("GET", "HEAD"):
+                raise ForbiddenError(f"the token {caller.name!r} may only read")
         if "\0" in path or b"%00" in scope["query_string"]:  # Postgres takes no NUL in text.
-            return error_reply(422, "the URL holds a NUL character")
-        return None
+            raise InvalidInputError("the URL holds a NUL character")
+        return caller
 
-    def _answers_to(self, name: str) -> bool:
-        """A web page can point its own name at this machine. That gains it nothing if a token is needed."""
-        any_name = self._token is not None and not self._allowed_hosts
-        return any_name or is_loopback(name) or name in self._allowed_hosts
+    def _check_site(self, headers: Headers) -> None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        name = _host_name(f"//{host}")
+        # A web page can point its own name at this machine. That gains it nothing if a token is needed.
+        any_name = self._keyring.required and not self._allowed_hosts
+        if not (any_name or is_loopback(name) or name in self._allowed_hosts):
+            raise ForbiddenError("Host: the service does not answer to this name; see METAVMC_ALLOWED_HOSTS")
+        if origin and origin.partition("://")[2] != host and _host_name(origin) not in self._allowed_hosts:
+            raise ForbiddenError("Origin: pages of other sites may not call the service")
 
-    def _authorized(self, headers: Headers) -> bool:
-        if self._token is None:
-            return True
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and secrets.compare_digest(
-            token.strip().encode("latin-1"), self._token
-        )
+    def _until_revoked(self, send: Send, secret: bytes) -> Send:
+        """An event stream can last for days, so it ends when its token can no longer be vouched for."""
+        ended = False
+
+        async def checked_send(message: Message) -> None:
+            nonlocal ended
+            if ended:
+                return
+            if message.get("more_body"):
+                try:
+                    await self._keyring.identify(secret)
+                except (MetaVMCError, SQLAlchemyError):
+                    ended, message = True, {"type": "http.response.body"}
+            await send(message)
+
+        return checked_send
+
+
+def _secret(headers: Headers) -> bytes:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    return secret.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
 
 
 def _host_name(url: str) -> str:

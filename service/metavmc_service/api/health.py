@@ -1,35 +1,28 @@
 """Routes for operators."""
 
-import time
-from typing import get_args
-
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, Gauge, Histogram, generate_latest
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from metavmc.spec.records import Identity, Status
+from metavmc.errors import UnavailableError
+from metavmc.spec.records import Identity
 from metavmc_service.api.parts import Caller, TheBackend
-from metavmc_service.db import jobs
-
-JOBS = Gauge("metavmc_jobs", "Stored jobs", ["status"])
-REQUESTS = Histogram("metavmc_request_seconds", "Time until the reply begins", ["route", "status"])
 
 router = APIRouter(tags=["operation"])
 
 
-@router.get("/healthz")
+@router.get("/healthz", openapi_extra={"security": []})
 async def check_health() -> dict[str, str]:
     """The process is alive."""
     return {"status": "ok"}
 
 
-@router.get("/readyz")
+@router.get("/readyz", openapi_extra={"security": []})
 def check_readiness(backend: TheBackend) -> dict[str, str]:
     """The database and the broker answer."""
     for name, part in (("database", backend.database), ("broker", backend.broker)):
         if not part.reachable():
-            raise HTTPException(503, f"the {name} does not answer")
+            raise UnavailableError(f"the {name} does not answer")
     return {"status": "ok"}
 
 
@@ -40,28 +33,6 @@ async def get_identity(caller: Caller) -> Identity:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def get_service_metrics(backend: TheBackend) -> Response:
+def get_service_metrics(request: Request) -> Response:
     """For Prometheus."""
-    with backend.database.read() as connection:
-        counts = jobs.count_by_status(connection)
-    for status in get_args(Status):
-        JOBS.labels(status).set(counts.get(status, 0))
-    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
-
-
-class Stopwatch:
-    """Times every request, by the name of its route."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began = time.perf_counter()
-
-        async def timed_send(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "name", "none")
-                REQUESTS.labels(route, message["status"]).observe(time.perf_counter() - began)
-            await send(message)
-
-        await self._app(scope, receive, timed_send)
+    return Response(request.app.state.monitor.report(), media_type=CONTENT_TYPE_LATEST)

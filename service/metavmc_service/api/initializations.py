@@ -1,28 +1,29 @@
 """Routes for initializations."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from metavmc.spec.base import parse
-from metavmc.spec.jobs import Match
 from metavmc.spec.records import FINISHED, Job, Page
 from metavmc.spec.results import MatchResult
-from metavmc.spec.starts import Initialization, export_start, import_start
+from metavmc.spec.starts import Initialization, export_start
 from metavmc_service.api.errors import error_reply
 from metavmc_service.api.jobs import once_ended
 from metavmc_service.api.parts import (
+    Caller,
     Download,
     JsonText,
     ListWindow,
-    RawBody,
     TheBackend,
+    TheUpload,
     TheWaitingRoom,
     Wait,
 )
-from metavmc_service.api.schema import MATCH_REQUEST, takes
+from metavmc_service.api.schema import takes
 from metavmc_service.backend import Backend
 from metavmc_service.db import initializations, jobs
-from metavmc_service.jobs import control, submission
+from metavmc_service.jobs import control, intake
 
 router = APIRouter(prefix="/v1/initializations", tags=["initializations"])
 
@@ -43,12 +44,10 @@ def list_initializations(
     openapi_extra=takes("MatchRequest"),
 )
 async def match_initialization(
-    backend: TheBackend, room: TheWaitingRoom, body: RawBody, wait: Wait = 30
+    backend: TheBackend, room: TheWaitingRoom, caller: Caller, upload: TheUpload, wait: Wait = 30
 ) -> Response:
     """Rank the stored starts for one problem, and give the best one's weights for it."""
-    job = await run_in_threadpool(
-        lambda: submission.submit(backend, Match(**dict(parse(MATCH_REQUEST, body))))
-    )
+    job = await run_in_threadpool(intake.submit_job, backend, upload, None, caller.name, match=True)
     job = await once_ended(backend, room, job, wait)
     if job.status not in FINISHED:
         return JsonText(job.model_dump_json(), 202, {"Location": f"/v1/jobs/{job.id}"})
@@ -64,11 +63,11 @@ def _result_or_error(backend: Backend, job_id: str) -> Response:
 
 
 @router.post("/import", status_code=201, openapi_extra=takes(file=True))
-def import_initialization(backend: TheBackend, body: RawBody, name: str | None = None) -> Initialization:
+def import_initialization(
+    backend: TheBackend, upload: TheUpload, name: Annotated[str | None, Query(max_length=100)] = None
+) -> Initialization:
     """Store an exported start as the next version under `name`, by default its own."""
-    start = import_start(body).renamed(name)
-    with backend.database.write() as connection:
-        return initializations.add(connection, start)
+    return intake.add_initialization(backend, upload, name)
 
 
 @router.get("/{ref}")

@@ -9,17 +9,17 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 
 from metavmc.errors import InvalidInputError, NotFoundError
-from metavmc.spec.base import parse
-from metavmc.spec.jobs import JOB_SPEC, JobSpec
+from metavmc.spec.jobs import JobSpec
 from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
 from metavmc.spec.results import Result
 from metavmc_service.api.parts import (
+    Caller,
     Cursor,
     Download,
     JsonText,
     ListWindow,
-    RawBody,
     TheBackend,
+    TheUpload,
     TheWaitingRoom,
     Wait,
 )
@@ -27,7 +27,7 @@ from metavmc_service.api.schema import takes
 from metavmc_service.backend import Backend
 from metavmc_service.db import jobs, outputs
 from metavmc_service.db.database import Window
-from metavmc_service.jobs import control, submission
+from metavmc_service.jobs import control, intake
 from metavmc_service.jobs.waiting import WaitingRoom
 
 EVENT_PAUSE_SECONDS = 0.2
@@ -40,12 +40,13 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 @router.post("", status_code=202, openapi_extra=takes("JobSpec"))
 def submit_job(
     backend: TheBackend,
-    body: RawBody,
+    caller: Caller,
+    upload: TheUpload,
     response: Response,
     idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
 ) -> Job:
     """Queue a job. The same request with the same `Idempotency-Key` gives the same job."""
-    job = submission.submit(backend, parse(JOB_SPEC, body), idempotency_key)
+    job = intake.submit_job(backend, upload, idempotency_key, caller.name)
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
 

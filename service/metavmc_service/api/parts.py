@@ -1,19 +1,22 @@
 """The parameters and replies that routes share."""
 
 import mimetypes
+from collections.abc import AsyncIterator
+from tempfile import SpooledTemporaryFile
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import Depends, Query, Request, Response
 
-from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.errors import InvalidInputError, TooLargeError, UnavailableError
 from metavmc.spec.records import Identity
 from metavmc_service.backend import Backend
 from metavmc_service.db.database import Window
+from metavmc_service.jobs.bodies import LIGHT_BYTES, SEND_AS_IT_IS
+from metavmc_service.jobs.intake import Upload
 from metavmc_service.jobs.waiting import WaitingRoom
 
 BINARY = "application/octet-stream"
-SEND_AS_IT_IS = "send the file's own bytes, as curl --data-binary @FILE does"
 Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The `next` of the page before.")]
 Wait = Annotated[float, Query(ge=0, le=86_400, description="Seconds to hold the answer until the job ends.")]
 
@@ -37,30 +40,34 @@ async def _window(limit: Annotated[int, Query(ge=1, le=1000)] = 100, cursor: Cur
     return Window(limit, cursor)
 
 
-async def _body(request: Request) -> bytes:
-    """The bytes as they came. Routes parse them in a thread, whatever the Content-Type says."""
+async def _upload(request: Request) -> AsyncIterator[Upload]:
+    """The bytes as they came, whatever the Content-Type says. A large body waits on the disk."""
     limit_mb = (await _backend(request)).settings.max_body_mb
+    content_type = request.headers.get("content-type", "")[:100]
 
     def check(size: int) -> None:
         if size > limit_mb * 2**20:
             raise TooLargeError(f"the body is larger than the limit of {limit_mb:g} MB (METAVMC_MAX_BODY_MB)")
 
     check(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        check(size := size + len(chunk))
-        chunks.append(chunk)
-    body = b"".join(chunks)
-    if body.startswith(b"--") and request.headers.get("content-type", "").startswith("multipart/"):
-        raise InvalidInputError(f"the body is a multipart form, as curl -F makes: {SEND_AS_IT_IS}")
-    return body
+    with SpooledTemporaryFile(LIGHT_BYTES) as file:
+        size = 0
+        async for chunk in request.stream():
+            if not size and chunk.startswith(b"--") and content_type.startswith("multipart/"):
+                raise InvalidInputError(f"the body is a multipart form, as curl -F makes: {SEND_AS_IT_IS}")
+            check(size := size + len(chunk))
+            try:
+                file.write(chunk)
+            except OSError as error:
+                raise UnavailableError(f"the service cannot hold the body: {error.strerror}") from None
+        yield Upload(file, size, content_type)
 
 
 TheBackend = Annotated[Backend, Depends(_backend)]
 TheWaitingRoom = Annotated[WaitingRoom, Depends(_waiting_room)]
 Caller = Annotated[Identity, Depends(_caller)]
 ListWindow = Annotated[Window, Depends(_window)]
-RawBody = Annotated[bytes, Depends(_body)]
+TheUpload = Annotated[Upload, Depends(_upload)]
 
 
 class JsonText(Response):

@@ -1,75 +1,33 @@
 """Routes for problems."""
 
-import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 
-from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import ProblemType
-from metavmc.formats.files import read_problem
-from metavmc.spec.base import Request, Text, parse
-from metavmc.spec.ensembles import Draw, OneProblem, ProblemRef
-from metavmc.spec.problems import PROBLEM, Problem, Sense
+from metavmc.spec.problems import Problem
 from metavmc.spec.records import Page, ProblemInfo
-from metavmc_service.api.parts import SEND_AS_IT_IS, JsonText, ListWindow, RawBody, TheBackend
-from metavmc_service.api.schema import ONE_PROBLEM, takes
+from metavmc_service.api.parts import JsonText, ListWindow, TheBackend, TheUpload
+from metavmc_service.api.schema import takes
 from metavmc_service.db import problems
-from metavmc_service.jobs import submission
+from metavmc_service.jobs import intake
+from metavmc_service.jobs.bodies import FileOptions
+
+TERMS_AT_ONCE = 50_000
 
 router = APIRouter(prefix="/v1/problems", tags=["problems"])
-
-_NEEDS_NO_LINES = re.compile(rb"(\xef\xbb\xbf)?\s*([{\[<]|graph\s*\[|$)")
-
-
-class FileOptions(Request):
-    filename: Text | None = None
-    """Marks the body as a file. Its ending may tell the format."""
-    format: Text | None = None
-    sense: Sense | None = None
-    type: ProblemType | None = None
-    """What a graph, an edge list or a matrix stands for."""
-    colors: int | None = None
-    """Makes a graph a colouring problem."""
-    index: int | None = None
-    """Which problem to take from a file of several."""
 
 
 @router.post("", status_code=201, openapi_extra=takes("OneProblem", file=True))
 def add_problem(
-    backend: TheBackend,
-    options: Annotated[FileOptions, Query()],
-    body: RawBody,
-    response: Response,
-    content_type: Annotated[str, Header(include_in_schema=False)] = "",
+    backend: TheBackend, options: Annotated[FileOptions, Query()], upload: TheUpload, response: Response
 ) -> ProblemInfo:
     """Store a problem, given as JSON, as a file or as a draw. The same problem always gets the same id."""
-    _check_line_ends(body, content_type)
-    problem: OneProblem
-    if options.filename is not None or options.format is not None:
-        problem = read_problem(body, **options.model_dump(exclude_none=True))
-    elif options != FileOptions():
-        raise InvalidInputError("these query parameters describe a file, so they need filename or format")
-    else:
-        # Through the union, a large problem takes three times as long to parse.
-        inline = b'"ensemble"' not in body and b'"id"' not in body
-        problem = parse(PROBLEM, body) if inline else parse(ONE_PROBLEM, body)
-    if isinstance(problem, Draw):
-        problem = submission.draw(backend.database, problem)
-    named = problem if isinstance(problem, ProblemRef) else problems.Packed.of(problem)
-    with backend.database.write() as connection:
-        if isinstance(named, problems.Packed):
-            problems.add(connection, named)
-        info = problems.info(connection, named.id)
+    info = intake.add_problem(backend, upload, options)
     response.headers["Location"] = f"{router.prefix}/{info.id}"
     return info
-
-
-def _check_line_ends(body: bytes, content_type: str) -> None:
-    """`curl -d` strips line ends and NULs. The rest may even read: the edges 1,2 and 2,3 become 1,22,3."""
-    as_form = content_type.startswith("application/x-www-form-urlencoded")
-    if as_form and not re.search(rb"[\r\n\0]", body) and not _NEEDS_NO_LINES.match(body):
-        raise InvalidInputError(f"the body has no line end, and curl -d strips them: {SEND_AS_IT_IS}")
 
 
 @router.get("")
@@ -90,7 +48,19 @@ def get_problem_content(backend: TheBackend, id: str) -> Response:
     """The problem itself, in the form that a job or an upload takes."""
     with backend.database.read() as connection:
         problem = problems.load(connection, id)
-    return JsonText(problem.model_dump_json())
+    return StreamingResponse(_in_pieces(problem), media_type=JsonText.media_type)
+
+
+def _in_pieces(problem: Problem) -> Iterator[str]:
+    """As Python objects, the terms take ten times their stored size, so only some exist at a time."""
+    field, pairs = problem.pairs_field, problem.pairs
+    yield f'{problem.model_dump_json(exclude={field})[:-1]},"{field}":['
+    for first in range(0, len(pairs), TERMS_AT_ONCE):
+        run = slice(first, first + TERMS_AT_ONCE)
+        some = replace(pairs, rows=pairs.rows[run], cols=pairs.cols[run], values=pairs.values[run])
+        listed = problem.model_copy(update={field: some}).model_dump_json(include={field})
+        yield ("," if first else "") + listed.partition("[")[2].removesuffix("]}")
+    yield "]}"
 
 
 @router.delete("/{id}", status_code=204)

@@ -5,19 +5,27 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic import TypeAdapter
 
-from metavmc.spec.ensembles import OneProblem
-from metavmc.spec.jobs import JOB_SPEC, MatchRequest
+from metavmc.spec.examples import EXAMPLES
+from metavmc.spec.jobs import JOB_SPEC
 from metavmc_service.api.errors import MEDIA_TYPE, ProblemDetails
 from metavmc_service.api.parts import BINARY
+from metavmc_service.jobs.bodies import MATCH_REQUEST, ONE_PROBLEM
 
-MATCH_REQUEST = TypeAdapter(MatchRequest)
-ONE_PROBLEM: TypeAdapter[OneProblem] = TypeAdapter(OneProblem)
 _REF = "#/components/schemas/{model}"
 _TYPES: dict[str, TypeAdapter[Any]] = {
     "OneProblem": ONE_PROBLEM,
     "JobSpec": JOB_SPEC,
     "MatchRequest": MATCH_REQUEST,
     "ProblemDetails": TypeAdapter(ProblemDetails),
+}
+_TRIANGLE = {"type": "maxcut", "n": 3, "edges": [[0, 1], [1, 2], [0, 2, 2.5]]}
+_EXAMPLES: dict[str | None, dict[str, Any]] = {
+    "JobSpec": {name: {"summary": each.summary, "value": each.request} for name, each in EXAMPLES.items()},
+    "OneProblem": {
+        "inline": {"summary": "A weighted triangle", "value": _TRIANGLE},
+        "draw": {"summary": "A drawn spin glass", "value": {"ensemble": {"type": "sk", "n": 20}, "seed": 1}},
+    },
+    "MatchRequest": {"inline": {"summary": "A weighted triangle", "value": {"problem": _TRIANGLE}}},
 }
 
 
@@ -34,6 +42,8 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 def takes(json: str | None = None, *, file: bool = False) -> dict[str, Any]:
     """A route's `openapi_extra`: its body is JSON of the named type, or a file."""
     content = {"application/json": _named(json)} if json else {}
+    if json in _EXAMPLES:
+        content["application/json"]["examples"] = _EXAMPLES[json]
     if file:
         content[BINARY] = {"schema": {"type": "string", "format": "binary"}}
     return {"requestBody": {"required": True, "content": content}}

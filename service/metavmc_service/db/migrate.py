@@ -15,13 +15,7 @@ _POSTGRES_LOCK = int.from_bytes(b"metavmc")
 
 def migrate(database: Database) -> None:
     with schema_change(database) as connection:
-        stored = None
-        if inspect(connection).has_table("alembic_version"):
-            stored = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-        if stored is not None and stored > REVISION:
-            raise MetaVMCError(
-                f"the database has schema {stored} from a newer metavmc; this one knows {REVISION}"
-            )
+        check_not_newer(stored := stored_revision(connection), "the database")
         if stored != REVISION:
             # Imported here, because most starts have nothing to migrate.
             from alembic import command, config
@@ -29,6 +23,20 @@ def migrate(database: Database) -> None:
             setup = config.Config(attributes={"connection": connection})
             setup.set_main_option("script_location", "metavmc_migrations:.")
             command.upgrade(setup, REVISION)
+
+
+def stored_revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return revision
+
+
+def check_not_newer(revision: str | None, what: str) -> None:
+    if revision is not None and revision > REVISION:
+        raise MetaVMCError(
+            f"{what} has schema {revision} from a newer metavmc; this one knows only {REVISION}"
+        )
 
 
 @contextmanager

@@ -2,29 +2,35 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 
 from pydantic import BaseModel
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from metavmc.errors import ConflictError, InvalidInputError
+from metavmc.errors import BusyError, ConflictError, InvalidInputError, MetaVMCError
 from metavmc.spec.admission import admit
 from metavmc.spec.ensembles import Draw, Draws
+from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import FineTune, JobSpec
 from metavmc.spec.problems import Problem, pack_problem, problem_id, unpack_problem
 from metavmc.spec.records import Job
 from metavmc.spec.starts import Initialization
-from metavmc_service.backend import Backend
-from metavmc_service.db import initializations, jobs, leases, problems
+from metavmc_service.db import initializations, jobs, problems, statistics
 from metavmc_service.db.database import Database
 
+FULL_QUEUE_PAUSE_SECONDS = 5
 
-class _Catalogue:
+
+class HeavyError(MetaVMCError):
+    """The work is more than the API's own process should do."""
+
+
+class Catalogue:
     """Holds new problems back, so that a refused request stores nothing and admission holds no lock."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, most_terms: int | None = None) -> None:
+        self.database = database
+        self._terms_left = most_terms
         self._new: dict[str, problems.Packed] = {}
 
     def add_problem(self, problem: Problem) -> str:
@@ -35,11 +41,16 @@ class _Catalogue:
     def load_problem(self, problem_id: str) -> Problem:
         if problem_id in self._new:
             return unpack_problem(self._new[problem_id].content)
-        with self._database.read() as connection:
+        with self.database.read() as connection:
+            if self._terms_left is not None:
+                info = problems.info(connection, problem_id)
+                self._terms_left -= info.n + info.terms
+                if self._terms_left < 0:
+                    raise HeavyError
             return problems.load(connection, problem_id)
 
     def find_initialization(self, ref: str) -> Initialization:
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             return initializations.find(connection, ref)
 
     def store(self, connection: Connection) -> None:
@@ -47,55 +58,49 @@ class _Catalogue:
             problems.add(connection, self._new[id])
 
 
-def submit(backend: Backend, request: JobSpec, idempotency_key: str | None = None) -> Job:
-    request_hash = None
-    if idempotency_key is not None:
+def submit(
+    catalogue: Catalogue, request: JobSpec, key: str | None, submitted_by: str | None, most_queued: int
+) -> Job:
+    """Queue a job, unless this caller has done so with this idempotency key."""
+    database = catalogue.database
+    own_key = request_hash = None
+    if key is not None:
+        own_key = f"{submitted_by or ''}/{key}"  # Two people may well both choose `run-1`.
         request_hash = hashlib.sha256(json.dumps(_as_sent(request)).encode()).hexdigest()
-        if earlier := _earlier(backend.database, idempotency_key, request_hash):
+        if earlier := _earlier(database, own_key, request_hash):
             return earlier
-    catalogue = _Catalogue(backend.database)
     admitted = admit(request, catalogue)
     try:
-        with backend.database.write() as connection:
+        with database.write() as connection:
+            if statistics.queue_is_full(connection, most_queued):
+                raise BusyError(
+                    f"the queue holds its limit of {most_queued:,} jobs (METAVMC_MAX_QUEUED_JOBS)",
+                    FULL_QUEUE_PAUSE_SECONDS,
+                )
             catalogue.store(connection)
-            job = jobs.add(connection, admitted, idempotency_key=idempotency_key, request_hash=request_hash)
+            columns = {"idempotency_key": own_key, "request_hash": request_hash, "submitted_by": submitted_by}
+            job = jobs.add(connection, admitted, **columns)
     except IntegrityError:
         raise ConflictError(
             "a problem or an initialization that the job names has just been deleted"
         ) from None
-    if job is None:  # Another request with this key came first.
-        return submit(backend, request, idempotency_key)
-    backend.broker.wake(request.device)
-    return job
+    # With no job, another request with this key came first.
+    return job or submit(catalogue, request, key, submitted_by, most_queued)
 
 
-def submit_children(
-    backend: Backend, lease: leases.Lease, priority: int, batch: str, requests: Sequence[JobSpec]
-) -> None:
-    """Queue a running job's children at its own priority, unless it is being cancelled."""
-    catalogue = _Catalogue(backend.database)
-    admitted = [admit(request, catalogue) for request in requests]
-    with backend.database.write() as connection:
-        if leases.renew(connection, lease) or jobs.children(connection, lease.job_id, batch):
-            return
-        catalogue.store(connection)
-        for child in admitted:
-            jobs.add(connection, child, parent_id=lease.job_id, batch=batch, priority=priority)
-    for request in requests:
-        backend.broker.wake(request.device)
-
-
-def draw(database: Database, request: Draw) -> Problem:
+def draw(catalogue: Catalogue, request: Draw, most_terms: int | None) -> Problem:
     """The problem that a job would draw, if a job with it would be admitted. Nothing is stored."""
-    from metavmc.engine.problems.resolver import Resolver  # SciPy would slow every start of the API.
-
     if request.seed is None:
         raise InvalidInputError("seed: give one, so that a job with the same draw gets the same problem")
-    catalogue = _Catalogue(database)
     try:
         admit(FineTune(problems=[Draws(**dict(request))]), catalogue)
     except InvalidInputError as error:
         raise error.__class__(str(error).removeprefix("problems.0.")) from None
+    outlines = FitCheck(catalogue.load_problem, catalogue.find_initialization).outlines(request, "")
+    if most_terms is not None and sum(each.sizes[1] + each.terms for each in outlines) > most_terms:
+        raise HeavyError
+    from metavmc.engine.problems.resolver import Resolver  # SciPy would slow every start of the API.
+
     return Resolver(catalogue.load_problem).one(request)
 
 

@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from metavmc.cli import initializations, jobs, problems, requests, sampling, service, studies, tuning, workers
+from metavmc.cli import (
+    admin,
+    initializations,
+    jobs,
+    problems,
+    requests,
+    sampling,
+    service,
+    studies,
+    tuning,
+    workers,
+)
 from metavmc.cli.delivery import DoubtfulResultError
 from metavmc.cli.terminal import tell
 from metavmc.errors import JobError, MetaVMCError, UnauthorizedError, UnavailableError
@@ -30,11 +41,15 @@ for _command in (
     service.serve,
     service.worker,
     workers.workers,
+    admin.backup,
+    admin.restore,
+    admin.prune,
 ):
     app.command()(_command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(problems.app, name="problems")
 app.add_typer(initializations.app, name="initializations")
+app.add_typer(admin.tokens, name="tokens")
 
 
 @app.callback(invoke_without_command=True)

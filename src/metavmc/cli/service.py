@@ -1,7 +1,6 @@
 """`serve` and `worker`. Their packages are found through entry points, so the library imports neither."""
 
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -23,17 +22,16 @@ def require_server() -> None:
         )
 
 
-def load_command(name: str) -> Callable[..., None]:
+def load_command(name: str) -> Any:
     from importlib.metadata import entry_points
 
     require_server()
-    command: Callable[..., None] = entry_points(group="metavmc.commands")[name].load()
-    return command
+    return entry_points(group="metavmc.commands")[name].load()
 
 
 def serve(
     data: Data = None,
-    host: Annotated[str, Option(help="Any address but loopback needs METAVMC_TOKEN.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free port.")] = DEFAULT_PORT,
     workers: Annotated[int, Option(min=0, help="0 runs the API alone.")] = 1,
 ) -> None:
@@ -46,6 +44,15 @@ def serve(
     command(data, host, port, workers)
 
 
-def worker(data: Data = None, device: Annotated[str, Option(help="auto, cpu or cuda:K.")] = "auto") -> None:
+def worker(
+    data: Data = None,
+    device: Annotated[str, Option(help="auto, cpu or cuda:K.")] = "auto",
+    check: Annotated[
+        bool, Option("--check", help="Start none; succeed only if a worker on this host is alive.")
+    ] = False,
+) -> None:
     """Run one more worker."""
-    load_command("worker")(data or data_folder(), device)
+    if check:
+        load_command("admin").check_worker(data or data_folder())
+    else:
+        load_command("worker")(data or data_folder(), device)

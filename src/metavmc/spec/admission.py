@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
-from metavmc.errors import InvalidInputError, NotFoundError
+from metavmc.errors import InvalidInputError, NotFoundError, TooLargeError
 from metavmc.spec.base import Request
 from metavmc.spec.ensembles import ProblemRef
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import JobSpec, MetaTrain
+from metavmc.spec.limits import limits
 from metavmc.spec.neural_fit import has_map
 from metavmc.spec.problems import Problem
 from metavmc.spec.starts import NOT_STORED, Initialization
@@ -42,19 +42,15 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
     """Store the inline problems, name every problem and start by id, and check that they fit together."""
     problem_ids: set[str] = set()
     initialization_ids: set[str] = set()
-    inline: dict[str, Problem] = {}
-
-    @lru_cache(maxsize=64)
-    def load_problem(problem_id: str) -> Problem:
-        return inline.get(problem_id) or catalogue.load_problem(problem_id)
+    fit = FitCheck(catalogue.load_problem, catalogue.find_initialization)
 
     def by_id(field: str, value: object) -> object:
         if isinstance(value, Problem):
-            inline[problem_id := catalogue.add_problem(value)] = value
+            limits().check_size(value.n, len(value.pairs))
+            fit.stored_outline(problem_id := catalogue.add_problem(value), value)
             value = ProblemRef(id=problem_id)
-        elif isinstance(value, ProblemRef):
-            load_problem(value.id)
         if isinstance(value, ProblemRef):
+            fit.stored_outline(value.id)
             problem_ids.add(value.id)
         elif field == "initialization" and isinstance(value, str) and value not in NOT_STORED:
             value = catalogue.find_initialization(value).id
@@ -62,7 +58,6 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
         return value
 
     spec = _rewrite(request, by_id)
-    fit = FitCheck(load_problem, catalogue.find_initialization)
     if isinstance(spec, MetaTrain) and "conditioned" not in request.model_fields_set:
         conditioned = not spec.sampler or has_map(spec.sampler, fit.outlines(spec.ensemble, "ensemble"))
         if initialization_ids:
@@ -74,12 +69,13 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
 
 def _rewrite(node: Node, change: Callable[[str, object], Any], path: tuple[str, ...] = ()) -> Node:
     """Apply `change` to every field at any depth. Errors name the field."""
-    if len(path) > MAX_NESTING:
-        raise InvalidInputError(f"{'.'.join(path)}: ensembles are nested more than {MAX_NESTING} fields deep")
+    if len(path) > (most := min(MAX_NESTING, limits().max_nesting)):
+        raise TooLargeError(f"{'.'.join(path)}: ensembles are nested more than {most} fields deep")
     try:
         changed = change(path[-1] if path else "", node)
-    except NotFoundError as error:
-        raise InvalidInputError(f"{'.'.join(path)}: {error}") from None
+    except (NotFoundError, TooLargeError) as error:
+        kind = TooLargeError if isinstance(error, TooLargeError) else InvalidInputError
+        raise kind(f"{'.'.join(path)}: {error}") from None
     if isinstance(changed, Request):
         parts = {
             name: value for name, value in vars(changed).items() if isinstance(value, (str, list, Request))

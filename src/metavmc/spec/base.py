@@ -1,5 +1,6 @@
 """The base classes and limits that all requests and replies share."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
@@ -23,6 +24,8 @@ Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 
 T = TypeVar("T")
 
+_FAULTS_TOLD = 5
+
 
 class Request(BaseModel):
     """Something that users send. A misspelt field is an error, never a silent default."""
@@ -36,10 +39,10 @@ class Reply(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
 
 
-def describe_errors(errors: Sequence[Mapping[str, Any]], most: int = 5) -> str:
+def describe_errors(errors: Sequence[Mapping[str, Any]], total: int = 0) -> str:
     """Pydantic's errors as one line that names each field and echoes no input."""
     faults = []
-    for error in errors[:most]:
+    for error in errors[:_FAULTS_TOLD]:
         # Parts such as "literal['auto']" name a member of a union, not a field.
         unknown = error["type"] == "extra_forbidden"
         path = [str(part) for part in error["loc"]]
@@ -48,7 +51,8 @@ def describe_errors(errors: Sequence[Mapping[str, Any]], most: int = 5) -> str:
         )
         message = error["msg"].removeprefix("Value error, ")
         faults.append(f"{field}: {message}" if field else message)
-    more = f" (and {len(errors) - most} more)" if len(errors) > most else ""
+    untold = max(total, len(errors)) - len(faults)
+    more = f" (and {untold} more)" if untold else ""
     return "; ".join(faults) + more
 
 
@@ -64,4 +68,14 @@ def parse(adapter: TypeAdapter[T], data: object) -> T:
     try:
         return adapter.validate_json(data) if isinstance(data, bytes) else adapter.validate_python(data)
     except ValidationError as error:
-        raise InvalidInputError(describe_errors(error.errors(include_input=False))) from None
+        raise InvalidInputError(describe_errors(_first_faults(error), total=error.error_count())) from None
+
+
+def _first_faults(error: ValidationError) -> list[dict[str, Any]]:
+    """A long list can be wrong in each of its entries, and as Python objects their faults take gigabytes."""
+    text = error.json(include_url=False, include_context=False, include_input=False)
+    faults, position = [], 0
+    for _ in range(min(_FAULTS_TOLD, error.error_count())):
+        fault, position = json.JSONDecoder().raw_decode(text, position + 1)
+        faults.append(fault)
+    return faults

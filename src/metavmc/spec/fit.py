@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Self
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.spec.base import MAX_TERMS
 from metavmc.spec.ensembles import (
     Draw,
     Ensemble,
@@ -14,14 +14,19 @@ from metavmc.spec.ensembles import (
     PerturbedGraph,
     PlantedColoring,
     ProblemRef,
+    count_of,
 )
 from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study, unless_auto
+from metavmc.spec.limits import limits
 from metavmc.spec.neural_fit import check_meta_training, check_network
 from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Coloring, Label, Problem
 from metavmc.spec.quantum import MAX_EXACT_SPINS, QuantumSettings
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Kept, Sample
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
+
+_BYTES_PER_TERM = 40
+"""The problem itself, and its couplings in both directions."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,16 @@ class Outline:
     labels: list[Label] | None = None
     colors: int | None = None
     planted: bool = False
+    terms: float = 0
+
+    @classmethod
+    def of(cls, problem: Problem, field: str = "") -> Self:
+        colors, planted = (
+            (problem.colors, bool(problem.planted)) if isinstance(problem, Coloring) else (None, False)
+        )
+        return cls(
+            field, problem.type, (problem.n, problem.n), problem.labels, colors, planted, len(problem.pairs)
+        )
 
     @property
     def values(self) -> range:
@@ -41,14 +56,27 @@ class Outline:
         return range(-1, 2, 2) if self.type == "ising" else range(self.colors or 2)
 
 
-@dataclass(frozen=True)
 class FitCheck:
-    load_problem: Callable[[str], Problem]
-    find_initialization: Callable[[str], Initialization]
+    def __init__(
+        self, load_problem: Callable[[str], Problem], find_initialization: Callable[[str], Initialization]
+    ) -> None:
+        self._load_problem, self.find_initialization = load_problem, find_initialization
+        self._outlines: dict[str, Outline] = {}
+        self._labels: dict[tuple[Label, ...], list[Label]] = {}
+
+    def stored_outline(self, id: str, problem: Problem | None = None) -> Outline:
+        """Each problem is loaded once and let go, and problems with the same labels share them."""
+        if id not in self._outlines:
+            outline = Outline.of(problem or self._load_problem(id))
+            labels = outline.labels and self._labels.setdefault(tuple(outline.labels), outline.labels)
+            self._outlines[id] = replace(outline, labels=labels)
+        return self._outlines[id]
 
     def check(self, spec: JobSpec) -> None:
         if isinstance(spec, Sample):
+            limits().check_size(problems=spec.count, field="problems")
             self.kept_samples(spec)
+            _check_memory(spec, self._sampled(spec))
             if spec.neural:
                 check_network(spec.neural, self._stored(spec.neural.initialization), self._sampled(spec))
             return
@@ -71,6 +99,7 @@ class FitCheck:
                 )
             return
         if isinstance(spec, FineTune):
+            limits().check_size(problems=sum(map(count_of, spec.problems)), field="problems")
             named = enumerate(spec.problems)
             outlines = [
                 outline for index, entry in named for outline in self.outlines(entry, f"problems.{index}")
@@ -88,6 +117,7 @@ class FitCheck:
             _refuse_colorings(outlines, spec.kind)
         if not isinstance(spec, Match):
             _check_samples(spec, outlines)
+        _check_memory(spec, outlines)
         if isinstance(spec, MetaTrain) and len({outline.type == "pauli" for outline in outlines}) > 1:
             raise InvalidInputError("ensemble: one start cannot serve both pauli and classical problems")
         if isinstance(spec, MetaTrain) and not spec.conditioned:
@@ -109,23 +139,17 @@ class FitCheck:
 
     def outlines(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):
-            subject = self.load_problem(subject.id)
-        if isinstance(subject, Coloring):
-            yield Outline(
-                field,
-                subject.type,
-                (subject.n, subject.n),
-                subject.labels,
-                subject.colors,
-                bool(subject.planted),
-            )
+            yield replace(self.stored_outline(subject.id), field=field)
         elif isinstance(subject, Problem):
-            yield Outline(field, subject.type, (subject.n, subject.n), subject.labels)
+            yield Outline.of(subject, field)
         elif isinstance(subject, Draw):
             yield from self.outlines(subject.ensemble, f"{field}.ensemble")
         elif isinstance(subject, Generated):
             colors, planted = getattr(subject, "colors", None), isinstance(subject, PlantedColoring)
-            yield Outline(field, subject.problem_type, subject.sizes(), None, colors, planted)
+            limits().check_size(subject.sizes()[1], subject.terms(), field=field)
+            yield Outline(
+                field, subject.problem_type, subject.sizes(), None, colors, planted, subject.terms()
+            )
         elif isinstance(subject, OwnProblems):
             for index, entry in enumerate(subject.problems):
                 yield from self.outlines(entry, f"{field}.problems.{index}")
@@ -133,9 +157,8 @@ class FitCheck:
             for base in self.outlines(subject.origin, f"{field}.base"):
                 if base.colors:
                     raise InvalidInputError(f"{base.field}: a colouring has no weights to perturb")
-                if isinstance(subject, PerturbedGraph):
-                    _check_base_graph(subject, base)
-                yield replace(base, field=field)
+                flips = _flips(subject, base) if isinstance(subject, PerturbedGraph) else 0
+                yield replace(base, field=field, terms=base.terms + flips)
 
 
 def _check_quantum(spec: FineTune, outlines: list[Outline]) -> None:
@@ -167,7 +190,30 @@ def _check_samples(spec: FineTune | MetaTrain, outlines: list[Outline]) -> None:
         )
 
 
-def _check_base_graph(ensemble: PerturbedGraph, base: Outline) -> None:
+def _check_memory(spec: FineTune | MetaTrain | Match | Sample, outlines: list[Outline]) -> None:
+    """Refuse what cannot fit. This counts only what the request fixes; the worker counts the rest."""
+    for outline in outlines:
+        n, needed, advice = outline.sizes[0], _BYTES_PER_TERM * outline.terms, "use smaller problems"
+        if isinstance(spec, Sample):
+            own, fields = n * spec.width * len(spec.betas or [0]), "chains or betas"
+        elif isinstance(spec, Match):
+            own, fields = 4 * n * (unless_auto(spec.hidden) or 0), "hidden"
+        else:
+            hidden, samples = unless_auto(spec.hidden) or 0, unless_auto(spec.samples) or 0
+            # With `steps` left to `auto`, a network that does not fit is skipped.
+            optional = isinstance(spec, FineTune) and spec.refine and spec.steps in ("auto", 0)
+            own = 0 if optional else 24 * n * hidden + 8 * (n + hidden) * samples
+            fields = "hidden or samples"
+        if needed + own > limits().job_bytes:
+            raise TooLargeError(
+                f"{outline.field}: this needs at least {(needed + own) / 2**30:,.1f} GiB, and the limit for "
+                f"a job is {limits().max_job_memory_gb:g} GiB (METAVMC_MAX_JOB_MEMORY_GB); "
+                + (f"lower {fields}" if own > needed else advice)
+            )
+
+
+def _flips(ensemble: PerturbedGraph, base: Outline) -> float:
+    """How many pairs the noise changes, if the base is a graph that it can take."""
     n = base.sizes[1]
     if base.type != "maxcut":
         raise InvalidInputError(
@@ -175,10 +221,11 @@ def _check_base_graph(ensemble: PerturbedGraph, base: Outline) -> None:
         )
     if ensemble.n not in (None, n):
         raise InvalidInputError(f"{base.field}: it has {n} vertices, but n is {ensemble.n}; leave n out")
-    if (flips := ensemble.flip_probability * n * (n - 1) / 2) > MAX_TERMS:
+    if (flips := ensemble.flip_probability * n * (n - 1) / 2) > (most := limits().max_terms):
         raise TooLargeError(
-            f"{base.field}: sigma changes {flips:,.0f} pairs, past the limit of {MAX_TERMS:,}; lower it"
+            f"{base.field}: sigma changes {flips:,.0f} pairs, past the limit of {most:,}; lower it"
         )
+    return flips
 
 
 def _check_alike(outlines: list[Outline]) -> None:

@@ -1,6 +1,9 @@
 """The limits on input that an operator can set. They apply to new input, never to what is stored."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Annotated
 
@@ -52,8 +55,25 @@ class Limits(Request):
                 )
 
 
-@cache
+_other: ContextVar[Limits | None] = ContextVar("other_limits", default=None)
+
+
 def limits() -> Limits:
+    return _other.get() or _from_environment()
+
+
+@contextmanager
+def other_limits(chosen: Limits) -> Iterator[None]:
+    """Use these in this thread, in place of the environment's."""
+    before = _other.set(chosen)
+    try:
+        yield
+    finally:
+        _other.reset(before)
+
+
+@cache
+def _from_environment() -> Limits:
     given = {name: os.environ.get(f"METAVMC_{name.upper()}") for name in Limits.model_fields}
     try:
         return Limits.model_validate({name: value for name, value in given.items() if value})

@@ -1,0 +1,124 @@
+"""Request bodies, from their bytes to stored rows.
+
+Parsing holds the interpreter's lock, and can take many times the body's size. So the API reads only light
+bodies itself. The same code reads the others in a child process, under a cap on memory and time.
+"""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
+
+from metavmc.errors import BusyError, MetaVMCError, TooLargeError, UnavailableError
+from metavmc.spec.base import Reply
+from metavmc.spec.records import Job, ProblemInfo
+from metavmc.spec.starts import Initialization
+from metavmc_service.backend import Backend
+from metavmc_service.jobs.bodies import LIGHT_BYTES, FileOptions, Reader
+from metavmc_service.jobs.submission import HeavyError
+
+CHILDREN, MOST_WAITING = 2, 16
+"""Those that wait each hold one of the API's 40 threads."""
+DATABASE_FAILED = "the database is down, busy or full; the service's log has the cause"
+
+Stored = TypeVar("Stored", bound=Reply)
+
+_places = threading.Semaphore(CHILDREN + MOST_WAITING)
+_children = threading.Semaphore(CHILDREN)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Upload:
+    file: IO[bytes]
+    size: int
+    content_type: str
+
+
+def submit_job(
+    backend: Backend, upload: Upload, key: str | None, submitted_by: str | None, match: bool = False
+) -> Job:
+    job = _read(backend, upload, Job, "job", key=key, submitted_by=submitted_by, match=match)
+    backend.broker.wake(str(job.spec["device"]))
+    fields = {"job_id": job.id, "kind": job.kind, "submitted_by": submitted_by}
+    log.info("Job %s is submitted", job.id, extra=fields)
+    return job
+
+
+def add_problem(backend: Backend, upload: Upload, options: FileOptions) -> ProblemInfo:
+    given = options.model_dump(exclude_none=True)
+    return _read(backend, upload, ProblemInfo, "problem", content_type=upload.content_type, options=given)
+
+
+def add_initialization(backend: Backend, upload: Upload, name: str | None) -> Initialization:
+    return _read(backend, upload, Initialization, "initialization", name=name)
+
+
+def _read(backend: Backend, upload: Upload, shape: type[Stored], task: str, **arguments: Any) -> Stored:
+    if upload.size <= LIGHT_BYTES:
+        upload.file.seek(0)
+        reader = Reader(backend.database, backend.settings, light=True)
+        try:
+            stored: Stored = getattr(reader, task)(upload.file.read(), **arguments)
+        except HeavyError:
+            pass
+        else:
+            return stored
+    if not _places.acquire(blocking=False):
+        raise BusyError(f"{MOST_WAITING} large requests are waiting to be read", retry_after=2)
+    try:
+        with _children:
+            return shape.model_validate(_in_child(backend, upload, {"task": task, "arguments": arguments}))
+    finally:
+        _places.release()
+
+
+def _in_child(backend: Backend, upload: Upload, order: dict[str, object]) -> object:
+    settings, file = backend.settings, backend.database.file
+    upload.file.fileno()  # Moves a small body from memory to the disk.
+    upload.file.flush()
+    os.lseek(upload.file.fileno(), 0, os.SEEK_SET)
+    child = subprocess.run(
+        [
+            sys.executable,
+            "-P",
+            "-m",
+            "metavmc_service.jobs.reading_process",
+            str(file.parent if file else ""),
+        ],
+        stdin=upload.file,
+        capture_output=True,
+        # Each BLAS thread would set aside memory that counts against the cap.
+        env=os.environ | {"METAVMC_ORDER": json.dumps(order), "OPENBLAS_NUM_THREADS": "1"},
+    )
+    if child.returncode == -signal.SIGALRM:
+        raise TooLargeError(
+            f"reading it takes more than the limit of {settings.max_read_seconds} s "
+            "(METAVMC_MAX_READ_SECONDS)"
+        )
+    if child.returncode == -signal.SIGABRT:
+        raise TooLargeError(
+            f"reading it takes more than the limit of {settings.max_read_memory_gb:g} GiB of memory "
+            "(METAVMC_MAX_READ_MEMORY_GB)"
+        )
+    if child.returncode:
+        raise RuntimeError(
+            f"the reading process ended with {child.returncode}: {child.stderr.decode()[-4000:]}"
+        )
+    answer = json.loads(child.stdout)
+    if "stored" in answer:
+        return answer["stored"]
+    if "database" in answer:
+        log.warning("The database failed: %s", answer["database"])
+        raise UnavailableError(DATABASE_FAILED)
+    if answer["status"] == BusyError.status:
+        raise BusyError(answer["detail"], answer["retry_after"])
+    error = MetaVMCError(answer["detail"])
+    error.status = answer["status"]
+    raise error
