@@ -1,6 +1,6 @@
 """Simulated annealing of a population of replicas."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.schedule import Schedule
 from metavmc.engine.kernels import spin_numba
+from metavmc.engine.kernels.backends import NUMBA, Backend
+from metavmc.engine.kernels.placing import Pace, Placed, contiguous, library, put
 from metavmc.engine.kernels.simd import aligned
 from metavmc.engine.kernels.spin_graph import Reals, Spins
 
@@ -22,7 +24,7 @@ _QUENCH = 3
 _WORK_PER_CALL = 8_000_000
 """A few milliseconds, after which a run asks whether to stop."""
 _FEWEST_STAGES, _MOST_STAGES = 16, 160
-_STAGE_SWEEPS, _STAGE_WORK = 10, 200_000
+_STAGE_WORK = 200_000
 _DENSE_DEGREE = 160
 
 
@@ -32,6 +34,8 @@ class Population(NamedTuple):
     energies: Reals
     sweeps: int
     """Added over the replicas."""
+    confirmations: int | None = None
+    """For the best of a far larger population: as how many runs its agreement on the lowest energy counts."""
 
 
 def annealer_for(graph: Graph) -> type["Annealer"]:
@@ -43,10 +47,12 @@ class Annealer:
     """One replica in each SIMD lane. Couplings are rounded to int16 where the temperatures hide the error."""
 
     replicas = 32
+    _stage_sweeps = 10
 
-    def __init__(self, graph: Graph, costs: Reals) -> None:
+    def __init__(self, graph: Graph, costs: Reals, backend: Backend = NUMBA) -> None:
         """`costs` are those of each flip at some local optimum."""
-        self.graph, self.schedule = graph, Schedule.of(costs)
+        self.graph, self.schedule, self.backend = graph, Schedule.of(costs), backend
+        self._kernels, self._pace = backend.kernels("spin"), Pace(backend.device)
         self._prepare()
 
     @staticmethod
@@ -57,7 +63,11 @@ class Annealer:
     def _prepare(self) -> None:
         layout = self.graph.layout()
         weights, self._scale = self._rounded(layout.weights, spin_numba.HOTTEST_INT16)
-        self._layout = layout._replace(weights=weights)
+        self._layout: Sequence[Placed] = layout._replace(weights=weights)
+        self._degrees: Any = weights.dtype
+        """The type of the kernel's temperatures."""
+        self._unit = 8 * self._scale if weights.dtype == np.int16 else 1.0
+        self._lanes = 64 // weights.itemsize
 
     def _rounded(self, weights: Reals, ceiling: float) -> tuple[NDArray[Any], float]:
         """The weights in a kernel's type, and their scale. Scaled temperatures stay under `ceiling`."""
@@ -99,20 +109,23 @@ class Annealer:
             ceilings[: len(warm)] = self.schedule.at(0.85 - 0.6 * (np.arange(len(warm)) + 0.5) / len(warm))
         return self._anneal(states, ceilings, sweeps, rng, should_stop, resample)
 
-    def _temperatures(
-        self, first: int, end: int, sweeps: int, should_stop: Callable[[], bool]
-    ) -> Iterator[Reals]:
-        """The schedule from sweep `first` to `end` of `sweeps`, in pieces that are quick to run."""
+    def _cooling(self, sweeps: int, unit: float = 1.0) -> Placed:
+        """The temperature of each sweep."""
+        return put(self.schedule.at(np.arange(0.5, sweeps) / sweeps) * unit, self.backend)
+
+    def _pieces(self, temperatures: Placed, should_stop: Callable[[], bool]) -> Iterator[Placed]:
+        """Each is quick to run."""
         stride = min(4096, _WORK_PER_CALL // self.sweep_work(self.graph) + 1)
-        for start in range(first, end, stride):
+        for start in range(0, len(temperatures), stride):
             if should_stop():
                 return
-            yield self.schedule.at(np.arange(start + 0.5, min(start + stride, end)) / sweeps)
+            yield temperatures[start : start + stride]
+            self._pace.keep()
 
     def _stages(self, sweeps: int) -> int:
         """Resampling must be frequent to help, but a stage must outweigh the cost of one."""
-        stages = min(sweeps // max(_STAGE_SWEEPS, _STAGE_WORK // self.sweep_work(self.graph)), _MOST_STAGES)
-        return stages if stages >= _FEWEST_STAGES else 1
+        stages = sweeps // max(self._stage_sweeps, _STAGE_WORK // self.sweep_work(self.graph))
+        return min(stages, _MOST_STAGES) if stages >= _FEWEST_STAGES else 1
 
     def _energies(self, states: Spins) -> Reals:
         """From the couplings as they were before rounding. `states` is shaped (spin, 32)."""
@@ -129,34 +142,48 @@ class Annealer:
         should_stop: Callable[[], bool],
         resample: bool,
     ) -> Population:
-        order, dtype = len(states), self._layout.weights.dtype
-        lanes = 64 // dtype.itemsize
-        blocks = self.replicas // lanes
-        unit, highest = (8 * self._scale, 32767) if dtype == np.int16 else (1.0, np.inf)
-        ceilings = np.minimum(ceilings * unit, highest).reshape(blocks, 1, lanes)
-        keys = rng.bit_generator.random_raw(blocks).view(np.int64)
-        spins = aligned((blocks, order, lanes), states.dtype)
-        spins[...] = states.reshape(order, blocks, lanes).swapaxes(0, 1)
-        stages = self._stages(sweeps) if resample and blocks == 1 else 1
-        cooling = (
-            np.diff(1 / self.schedule.at(np.arange(0.5, stages) / stages)) if stages > 1 else np.empty(0)
-        )
-        done = 0
+        spins, highest = self._blocks(states, ceilings, rng)
+        keys = put(rng.bit_generator.random_raw(len(spins)).view(np.int64), self.backend)
+        cooling, arrays, done = self._cooling(sweeps, self._unit), library(spins), 0
+        stages = self._stages(sweeps) if resample and self._competes() else 1
+        steps = np.diff(1 / self.schedule.at(np.arange(0.5, stages) / stages)).tolist() if stages > 1 else []
+
+        def sweep(piece: Placed) -> None:
+            temperatures = arrays.asarray(arrays.minimum(piece[:, None], highest), dtype=self._degrees)
+            self._kernels.sweep(*self._layout, spins, contiguous(temperatures), keys, done, False)
+
         for stage in range(stages):
-            for piece in self._temperatures(done, sweeps * (stage + 1) // stages, sweeps, should_stop):
-                temperatures = np.minimum(piece[:, None] * unit, ceilings).astype(dtype)
-                spin_numba.sweep(*self._layout, spins, temperatures, keys, done, False)
+            for piece in self._pieces(cooling[done : sweeps * (stage + 1) // stages], should_stop):
+                sweep(piece)
                 done += len(piece)
-            if stage == len(cooling) or should_stop():
+            if stage == len(steps) or should_stop():
                 break
-            energies = self._energies(spins[0])
-            shares = np.exp((energies.min() - energies) * cooling[stage]).cumsum()
-            marks = (np.arange(lanes) + rng.random()) * (shares[-1] / lanes)
-            spin_numba.copy_lanes(spins[0], shares[:-1].searchsorted(marks).astype(np.int8))
-        spin_numba.sweep(*self._layout, spins, np.zeros((blocks, _QUENCH, lanes), dtype), keys, done, False)
-        states = np.ascontiguousarray(spins.swapaxes(0, 1)).reshape(order, self.replicas)
-        energies = self._energies(states)
-        return Population(states.T, energies, done * self.replicas)
+            self._resample(spins, steps[stage], rng.random())
+        sweep(arrays.zeros(_QUENCH, device=cooling.device))
+        return self._population(spins, done)
+
+    def _blocks(self, states: Spins, ceilings: Reals, rng: np.random.Generator) -> tuple[Placed, Placed]:
+        """The kernel's spins, and each lane's highest temperature, shaped (block, 1, lane)."""
+        order, lanes = len(states), self._lanes
+        spins = aligned((self.replicas // lanes, order, lanes), states.dtype)
+        spins[...] = states.reshape(order, -1, lanes).swapaxes(0, 1)
+        highest = np.minimum(ceilings * self._unit, 32767 if self._competes() else np.inf)
+        return spins, highest.reshape(-1, 1, lanes)
+
+    def _competes(self) -> bool:
+        """Whether `_resample` can move states between all replicas."""
+        return self._lanes == self.replicas
+
+    def _resample(self, spins: Placed, cooling: float, mark: float) -> None:
+        """Copy each replica in proportion to the weight that it gains as beta grows by `cooling`."""
+        energies = self._energies(spins[0])
+        shares = np.exp((energies.min() - energies) * cooling).cumsum()
+        marks = (np.arange(self.replicas) + mark) * (shares[-1] / self.replicas)
+        spin_numba.copy_lanes(spins[0], shares[:-1].searchsorted(marks).astype(np.int8))
+
+    def _population(self, spins: Placed, sweeps: int) -> Population:
+        states = np.ascontiguousarray(spins.swapaxes(0, 1)).reshape(-1, self.replicas)
+        return Population(states.T, self._energies(states), sweeps * self.replicas)
 
 
 class DenseAnnealer(Annealer):
@@ -168,8 +195,9 @@ class DenseAnnealer(Annealer):
         graph = self.graph
         weights, self._scale = self._rounded(graph.weights, np.inf)
         shape = graph.order, -(-graph.order // 32) * 32
-        self._matrix = aligned(shape, weights.dtype)
-        scipy.sparse.csr_array((weights, graph.neighbours, graph.starts), shape).toarray(out=self._matrix)
+        matrix = aligned(shape, weights.dtype)
+        scipy.sparse.csr_array((weights, graph.neighbours, graph.starts), shape).toarray(out=matrix)
+        self._matrix = put(matrix, self.backend)
 
     @staticmethod
     def sweep_work(graph: Graph) -> int:
@@ -184,17 +212,27 @@ class DenseAnnealer(Annealer):
         should_stop: Callable[[], bool],
         resample: bool,
     ) -> Population:
-        states, done = np.ascontiguousarray(states.T), 0
-        fields = aligned(self._matrix.shape[1:], self._matrix.dtype)
-        for spins, ceiling in zip(states, ceilings, strict=True):
-            np.einsum("i,ij->j", spins.astype(fields.dtype), self._matrix, out=fields)
-            for piece in self._temperatures(0, sweeps, sweeps, should_stop):
-                temperatures = np.minimum(piece, ceiling) * self._scale
-                spin_numba.dense_sweep(self._matrix, fields, spins, temperatures, int(rng.integers(2**63)))
-                done += len(piece)
-            spin_numba.dense_sweep(self._matrix, fields, spins, np.zeros(3 * _QUENCH), 0)
-        energies = self._energies(np.tile(states, (Annealer.replicas // self.replicas, 1)).T.copy())
-        return Population(states, energies[: self.replicas], done)
+        spins, fields, highest = self._rows(states, ceilings * self._scale, rng)
+        cooling, arrays, done = self._cooling(sweeps, self._scale), library(spins), 0
+        for piece in chain(
+            self._pieces(cooling, should_stop), [arrays.zeros(3 * _QUENCH, device=cooling.device)]
+        ):
+            temperatures = contiguous(arrays.minimum(piece, highest))
+            self._kernels.dense_sweep(self._matrix, fields, spins, temperatures, int(rng.integers(2**63)))
+            done += len(piece)
+        return self._ranked(spins, fields, done - 3 * _QUENCH)
+
+    def _rows(self, states: Spins, ceilings: Reals, rng: np.random.Generator) -> tuple[Placed, ...]:
+        """The kernel's spins and fields, and the highest temperatures, each with a row for a replica."""
+        spins, dtype = np.ascontiguousarray(states.T), self._matrix.dtype
+        fields = aligned((len(spins), self._matrix.shape[1]), dtype)
+        for row, own in zip(spins.astype(dtype), fields, strict=True):
+            np.einsum("i,ij->j", row, self._matrix, out=own)
+        return spins, fields, ceilings[:, None]
+
+    def _ranked(self, spins: Placed, fields: Placed, sweeps: int) -> Population:
+        energies = self._energies(np.tile(spins, (Annealer.replicas // self.replicas, 1)).T.copy())
+        return Population(spins, energies[: self.replicas], sweeps * self.replicas)
 
 
 class SoloAnnealer(Annealer):
@@ -231,7 +269,7 @@ class SoloAnnealer(Annealer):
         fields = aligned(spins.shape, np.float64)
         fields[:order] = self._matrix @ spins[:order]
         fields[0] = fields[order:] = -np.inf  # This holds spin 0 and the padding still.
-        for piece in chain(self._temperatures(0, sweeps, sweeps, should_stop), [np.zeros(_QUENCH)]):
+        for piece in chain(self._pieces(self._cooling(sweeps), should_stop), [np.zeros(_QUENCH)]):
             temperatures, key = np.minimum(piece, ceilings[0]), int(rng.integers(2**63))
             spin_numba.sparse_sweep(*self.graph.matrix, fields, spins, temperatures, key, np.empty(32))
             done += len(piece)

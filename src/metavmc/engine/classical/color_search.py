@@ -2,6 +2,7 @@
 
 Annealing wins on large sparse graphs and tabu search on small dense ones, so each gets half of a round,
 and each round is twice as long as the last. Work is counted in nanoseconds of a fast core.
+A GPU anneals thousands of replicas; the tabu search is serial, and stays on the host.
 """
 
 from collections.abc import Iterable
@@ -11,7 +12,9 @@ from numpy.typing import ArrayLike
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels import color_tabu
+from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.color_tabu import Indices
+from metavmc.engine.kernels.placing import Placed, fetch, filling, library
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.memory import require_memory
@@ -22,6 +25,8 @@ from metavmc.spec.sampling import MAX_SAMPLED_COLORS
 
 _FIRST_SWEEPS = 32
 _STEP_WORK = 1e7
+_MOST_COLORS = 2**23
+"""Over all replicas."""
 _HOT, _COLD = 0.45, 0.1
 """Colourings freeze between these temperatures, in conflicts."""
 
@@ -33,20 +38,34 @@ def _canonical(colors: Indices) -> Indices:
 
 
 class ColorSearch:
-    def __init__(self, problem: Coloring, key: int, keep: int = 1, given: Iterable[ArrayLike] = ()) -> None:
+    def __init__(
+        self,
+        problem: Coloring,
+        key: int,
+        keep: int = 1,
+        given: Iterable[ArrayLike] = (),
+        backend: Backend = NUMBA,
+    ) -> None:
         self.problem, self._key, self._keep = problem, key, keep
         self._graph = graph = conflict_graph(problem)
         self._palette = min(problem.colors, int(np.diff(graph.starts).max()) + 2)
         require_memory(8 * problem.n * self._palette, "use fewer colours")
-        self._system = ColorSystem(problem) if problem.colors <= MAX_SAMPLED_COLORS else None
-        self._sweep_work = self._system.sweep_cost if self._system else 30.0 * graph.edges + 1e4
+        self._system = ColorSystem(problem, backend) if problem.colors <= MAX_SAMPLED_COLORS else None
+        self._blocks = max(
+            1, min(filling(backend), min(_MOST_COLORS, backend.wave_bytes // 4) // (LANES * problem.n))
+        )
+        self._sweep_work = 30.0 * graph.edges + 1e4
+        if system := self._system:
+            self._sweep_work = (
+                system.sweep_cost if backend.name == "numba" else system.device_cost(self._blocks)
+            )
         self._default_work = float(np.clip(2e5 * graph.edges, 2e7, 3e9)) + 100 * self._sweep_work
         self.found: list[tuple[float, Indices]] = []
         """The best distinct colourings with their conflicts, best first."""
         self.sweeps = 0
         self._round = self._done = self._work = 0
         """`_done` counts the sweeps of this round, and goes on in the same unit through its tabu search."""
-        self._lanes = np.zeros(0, np.int8)
+        self._lanes: Placed = np.zeros(0, np.int8)
         self._walker = np.full(graph.order, -1, np.int32)
         by_degree = np.argsort(-np.diff(graph.starts), stable=True).astype(np.int32)
         color_tabu.fill_greedily(
@@ -93,18 +112,21 @@ class ColorSearch:
             self._round, self._done = self._round + 1, 0
 
     def _anneal(self, system: ColorSystem, count: int, length: int, key: int) -> None:
+        blocks = self._blocks
         if self._done == 0:
-            self._lanes = system.states(
-                np.random.default_rng(abs(key)).choice(system.values, (LANES, system.n))
+            colors = np.random.default_rng(abs(key)).integers(
+                len(system.values), size=(blocks * LANES, system.n), dtype=np.int8
             )
-        cooling = _HOT * (_COLD / _HOT) ** (
-            np.arange(self._done, self._done + count, dtype=np.float32) / length
-        )
-        system.sweep(self._lanes, np.tile(cooling[:, None], (1, 1, LANES)), np.array([key]), 0, True)
-        self.sweeps += count * LANES
+            self._lanes = system.put(system.states(colors))
+        shares = np.arange(self._done, self._done + count, dtype=np.float32) / length
+        cooling = system.put(_HOT * (_COLD / _HOT) ** shares[:, None])
+        keys = system.put(substream(key, np.arange(blocks)))
+        system.sweep(self._lanes, library(cooling).tile(cooling, (blocks, 1, LANES)), keys, 0, True)
+        self.sweeps += count * blocks * LANES
         if self._done + count == length:
-            ranked = self._lanes[0, 1 : system.n + 1].T[system.energies(self._lanes)[0].argsort(stable=True)]
-            self.offer(ranked[: self._keep])
+            best = fetch(system.energies(self._lanes)).ravel().argsort(stable=True)[: self._keep]
+            ranked = fetch(self._lanes)[best // LANES, 1 : system.n + 1, best % LANES]
+            self.offer(ranked)
             self._walk_from(ranked[0])
 
     def _walk_from(self, colors: Indices) -> None:
@@ -121,10 +143,12 @@ class ColorSearch:
     def state(self) -> Arrays:
         found = np.array([colors for _, colors in self.found], np.int32)
         counters = np.array([self.sweeps, self._round, self._done, self._work])
-        return {"found": found, "counters": counters, "lanes": self._lanes, "walker": self._walker}
+        return {"found": found, "counters": counters, "lanes": fetch(self._lanes), "walker": self._walker}
 
     def restore(self, state: Arrays) -> None:
         self.found = []
         self.offer(state["found"])
         self.sweeps, self._round, self._done, self._work = state["counters"].tolist()
         self._lanes, self._walker = state["lanes"].copy(), state["walker"].copy()
+        if self._system and len(self._lanes):  # Another device may have run more replicas, or fewer.
+            self._lanes = self._system.put(np.resize(self._lanes, (self._blocks, *self._lanes.shape[1:])))

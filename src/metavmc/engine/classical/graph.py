@@ -31,6 +31,12 @@ class Norms(NamedTuple):
     """The most couplings of one spin."""
 
 
+def paired(rows: Indices, cols: Indices, weights: Reals) -> tuple[Indices, Reals]:
+    """The pairs and weights of `replica_torch.energies`."""
+    odd = len(weights) % 2
+    return np.pad(np.stack([rows, cols], 1), ((0, odd), (0, 0))), np.pad(weights, (0, odd))
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """The energy `sum J_ij s_i s_j` over pairs, with J as a symmetric CSR matrix."""
@@ -75,6 +81,17 @@ class Graph:
     @property
     def norms(self) -> Norms:
         return self._colouring[1]
+
+    @cached_property
+    def classes(self) -> int:
+        """The number of steps in a sweep, if all uncoupled spins move at once."""
+        return int(self._colouring[0].max())
+
+    def terms(self) -> tuple[Indices, Reals, float]:
+        rows = np.repeat(np.arange(self.order, dtype=np.int32), np.diff(self.starts))
+        upper = rows < self.neighbours
+        weights = self.weights[upper]
+        return *paired(rows[upper], self.neighbours[upper], 2 * weights), -float(weights.sum())
 
     def layout(self) -> Layout:
         """Rows by colour, so that none waits for the last, then by length, so that branches are foreseen."""

@@ -24,7 +24,17 @@ class Harvest(NamedTuple):
     """What the run reached without mates."""
     others: list[State]
     sweeps: int
+    confirmations: int | None
     recombined_well: bool = False
+
+    def improved(self, best: State, own_energy: float, children: list[State]) -> "Harvest":
+        """The replicas' agreement does not vouch for a lower energy."""
+        confirmations = self.confirmations if same(own_energy, self.own_energy) else None
+        return Harvest(best, own_energy, self.others + children, self.sweeps, confirmations)
+
+
+def same(first: float, second: float) -> bool:
+    return abs(first - second) <= 1e-13 * abs(second)
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,8 @@ class Run:
         resample = mates is None and not warm and not varied
         population = annealer.run(self.sweeps, self.rng, self.should_stop, starts, resample)
         best = fittest(annealer.graph, population)
-        found = Harvest(best, best.energy, self._spares(population) if varied else [], population.sweeps)
+        spares = self._spares(population) if varied else []
+        found = Harvest(best, best.energy, spares, population.sweeps, population.confirmations)
         if mates is None or best.energy <= self.enough or self.should_stop():
             return found
         # Where many replicas agree on the best energy, their children will not beat it.
@@ -65,12 +76,12 @@ class Run:
             best, gain = lowest([best, child]), gain + parent - child.energy
             pays = bool(gain > worthwhile * len(children))
             if best.energy <= self.enough or (graph.order > SELF_AVERAGING and not pays):
-                return found._replace(best=best, own_energy=best.energy, others=found.others + children)
+                return found.improved(best, best.energy, children)
         best = own = lowest([best, recombiner.champion(graph, children)])
         if mates and best.energy > self.enough:
             picks = sorted({0, *self.rng.permutation(len(mates))[:_MATES]})
             best = recombiner.champion(graph, [best, *children[:2], *(mates[pick] for pick in picks)])
-        return Harvest(best, own.energy, found.others + children, found.sweeps, pays)
+        return found.improved(best, own.energy, children)._replace(recombined_well=pays)
 
     def _spares(self, population: Population) -> list[State]:
         """Long anneals all end in the same few states, so short ones are added."""

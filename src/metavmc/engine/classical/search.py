@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from metavmc.engine.classical.annealer import Annealer, SoloAnnealer, annealer_for
+from metavmc.engine.classical.device_annealer import device_annealer_for
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
-from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run
+from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run, same
+from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.spin_graph import Spins
-
-RUNS = 2
-"""Cold runs in a round of counted work. It cannot follow the number of threads, or the result would."""
 
 _FIRST_WORK, _SETUP_WORK = 150_000, 30
 """The first runs cost about as much as the setup: a fixed part, and a part for each edge."""
@@ -52,7 +51,13 @@ class Standing:
 
 
 class Search:
-    def __init__(self, graph: Graph, streams: Callable[..., np.random.Generator], keep: int = 1) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        streams: Callable[..., np.random.Generator],
+        keep: int = 1,
+        backend: Backend = NUMBA,
+    ) -> None:
         """`streams` maps whole numbers to generators. With `keep` above 1, nothing is reduced away."""
         self.graph, self._streams, self._keep = graph, streams, keep
         self._reduction = Reduction.of(graph) if keep == 1 else Reduction([], graph)
@@ -61,13 +66,17 @@ class Search:
         spins[1:][streams().random(core.order - 1) < 0.5] = -1
         energy, self._costs = core.descend(spins)
         self._greedy_energy = energy
-        self.sweep_work = annealer_for(core).sweep_work(core)
+        on_host, self._backend = backend.name == "numba", backend
+        self._kind = annealer_for(core) if on_host or not core.edges else device_annealer_for(core)
+        self.runs = 2 if on_host else 1
+        """Cold runs in a round of counted work. If it followed the threads, so would the result."""
+        self.sweep_work = self._kind.sweep_work(core)
         length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * core.edges) // self.sweep_work)
         self.standing = Standing(length, _is_local(core), [State(energy, spins)])
 
     @cached_property
     def _annealer(self) -> Annealer:
-        return annealer_for(self._core)(self._core, self._costs)
+        return self._kind(self._core, self._costs, self._backend)
 
     @cached_property
     def _solo(self) -> Annealer:
@@ -75,7 +84,7 @@ class Search:
 
     def _goes_solo(self, sweeps: int) -> bool:
         """A population overtakes one slower replica only once runs are long for the problem's size."""
-        sparse = annealer_for(self._core) is Annealer and self._keep == 1
+        sparse = self._kind is Annealer and self._keep == 1
         return sparse and not self.standing.recombine and sweeps * _SPINS_PER_SOLO_SWEEP < self._core.order
 
     @cached_property
@@ -101,7 +110,7 @@ class Search:
         standing = self.standing
         sweeps = min(max(_BUDGET // self.sweep_work, 2500), 4000 * self._core.order)
         budget = patience * sweeps * self.sweep_work
-        if self.exhausted or standing.work + RUNS * standing.length * self.sweep_work > budget:
+        if self.exhausted or standing.work + self.runs * standing.length * self.sweep_work > budget:
             return 1.0
         return min(1.0, max(standing.work / budget, standing.confirmations / (_CONFIRMATIONS * patience)))
 
@@ -127,12 +136,12 @@ class Search:
         should_stop: Callable[[], bool],
         target: float | None = None,
         mapper: Mapper = map,
-        runs: int = RUNS,
+        runs: int | None = None,
         length: int | None = None,
     ) -> Standing:
         """The standing after one more round, which ends early with a run that reaches the energy `target`."""
         before, core, done = self.standing, self._core, list[Harvest]()
-        sweeps, ended = length or before.length, False
+        runs, sweeps, ended = runs or self.runs, length or before.length, False
         enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
         solo = self._goes_solo(sweeps)
         annealer, steps = (self._solo, sweeps * SoloAnnealer.speed) if solo else (self._annealer, sweeps)
@@ -160,17 +169,17 @@ class Search:
         elite = self._ranked(before.elite + [state for run in cold for state in (run.best, *run.others)])
         warm = self._ranked(before.warm + [state for run in reheated for state in (run.best, *run.others)])
         best = elite[0].energy
-        hits = sum(_same(run.own_energy, best) for run in cold) if sweeps >= core.order else 0
+        hits = sum(run.confirmations or sweeps >= core.order for run in cold if same(run.own_energy, best))
         recombine = any(run.recombined_well for run in cold)
-        growth = 1 if hits == runs else 1.5 if recombine else 3
+        growth = 1 if hits >= runs else 1.5 if recombine else 3
         longest = min(1000 * core.order, max(_LONGEST_WORK // self.sweep_work, 1000))
         return Standing(
             length=max(before.length, min(int(before.length * growth), longest)),
             recombine=recombine,
             elite=elite,
-            warm=warm if warm and warm[0].energy < best and not _same(warm[0].energy, best) else [],
+            warm=warm if warm and warm[0].energy < best and not same(warm[0].energy, best) else [],
             rounds=before.rounds + 1,
-            confirmations=hits + before.confirmations * _same(before.elite[0].energy, best),
+            confirmations=hits + before.confirmations * same(before.elite[0].energy, best),
             work=before.work + len(cold) * sweeps * self.sweep_work,
             sweeps=before.sweeps + sum(run.sweeps for run in done),
         )
@@ -195,7 +204,3 @@ def _is_local(graph: Graph) -> bool:
     sites = np.arange(1, graph.order, graph.order // 100)
     middles = graph.neighbours.take((graph.starts[sites] + graph.starts[sites + 1]) // 2, mode="clip")
     return bool(np.median(np.abs(middles - sites)) < graph.order / 30)
-
-
-def _same(first: float, second: float) -> bool:
-    return abs(first - second) <= 1e-13 * abs(second)

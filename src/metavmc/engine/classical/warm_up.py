@@ -1,14 +1,18 @@
 """Loading the refinement's kernels ahead of a job."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
+from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.reduction import Reduction, contract
+from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.spin_numba import copy_lanes
 
 
-def load_kernels() -> None:
+def load_kernels(backend: Backend = NUMBA) -> None:
     """Compile or load every version, so that no time limit pays for one that its problem happens to need."""
     rng, spins = np.random.default_rng(0), np.ones(3, np.int8)
     graph = Graph.of(3, np.array([0, 1], np.int32), np.array([1, 2], np.int32), np.ones(2))
@@ -19,3 +23,9 @@ def load_kernels() -> None:
     for annealer in (Annealer, DenseAnnealer, SoloAnnealer):
         for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.
             annealer(graph, scale * costs).run(1, rng, lambda: False)
+    if backend.name == "numba":
+        return
+    uneven = replace(graph, weights=np.array([1.0, 1.0, 0.37, 0.37]))
+    for annealer in (DeviceAnnealer, DenseDeviceAnnealer):
+        for each, scale in ((graph, 1.0), (uneven, 1.0), (uneven, 1e-9)):
+            annealer(each, scale * costs, backend).run(1, rng, lambda: False)

@@ -9,16 +9,15 @@ from metavmc.engine.autoregressive.run import NeuralRun
 from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
-from metavmc.engine.kernels.backends import NUMBA
+from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
 from metavmc.engine.sampling.systems import system_of
 from metavmc.engine.sampling.wavefunction import Wavefunction
-from metavmc.engine.solving.threads import in_parallel, thread_count
+from metavmc.engine.solving.threads import in_parallel, launchers
 from metavmc.engine.statistics import estimate
-from metavmc.errors import InvalidInputError
 from metavmc.spec.ensembles import Draws, count_of
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.records import Metric, Progress
@@ -37,7 +36,7 @@ class _Sampling:
     def __init__(self, spec: Sample, job: Running) -> None:
         self.spec, self.job = spec, job
         self.entries = job.resolver.entries(spec.named, spec.seed)
-        self.wavefunction = Wavefunction(spec.state, job.context) if spec.state else None
+        self.wavefunction = Wavefunction(spec.state, job.context, job.backend) if spec.state else None
         sizes = FitCheck(job.context.load_problem, lambda ref: job.context.load_initialization(ref)[0])
         self.kept = spec.kept(self.wavefunction.n) if self.wavefunction else sizes.kept_samples(spec)
         self.running: dict[int, NeuralRun] = {}
@@ -47,12 +46,12 @@ class _Sampling:
         self.step, self.fraction = 0, 0.0
 
     def _open(self, index: int, saved: Checkpoint | None = None) -> None:
-        system = self.wavefunction or system_of(self.entries[index].load())
+        system = self.wavefunction or system_of(self.entries[index].load(), self.job.backend)
         streams = partial(stream, self.spec.seed, Purpose.SAMPLING, index)
         self.running[index] = NeuralRun(self.spec, system, streams, self.kept, self.origin, saved)
 
     def advance(self) -> None:
-        threads, opened = thread_count(), len(self.running) + len(self.finished)
+        threads, opened = launchers(self.job.backend), len(self.running) + len(self.finished)
         with self.job.stage("burn_in"):
             for index in range(opened, min(self.spec.count, opened + threads - len(self.running))):
                 self._open(index)
@@ -71,7 +70,7 @@ class _Sampling:
         self.step, self.fraction = self.step + 1, max(self.fraction, done / self.spec.count)
         metrics = []
         if self.step % (self.step // _ROWS + 1) == 0:
-            energies = run.system.offset + run.system.energies(run.coldest_states).ravel()
+            energies = run.system.offset + fetch(run.system.energies(run.coldest_states)).ravel()
             metrics.append(Metric(step=self.step, stage=stage, **dict(estimate(energies))))
         self.job.context.report(Progress(stage=stage, fraction=self.fraction, step=self.step), metrics)
 
@@ -166,9 +165,6 @@ class _Sampling:
 
 
 def run(spec: Sample, job: Running) -> Outcome:
-    if spec.device == "cuda":
-        raise InvalidInputError("device: sampling runs on the CPU; use auto or cpu")
-    job.backend = NUMBA
     sampling = _Sampling(spec, job)
     if saved := last_checkpoint(job.context):
         sampling.restore(saved)

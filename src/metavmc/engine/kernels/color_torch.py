@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.streams import random_bits, substream
 
 
@@ -17,7 +18,7 @@ def sweep(
     states: Tensor,
     temperatures: Tensor,
     keys: Tensor,
-    first: int,
+    first: Counter,
     heat_bath: bool,
 ) -> None:
     """Sweep the int8 `states` (block, site, lane) in place. The energy is the number of conflicts.

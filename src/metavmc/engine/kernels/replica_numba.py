@@ -1,4 +1,4 @@
-"""Measuring and exchanging replicas on the CPU. States are int8 (block, site, lane)."""
+"""Measuring and exchanging replicas on the CPU. `replica_torch` defines the arguments."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,6 @@ _LANE_NUMBERS = np.arange(LANES, dtype=np.uint32)
 
 @kernel
 def energies(pairs: Indices, weights: Reals, base: float, states: States, out: Reals) -> None:
-    """`base` plus the weights of the `pairs` (pair, 2) of sites that are equal. Their number is even."""
     narrow, zero = simd.zeros(np.int8, 16), simd.zeros(np.float64, 16)
     for block in range(len(states)):
         start, even, odd = block * states.shape[1] * LANES, zero, zero
@@ -42,12 +41,6 @@ def exchange(
     swaps: NDArray[np.int64],
     arrivals: NDArray[np.int64],
 ) -> None:
-    """Offer swaps between neighbouring rungs: the even pairs in even steps, and else the odd ones.
-
-    Each rung has an equal share of the blocks, whose number of sites is a multiple of 4. `energies` and
-    `depths` (block, lane) move with the states. A depth is the coldest rung that a replica has reached
-    since it was on rung 0. `swaps` counts by pair, and `arrivals` by rung each time that a depth grows.
-    """
     groups, size = len(states) // len(betas), states.shape[1] * LANES
     noise, moves = np.empty(LANES, np.float32), np.empty(4 * LANES, np.int8)
     for rung in range(step & 1, len(betas) - 1, 2):
@@ -76,7 +69,6 @@ def exchange(
 
 @kernel
 def pack(spins: States, out: Words) -> None:
-    """Spins from site 1 on as bits (block, word, lane), lowest bit first. A set bit is a spin of -1."""
     zero = simd.splat(0, np.uint32)
     for block in range(len(spins)):
         for word in range(out.shape[1]):

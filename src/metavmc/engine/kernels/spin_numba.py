@@ -126,25 +126,20 @@ def dense_sweep(
     temperatures: NDArray[np.float64],
     key: int,
 ) -> None:
-    """Annealing sweeps of one replica, for rows so long that only a flip should read them.
-
-    `fields` is `matrix @ spins` and stays so. Rows are padded to whole vectors. Spin 0 never moves.
-    """
-    width, lanes = len(fields), simd.lane_count(load(fields, 0))
-    for step in range(len(temperatures)):
-        unit = temperatures[step] / 2
-        for site in range(1, len(spins)):
-            key = key * 0x5851F42D4C957F2D + 1
-            noise = item(_EXPONENTIALS, (key >> 48) & (_TABLE_SIZE - 1))
-            spin = item(spins, site)
-            if spin * item(fields, site) >= -unit * noise:
-                spins[site] = -spin
-                for column in range(0, width, lanes):
-                    store(
-                        fields,
-                        column,
-                        load(fields, column) - load(matrix, site * width + column) * (2 * spin),
-                    )
+    width, lanes = fields.shape[1], simd.lane_count(load(fields, 0))
+    for replica in range(len(spins)):
+        own = replica * width
+        for step in range(temperatures.shape[1]):
+            unit = temperatures[replica, step] / 2
+            for site in range(1, spins.shape[1]):
+                key = key * 0x5851F42D4C957F2D + 1
+                noise = item(_EXPONENTIALS, (key >> 48) & (_TABLE_SIZE - 1))
+                spin = item(spins, replica * spins.shape[1] + site)
+                if spin * item(fields, own + site) >= -unit * noise:
+                    spins[replica, site] = -spin
+                    for column in range(0, width, lanes):
+                        change = load(matrix, site * width + column) * (2 * spin)
+                        store(fields, own + column, load(fields, own + column) - change)
 
 
 @kernel
@@ -166,7 +161,7 @@ def sparse_sweep(
     key: int,
     limits: NDArray[np.float64],
 ) -> None:
-    """Like `dense_sweep`, on a symmetric CSR matrix. It tests 32 spins at once, and visits those that pass.
+    """`dense_sweep` for one replica and a CSR matrix. It tests 32 spins at once, and visits those that pass.
 
     `fields` and `spins` are padded to a multiple of 32 with spins that never flip. `limits` is 32 of scratch.
     """

@@ -1,6 +1,7 @@
 """Markov chains at several temperatures: local sweeps, with or without replica exchange."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from itertools import pairwise, starmap
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels import replica_numba
-from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.placing import Placed, copied, fetch, library
+from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES, aligned
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.memory import require_memory
+from metavmc.engine.replay import Replayed
 from metavmc.engine.sampling.systems import System
 from metavmc.engine.solving.threads import in_parallel
 from metavmc.spec.neural import NetworkReport
@@ -21,6 +24,7 @@ from metavmc.spec.sampling import Update
 _WATCHED = 64
 """One sweep in so many is watched for its acceptance."""
 _CALL_COST = 1200.0
+_LAUNCH_COST = 15_000.0
 _THREAD_COST = 300_000.0
 """Less work than this is not worth handing to another thread."""
 
@@ -31,9 +35,9 @@ class Sampler(ABC):
     system: System
     betas: Reals
     """The rungs, hottest first."""
-    states: States
-    """Shaped (rung, group, site, lane). Chain c is lane `c % 16` of group `c // 16`."""
-    energies: Reals | None = None
+    states: Placed
+    """On the device, shaped (rung, group, site, lane). Chain c is lane `c % 16` of group `c // 16`."""
+    energies: Placed | None = None
     """Shaped (rung, chain), for a sampler that keeps them up to date."""
     cost: float
     """Of one sweep over all rungs and chains."""
@@ -69,22 +73,31 @@ class Sampler(ABC):
 
 
 def sweep_cost(system: System, blocks: int, tempering: bool) -> float:
+    """A GPU gets more sweeps for the same effort where it is faster, and never fewer."""
+    on_device = system.device_cost(blocks)
     if tempering:
-        return blocks * (system.sweep_cost + system.energy_cost + 40) + 4 * _CALL_COST
-    return blocks * system.sweep_cost + _CALL_COST / 8
+        on_host = blocks * (system.sweep_cost + system.energy_cost + 40) + 4 * _CALL_COST
+        return min(on_host, 2 * on_device + _LAUNCH_COST)
+    return min(blocks * system.sweep_cost + _CALL_COST / 8, on_device + _LAUNCH_COST / 8)
 
 
 def kernel_temperatures(system: System, betas: Reals) -> NDArray[np.float32]:
     return (1 / np.clip(betas * system.unit, 1e-30, 1e30)).astype(np.float32)
 
 
+def _count_by_rung(marks: Placed) -> Placed:
+    if isinstance(marks, np.ndarray):
+        return [np.count_nonzero(rung) for rung in marks]  # Many times faster than along an axis.
+    return marks.flatten(1).sum(1)
+
+
 class _Share(NamedTuple):
     """The blocks of one call to the kernel."""
 
-    states: States
-    temperatures: NDArray[np.float32]
-    keys: NDArray[np.int64]
-    energies: Reals
+    states: Placed
+    temperatures: Placed
+    keys: Placed
+    energies: Placed
     heat_bath: bool
 
 
@@ -92,69 +105,81 @@ class Chains(Sampler):
     """With `tempering`, each chain is a ladder whose neighbouring rungs offer to swap after every sweep."""
 
     def __init__(
-        self, system: System, betas: Reals, states: States, key: int, tempering: bool, update: Update
+        self, system: System, betas: Reals, states: Placed, key: int, tempering: bool, update: Update
     ) -> None:
         """`states` is broadcast over the rungs."""
         rungs, groups = len(betas), states.shape[-3]
-        require_memory(
-            4 * rungs * groups * system.order * LANES, "use fewer betas or chains, or method local"
-        )
+        advice, device = "use fewer betas or chains, or method local", system.backend.device
+        require_memory(4 * rungs * groups * system.order * LANES, advice, device)
         self.system, self.betas, self.tempering = system, betas, tempering
-        self.states = aligned((rungs, *states.shape[-3:]), np.int8)
-        self.states[:] = states
+        self.states = system.put(aligned((rungs, *states.shape[-3:]), np.int8))
+        self.states[:] = system.put(states)
         self.cost = sweep_cost(system, rungs * groups, tempering)
         self._key = key
         lowest = {"auto": system.metropolis_from, "heat_bath": np.inf, "metropolis": 0}[update]
         self._heat_bath_blocks = groups * int(betas.searchsorted(lowest))
         self._blocks = self.states.reshape(-1, system.order, LANES)
-        self._keys = substream(key, np.arange(1, rungs * groups + 1))
+        self._keys = system.put(substream(key, np.arange(1, rungs * groups + 1)))
         self._energies = system.energies(self._blocks)
         self.energies = self._energies.reshape(rungs, -1) if tempering else None
         # No replica counts as fresh until it has been on the hottest rung.
-        self._depths = np.full(self._energies.shape, rungs, np.int32)
-        self._counts = np.zeros((4, rungs), np.int64)
+        self._depths = system.put(np.full(self._energies.shape, rungs, np.int32))
+        self._counts = system.put(np.zeros((4, rungs), np.int64))
         self._changes, self._watched, self._swaps, self._arrivals = self._counts
         self._counted_from = 0
-        self._temperatures = np.repeat(kernel_temperatures(system, betas), groups)[:, None, None]
+        self._temperatures = system.put(np.repeat(kernel_temperatures(system, betas), groups)[:, None, None])
         self._shares: dict[tuple[int, int], list[_Share]] = {}
+        exchange = system.backend.kernels("replica").exchange
+        self._exchange = partial(exchange, system.put(betas), self._blocks, self._energies, self._depths, key)
+        self._clock = system.put(np.zeros((), np.int64))
+        """The number of the next sweep, for steps that are replayed."""
+        self._replayed = None
+        only_sweeps = type(self)._move is Chains._move
+        if tempering and only_sweeps and system.backend.name != "numba":
+            self._replayed = Replayed(partial(self._tempered_sweep, self._divide(1, 1)), device)
 
     def advance(self, sweeps: int) -> None:
         end = self.sweeps + sweeps
+        if self._replayed:
+            self._clock.fill_(self.sweeps)
         while (first := self.sweeps) < end:
             if first % _WATCHED == 0:
-                before = self.states.copy()
+                before = copied(self.states)
                 self._move(1)
-                self._changes += [np.count_nonzero(rung) for rung in before != self.states]
+                self._changes += _count_by_rung(before != self.states)
                 self._watched += self.states.shape[1] * LANES * self.system.n
+            elif self._replayed:
+                self._replayed()
+                self.sweeps += 1
+                continue
             else:
                 self._move(1 if self.tempering else min(end - first, -first % _WATCHED))
             if self.tempering:
-                replica_numba.exchange(
-                    self.betas,
-                    self._blocks,
-                    self._energies,
-                    self._depths,
-                    self._key,
-                    first,
-                    self._swaps,
-                    self._arrivals,
-                )
+                self._exchange(first, self._swaps, self._arrivals)
+            if self._replayed:
+                self._clock += 1
+
+    def _tempered_sweep(self, shares: list[_Share]) -> None:
+        for share in shares:
+            self._sweep(share, self._clock)
+        self._exchange(self._clock, self._swaps, self._arrivals)
+        self._clock += 1
 
     def _move(self, count: int) -> None:
         """Update every replica at its own temperature."""
         parts = max(1, min(self.threads, int(count * self.cost / _THREAD_COST)))
         shares = self._shares.get((count, parts)) or self._divide(count, parts)
         if parts > 1:
-            list(in_parallel(self._sweep, shares))
+            list(in_parallel(partial(self._sweep, first=self.sweeps), shares))
         else:
             for share in shares:
-                self._sweep(share)
+                self._sweep(share, self.sweeps)
         self.sweeps += count
 
     def _divide(self, count: int, parts: int) -> list[_Share]:
         if len(self._shares) > 3:
             self._shares.clear()
-        temperatures = np.tile(self._temperatures, (1, count, LANES))
+        temperatures = library(self._keys).tile(self._temperatures, (1, count, LANES))
         hot = self._heat_bath_blocks
         cuts = sorted({hot, *(len(self._blocks) * part // parts for part in range(parts + 1))})
         self._shares[count, parts] = [
@@ -165,8 +190,8 @@ class Chains(Sampler):
         ]
         return self._shares[count, parts]
 
-    def _sweep(self, share: _Share) -> None:
-        self.system.sweep(share.states, share.temperatures, share.keys, self.sweeps, share.heat_bath)
+    def _sweep(self, share: _Share, first: Counter) -> None:
+        self.system.sweep(share.states, share.temperatures, share.keys, first, share.heat_bath)
         if self.tempering:
             self.system.fill_energies(share.states, share.energies)
 
@@ -174,22 +199,27 @@ class Chains(Sampler):
         self._counts[:], self._counted_from = 0, self.sweeps
 
     def acceptance(self) -> dict[str, Reals]:
+        changes, watched, swaps, _ = fetch(self._counts)
         with np.errstate(invalid="ignore"):
-            rates = {"local": self._changes / self._watched}
+            rates = {"local": changes / watched}
             if self.tempering:
                 parity = np.arange(len(self.betas) - 1) % 2
                 offers = (self.sweeps + 1 - parity) // 2 - (self._counted_from + 1 - parity) // 2
-                rates["swap"] = np.append(np.nan, self._swaps[:-1] / (offers * self.states.shape[1] * LANES))
+                rates["swap"] = np.append(np.nan, swaps[:-1] / (offers * self.states.shape[1] * LANES))
         return rates
 
     def round_trips(self) -> Reals | None:
-        return self._arrivals / (self.states.shape[1] * LANES) if self.tempering else None
+        return fetch(self._arrivals) / (self.states.shape[1] * LANES) if self.tempering else None
 
     def state(self) -> Arrays:
         clocks = np.array([self.sweeps, self._counted_from])
-        return {"states": self.states, "depths": self._depths, "counts": self._counts, "clocks": clocks}
+        return {name: fetch(array) for name, array in self._saved().items()} | {"clocks": clocks}
+
+    def _saved(self) -> dict[str, Placed]:
+        return {"states": self.states, "depths": self._depths, "counts": self._counts}
 
     def restore(self, state: Arrays) -> None:
-        self.states[:], self._depths[:], self._counts[:] = state["states"], state["depths"], state["counts"]
+        for name, array in self._saved().items():
+            array[:] = self.system.put(state[name])
         self.sweeps, self._counted_from = state["clocks"].tolist()
         self.system.fill_energies(self._blocks, self._energies)

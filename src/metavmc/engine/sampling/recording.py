@@ -4,13 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.placing import Placed, empty, fetch
+from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Sampler
 from metavmc.engine.sampling.free_energy import Bridges
 from metavmc.engine.sampling.systems import Snapshots, unpacked
 
-_BATCH_BYTES = 2**19
+_CACHED_BYTES = 2**19
+_DEVICE_BYTES = 2**26
+"""Draws wait on a GPU until there are so many, since the host must wait for each batch."""
 _ORIGINS = 4
 """The time correlation is averaged over this many starting points."""
 _ANCHORS = ("overlap with a first fixed state", "overlap with a second fixed state")
@@ -35,9 +38,15 @@ class Recording:
     ) -> None:
         self.sampler, self.rungs, self.references = sampler, rungs, references
         self.draws, self.thin, self.lead = draws, thin, lead
-        self.swept = 0
+        self.swept, backend = 0, sampler.system.backend
+        on_host = isinstance(sampler.states, np.ndarray)
+        self._batch_bytes = _CACHED_BYTES if on_host else min(_DEVICE_BYTES, backend.wave_bytes // 8)
+        self._recorded: Placed = slice(None) if len(rungs) == len(sampler.betas) else rungs
+        if not on_host and len(rungs) < len(sampler.betas):
+            self._recorded = sampler.system.put(rungs)
         system, groups = sampler.system, sampler.states.shape[1]
-        shape, counts = (len(rungs), groups * LANES, draws), np.int16 if system.n < 2**15 else np.int32
+        self._chains = groups * LANES
+        shape, counts = (len(rungs), self._chains, draws), np.int16 if system.n < 2**15 else np.int32
         self.traces: Arrays = {
             "energy": np.empty(shape),
             "overlap": np.empty((len(rungs), shape[1] // 2, draws), counts),
@@ -53,7 +62,7 @@ class Recording:
         self._period = max(2, draws // _ORIGINS)
         self.lags = 2 ** np.arange((self._period - 1).bit_length())
         self.sums: Arrays = {
-            "beginning": system.snapshots(sampler.states[rungs]),
+            "beginning": system.snapshots(sampler.states[self._recorded]),
             "moved": np.zeros_like(references),
             "origin": references.copy(),
             "correlation": np.zeros((len(self.lags), len(rungs))),
@@ -83,7 +92,7 @@ class Recording:
             self.swept += most
             return most * sampler.cost
         count = min(self.draws - self.drawn, int(budget / self.draw_cost) + 1)
-        stride = max(1, _BATCH_BYTES // (self.references.nbytes + 8 * sampler.states[:, :, 0].size))
+        stride = max(1, self._batch_bytes // (self.references.nbytes + 8 * len(sampler.betas) * self._chains))
         for start in range(0, count, stride):
             self._take(min(stride, count - start))
         return float(count * self.draw_cost + (wait - self.thin) * sampler.cost)
@@ -92,27 +101,26 @@ class Recording:
         """So many draws. They are packed, and then measured, in batches that fit the cache."""
         sampler, first = self.sampler, self.drawn
         wait = self.lead + (first + 1) * self.thin - self.swept
-        rungs = self.rungs if len(self.rungs) < len(sampler.betas) else slice(None)
-        batch = max(1, min(count, _BATCH_BYTES // (len(self.rungs) * sampler.states[0].nbytes)))
-        states = np.empty((batch, len(self.rungs), *sampler.states.shape[1:]), np.int8)
-        energies = np.empty((count, len(sampler.betas), states.shape[2] * LANES))
+        batch = max(1, min(count, self._batch_bytes // (len(self.rungs) * sampler.states[0].nbytes)))
+        states = empty(sampler.states, (batch, len(self.rungs), *sampler.states.shape[1:]), "int8")
+        energies = empty(states, (count, len(sampler.betas), self._chains), "float64")
         snapshots = np.empty((count, *self.references.shape), self.references.dtype)
         for start in range(0, count, batch):
             stop = min(start + batch, count)
             for draw in range(start, stop):
                 sampler.advance(self.thin if draw else wait)
-                states[draw - start] = sampler.states[rungs]
+                states[draw - start] = sampler.states[self._recorded]
                 if sampler.energies is not None:
                     energies[draw] = sampler.energies
             self._compact(states[: stop - start], snapshots[start:stop], energies[start:stop])
-        self._measure(first, snapshots, energies)
+        self._measure(first, snapshots, fetch(energies))
         self.swept = self.lead + (first + count) * self.thin
 
-    def _compact(self, states: States, snapshots: Snapshots, energies: Reals) -> None:
+    def _compact(self, states: Placed, snapshots: Snapshots, energies: Placed) -> None:
         system = self.sampler.system
         snapshots[:] = system.snapshots(states)
         if self.sampler.energies is None:
-            energies[:, self.rungs] = system.energies(states).reshape(*states.shape[:2], -1)
+            energies[:, self._recorded] = system.energies(states).reshape(*states.shape[:2], -1)
 
     def _measure(self, first: int, snapshots: Snapshots, energies: Reals) -> None:
         system, sums, count = self.sampler.system, self.sums, len(snapshots)

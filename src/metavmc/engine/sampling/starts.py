@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
+from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.replica_numba import States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.memory import require_memory
@@ -54,9 +55,9 @@ def first_states(spec: Sample, system: System, rng: Generator) -> States:
 def _cooled(system: System, states: States, sweeps: int, rng: Generator) -> States:
     scale = system.spread * np.sqrt(2 / system.n) or 1.0
     cooling = kernel_temperatures(system, np.geomspace(0.3, 30, sweeps) / scale)
-    cooled, keys = states.copy(), rng.integers(2**63, size=len(states))
-    system.sweep(cooled, np.tile(cooling[:, None], (len(states), 1, LANES)), keys, 0, False)
-    return cooled
+    cooled, keys = system.put(states.copy()), system.put(rng.integers(2**63, size=len(states)))
+    system.sweep(cooled, system.put(np.tile(cooling[:, None], (len(states), 1, LANES))), keys, 0, False)
+    return fetch(cooled)
 
 
 def _valleys(system: System, annealed: States, rng: Generator) -> States:

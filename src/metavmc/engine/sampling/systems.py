@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
-from metavmc.engine.classical.graph import Graph
-from metavmc.engine.kernels import color_numba, replica_numba, spin_numba
+from metavmc.engine.classical.graph import Graph, paired
+from metavmc.engine.kernels import color_numba, replica_numba
+from metavmc.engine.kernels.backends import NUMBA, Backend, Counter
+from metavmc.engine.kernels.placing import Placed, contiguous, empty, fetch, filling, put
 from metavmc.engine.kernels.replica_numba import Indices, Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.problems.conflicts import conflict_graph
@@ -20,12 +22,24 @@ from metavmc.spec.problems import Coloring, Problem
 Snapshots = NDArray[Any]
 """States in the compact form in which they are compared and kept, shaped (..., row, lane)."""
 
+_CLASS_COST = 1500.0
+_FEWEST_BLOCKS = 32
+"""Fewer are no quicker on a GPU."""
+
+
+class _Kernels(NamedTuple):
+    sweep: Callable[..., None]
+    energies: Callable[[Placed, Placed], None]
+    pack: Callable[[Placed, Placed], None]
+
 
 class System(ABC):
     """States are int8 (..., site, lane). Variable i is site i + 1, and the other sites hold `filler`.
 
     Energies are in the user's units, less `offset`. Costs are in nanoseconds of a fast core, by a fixed
     formula, so that what is decided from them does not depend on the machine.
+
+    NumPy states go to the CPU's kernels, and states that `put` has placed on a device to the `backend`'s.
     """
 
     values: States
@@ -42,14 +56,17 @@ class System(ABC):
     """The beta from which Metropolis mixes faster than heat bath."""
     rounding = 0.0
     """The error of a local field in the sweep kernel, in the user's units."""
-    sweep: Callable[[States, NDArray[np.float32], NDArray[np.int64], int, bool], None]
-    """Takes the last five arguments of `spin_torch.sweep`."""
+    _family: str
+    _layout: tuple[Any, ...]
+    """The sweep kernel's arguments before the states."""
     sweep_cost: float
     measure_cost: float
     """Both for one block of chains."""
 
-    def __init__(self, problem: Problem, rows: Indices, cols: Indices, weights: Reals, base: float) -> None:
-        self.problem, self.n = problem, problem.n
+    def __init__(
+        self, problem: Problem, rows: Indices, cols: Indices, weights: Reals, base: float, backend: Backend
+    ) -> None:
+        self.problem, self.n, self.backend = problem, problem.n, backend
         self.order = -(-self.n // 32) * 32 + 4
         """The number of sites, which leaves room for whole words of bits and whole vectors."""
         self.is_flat = not len(weights)
@@ -58,14 +75,54 @@ class System(ABC):
         self.resolution = 1e-13 * self.span
         """Energies this close may differ by rounding alone."""
         self.energy_cost = 0.7 * len(weights)
-        odd = len(weights) % 2
-        pairs = np.pad(np.stack([rows, cols], 1), ((0, odd), (0, 0)))
-        self.fill_energies = partial(replica_numba.energies, pairs, np.pad(weights, (0, odd)), base)
+        (self.pairs, self.weights), self.base = paired(rows, cols, weights), base
+        """The first arguments of `replica_torch.energies`."""
 
-    def energies(self, states: States) -> Reals:
-        out = np.empty((*states.shape[:-2], LANES))
+    def put(self, array: Placed) -> Placed:
+        return put(array, self.backend)
+
+    def _bound(self, backend: Backend) -> _Kernels:
+        def placed(*arguments: Any) -> list[Any]:
+            return [put(each, backend) if isinstance(each, np.ndarray) else each for each in arguments]
+
+        replica = backend.kernels("replica")
+        return _Kernels(
+            partial(backend.kernels(self._family).sweep, *placed(*self._layout)),
+            partial(replica.energies, *placed(self.pairs, self.weights, self.base)),
+            replica.pack,
+        )
+
+    @cached_property
+    def _on_host(self) -> _Kernels:
+        return self._bound(NUMBA)
+
+    @cached_property
+    def _on_device(self) -> _Kernels:
+        return self._bound(self.backend)
+
+    def _kernels(self, states: Placed) -> _Kernels:
+        return self._on_host if isinstance(states, np.ndarray) else self._on_device
+
+    def sweep(
+        self, states: Placed, temperatures: Placed, keys: Placed, first: Counter, heat_bath: bool
+    ) -> None:
+        """See `spin_torch.sweep`."""
+        self._kernels(states).sweep(states, temperatures, keys, first, heat_bath)
+
+    def fill_energies(self, blocks: Placed, out: Placed) -> None:
+        self._kernels(blocks).energies(blocks, out)
+
+    def energies(self, states: Placed) -> Placed:
+        out = empty(states, (*states.shape[:-2], LANES), "float64")
         self.fill_energies(_blocks(states), out.reshape(-1, LANES))
         return out
+
+    def device_cost(self, blocks: int) -> float:
+        """Of one sweep on a GPU, which takes a class of sites at a time however few the blocks."""
+        if self.backend.name == "numba":
+            return np.inf
+        steps = len(self._layout[0]) - 1
+        return _CLASS_COST * steps + self.sweep_cost * max(blocks, _FEWEST_BLOCKS) / filling(self.backend)
 
     def states(self, variables: ArrayLike) -> States:
         """Blocks of chains from `variables` (chain, n), which are coded like `values`."""
@@ -90,7 +147,8 @@ class System(ABC):
         return overlaps
 
     @abstractmethod
-    def snapshots(self, states: States) -> Snapshots: ...
+    def snapshots(self, states: Placed) -> Snapshots:
+        """They are on the host, where overlaps are measured."""
 
     @abstractmethod
     def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None: ...
@@ -114,24 +172,25 @@ def unpacked(rows: Snapshots, n: int) -> States:
     return np.unpackbits(np.ascontiguousarray(rows).view(np.uint8), -1, n, "little").view(np.int8)
 
 
-def _blocks(array: NDArray[Any]) -> NDArray[Any]:
-    return np.ascontiguousarray(array).reshape(-1, *array.shape[-2:])
+def _blocks(array: Placed) -> Placed:
+    return contiguous(array).reshape(-1, *array.shape[-2:])
 
 
 class SpinSystem(System):
     values = np.array([1, -1], np.int8)
     filler = 1
+    _family = "spin"
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, backend: Backend = NUMBA) -> None:
         self.model = model = SpinModel.of(problem)
         self.unit, self.offset = abs(model.unit), model.offset if model.unit > 0 else -model.offset
         couplings = model.couplings * self.unit
         if np.allclose(quarters := np.rint(4 * couplings) / 4, couplings, rtol=1e-15, atol=0):
             couplings = quarters  # Undo the rounding of the model's scale, so that whole energies are whole.
-        super().__init__(problem, model.rows, model.cols, 2 * couplings, -float(couplings.sum()))
+        super().__init__(problem, model.rows, model.cols, 2 * couplings, -float(couplings.sum()), backend)
         graph = Graph.of(self.n + 1, model.rows, model.cols, model.couplings)
         layout = graph.layout()
-        self.sweep = partial(spin_numba.sweep, *layout._replace(weights=layout.weights.astype(np.float32)))
+        self._layout = layout._replace(weights=layout.weights.astype(np.float32))
         self.symmetric = not model.has_fields
         self.spread = self.unit * float(np.sqrt(np.square(model.couplings).sum()))
         self.metropolis_from = 0.5 / self.unit
@@ -141,10 +200,11 @@ class SpinSystem(System):
             self.energy_cost + self.n + 2000,
         )
 
-    def snapshots(self, states: States) -> Snapshots:
-        out = np.empty((*states.shape[:-2], self.order // 32, LANES), np.uint32)
-        replica_numba.pack(_blocks(states), _blocks(out))
-        return out
+    def snapshots(self, states: Placed) -> Snapshots:
+        words = "uint32" if isinstance(states, np.ndarray) else "int32"
+        out = empty(states, (*states.shape[:-2], self.order // 32, LANES), words)
+        self._kernels(states).pack(_blocks(states), _blocks(out))
+        return fetch(out).view(np.uint32)
 
     def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
         replica_numba.agreements(snapshots, others, crossed, self.n, out)
@@ -162,19 +222,20 @@ class SpinSystem(System):
 class ColorSystem(System):
     filler = -1
     symmetric = True
+    _family = "color"
 
-    def __init__(self, problem: Coloring) -> None:
+    def __init__(self, problem: Coloring, backend: Backend = NUMBA) -> None:
         edges, colors = problem.edges, problem.colors
-        super().__init__(problem, edges.rows + 1, edges.cols + 1, edges.values, 0.0)
+        super().__init__(problem, edges.rows + 1, edges.cols + 1, edges.values, 0.0, backend)
         graph = conflict_graph(problem)
         self.values = np.arange(colors, dtype=np.int8)
-        self.sweep = partial(color_numba.sweep, *graph.layout()[:4], colors)
+        self._layout = *graph.layout()[:4], colors
         self.spread = float(np.sqrt(np.square(edges.values).sum() * (colors - 1))) / colors
         self.sweep_cost = self.n * (20.0 + 2 * colors) + 2 * graph.edges * -(-colors // 16)
         self.measure_cost = self.energy_cost + 6 * LANES * (self.n + 10 * colors**2)
 
-    def snapshots(self, states: States) -> Snapshots:
-        return states[..., 1 : self.n + 1, :].copy()
+    def snapshots(self, states: Placed) -> Snapshots:
+        return fetch(states)[..., 1 : self.n + 1, :].copy()
 
     def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
         color_numba.agreements(snapshots, others, crossed, len(self.values), out)
@@ -188,5 +249,5 @@ class ColorSystem(System):
         )
 
 
-def system_of(problem: Problem) -> System:
-    return ColorSystem(problem) if isinstance(problem, Coloring) else SpinSystem(problem)
+def system_of(problem: Problem, backend: Backend = NUMBA) -> System:
+    return ColorSystem(problem, backend) if isinstance(problem, Coloring) else SpinSystem(problem, backend)

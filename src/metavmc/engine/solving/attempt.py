@@ -14,6 +14,7 @@ from metavmc.engine.classical.bound import Certificate
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import State
 from metavmc.engine.classical.search import Search, Standing
+from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.solving.wave import FAILURES, Member, explained
@@ -124,9 +125,9 @@ class Attempt:
         """Whether no more searching is wanted. A proof of the best says nothing about the runners-up."""
         return bool(self.error) or self.on_target or self.enumerated or (self.keep == 1 and self.optimal)
 
-    def new_search(self) -> Search:
+    def new_search(self, backend: Backend) -> Search:
         streams = partial(stream, self.spec.seed, Purpose.REFINEMENT, self.member.number)
-        return Search(Graph.of_model(self.model), streams, self.keep)
+        return Search(Graph.of_model(self.model), streams, self.keep, backend)
 
     def result(self) -> ProblemResult:
         model, certificate = self.model, self.certificate
@@ -142,8 +143,7 @@ class Attempt:
                 fields["gap"] = certificate.gap(value)
         if self.spec.keep > 1:
             fields["solutions"] = [
-                Solution(value=value, solution=model.solution(spins))
-                for value, spins in self.answers
+                Solution(value=value, solution=model.solution(spins)) for value, spins in self.answers
             ]
         return self.member.result(
             found_by=self.found_by,
@@ -174,7 +174,7 @@ class Attempt:
         arrays = {name: np.stack(states) for name, states in lists.items() if states}
         return Checkpoint(state, arrays | nested("weights", self.weights))
 
-    def restore(self, saved: Checkpoint) -> None:
+    def restore(self, saved: Checkpoint, backend: Backend) -> None:
         state, arrays = saved.state, saved.arrays
         for name in _PLAIN_FIELDS:
             setattr(self, name, state[name])
@@ -188,5 +188,5 @@ class Attempt:
             lists = {
                 name: list(map(State, standing[name], arrays.get(name, ()))) for name in ("elite", "warm")
             }
-            self.search = self.new_search()
+            self.search = self.new_search(backend)
             self.search.standing = Standing(**standing | lists)

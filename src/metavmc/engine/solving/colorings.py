@@ -7,7 +7,7 @@ import numpy as np
 from metavmc.engine.checkpoints import Checkpoint, nested
 from metavmc.engine.classical.color_search import ColorSearch
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.solving.threads import in_parallel, thread_count
+from metavmc.engine.solving.threads import in_parallel, launchers
 from metavmc.engine.solving.wave import Ending, Member, Wave
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Coloring, Problem
@@ -33,7 +33,9 @@ class ColoringWave(Wave):
         sized = (colors for colors in spec.initial_solutions or () if len(colors) == problem.n)
         given = [colors for colors in sized if 0 <= min(colors) <= max(colors) < problem.colors]
         key = int(stream(spec.seed, Purpose.REFINEMENT, member.number).integers(2**63))
-        return ColorSearch(problem, key, min(spec.keep, _MOST_KEPT_ENTRIES // problem.n), given)
+        return ColorSearch(
+            problem, key, min(spec.keep, _MOST_KEPT_ENTRIES // problem.n), given, self.job.backend
+        )
 
     def _stop_reason(self, search: ColorSearch) -> StopReason | None:
         target = self.spec.target
@@ -50,7 +52,7 @@ class ColoringWave(Wave):
         # Those that have had least come first, so that a resume goes on where it stopped.
         while due := sorted((s for s in self.searches if not self._stop_reason(s)), key=self._spent):
             before = self._best()
-            for batch in self.batches(due, lambda _: 1, thread_count()):
+            for batch in self.batches(due, lambda _: 1, launchers(self.job.backend)):
                 if self.job.seconds >= self.at(1):
                     return
                 with self.job.stage("refine"):

@@ -9,19 +9,20 @@ import numpy as np
 from metavmc.engine.classical.bound import cheap_bound
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.neighbourhood import best_nearby
-from metavmc.engine.classical.search import RUNS, Search, Standing
+from metavmc.engine.classical.search import Search, Standing
+from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.exact import best_states, is_tiny
 from metavmc.engine.solving.attempt import Attempt
 from metavmc.engine.solving.stages import StagedWave
-from metavmc.engine.solving.threads import in_parallel, thread_count
+from metavmc.engine.solving.threads import in_parallel, launchers
 from metavmc.spec.problems import Ising
 
 _PATIENCE = 8
 """A target earns this many times the default effort."""
 _BATCH_WORK = 3e8
 _OVERHEAD_WORK = 1e6
-_THREADED_WORK = 500_000
-"""Shorter runs would spend their time waiting for the interpreter lock."""
+_THREADED_WORK = 1_000_000
+"""Shorter rounds would spend their time waiting for the interpreter lock."""
 _SECONDS_PER_WORK = 1e-9
 """A cautious guess, until a round has been timed."""
 _SETUP_SECONDS_PER_TERM = 1.5e-7
@@ -61,7 +62,7 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
             setup = 0.0 if attempt.search else _SETUP_SECONDS_PER_TERM * len(attempt.model.couplings)
             if not attempt.done and job.seconds + setup < wave.at(1):
                 with attempt.guarded():
-                    _prepare(attempt)
+                    _prepare(attempt, job.backend)
 
     def is_due(attempt: Attempt) -> bool:
         search = attempt.search
@@ -76,7 +77,7 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
         fits = (deadline - began) / (pace * work)
         stretch = 1.0 if fits > 2.5 else 0.95 * fits
         for batch in wave.batches(
-            due, lambda attempt: _round_work(attempt) + _OVERHEAD_WORK, _BATCH_WORK * thread_count()
+            due, lambda attempt: _round_work(attempt) + _OVERHEAD_WORK, _BATCH_WORK * launchers(job.backend)
         ):
             _advance(wave, batch, stretch, deadline)
         if stretch > 0.2:
@@ -93,8 +94,8 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
             break
 
 
-def _prepare(attempt: Attempt) -> None:
-    search = attempt.search = attempt.search or attempt.new_search()
+def _prepare(attempt: Attempt, backend: Backend) -> None:
+    search = attempt.search = attempt.search or attempt.new_search(backend)
     if search.exhausted:
         attempt.proven = search.proven
         attempt.offer("exact" if attempt.proven else "refine", map(search.spins, search.standing.elite))
@@ -110,19 +111,19 @@ def _search_of(attempt: Attempt) -> Search:
 
 def _round_work(attempt: Attempt) -> int:
     search = _search_of(attempt)
-    return search.standing.length * search.sweep_work * RUNS
+    return search.standing.length * search.sweep_work * search.runs
 
 
 def _advance(wave: StagedWave, batch: list[Attempt], stretch: float, deadline: float) -> None:
     """One round for each problem. Threads take a problem each, or the runs of a lone problem."""
-    should_stop, threads = wave.stopper(deadline), thread_count()
-    threaded = stretch * sum(map(_round_work, batch)) > _THREADED_WORK * RUNS * len(batch)
+    should_stop, threads = wave.stopper(deadline), launchers(wave.job.backend)
+    threaded = threads > 1 and stretch * sum(map(_round_work, batch)) > _THREADED_WORK * len(batch)
     spread: Callable[..., Iterable[Any]] = in_parallel if threaded else map
     by_problem = len(batch) >= threads
 
     def advance(attempt: Attempt) -> Standing | None:
         search, model, target = _search_of(attempt), attempt.model, wave.spec.target
-        runs = RUNS
+        runs = search.runs
         if wave.timed and not by_problem:
             runs = max(1, threads - bool(search.standing.warm))
         energy = None if target is None else (target - model.offset) / model.unit

@@ -122,4 +122,4 @@ class SpinWave(StagedWave):
             owner, _, field = name.partition("/")
             arrays.setdefault(owner, {})[field] = array
         for position, (attempt, state) in enumerate(zip(self.attempts, saved.state["attempts"], strict=True)):
-            attempt.restore(Checkpoint(state, arrays.get(str(position), {})))
+            attempt.restore(Checkpoint(state, arrays.get(str(position), {})), self.job.backend)

@@ -8,12 +8,19 @@ from typing import TypeVar
 
 import numba
 
+from metavmc.engine.kernels.backends import Backend
+
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
 def thread_count() -> int:
     return int(numba.get_num_threads())
+
+
+def launchers(backend: Backend) -> int:
+    """The threads that may run a backend's kernels. A GPU is the current one only on the job's own."""
+    return thread_count() if backend.name == "numba" else 1
 
 
 @cache
