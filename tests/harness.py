@@ -7,9 +7,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -40,7 +41,8 @@ def free_port():
 class Process:
     """A command in a process group of its own. None of the caller's METAVMC_ settings reach it."""
 
-    def __init__(self, command, env=None, **options):
+    def __init__(self, command, env=None, disk=None, **options):
+        command = disk.around(command) if disk else command
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("METAVMC_")}
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._log, "stderr": self._log}
@@ -51,6 +53,10 @@ class Process:
     @property
     def log(self):
         return Path(self._log.name).read_text()
+
+    def seen(self, path):
+        """The path as the process sees it, with its own mounts."""
+        return Path(f"/proc/{self.process.pid}/root{path}")
 
     def wait_for(self, condition):
         def checked():
@@ -95,12 +101,86 @@ class Process:
         self.stop()
 
 
+class SmallDisk:
+    """A file system at `folder`, which only one command and its children see. It goes when they end."""
+
+    def __init__(self, folder, megabytes):
+        self.folder, self._megabytes = folder, megabytes
+        if subprocess.run(["sh", "-c", "unshare -Urm true"], capture_output=True).returncode:
+            pytest.skip("a small disk needs user namespaces")
+
+    def around(self, command):
+        mount = f'mkdir -p "$0" && mount -t tmpfs -o size={self._megabytes}m,mode=700 small "$0"'
+        ordinary = "unshare --map-user=1000 --map-group=1000"  # Postgres refuses to run as root.
+        return ["unshare", "-Urm", "sh", "-c", f'{mount} && exec {ordinary} "$@"', self.folder, *command]
+
+    @contextmanager
+    def full(self, process):
+        ballast = process.seen(self.folder / "ballast")
+        owner = ballast.parent.stat()
+        # Only a user that the namespace knows may make a file in it.
+        as_owner = {"user": owner.st_uid, "group": owner.st_gid} if os.geteuid() == 0 else {}
+        subprocess.run(["cp", "/dev/zero", ballast], capture_output=True, **as_owner)
+        assert shutil.disk_usage(ballast).free == 0
+        try:
+            yield
+        finally:
+            subprocess.run(["rm", ballast], check=True, **as_owner)
+
+
+class Relay:
+    """A stretch of network before a port on loopback. While it is cut, nothing passes and nothing is refused."""
+
+    def __init__(self, port):
+        self._target, self._whole = ("127.0.0.1", port), threading.Event()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.cut, self.mend = self._whole.clear, self._whole.set
+        self.mend()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def route(self, url):
+        return url.replace(f":{self._target[1]}/", f":{self.port}/")
+
+    def _accept(self):
+        with suppress(OSError):
+            while near := self._listener.accept()[0]:
+                try:
+                    far = socket.create_connection(self._target)
+                except ConnectionError:
+                    near.close()
+                    continue
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := source.recv(2**16)) and self._whole.wait():
+                sink.sendall(data)
+        with source, suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.mend()
+        with self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+
 _METAVMC = [sys.executable, "-c", "from metavmc.cli.main import main; main()"]
 
 
 class Worker(Process):
-    def __init__(self, data, env=None, device="cpu"):
-        super().__init__([*_METAVMC, "worker", "--data", data, "--device", device], env)
+    def __init__(self, data, env=None, device="cpu", cores=None):
+        pinned = ["taskset", "-c", cores] if cores is not None else []
+        super().__init__([*pinned, *_METAVMC, "worker", "--data", data, "--device", device], env)
+
+    def compute_process(self):
+        """Its id, or None while there is none."""
+        return next((pid for pid in self.members() if pid != self.process.pid), None)
 
     def ready(self):
         self.wait_for(lambda: "A worker is ready" in self.log)
@@ -110,11 +190,13 @@ class Worker(Process):
 class Service(Process):
     """`metavmc serve` on a free port. `http` is a client that sends the token, if there is one."""
 
-    def __init__(self, data, env=None, workers=1):
+    def __init__(self, data, env=None, workers=1, port=0, disk=None):
         self.data, self.env = Path(data), env or {}
         address = address_file(self.data)
         address.unlink(missing_ok=True)
-        super().__init__([*_METAVMC, "serve", "--data", data, "--port", 0, "--workers", workers], env)
+        count = [] if workers is None else ["--workers", workers]
+        super().__init__([*_METAVMC, "serve", "--data", data, "--port", port, *count], env, disk)
+        address = self.seen(address) if disk else address
         self.url = self.wait_for(lambda: address.exists() and address.read_text())
         token = self.env.get("METAVMC_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -139,10 +221,13 @@ class Service(Process):
         return self.get(f"/v1/jobs/{id}/result")
 
     def reach_step(self, id, step):
-        wait_until(lambda: (self.job(id)["progress"] or {}).get("step", -1) >= step)
+        wait_until(lambda: (at := (self.job(id)["progress"] or {}).get("step")) is not None and at >= step)
 
     def steps(self, id):
         return [point["step"] for point in self.get(f"/v1/jobs/{id}/metrics")["items"]]
+
+    def workers(self):
+        return self.get("/v1/workers")["items"]
 
     def run(self, spec):
         return self.result(self.submit(spec))
@@ -159,7 +244,7 @@ def _program(name):
 class _Server:
     """Can be stopped and started again on the same port."""
 
-    stop_signal = signal.SIGTERM
+    stop_signal, crash_signal = signal.SIGTERM, signal.SIGKILL
 
     def __enter__(self):
         self.start()
@@ -174,6 +259,12 @@ class _Server:
 
     def stop(self):
         self._process.stop(self.stop_signal)
+
+    def crash(self):
+        self._process.stop(self.crash_signal)
+
+    def seen(self, path):
+        return self._process.seen(path)
 
 
 class Redis(_Server):
@@ -191,9 +282,11 @@ class Redis(_Server):
 
 class Postgres(_Server):
     stop_signal = signal.SIGINT  # Its fast shutdown, which waits for no client.
+    crash_signal = signal.SIGQUIT  # All its processes end at once, and the next start replays the log.
     password = "never-in-a-log"
 
-    def __init__(self):
+    def __init__(self, disk_mb=None):
+        """With `disk_mb`, its databases lie on a small disk, and its log does not."""
         initdb, self._program, self.port = _program("initdb"), _program("postgres"), free_port()
         self._folder = tempfile.mkdtemp(prefix="metavmc-postgres-")
         self._options = {"cwd": self._folder}
@@ -202,12 +295,15 @@ class Postgres(_Server):
             shutil.chown(self._folder, "postgres")
         command = [initdb, "-D", self._folder, "-U", "metavmc", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(command, check=True, capture_output=True, **self._options)
+        self.disk = SmallDisk(Path(self._folder, "small"), disk_mb) if disk_mb else None
 
     def new_database(self):
         """The URL of an empty database."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            if self.disk:
+                connection.execute(f"CREATE TABLESPACE small LOCATION '{self.disk.folder}'")
+            connection.execute(f"CREATE DATABASE {name}" + (" TABLESPACE small" if self.disk else ""))
         return self._url(name)
 
     def __exit__(self, *_):
@@ -219,7 +315,7 @@ class Postgres(_Server):
 
     def _spawn(self):
         command = [self._program, "-D", self._folder, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        return Process(command, **self._options)
+        return Process(command, disk=self.disk, **self._options)
 
     def _answers(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres")):

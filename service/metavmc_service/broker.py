@@ -9,15 +9,17 @@ from queue import Empty, Full, Queue
 from typing import Any
 
 from celery import Celery
+from kombu.exceptions import ChannelError
 from kombu.transport import filesystem, virtual
-from kombu.utils.json import dumps
+from kombu.utils.json import dumps, loads
 
-from metavmc.errors import InvalidInputError
 from metavmc_service.settings import Settings
 
 WAKE_TASK = "metavmc.wake"
 TIMEOUT_SECONDS = 3
 MOST_PENDING = 64
+MOST_UNREAD = 16
+"""With this many messages unread, no worker is idle, and another would only have to be thrown away."""
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +36,32 @@ class _FolderChannel(filesystem.Channel):
 
     def _put(self, queue: str, payload: object, **_: Any) -> None:  # type: ignore[override]
         draft = Path(self.data_folder_out, f"{uuid.uuid4()}.draft")
-        draft.write_text(dumps(payload))
-        draft.rename(draft.with_suffix(f".{queue}.msg"))
+        try:
+            draft.write_text(dumps(payload))
+            draft.rename(draft.with_suffix(f".{queue}.msg"))
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
+        for path in self._messages(queue):
+            # Another reader may come first, and a power cut may have left the file empty.
+            with suppress(FileNotFoundError, ValueError):
+                text = path.read_text()
+                path.unlink()
+                return loads(text)
+        raise Empty
+
+    def _size(self, queue: str) -> int:
+        return len(self._messages(queue))
+
+    def _messages(self, queue: str) -> list[Path]:
+        folder = Path(self.data_folder_in)
         try:
-            return super()._get(queue)
-        except ValueError:  # A power cut left the file empty.
-            raise Empty from None
+            return [path for path in folder.iterdir() if path.name.endswith(f".{queue}.msg")]
+        except FileNotFoundError:  # Someone has tidied up.
+            with suppress(OSError):
+                folder.mkdir()
+            return []
 
 
 class FolderTransport(filesystem.Transport):
@@ -53,13 +73,13 @@ def celery_app(settings: Settings, data: Path) -> Celery:
     options: dict[str, object]
     if settings.broker_url:
         url = settings.broker_url.get_secret_value()
-        if not url.startswith(("redis://", "rediss://")):
-            raise InvalidInputError("METAVMC_BROKER_URL must begin with redis:// or rediss://")
         options = {
             "socket_timeout": TIMEOUT_SECONDS,
             "socket_connect_timeout": TIMEOUT_SECONDS,
             "socket_keepalive": True,
             "max_retries": 0,
+            "visibility_timeout": settings.broker_visibility_seconds,
+            "unacked_restore_throttle": 1,
         }
     else:
         url, folder = "filesystem://localhost", data / "broker"
@@ -84,6 +104,13 @@ def celery_app(settings: Settings, data: Path) -> Celery:
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
     return app
+
+
+def _unread(channel: Any, queue: str) -> int:
+    try:
+        return int(channel.queue_declare(queue, passive=True).message_count)
+    except ChannelError:  # Redis keeps no empty queue.
+        return 0
 
 
 class Broker:
@@ -111,6 +138,8 @@ class Broker:
         while True:
             name = self._pending.get()
             try:
-                self.app.send_task(WAKE_TASK, queue=name, ignore_result=True)
+                with self.app.producer_or_acquire() as producer:
+                    if _unread(producer.channel, name) < MOST_UNREAD:
+                        self.app.send_task(WAKE_TASK, queue=name, ignore_result=True, producer=producer)
             except Exception as error:
                 log.warning("The broker took no message (%s); the job stays queued", type(error).__name__)

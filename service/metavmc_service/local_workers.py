@@ -1,7 +1,6 @@
 """The workers that `serve` runs beside the API."""
 
 import logging
-import os
 import subprocess
 import sys
 import threading
@@ -23,8 +22,7 @@ class LocalWorkers:
         self._patience = settings.grace_seconds + 1
         self._stopping = threading.Event()
         self._lock = threading.Lock()
-        self._environments = [_environment(settings, index, count) for index in range(count)]
-        self._processes = [self._spawn(index) for index in range(count)]
+        self._processes = [self._spawn() for _ in range(count)]
         for index in range(count):
             threading.Thread(target=self._keep_alive, args=(index,), daemon=True).start()
 
@@ -44,8 +42,8 @@ class LocalWorkers:
                 process.kill()
                 process.wait()
 
-    def _spawn(self, index: int) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(self._command, stdin=subprocess.PIPE, env=self._environments[index])
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(self._command, stdin=subprocess.PIPE)
 
     def _keep_alive(self, index: int) -> None:
         pause = 0.25
@@ -59,13 +57,4 @@ class LocalWorkers:
                 if self._stopping.is_set():
                     return
                 log.warning("A worker ended with code %d; starting another", code)
-                self._processes[index] = self._spawn(index)
-
-
-def _environment(settings: Settings, index: int, count: int) -> dict[str, str]:
-    """Workers that each take every core are slower than one, so they share them out."""
-    if settings.threads or count == 1:
-        return dict(os.environ)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share = cores // count + (index < cores % count)
-    return os.environ | {"METAVMC_THREADS": str(max(1, share))}
+                self._processes[index] = self._spawn()

@@ -11,21 +11,31 @@ from pathlib import Path
 
 from metavmc.errors import InvalidInputError, MetaVMCError
 from metavmc.paths import address_file
+from metavmc_service.gpus import visible_gpus
 from metavmc_service.local_workers import LocalWorkers
-from metavmc_service.settings import Settings, configure_logging, is_loopback, load_settings
+from metavmc_service.settings import configure_logging, is_loopback, load_settings
 
 log = logging.getLogger(__name__)
 
 
-def serve(data: Path, host: str, port: int, workers: int, address: Path | None = None) -> None:
-    """Run until SIGINT or SIGTERM. Port 0 picks a free port. The URL is written to `address`."""
+def serve(data: Path, host: str, port: int, workers: int | None, address: Path | None = None) -> None:
+    """Run until SIGINT or SIGTERM. Port 0 picks a free port. The URL is written to `address`.
+
+    By default there is one worker for each GPU, or one on the CPU.
+    """
+    if workers is None:
+        workers = len(visible_gpus()) or 1
     if workers < 0 or not 0 <= port < 2**16:
         raise InvalidInputError("workers must be 0 or more, and the port between 0 and 65535")
     settings = load_settings()
     configure_logging(settings)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: sys.exit(0))
-    with _listen(settings, host, port) as listener, closing(LocalWorkers(settings, data, workers)) as local:
+    if not is_loopback(host):
+        from metavmc_service.access import require_token
+
+        require_token(settings, data, host)
+    with _listen(host, port) as listener, closing(LocalWorkers(settings, data, workers)) as local:
         # Imported while the workers load their numerics, which takes longer.
         from metavmc_service.api.server import Server
         from metavmc_service.backend import open_backend
@@ -50,9 +60,7 @@ def serve(data: Path, host: str, port: int, workers: int, address: Path | None =
         Server(backend, announce, withdraw).run([listener])
 
 
-def _listen(settings: Settings, host: str, port: int) -> socket.socket:
-    if not (settings.token or is_loopback(host)):
-        raise InvalidInputError(f"other machines could reach the host {host!r}, so set METAVMC_TOKEN first")
+def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -10,17 +10,24 @@ import time
 import numpy as np
 
 from metavmc.engine.context import Outcome, Yielded
-from metavmc.errors import DivergedError
+from metavmc.errors import DivergedError, MetaVMCError
 from metavmc.spec.optimizers import Sgd
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import MetaTrainResult, Timing
 from metavmc.spec.starts import Start, StartInfo
 
 threads = 0
+usable = True
 
 
 def warm_up(device):
-    return "cpu" if device == "auto" else device
+    if os.path.exists(os.environ.get("SCRIPTED_BROKEN_IF", "")):  # noqa: PTH110
+        raise MetaVMCError("the GPU has fallen off the bus")
+    return device
+
+
+def is_usable(device):
+    return usable
 
 
 def set_threads(count):
@@ -29,11 +36,24 @@ def set_threads(count):
 
 
 def execute(spec, context):
+    global usable
     context.pinned("first_process", os.getpid)
     context.pinned("threads", lambda: threads)
     match spec.name:
         case "die":
             os.kill(os.getpid(), signal.SIGKILL)
+        case "kill worker":
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(1000)
+        case "exhaust":
+            np.empty(2**58, np.uint8)
+        case "spoil device":  # As a job does that catches a CUDA error.
+            usable = False
+        case "workers":
+            context.pinned("workers", context.workers)
+        case "fail once" if spec.seed == 0 and context.load_checkpoint() is None:
+            context.save_checkpoint(b"0")
+            raise DivergedError("it failed this once")
         case "diverge":
             raise DivergedError("step 3 diverged")
         case "bug":
@@ -52,11 +72,11 @@ def execute(spec, context):
 
 def _count(spec, context):
     """Count to `outer_steps`. The result's `best_step` is the step at which this attempt began."""
-    first = int(context.load_checkpoint() or 0)
+    first = int((context.load_checkpoint() or b"0").strip())
     for step in range(first, spec.outer_steps):
         interruption = context.interruption()
         if interruption or context.checkpoint_due():
-            context.save_checkpoint(b"%d" % step)
+            context.save_checkpoint(b"%*d" % (spec.tasks * 2**18 if spec.name == "hoard" else 0, step))
         if interruption == "yield":
             raise Yielded
         if interruption == "cancel":

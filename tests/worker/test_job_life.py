@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from tests.harness import SCRIPTED_ENGINE, Worker, script, wait_until
+from tests.harness import Worker, script, wait_until
 
 ENDLESS = 1_000_000
 
@@ -73,12 +73,12 @@ def test_a_job_that_ignores_a_cancel_is_ended(scripted):
 def test_a_long_job_yields_to_an_urgent_one_and_stops_when_deleted(scripted):
     long = scripted.submit(script(steps=ENDLESS))
     scripted.reach_step(long, 1)
-    equal = scripted.submit(script())
+    lesser = scripted.submit(script(priority=-1))
     process = scripted.run(script(priority=1))["backend"]
     scripted.reach_step(long, scripted.steps(long)[-1] + 1)
-    assert (scripted.job(long)["attempts"], scripted.job(equal)["status"]) == (1, "queued")
+    assert (scripted.job(long)["attempts"], scripted.job(lesser)["status"]) == (1, "queued")
     assert scripted.http.delete(f"/v1/jobs/{long}").status_code == 204
-    assert scripted.result(equal)["backend"] == process
+    assert scripted.result(lesser)["backend"] == process
     assert scripted.http.get(f"/v1/jobs/{long}/metrics").status_code == 404
 
 
@@ -113,8 +113,8 @@ def test_a_failed_child_fails_its_parent(scripted):
 def test_a_cuda_job_waits_for_a_cuda_worker(scripted):
     id = scripted.submit(script(device="cuda"))
     scripted.run(script())
-    assert scripted.job(id)["progress"]["stage"] == "waiting for a CUDA worker"
-    with Worker(scripted.data, scripted.env | SCRIPTED_ENGINE, device="cuda:0"):
+    assert scripted.job(id)["progress"]["stage"] == "waiting for a CUDA worker: none is ready"
+    with Worker(scripted.data, scripted.env | {"SCRIPTED_GPUS": "1"}, device="cuda:0"):
         first, second = scripted.result(id), scripted.run(script(device="cuda"))
     assert first["device"] == "cuda:0"
     assert first["backend"] == second["backend"]

@@ -8,20 +8,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import Row
+from sqlalchemy import Connection, Row
 from sqlalchemy.exc import DBAPIError
 
 from metavmc.errors import MetaVMCError
 from metavmc_service.backend import Backend
-from metavmc_service.db import leases
-from metavmc_service.db.database import describe_failure
-from metavmc_worker.process import ComputeProcess
+from metavmc_service.db import leases, queue
+from metavmc_service.db.database import describe_failure, is_full, is_passing
+from metavmc_worker.presence import Presence
+from metavmc_worker.process import ComputeProcess, Pulse
 from metavmc_worker.records import Records
+from metavmc_worker.turns import Turn
 from metavmc_worker.wire import Message, WireClosedError
 
 LOOK_SECONDS = 0.1
 RETRY_SECONDS = 0.3
 MOST_REFUSALS = 3
+STALL_LEASES = 4
+"""How long a compute process may neither speak nor compute."""
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -29,50 +33,69 @@ log = logging.getLogger(__name__)
 
 class Attempt:
     def __init__(
-        self, backend: Backend, compute: ComputeProcess, job: Row[Any], stopping: threading.Event
+        self,
+        backend: Backend,
+        compute: ComputeProcess,
+        presence: Presence,
+        job: Row[Any],
+        turn: Turn,
+        stopping: threading.Event,
     ) -> None:
-        self._backend, self._compute, self._job, self._stopping = backend, compute, job, stopping
-        self._records = Records(backend, job)
+        self._backend, self._compute, self._presence = backend, compute, presence
+        self._job, self._turn, self._stopping = job, turn, stopping
+        self._records = Records(backend, job, turn)
+        self._log = logging.LoggerAdapter(log, {"job_id": job.id, "worker_id": presence.id})
+        self._threads = presence.threads
         self._renewed_at = time.monotonic()
         self._interruption: str | None = None
         self._kill_at = math.inf
         self._computing = False
+        self.met_full_disk = False
 
     def run(self) -> None:
-        log.info("Job %s: running %s, attempt %d", self._job.id, self._job.kind, self._job.attempts)
+        self._log.info("Job %s: running %s, attempt %d", self._job.id, self._job.kind, self._job.attempts)
         try:
             self._run_to_an_end()
         except leases.LeaseLostError:
-            log.info("Job %s: deleted, or given to another worker", self._job.id)
+            self._log.info("Job %s: deleted, or given to another worker", self._job.id)
         finally:
             self._abandon()
 
     def _run_to_an_end(self) -> None:
         try:
             ending = self._supervise()
-            self._patiently(self._records.store, ending)
+            if "trace" in ending.fields:
+                self._log.error("Job %s: %s", self._job.id, ending.fields["trace"])
+            if ending.fields.get("restart"):
+                self._compute.kill()
+            status = self._patiently(self._records.store, ending)
         except WireClosedError:
             self._computing = False
             cause = self._compute.post_mortem()
-            log.warning("Job %s: %s", self._job.id, cause)
-            self._patiently(self._records.count_loss, cause)
+            self._log.warning("Job %s: %s", self._job.id, cause)
+            self._patiently(self._records.count_loss, cause, most=math.inf)
+            self._patiently(self._records.stop_relatives)
             return
         except MetaVMCError as error:
-            ending = Message.failure(error)
-            self._patiently(self._records.store, ending)
-        log.info("Job %s: %s", self._job.id, ending.verb)
-        if ending.fields.get("restart"):
-            self._compute.kill()
+            self._log.warning("Job %s: %s", self._job.id, error)
+            status = self._patiently(self._records.store, Message.failure(error), most=math.inf)
+        self._log.info("Job %s: %s after %.2f s", self._job.id, status, self._turn.seconds)
+        if status == "failed":
+            self._patiently(self._records.stop_relatives)
+        elif status == "queued" and self._interruption:
+            self._backend.broker.wake(self._job.device)
 
     def _supervise(self) -> Message:
         """Serve the compute process until it sends the message that ends the attempt."""
         wire = self._compute.wire
-        wire.send(self._patiently(self._records.order))
+        wire.send(self._patiently(self._records.order, self._threads))
         self._computing = True
+        pulse = Pulse(self._compute, STALL_LEASES * self._records.lease.seconds, LOOK_SECONDS)
         next_look = time.monotonic() + LOOK_SECONDS
         while time.monotonic() < self._kill_at:
             if wire.ready(max(0, next_look - time.monotonic())):
                 message = wire.receive()
+                pulse.note_life()
                 if message.verb == "ask":
                     self._answer(message)
                 elif message.verb == "news":
@@ -81,9 +104,10 @@ class Attempt:
                     self._computing = False
                     return message
             if time.monotonic() >= next_look:
+                pulse.check()
                 self._look_around()
                 next_look = time.monotonic() + LOOK_SECONDS
-        log.warning("Job %s did not stop in time, so its compute process is replaced", self._job.id)
+        self._log.warning("Job %s did not stop in time, so its compute process is replaced", self._job.id)
         self._compute.kill()
         self._computing = False
         return Message("yielded")
@@ -109,8 +133,16 @@ class Attempt:
         with suppress(DBAPIError), self._backend.database.read() as connection:
             if leases.cancel_requested(connection, self._records.lease):
                 self._interrupt("cancel", firmly=True)
-            elif leases.has_waited(connection, self._compute.warm_device(), self._job.priority):
+            elif not self._interruption and self._should_make_way(connection):
                 self._interrupt("yield", firmly=False)
+
+    def _should_make_way(self, connection: Connection) -> bool:
+        rival = queue.rival(connection, self._compute.device, self._job)
+        if rival and (rival.priority > self._job.priority or self._turn.gives_way_to(rival.served)):
+            with self._backend.database.write() as writing:
+                return queue.promise(writing, rival.seq)
+        # A job takes its threads when it starts, so it starts again when workers have come or gone.
+        return self._turn.is_over and self._presence.threads != self._threads
 
     def _interrupt(self, reason: str, *, firmly: bool) -> None:
         if self._interruption not in (reason, "cancel"):
@@ -134,16 +166,15 @@ class Attempt:
                     return
         self._compute.kill()
 
-    def _patiently(self, action: Callable[..., T], *arguments: object) -> T:
-        """Sit out an outage of any length. A database that answers and still refuses fails the job."""
+    def _patiently(self, action: Callable[..., T], *arguments: object, most: float = MOST_REFUSALS) -> T:
+        """Sit out an outage of any length. A database that refuses the data fails the job."""
         refusals = 0
         while True:
             try:
                 return action(*arguments)
             except DBAPIError as error:
-                refusals += self._backend.database.reachable()
-                if refusals == MOST_REFUSALS:
-                    raise MetaVMCError(
-                        f"the database refused the job's data: {describe_failure(error)}"
-                    ) from None
+                refusals += not is_passing(error)
+                if refusals >= most:
+                    self.met_full_disk = is_full(error)
+                    raise MetaVMCError(f"cannot store the job's data: {describe_failure(error)}") from None
             time.sleep(RETRY_SECONDS)

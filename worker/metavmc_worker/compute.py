@@ -10,6 +10,7 @@ from metavmc.engine.context import Yielded
 from metavmc.errors import MetaVMCError
 from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC
+from metavmc_worker import cuda
 from metavmc_worker.context import Link, WorkerContext
 from metavmc_worker.outcomes import pack_outcome
 from metavmc_worker.wire import Message, Wire
@@ -21,30 +22,29 @@ def main(descriptor: int, device: str) -> None:
     from metavmc.engine import door
 
     try:
-        device = door.warm_up(device)
+        door.warm_up(device)
     except MetaVMCError as error:
         link.wire.send(Message.failure(error))
         return
     gc.freeze()  # Otherwise each full collection walks all of torch, in mid-job.
-    link.wire.send(Message("ready", {"device": device}))
+    link.wire.send(Message("ready"))
     while True:
         order = link.inbox.get()
         with WorkerContext(link, device, order) as context:
             try:
-                if order.fields["threads"]:
-                    door.set_threads(order.fields["threads"])
+                door.set_threads(order.fields["threads"])
                 spec = parse(JOB_SPEC, order.blobs["spec"])
                 ending = pack_outcome(door.execute(spec, context), order.fields["job_id"])
             except Yielded:
-                ending = Message("yielded")
+                ending = Message("yielded" if link.interruption else "waiting")
             except MetaVMCError as error:
                 ending = Message.failure(error)
             except Exception as error:
-                traceback.print_exc()
                 cause = "out of memory" if isinstance(error, MemoryError) else type(error).__name__
-                failure = Message.failure(MetaVMCError(f"{cause}: {error}"))
-                # After some errors, CUDA fails every later call of the process.
-                ending = Message(failure.verb, {**failure.fields, "restart": device != "cpu"})
+                trace = {"trace": traceback.format_exc(), "restart": device != "cpu"}
+                ending = Message.failure(MetaVMCError(f"{cause}: {error}")).having(trace)
+        if device != "cpu" and not cuda.is_usable(device):
+            ending = ending.having({"restart": True})
         context.send_news(ending)
         del order, context, ending  # An idle process holds on to no job's data.
 

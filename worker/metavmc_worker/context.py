@@ -17,7 +17,7 @@ from metavmc.spec.problems import Problem, Source, unpack_problem
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import Result
 from metavmc.spec.starts import Initialization, Weights
-from metavmc_service.output_names import BEST, CHECKPOINT
+from metavmc_service.output_names import BEST, CHECKPOINT, PART_BATCH
 from metavmc_worker.outcomes import unpack_outcome
 from metavmc_worker.wire import Message, Wire, WireClosedError
 
@@ -64,7 +64,7 @@ class WorkerContext:
         self._next_checkpoint: float = time.monotonic() + self._checkpoint_seconds
         self._choices: dict[str, JsonValue] = json.loads(order.fields["choices"])
         self._news: dict[str, Any] = {}
-        self._gathering, self._sending, self._asking = threading.Lock(), threading.Lock(), threading.Lock()
+        self._gathering, self._sending, self._asking = threading.Lock(), threading.RLock(), threading.Lock()
         self._ended = threading.Event()
         self._reporter = threading.Thread(target=self._keep_reporting, daemon=True)
 
@@ -129,7 +129,9 @@ class WorkerContext:
         return int(self._ask("workers").fields["count"])
 
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
-        self.send_news(Message("news"))  # The choices that shaped the children are stored before they are.
+        self._flush()  # The choices that shaped the children are stored before they are.
+        if any(getattr(spec, "part", None) for spec in specs):
+            name = PART_BATCH + name
         reply = self._ask("run_children", batch=name, specs=[spec.model_dump_json() for spec in specs])
         if reply.verb == "waiting":
             raise Yielded
@@ -153,6 +155,10 @@ class WorkerContext:
 
     def _keep_reporting(self) -> None:
         while not self._ended.wait(NEWS_SECONDS):
+            self._flush()
+
+    def _flush(self) -> None:
+        with self._sending:
             if self._news:
                 self.send_news(Message("news"))
 

@@ -3,20 +3,18 @@
 import gc
 import logging
 import os
-import re
 import signal
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from metavmc.errors import InvalidInputError
+from metavmc_worker.devices import take_device
 from metavmc_worker.process import ComputeProcess
 
 
 def run_worker(data: Path, device: str) -> None:
     """Work until SIGINT or SIGTERM, then hand the running job back and end the process."""
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
-        raise InvalidInputError(f"the device must be auto, cpu or cuda:K, not {device!r}")
+    taken = take_device(device, data)
     signalled = False
 
     def stop(*_: object) -> None:
@@ -27,7 +25,7 @@ def run_worker(data: Path, device: str) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    compute = ComputeProcess(device)
+    compute = ComputeProcess(taken.id)
     worker = None
     try:
         with suppress(KeyboardInterrupt):
@@ -41,14 +39,16 @@ def run_worker(data: Path, device: str) -> None:
             configure_logging(settings)
             backend = open_backend(settings, data)
             Reconciler(backend).start()
-            worker = Worker(backend, compute)
+            worker = Worker(backend, compute, taken)
             worker.start()
             gc.freeze()
-            while not signalled:  # Python drops an interrupt that lands inside a finaliser.
+            # Python drops an interrupt that lands inside a finaliser.
+            while not (signalled or worker.broken):
                 time.sleep(0.1)
         if worker:
             worker.stop()
     finally:
         compute.kill()
     logging.shutdown()
-    os._exit(0)  # Celery's own shutdown waits for the broker, and holds nothing that needs saving.
+    # Celery's own shutdown waits for the broker, and holds nothing that needs saving.
+    os._exit(1 if worker and worker.broken else 0)

@@ -11,39 +11,48 @@ from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.records import Progress, Status
 from metavmc.spec.starts import export_start, import_start
 from metavmc_service.backend import Backend
-from metavmc_service.db import initializations, jobs, leases, outputs, problems, workers
-from metavmc_service.jobs.submission import submit_children
-from metavmc_service.output_names import ARTIFACTS, BEST, CHECKPOINT, RESULT
+from metavmc_service.db import families, initializations, leases, outputs, problems, workers
+from metavmc_service.db.tables import UNFINISHED
+from metavmc_service.jobs import children
+from metavmc_service.output_names import ARTIFACTS, BEST, CHECKPOINT, PART_BATCH, RESULT
 from metavmc_worker.outcomes import START
+from metavmc_worker.turns import Turn
 from metavmc_worker.wire import Message
 
 _DONE = Progress(stage="done", fraction=1)
+FORGIVING_LEASES = 40
+"""A job that saves its work after running this long is not what killed its earlier workers."""
 
 
 class Records:
     """Every method can be tried again after a database error."""
 
-    def __init__(self, backend: Backend, job: Row[Any]) -> None:
-        self._backend, self._database, self._job = backend, backend.database, job
+    def __init__(self, backend: Backend, job: Row[Any], turn: Turn) -> None:
+        self._backend, self._database, self._job, self._turn = backend, backend.database, job, turn
         self._progress: str | None = job.progress
+        self._has_parts = False
         self.lease = leases.Lease(job.id, job.lease, backend.settings.lease_seconds)
 
-    def order(self) -> Message:
+    def order(self, threads: int) -> Message:
         """What the compute process needs to start the job, or to go on with it."""
-        settings, job = self._backend.settings, self._job
+        job, seconds = self._job, self._backend.settings.checkpoint_seconds
         blobs = {"spec": job.spec.encode()}
         if job.lease > 1:
             with self._database.read() as connection:
                 if (checkpoint := outputs.get(connection, job.id, CHECKPOINT)) is not None:
                     blobs[CHECKPOINT] = checkpoint
-        fields = {"job_id": job.id, "choices": job.choices}
-        return Message("run", fields | settings.model_dump(include={"threads", "checkpoint_seconds"}), blobs)
+        fields = {"job_id": job.id, "choices": job.choices, "threads": threads, "checkpoint_seconds": seconds}
+        return Message("run", fields, blobs)
 
-    def store(self, message: Message) -> None:
+    def store(self, message: Message) -> Status:
         """Renew the lease and write the news. Any verb but `news` also ends the attempt."""
         id, blobs = self._job.id, dict(message.blobs)
         columns = dict(message.fields.get("columns", {}))
         self._progress = columns.get("progress", self._progress)
+        if self._progress != self._job.progress:
+            self._turn.note_progress()
+        if CHECKPOINT in blobs and self._turn.seconds > FORGIVING_LEASES * self.lease.seconds:
+            columns["failures"] = 0
         if message.verb == "succeeded":
             last = Progress.model_validate_json(self._progress) if self._progress else _DONE
             columns["progress"] = last.model_copy(update={"fraction": 1.0}).model_dump_json()
@@ -53,29 +62,39 @@ class Records:
                 blobs[RESULT] = self._register(connection, blobs.pop(START), blobs[RESULT])
             outputs.add_points(connection, id, message.fields.get("points", ()))
             outputs.put(connection, id, blobs)
-            status: Status
-            match message.verb:
-                case "news":
-                    return
-                case "succeeded":
-                    status = "succeeded"
-                    outputs.drop(connection, id, BEST, CHECKPOINT)
-                case "cancelled":
-                    outputs.drop(connection, id, BEST)
-                    status = "cancelled" if cancel_requested else "queued"
-                    if not cancel_requested:  # It was resumed while it stopped.
-                        outputs.withdraw_results(connection, [id])
-                case "yielded":
-                    status = "cancelled" if cancel_requested else "queued"
-                case _:
-                    status = "failed"
-            leases.release(
-                connection, self.lease, status, message.fields.get("error"), message.fields.get("status")
-            )
+            return "running" if message.verb == "news" else self._end(connection, message, cancel_requested)
+
+    def _end(self, connection: Connection, ending: Message, cancel_requested: bool) -> Status:
+        id = self._job.id
+        status: Status = "cancelled" if cancel_requested else "queued"
+        columns: dict[str, object] = {}
+        match ending.verb:
+            case "succeeded":
+                status = "succeeded"
+                outputs.drop(connection, id, BEST, CHECKPOINT)
+                if self._has_parts:
+                    families.drop_parts(connection, id)
+            case "cancelled":
+                outputs.drop(connection, id, BEST)
+                if not cancel_requested:  # It was resumed while it stopped.
+                    outputs.withdraw_results(connection, [id])
+            case "waiting":
+                columns["awaits_children"] = True
+            case "failed":
+                status = "failed"
+                error = ending.fields["error"].replace("\0", "")
+                columns = {"error": error, "error_status": ending.fields["status"]}
+        leases.release(connection, self.lease, status, self._turn.seconds, **columns)
+        return status
 
     def count_loss(self, cause: str) -> None:
         with self._database.write() as connection:
             leases.count_loss(connection, self.lease, self._backend.settings.max_attempts, cause)
+
+    def stop_relatives(self) -> None:
+        """Apart from the failure itself, or two siblings that fail together would wait for each other."""
+        with self._database.write() as connection:
+            families.stop_relatives(connection, self._job.id)
 
     def answer(self, question: str, arguments: dict[str, Any]) -> Message:
         """The reply to one of the context's questions. Each is a method below."""
@@ -102,6 +121,7 @@ class Records:
     def _load_initialization(self, connection: Connection, ref: str) -> Message:
         found = initializations.find(connection, ref)
         with self._database.write() as writing:  # What `auto` chose must still be there after a resume.
+            leases.renew(writing, self.lease)
             initializations.mark_used(writing, found.id, self._job.id)
         weights = initializations.weights(connection, found.id)
         return Message("reply", found.model_dump(mode="json"), {"weights": weights})
@@ -115,18 +135,21 @@ class Records:
         return Message("reply", {"count": max(1, workers.count_able(connection, self._job.device))})
 
     def _run_children(self, connection: Connection, batch: str, specs: list[str]) -> Message:
-        children = jobs.children(connection, self._job.id, batch)
-        if specs and not children:
+        self._has_parts |= batch.startswith(PART_BATCH)
+        family = families.children(connection, self._job.id)
+        asked = [child for child in family if child.batch == batch]
+        if specs and not asked:
             requests = [parse(JOB_SPEC, spec.encode()) for spec in specs]
-            submit_children(self._backend, self.lease, self._job.priority, batch, requests)
+            children.submit(self._backend, self._job, self.lease, batch, requests)
             return Message("waiting")
-        for child in children:
-            if child.status in jobs.UNFINISHED:
-                return Message("waiting")
-            if child.status != "succeeded":
-                fate = f"failed: {child.error}" if child.error else "was cancelled"
-                raise MetaVMCError(f"the child job {child.id} {fate}")
-        return Message("reply", {"ids": [child.id for child in children]})
+        if any(child.status in UNFINISHED for child in asked):
+            return Message("waiting")
+        if stopped := [child for child in asked if child.status != "succeeded"]:
+            # A child that fails has its siblings cancelled, so it is the one to name.
+            cause = next((child for child in family if child.status == "failed"), stopped[0])
+            fate = f"failed: {cause.error}" if cause.error else "was cancelled"
+            raise MetaVMCError(f"the child job {cause.id} {fate}")
+        return Message("reply", {"ids": [child.id for child in asked]})
 
     def _load_outcome(self, connection: Connection, id: str) -> Message:
         blobs = outputs.final(connection, id)

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
@@ -20,6 +20,9 @@ class Message:
     def failure(cls, error: errors.MetaVMCError) -> Self:
         text = str(error).encode(errors="replace").decode()
         return cls("failed", {"type": type(error).__name__, "error": text, "status": error.status})
+
+    def having(self, fields: Mapping[str, Any]) -> Self:
+        return replace(self, fields={**self.fields, **fields})
 
     def raise_failure(self) -> None:
         if self.verb == "failed":
@@ -44,7 +47,7 @@ class Wire:
         except OSError:
             raise WireClosedError from None
 
-    def ready(self, seconds: float) -> bool:
+    def ready(self, seconds: float | None) -> bool:
         return self._connection.poll(seconds)
 
     def receive(self) -> Message:

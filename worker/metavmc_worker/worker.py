@@ -2,27 +2,42 @@
 
 import logging
 import threading
+from typing import Any
 
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy import Row
+from sqlalchemy.exc import DBAPIError
 
 from metavmc.errors import MetaVMCError
 from metavmc_service.backend import Backend
 from metavmc_service.broker import WAKE_TASK, queue_for
-from metavmc_service.db import leases
+from metavmc_service.db import queue
+from metavmc_service.db.database import describe_failure
 from metavmc_worker.attempt import Attempt
+from metavmc_worker.devices import Device
 from metavmc_worker.presence import Presence
 from metavmc_worker.process import ComputeProcess
+from metavmc_worker.turns import Turns
 
 IDLE_LOOK_SECONDS = 0.5
+MOST_FAILED_STARTS = 3
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, backend: Backend, compute: ComputeProcess) -> None:
-        self._backend, self._compute = backend, compute
+    def __init__(self, backend: Backend, compute: ComputeProcess, device: Device) -> None:
+        self._backend, self._compute, self._device = backend, compute, device.id
+        self._presence = Presence(backend, device)
+        self._turns = Turns(backend.settings.turn_seconds)
         self._busy, self._holding_job = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
+        self._failed_starts = 0
+        self._last_failure: str | None = None
+
+    @property
+    def broken(self) -> bool:
+        """No compute process starts any more, as when the GPU has failed."""
+        return self._failed_starts >= MOST_FAILED_STARTS
 
     def start(self) -> None:
         """Wait for the compute process, then work in other threads."""
@@ -30,12 +45,12 @@ class Worker:
 
         @app.task(name=WAKE_TASK)
         def wake() -> None:
+            log.debug("A message has come")
             self._work()
 
         from celery.worker import WorkController  # Loaded while the compute process warms up.
 
-        self._device = self._compute.warm_device()
-        self._presence = Presence(self._backend, self._device, self._device)
+        self._compute.await_warm()
         self._presence.enter()
         threading.Thread(target=self._watch_queue, name="queue", daemon=True).start()
         consumer = WorkController(
@@ -48,50 +63,73 @@ class Worker:
             without_heartbeat=True,
         )
         threading.Thread(target=consumer.start, name="celery", daemon=True).start()
-        log.info("A worker is ready on %s", self._device)
+        log.info("A worker is ready on %s", self._device, extra={"worker_id": self._presence.id})
 
     def stop(self) -> None:
         """Have the job in hand checkpoint and go back to the queue."""
         self._stopping.set()
+        leaving = threading.Thread(target=self._presence.leave, daemon=True)  # The database may be away.
+        leaving.start()
         self._holding_job.acquire(timeout=self._backend.settings.grace_seconds + 0.7)
+        leaving.join(1)
 
     def _watch_queue(self) -> None:
         """Run the jobs whose message was lost or never sent, so that none depends on the broker."""
         self._work()
         while not self._stopping.wait(IDLE_LOOK_SECONDS):
-            if not self._busy.locked() and (not self._compute.alive or self._a_job_has_waited()):
+            if not self._busy.locked():
                 self._work()
-
-    def _a_job_has_waited(self) -> bool:
-        try:
-            with self._backend.database.read() as connection:
-                return leases.has_waited(connection, self._device)
-        except SQLAlchemyError:
-            return False
 
     def _work(self) -> None:
         try:
             with self._busy:
                 while not self._stopping.is_set() and self._run_next_job():
                     pass
-        except SQLAlchemyError as error:
-            log.warning("The database does not answer (%s)", type(error).__name__)
+        except DBAPIError as error:
+            # It is tried again twice a second, which must not flood the log.
+            if (cause := describe_failure(error)) != self._last_failure:
+                log.warning("No job can be claimed: %s", cause)
+            self._last_failure = cause
         except MetaVMCError as error:
             log.error("%s", error)
         except Exception:
             log.exception("The worker met an error of its own")
 
     def _run_next_job(self) -> bool:
+        self._warm_up()  # No job is claimed that could not begin at once.
+        with self._holding_job:
+            if self._stopping.is_set() or (claimed := self._claim()) is None:
+                return False
+            job, passes_older = claimed
+            turn = self._turns.begin()
+            attempt = Attempt(self._backend, self._compute, self._presence, job, turn, self._stopping)
+            attempt.run()
+        self._turns.end(turn.seconds, passed_older=passes_older)
+        if attempt.met_full_disk:  # Otherwise the whole queue would fail within moments.
+            self._stopping.wait(self._backend.settings.lease_seconds)
+        return True
+
+    def _warm_up(self) -> None:
         if not self._compute.alive:
             self._compute.start()
-        self._compute.warm_device()  # No job is claimed that could not begin at once.
-        with self._holding_job:
-            if self._stopping.is_set():
-                return False
-            with self._backend.database.write() as connection:
-                job = leases.claim(
-                    connection, self._presence.id, self._device, self._backend.settings.lease_seconds
-                )
-            if job is not None:
-                Attempt(self._backend, self._compute, job, self._stopping).run()
-        return job is not None
+        try:
+            self._compute.await_warm()
+        except MetaVMCError:
+            self._compute.kill()
+            self._failed_starts += 1
+            raise
+        self._failed_starts = 0
+
+    def _claim(self) -> tuple[Row[Any], bool] | None:
+        """The next job, and whether an older one waits."""
+        seconds, oldest = self._backend.settings.lease_seconds, self._turns.favour_oldest
+        with self._backend.database.read() as connection:
+            # A read first, since most looks find nothing and SQLite has one lock for all writers.
+            first = queue.first_in_line(connection, self._device)
+            self._last_failure = None
+            if first is None:
+                return None
+            self._presence.count_threads(connection)
+        with self._backend.database.write() as connection:
+            job = queue.claim(connection, self._presence.id, self._device, seconds, oldest=oldest)
+        return None if job is None else (job, job.served < first.served)

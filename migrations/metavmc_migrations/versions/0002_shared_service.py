@@ -34,6 +34,8 @@ def upgrade() -> None:
         op.add_column("jobs", sa.Column(name, sa.Text))
     for name in ("served", "asks_at"):
         op.add_column("jobs", sa.Column(name, sa.Double, nullable=False, server_default="0"))
+    op.add_column("jobs", sa.Column("awaits_children", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.create_index("ix_jobs_kind_seq", "jobs", ["kind", "seq"])
     op.create_index("ix_jobs_turns", "jobs", ["status", sa.text("priority DESC"), "served", "seq"])
     op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"])
 

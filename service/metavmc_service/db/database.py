@@ -3,18 +3,24 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Row, Select, Table, create_engine, event, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from metavmc.errors import InvalidInputError
 from metavmc.spec.records import Page
 from metavmc_service.db.tables import Now
 
 Item = TypeVar("Item")
+
+FULL = "the database's disk is full: delete old jobs or make room"
+
+# A lost connection, a transaction that was idle or in a deadlock, no free connection, a shutdown, a lock.
+_PASSING_STATES = ("08", "25P03", "40", "53300", "57P", "SQLITE_BUSY", "SQLITE_PROTOCOL")
 
 _SESSION_SETUP = {
     "sqlite": [
@@ -44,6 +50,8 @@ class Database:
         def set_up(connection: Any, _: object) -> None:
             for statement in _SESSION_SETUP[self.engine.name]:
                 connection.execute(statement)
+            if url:  # As text, bytes travel in hexadecimal, which takes four times as long.
+                connection.cursor_factory = _binary_cursor()
 
     def read(self) -> Connection:
         return self.engine.connect()
@@ -63,6 +71,18 @@ class Database:
         except DBAPIError:
             return False
         return True
+
+
+@cache
+def _binary_cursor() -> type:
+    import psycopg
+
+    class BinaryCursor(psycopg.Cursor[Any]):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            self.format = psycopg.pq.Format.BINARY
+
+    return BinaryCursor
 
 
 def _postgres_url(text: str) -> URL:
@@ -90,12 +110,30 @@ def transaction(connection: Connection) -> Iterator[None]:
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An insert that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    return upsert_in(connection.dialect.name, table)
+
+
+def upsert_in(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
+def is_passing(error: DBAPIError) -> bool:
+    """Whether the database was away or busy, so that the error says nothing of what was asked."""
+    state = getattr(error.orig, "sqlstate", None) or getattr(error.orig, "sqlite_errorname", None)
+    if state is None:  # No server answered.
+        return isinstance(error, OperationalError)
+    return error.connection_invalidated or state.startswith(_PASSING_STATES)
+
+
+def is_full(error: DBAPIError) -> bool:
+    """Whether the database's disk has no room for the write."""
+    full = getattr(error.orig, "sqlite_errorname", None) in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+    return full or getattr(error.orig, "sqlstate", None) == "53100"
 
 
 def describe_failure(error: DBAPIError) -> str:
     """The driver's own first line, which holds neither the statement nor a password."""
-    return str(error.orig).partition("\n")[0]
+    return FULL if is_full(error) else str(error.orig).partition("\n")[0]
 
 
 def without_content(table: Table) -> Select[Any]:

@@ -2,52 +2,48 @@
 
 import json
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, case, delete, func, insert, select, update
+from sqlalchemy import Connection, Insert, Row, Select, bindparam, delete, func, insert, select
 
 from metavmc.errors import NotFoundError
 from metavmc.spec.admission import Admitted
-from metavmc.spec.records import FINISHED, Job, Page, Progress, Status
-from metavmc_service.db import outputs
-from metavmc_service.db.database import Window, newest_first, upsert
-from metavmc_service.db.tables import Now, job_initializations, job_problems, jobs
+from metavmc.spec.records import Job, Page, Progress, Status
+from metavmc_service.db import families, workers
+from metavmc_service.db.database import Window, newest_first, upsert_in
+from metavmc_service.db.tables import UNFINISHED, job_initializations, job_problems, jobs
 
-UNFINISHED: tuple[Status, ...] = ("queued", "running")
-RESUMABLE: tuple[Status, ...] = ("failed", "cancelled")
+_BY_ID = select(jobs).where(jobs.c.id == bindparam("id"))
+_STATE_BY_ID = _BY_ID.with_only_columns(*(c for c in jobs.c if c.name not in ("spec", "choices")))
+_STATUSES = select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(bindparam("ids")))
 
 
 def add(connection: Connection, admitted: Admitted, **columns: object) -> Job | None:
     """Queue a job, unless its idempotency key is taken."""
-    spec, id = admitted.spec, uuid.uuid4().hex
-    values = {
-        "id": id,
-        "kind": spec.kind,
-        "device": spec.device,
-        "priority": spec.priority,
-        "spec": spec.model_dump_json(),
-    }
-    statement = upsert(connection, jobs).on_conflict_do_nothing(index_elements=["idempotency_key"])
-    if (row := connection.execute(statement.returning(jobs), values | columns).first()) is None:
+    row = connection.execute(_adding(connection.dialect.name), _values(admitted) | columns).first()
+    if row is None:
         return None
-    for table, column, used in (
-        (job_problems, "problem_id", admitted.problem_ids),
-        (job_initializations, "initialization_id", admitted.initialization_ids),
-    ):
-        if used:
-            connection.execute(insert(table), [{"job_id": id, column: each} for each in used])
-    return _record(connection, row)
+    _add_uses(connection, {row.id: admitted})
+    return _Reader(connection).record(row)
+
+
+def add_many(
+    connection: Connection, admitted: Sequence[Admitted], columns: Sequence[Mapping[str, object]]
+) -> None:
+    rows = [{**_values(job), **own} for job, own in zip(admitted, columns, strict=True)]
+    connection.execute(insert(jobs), rows)
+    _add_uses(connection, {row["id"]: job for row, job in zip(rows, admitted, strict=True)})
 
 
 def get(connection: Connection, id: str) -> Job:
-    return _record(connection, _row(connection, select(jobs), id))
+    return _Reader(connection).record(_row(connection, _BY_ID, id))
 
 
 def state(connection: Connection, id: str) -> Row[Any]:
     """The row without its spec, which can be large."""
-    columns = (column for column in jobs.c if column.name not in ("spec", "choices"))
-    return _row(connection, select(*columns), id)
+    return _row(connection, _STATE_BY_ID, id)
 
 
 def by_key(connection: Connection, idempotency_key: str) -> "Row[Any, Any] | None":
@@ -62,17 +58,11 @@ def page(
     for column, wanted in ((jobs.c.status, status), (jobs.c.kind, kind)):
         if wanted is not None:
             query = query.where(column == wanted)
-    return newest_first(connection, query, window, lambda row: _record(connection, row))
-
-
-def children(connection: Connection, parent_id: str, batch: str) -> "Sequence[Row[Any, Any, Any]]":
-    query = select(jobs.c.id, jobs.c.status, jobs.c.error).order_by(jobs.c.seq)
-    return connection.execute(query.where(jobs.c.parent_id == parent_id, jobs.c.batch == batch)).all()
+    return newest_first(connection, query, window, _Reader(connection).record)
 
 
 def unfinished_among(connection: Connection, ids: Collection[str]) -> set[str]:
-    rows = connection.execute(select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(ids)))
-    return {row.id for row in rows if row.status in UNFINISHED}
+    return {id for id, status in connection.execute(_STATUSES, {"ids": list(ids)}) if status in UNFINISHED}
 
 
 def count_by_status(connection: Connection) -> dict[str, int]:
@@ -80,69 +70,64 @@ def count_by_status(connection: Connection) -> dict[str, int]:
     return {row[0]: row[1] for row in rows}
 
 
-def cancel(connection: Connection, id: str) -> None:
-    """End the job and its descendants where they are queued, and tell their workers where they run."""
-    queued = jobs.c.status == "queued"
-    for generation in _generations(connection, id):
-        connection.execute(
-            update(jobs)
-            .where(jobs.c.id.in_(generation), jobs.c.status.in_(UNFINISHED))
-            .values(
-                cancel_requested=True,
-                status=case((queued, "cancelled"), else_=jobs.c.status),
-                finished_at=case((queued, Now())),
-            )
-        )
-
-
-def resume(connection: Connection, id: str) -> None:
-    """Queue the job and its descendants again where they failed or were cancelled."""
-    for generation in _generations(connection, id):
-        among = jobs.c.id.in_(generation)
-        # First, because it locks the rows: a child that is still stopping either goes on or has stopped.
-        connection.execute(update(jobs).where(among).values(cancel_requested=False))
-        stopped = among & jobs.c.status.in_(RESUMABLE)
-        outputs.withdraw_results(connection, select(jobs.c.id).where(stopped))
-        connection.execute(
-            update(jobs)
-            .where(stopped)
-            .values(status="queued", failures=0, error=None, error_status=None, finished_at=None)
-        )
-
-
 def remove(connection: Connection, id: str) -> None:
     connection.execute(delete(jobs).where(jobs.c.id == id))
 
 
 def progress(connection: Connection, row: Row[Any]) -> Progress | None:
-    """What the job last reported or, if it is queued, what it waits for."""
-    reported = Progress.model_validate_json(row.progress) if row.progress else None
-    if row.status != "queued":
-        return reported
-    if row.started_at is not None:
-        counts = select(func.count(), func.count().filter(jobs.c.status.in_(FINISHED)))
-        total, ended = connection.execute(counts.where(jobs.c.parent_id == row.id)).one()
-        if ended < total:
-            return Progress(stage="waiting for child jobs", fraction=ended / total, step=ended)
-    if row.device == "cuda":
-        return Progress(stage="waiting for a CUDA worker", fraction=reported.fraction if reported else 0)
-    return reported
+    return _Reader(connection).progress(row)
 
 
-def _generations(connection: Connection, id: str) -> Iterator[Select[str]]:
-    """The job, its children, theirs and so on. Each is looked for once the one before has been changed."""
-    generation = select(jobs.c.id).where(jobs.c.id == id).correlate(None)
-    while connection.scalar(generation.limit(1)):
-        yield generation
-        generation = select(jobs.c.id).where(jobs.c.parent_id.in_(generation)).correlate(None)
+class _Reader:
+    """Makes records of rows. A page of them asks only once which workers there are."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._able = cache(partial(workers.count_able, connection))
+
+    def record(self, row: Row[Any]) -> Job:
+        parsed = {"spec": json.loads(row.spec), "choices": json.loads(row.choices)}
+        return Job.model_validate(row._asdict() | parsed | {"progress": self.progress(row)})
+
+    def progress(self, row: Row[Any]) -> Progress | None:
+        """How far the job has come. If it is queued, the stage says what it waits for."""
+        made = families.progress(self._connection, row)
+        if row.status != "queued":
+            return made
+        awaited = "waiting for a CUDA worker" if row.device == "cuda" else "waiting for a worker"
+        if not self._able(row.device):
+            awaited += ": none is ready"
+        elif made and made.stage == families.WAITING:
+            return made
+        return made.model_copy(update={"stage": awaited}) if made else Progress(stage=awaited, fraction=0)
+
+
+@cache
+def _adding(dialect: str) -> Insert:
+    return upsert_in(dialect, jobs).on_conflict_do_nothing(index_elements=["idempotency_key"]).returning(jobs)
+
+
+def _values(admitted: Admitted) -> dict[str, Any]:
+    spec = admitted.spec
+    return {
+        "id": uuid.uuid4().hex,
+        "kind": spec.kind,
+        "device": spec.device,
+        "priority": spec.priority,
+        "spec": spec.model_dump_json(),
+    }
+
+
+def _add_uses(connection: Connection, by_id: Mapping[str, Admitted]) -> None:
+    for table, column in ((job_problems, "problem_id"), (job_initializations, "initialization_id")):
+        uses = [
+            {"job_id": id, column: used} for id, job in by_id.items() for used in getattr(job, f"{column}s")
+        ]
+        if uses:
+            connection.execute(insert(table), uses)
 
 
 def _row(connection: Connection, query: Select[Any], id: str) -> Row[Any]:
-    if (row := connection.execute(query.where(jobs.c.id == id)).first()) is None:
+    if (row := connection.execute(query, {"id": id}).first()) is None:
         raise NotFoundError(f"no job has the id {id!r}")
     return row
-
-
-def _record(connection: Connection, row: Row[Any]) -> Job:
-    parsed = {"spec": json.loads(row.spec), "choices": json.loads(row.choices)}
-    return Job.model_validate(row._asdict() | parsed | {"progress": progress(connection, row)})

@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Update, case, exists, select, update
+from sqlalchemy import Connection, Row, Select, Update, bindparam, case, select, update
 
 from metavmc.spec.records import Status
-from metavmc_service.db.jobs import UNFINISHED
-from metavmc_service.db.tables import Now, jobs
+from metavmc_service.db.tables import PATIENCE_SECONDS, Now, jobs
 
-PATIENCE_SECONDS = 0.25
-"""How long a queued job is left to the worker that its message wakes."""
-
-_waiting, _child = jobs.alias("waiting"), jobs.alias("child")
+_HELD = (jobs.c.id == bindparam("job")) & (jobs.c.lease == bindparam("number")) & (jobs.c.status == "running")
+_CANCEL_REQUESTED = select(jobs.c.cancel_requested).where(_HELD)
+_CHANGE = update(jobs).where(_HELD).returning(jobs.c.cancel_requested)
+_RENEW = _CHANGE.values(lease_expires=Now() + bindparam("seconds"))
+_RELEASE = _CHANGE.values(lease_expires=None, served=jobs.c.served + bindparam("seconds"))
+_HAND_BACK = _RELEASE.values(asks_at=Now() + PATIENCE_SECONDS)
+_END = _RELEASE.values(finished_at=Now())
 
 
 class LeaseLostError(Exception):
@@ -26,72 +28,27 @@ class Lease:
     seconds: float
 
     @property
-    def held(self) -> ColumnElement[bool]:
-        return (jobs.c.id == self.job_id) & (jobs.c.lease == self.number) & (jobs.c.status == "running")
-
-
-def _runnable(device: str) -> Select[int]:
-    """A parent is runnable as soon as its last child has ended, so nobody has to remember to wake it."""
-    has_live_child = exists().where(_child.c.parent_id == _waiting.c.id, _child.c.status.in_(UNFINISHED))
-    query = select(_waiting.c.seq).where(_waiting.c.status == "queued", ~has_live_child)
-    if not device.startswith("cuda"):
-        query = query.where(_waiting.c.device != "cuda")
-    return query.order_by(_waiting.c.priority.desc(), _waiting.c.seq).limit(1)
-
-
-def claim(connection: Connection, worker_id: str, device: str, seconds: float) -> Row[Any] | None:
-    """Take the most urgent and then the oldest job that this device can run."""
-    best = _runnable(device).with_for_update(skip_locked=True, key_share=True, of=_waiting)
-    statement = update(jobs).where(jobs.c.seq == best.scalar_subquery())
-    statement = statement.values(
-        status="running",
-        worker_id=worker_id,
-        lease=jobs.c.lease + 1,
-        lease_expires=Now() + seconds,
-        started_at=case((jobs.c.started_at.is_(None), Now()), else_=jobs.c.started_at),
-    )
-    return connection.execute(statement.returning(jobs)).first()
-
-
-def has_waited(connection: Connection, device: str, above_priority: int | None = None) -> bool:
-    """Whether a job that this device can run has found no idle worker."""
-    query = _runnable(device).where(_waiting.c.created_at < Now() - PATIENCE_SECONDS)
-    if above_priority is not None:
-        query = query.where(_waiting.c.priority > above_priority)
-    return connection.scalar(query) is not None
+    def key(self) -> dict[str, object]:
+        return {"job": self.job_id, "number": self.number}
 
 
 def cancel_requested(connection: Connection, lease: Lease) -> bool:
-    return _still_held(connection.scalar(select(jobs.c.cancel_requested).where(lease.held)))
+    return _still_held(connection.scalar(_CANCEL_REQUESTED, lease.key))
 
 
 def renew(connection: Connection, lease: Lease, **columns: object) -> bool:
     """Extend the lease, and lock the row until the transaction ends. Tells whether a cancel was requested."""
-    statement = update(jobs).where(lease.held).values(lease_expires=Now() + lease.seconds, **columns)
-    return _still_held(connection.scalar(statement.returning(jobs.c.cancel_requested)))
+    return _still_held(connection.scalar(_RENEW, lease.key | {"seconds": lease.seconds} | columns))
 
 
-def release(
-    connection: Connection,
-    lease: Lease,
-    status: Status,
-    error: str | None = None,
-    error_status: int | None = None,
-) -> None:
-    """End the job, or with the status `queued` hand it back."""
-    statement = update(jobs).where(lease.held)
-    statement = statement.values(
-        status=status,
-        lease_expires=None,
-        finished_at=None if status == "queued" else Now(),
-        error=error and error.replace("\0", ""),
-        error_status=error_status,
-    )
-    _still_held(connection.scalar(statement.returning(jobs.c.cancel_requested)))
+def release(connection: Connection, lease: Lease, status: Status, seconds: float, **columns: object) -> None:
+    """After a run of so many seconds, end the job, or with the status `queued` hand it back."""
+    values = lease.key | {"status": status, "seconds": seconds} | columns
+    _still_held(connection.scalar(_HAND_BACK if status == "queued" else _END, values))
 
 
 def count_loss(connection: Connection, lease: Lease, max_attempts: int, cause: str) -> None:
-    connection.execute(_losing(max_attempts, cause).where(lease.held))
+    connection.execute(_losing(max_attempts, cause).where(_HELD), lease.key)
 
 
 def any_expired(connection: Connection) -> bool:
@@ -119,6 +76,7 @@ def _losing(max_attempts: int, cause: str) -> Update:
         error=case((given_up, f"gave up after attempt {max_attempts} of {max_attempts}: {cause}")),
         finished_at=case((cancelled | given_up, Now())),
         lease_expires=None,
+        asks_at=Now() + PATIENCE_SECONDS,
     )
 
 

@@ -19,14 +19,21 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from metavmc.spec.base import FORMAT_VERSION
+from metavmc.spec.records import Status
 
 REVISION = "0002"
 """The migration that gives this schema."""
+
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
+RESUMABLE: tuple[Status, ...] = ("failed", "cancelled")
+PATIENCE_SECONDS = 0.25
+"""How long a queued job is left to the idle worker that its message wakes."""
 
 metadata = MetaData(
     naming_convention={
@@ -115,7 +122,10 @@ jobs = Table(
     Column("submitted_by", Text),
     Column("worker_id", Text),  # The last to claim it.
     Column("served", Double, nullable=False, server_default="0"),  # Seconds on workers, plus a handicap.
-    Column("asks_at", Double, nullable=False, server_default="0"),  # When it may ask a busy worker to yield.
+    # When it may next ask a busy worker to make way.
+    Column("asks_at", Double, nullable=False, default=Now() + PATIENCE_SECONDS, server_default="0"),
+    Column("awaits_children", Boolean, nullable=False, server_default=false()),
+    Index(None, "kind", "seq"),
     Index(None, "status", "seq"),
     Index(None, "parent_id", "seq"),
     Index(None, "parent_id", "status"),

@@ -5,13 +5,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, select
+from sqlalchemy import Connection, Row, bindparam, delete, func, select
 
 from metavmc.spec.records import Worker
 from metavmc_service.db.database import upsert
 from metavmc_service.db.tables import Now, jobs, workers
 
 _ALIVE = workers.c.expires > Now()
+_COUNT = select(func.count()).where(_ALIVE)
+_COUNT_CUDA = _COUNT.where(workers.c.device != "cpu")
+_LIVE = select(workers).where(_ALIVE).order_by(workers.c.started_at, workers.c.id)
+_NEIGHBOURS = _LIVE.where(workers.c.machine == bindparam("machine"))
 
 
 def announce(connection: Connection, description: Mapping[str, object], seconds: float) -> None:
@@ -28,19 +32,16 @@ def withdraw(connection: Connection, id: str) -> None:
 
 def count_able(connection: Connection, device: str) -> int:
     """How many live workers could run a job that asks for this device."""
-    query = select(func.count()).where(_ALIVE)
-    if device == "cuda":
-        query = query.where(workers.c.device != "cpu")
-    return connection.execute(query).scalar_one()
+    return connection.execute(_COUNT_CUDA if device == "cuda" else _COUNT).scalar_one()
 
 
 def threads(connection: Connection, id: str, machine: str) -> int | None:
     """The worker's share of its machine. None if it has not been heard of lately."""
-    return _shares(_live(connection, workers.c.machine == machine)).get(id)
+    return _shares(connection.execute(_NEIGHBOURS, {"machine": machine}).all()).get(id)
 
 
 def every(connection: Connection) -> list[Worker]:
-    rows = _live(connection)
+    rows = connection.execute(_LIVE).all()
     shares = _shares(rows)
     running = select(jobs.c.worker_id, jobs.c.id).where(jobs.c.status == "running")
     held = {row.worker_id: row.id for row in connection.execute(running.order_by(jobs.c.lease_expires))}
@@ -55,11 +56,6 @@ def every(connection: Connection) -> list[Worker]:
         )
         for row in rows
     ]
-
-
-def _live(connection: Connection, *conditions: ColumnElement[bool]) -> Sequence[Row[Any]]:
-    query = select(workers).where(_ALIVE, *conditions)
-    return connection.execute(query.order_by(workers.c.started_at, workers.c.id)).all()
 
 
 def _shares(rows: Sequence[Row[Any]]) -> dict[str, int]:

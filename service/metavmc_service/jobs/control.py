@@ -3,7 +3,8 @@
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.records import Job
 from metavmc_service.backend import Backend
-from metavmc_service.db import jobs, outputs
+from metavmc_service.db import families, jobs, outputs
+from metavmc_service.db.tables import RESUMABLE, UNFINISHED
 from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
 
 
@@ -15,18 +16,18 @@ def get(backend: Backend, id: str) -> Job:
 def cancel(backend: Backend, id: str) -> Job:
     """A job that has ended stays as it is, since a cancel can always come a moment too late."""
     with backend.database.write() as connection:
-        jobs.cancel(connection, id)
+        families.cancel(connection, id)
         return jobs.get(connection, id)
 
 
 def resume(backend: Backend, id: str) -> Job:
     with backend.database.write() as connection:
         state = jobs.state(connection, id)
-        if state.status not in jobs.RESUMABLE:
+        if state.status not in RESUMABLE:
             raise ConflictError(
                 f"only a failed or cancelled job can resume, and this one's status is {state.status}"
             )
-        jobs.resume(connection, id)
+        families.resume(connection, id)
         job = jobs.get(connection, id)
     backend.broker.wake(state.device)
     return job
@@ -58,6 +59,6 @@ def artifact(backend: Backend, id: str, name: str) -> bytes:
         content = outputs.get(connection, id, ARTIFACTS + name)
     if content is not None:
         return content
-    if state.status in jobs.UNFINISHED:
+    if state.status in UNFINISHED:
         raise ConflictError(f"the job has no artifacts yet: its status is {state.status}")
     raise NotFoundError(f"the job has no artifact named {name!r}")

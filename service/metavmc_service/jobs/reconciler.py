@@ -8,7 +8,7 @@ import time
 from sqlalchemy.exc import SQLAlchemyError
 
 from metavmc_service.backend import Backend
-from metavmc_service.db import leases
+from metavmc_service.db import families, leases
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +33,16 @@ class Reconciler:
         with database.read() as connection:
             if now < self._judge_from or not leases.any_expired(connection):
                 return
+        asked = time.monotonic()
         with database.write() as connection:
+            if time.monotonic() - asked > self._lease_seconds / 2:
+                return  # Whatever held this write up has held up the renewals too.
             lost = leases.count_expired_as_lost(connection, self._backend.settings.max_attempts)
+            for job in lost:
+                families.stop_relatives(connection, job.id)
         for job in lost:
-            log.warning("Job %s lost its worker, and its status is now %s", job.id, job.status)
+            fields = {"job_id": job.id, "status": job.status}
+            log.warning("Job %s lost its worker, and its status is now %s", job.id, job.status, extra=fields)
             self._backend.broker.wake(job.device)
 
     def _run(self) -> None:
@@ -45,6 +51,8 @@ class Reconciler:
                 self.look()
             except SQLAlchemyError:
                 if self._last_look > -math.inf:
-                    log.warning("The database does not answer; no lease is judged until it is back")
+                    log.warning(
+                        "The database does not answer or is full; no lease is judged until it is back"
+                    )
                 self._last_look = -math.inf
             time.sleep(min(1, self._lease_seconds / 5))
