@@ -2,8 +2,9 @@
 
 from fastapi import FastAPI
 
-from metavmc_service.dashboard import assets
+from metavmc_service.dashboard import assets, job_views
 
 
 def add_dashboard(app: FastAPI) -> None:
-    app.include_router(assets.router, include_in_schema=False)
+    for part in (assets, job_views):
+        app.include_router(part.router, include_in_schema=False)

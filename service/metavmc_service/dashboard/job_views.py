@@ -1,0 +1,84 @@
+"""A job's data, cut to what a page can show. Where there is none to show, the answer is null."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Response
+from pydantic_core import to_json
+from sqlalchemy import Connection
+
+from metavmc.errors import ConflictError, NotFoundError
+from metavmc.spec.ensembles import Draw, Generated, ProblemEntry, ProblemRef, count_of
+from metavmc.spec.fit import FitCheck
+from metavmc.spec.jobs import JOB_SPEC, FineTune
+from metavmc_service.api.parts import JsonText, TheBackend
+from metavmc_service.db import initializations, jobs, outputs, problems
+from metavmc_service.db.database import Window
+from metavmc_service.jobs import control
+
+END_POINTS = 200
+MIDDLE_POINTS = 1000
+BATCH = 50_000
+MOST_TERMS = 60_000
+
+router = APIRouter(prefix="/dashboard/jobs/{id}")
+
+
+@router.get("/curve")
+def get_curve(backend: TheBackend, id: str) -> Response:
+    """How many points the job has, and an even choice of them.
+
+    Both ends stay whole, since learning is fastest at the start and the short stages come last.
+    """
+    count, stride = 0, 1
+    head: list[outputs.Point] = []
+    middle, tail, validations = head[:], head[:], head[:]
+    with backend.database.read() as connection:
+        while batch := outputs.points(connection, id, Window(BATCH, tail[-1][0] if tail else None)):
+            head, tail = head or batch[:END_POINTS], (tail + batch)[-END_POINTS:]
+            validations += [point for point in batch if '"validation"' in point[1]][-END_POINTS:]
+            middle += batch[-count % stride :: stride]
+            count += len(batch)
+            while len(middle) > 2 * MIDDLE_POINTS:
+                middle, stride = middle[::2], 2 * stride
+    points = (point for _, point in sorted({*head, *middle, *tail, *validations}))
+    return JsonText(f'{{"count":{count},"points":[{",".join(points)}]}}')
+
+
+@router.get("/answer")
+def get_answer(backend: TheBackend, id: str, most_bytes: int | None = None) -> Response:
+    """The result, or the best answer so far."""
+    with suppress(ConflictError):
+        result = control.result(backend, id, or_best=True)
+        if most_bytes is None or len(result) <= most_bytes:
+            return JsonText(result)
+    return JsonText("null")
+
+
+@router.get("/couplings/{index}")
+def get_couplings(backend: TheBackend, id: str, index: Annotated[int, Path(ge=0)]) -> Response:
+    """The pairs of one of a fine-tuning job's problems. A drawn one is drawn again from its seed."""
+    from metavmc.engine.problems.resolver import Resolver  # SciPy would slow every start of the API.
+
+    with backend.database.read() as connection:
+        spec = JOB_SPEC.validate_python(jobs.get(connection, id).spec)
+        if not isinstance(spec, FineTune) or index >= sum(map(count_of, spec.problems)):
+            raise NotFoundError(f"the job solves no problem {index}")
+        entry = [entry for entry in spec.problems for _ in range(count_of(entry))][index]
+        if _most_terms(connection, entry) > 10 * MOST_TERMS:
+            return JsonText("null")
+        resolver = Resolver(partial(problems.load, connection))
+        pairs = resolver.entries(spec.problems, spec.seed)[index].load().pairs
+    shown = {name: getattr(pairs, name).tolist() for name in ("rows", "cols", "values")}
+    return JsonText(to_json(shown if len(pairs) <= MOST_TERMS else None))
+
+
+def _most_terms(connection: Connection, entry: ProblemEntry) -> float:
+    """Known without loading or drawing the problem, which could take the API minutes."""
+    if isinstance(entry, ProblemRef):
+        return problems.info(connection, entry.id).terms
+    if isinstance(entry, Draw) and isinstance(entry.ensemble, Generated):
+        return entry.ensemble.terms()
+    fit = FitCheck(partial(problems.load, connection), partial(initializations.find, connection))
+    return max(outline.sizes[1] for outline in fit.outlines(entry, "problems")) ** 2 / 2

@@ -1,0 +1,134 @@
+// Where a job's problems come from: the user's files, or a random family.
+
+import { get, post } from "../lib/api.js";
+import { problemName, TYPES } from "../lib/describe.js";
+import { h, redraw } from "../lib/dom.js";
+import { number, plural, sentence } from "../lib/format.js";
+import { go, loaded } from "../lib/visit.js";
+import { icon } from "../ui/icons.js";
+import { filePicker, iconButton, segments, select } from "../ui/parts.js";
+import { ensembleFields, ensembleOf } from "./ensembles.js";
+import { choiceField, fieldGrid, FormError, numberField, requestOf, textField } from "./fields.js";
+
+const ORIGINS = { files: "Your files", family: "A random family" };
+const READING = [
+  choiceField("type", "Type", { "": "As the file says", maxcut: "Max-Cut", qubo: "QUBO", ising: "Ising" }),
+  choiceField("sense", "Sense of a QUBO", { "": "As the format says", min: "Minimise", max: "Maximise" }),
+  numberField("colors", "Colours", { key: "read-colors", hint: "Makes a graph a colouring problem." }),
+  numberField("index", "Index", { hint: "In a file of several problems, from 1." }),
+  textField("format", "Format", { placeholder: "Told from the content" }),
+];
+const COUNT = numberField("count", "Problems", { initial: "1", hint: "Several give a mean with its error." });
+const NOISE = numberField("sigma", "Noise σ", { initial: "0.1", hint: "Each coefficient is scaled by 1 + σ × noise." });
+
+// All forms share these, so that one upload serves any kind of job. An entry is {file, info, error}.
+const reading = {};
+let entries = [];
+let origin = "family";
+
+async function upload(entry) {
+  const turn = Symbol();
+  Object.assign(entry, { turn, info: null, error: null });
+  const outcome = {};
+  try {
+    outcome.info = await post("v1/problems", entry.file, { filename: entry.file.name, ...requestOf(READING, reading) });
+  } catch (error) {
+    outcome.error = error.message;
+  }
+  if (entry.turn === turn) Object.assign(entry, outcome);
+  redraw();
+}
+
+export function addFiles(files) {
+  const added = files.map((file) => ({ file }));
+  [entries, origin] = [[...entries, ...added], "files"];
+  added.forEach(upload);
+  if (!/^#\/new\/(?!json)/.test(location.hash)) go("#/new/fine_tune");
+  redraw();
+}
+
+/** Forgets the files that a request has used. How they were read must not pass on to the next ones. */
+export function clearFiles(request) {
+  entries = entries.filter(({ info }) => !request.includes(info?.id));
+  if (entries.length) return;
+  origin = "family";
+  for (const key in reading) delete reading[key];
+}
+
+function storedProblems() {
+  if (!entries.length) throw new FormError("Add a file, or choose a random family.");
+  if (entries.some(({ error }) => error)) throw new FormError("A file could not be read. Remove it, or say how to read it.");
+  if (entries.some(({ info }) => !info)) throw new FormError("The files are still being read.");
+  return entries.map(({ info }) => ({ id: info.id }));
+}
+
+export function problemsOf(values, source) {
+  if (origin === "files") return storedProblems();
+  const { count = 1 } = source.many ? requestOf([COUNT], values) : {};
+  return [{ ensemble: ensembleOf(values, source), ...(count !== 1 && { count }) }];
+}
+
+export function familyOf(values, source) {
+  if (origin === "family") return ensembleOf(values, source);
+  const problems = storedProblems();
+  if (problems.length > 1) return { type: "problems", problems };
+  return { type: "perturbed_weights", base: problems[0], ...requestOf([NOISE], values) };
+}
+
+export const dropZone = (isLarge) =>
+  h(
+    "label.drop",
+    { class: isLarge && "large" },
+    icon("upload"),
+    h(
+      "span",
+      h("strong", "Drop problem files here, or ", h("span.link", "choose them")),
+      h("small", "Edge lists, Gset, DIMACS, GraphML, matrices, QUBO and Ising files"),
+    ),
+    filePicker({ multiple: true }, addFiles),
+  );
+
+function fileRow(entry) {
+  const { file, info, error } = entry;
+  const name = file?.name ?? problemName(info);
+  const about = info && `${TYPES[info.type]} · ${plural(info.n, "variable")} · ${plural(info.terms, "term")}`;
+  const how = info?.source && `Read as ${info.source.format}: ${info.source.notes.join("; ")}`;
+  return h(
+    "li",
+    { class: error ? "bad" : info && "good" },
+    icon(error ? "alert" : info ? "check" : "upload"),
+    h(".named", h("strong", name), h("span", { role: "status" }, sentence(error) ?? about ?? "Reading…"), h("small", how)),
+    iconButton(`Remove ${name}`, "close", () => (entries = entries.filter((other) => other !== entry))),
+  );
+}
+
+function earlierFiles() {
+  const stored = loaded("stored problems", () => get("v1/problems"))?.items ?? [];
+  const label = (info) => (info.source ? `${problemName(info)} (${TYPES[info.type]}, n = ${number(info.n)})` : problemName(info));
+  const options = { "": "Or add a stored problem…", ...Object.fromEntries(stored.map((info) => [info.id, label(info)])) };
+  const add = (id) => id && entries.push({ info: stored.find((info) => info.id === id) });
+  return stored.length > 0 && select({ "aria-label": "Add a stored problem" }, options, "", add);
+}
+
+function files(values, source) {
+  const uploads = entries.filter(({ file }) => file);
+  const needsHelp = uploads.some(({ error }) => error) || Object.values(reading).some(Boolean);
+  const options = fieldGrid(READING, reading, () => uploads.forEach(upload));
+  return [
+    entries.length > 0 && h("ul.files", entries.map(fileRow)),
+    uploads.length > 0 && h("details.more", { open: needsHelp }, h("summary", "How to read the files"), options),
+    dropZone(false),
+    earlierFiles(),
+    source.isFamily && h("p.muted", "Several files are the family. One file is varied by noise."),
+    source.isFamily && entries.length === 1 && fieldGrid([NOISE], values),
+  ];
+}
+
+/** A source is {family, without, many, isFamily}: `many` offers a count, and `isFamily` wants an ensemble. */
+export const sourcePicker = (values, source) =>
+  h(
+    "fieldset",
+    h("legend", "Problems"),
+    segments("Source of the problems", ORIGINS, origin, (chosen) => (origin = chosen)),
+    origin === "files" ? files(values, source) : fieldGrid([...ensembleFields(values, source), source.many && COUNT], values),
+  );

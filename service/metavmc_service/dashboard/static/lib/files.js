@@ -1,0 +1,36 @@
+// Files that the browser saves, and the CSV that goes into and out of them.
+
+const FORMULA = /^([=+\-@\t\r\n']|\s*=)/;
+const CELL = /("(?:[^"]|"")*"|[^,\r\n]*)(,|\r?\n)/g;
+
+export function save(name, content) {
+  const link = Object.assign(document.createElement("a"), { download: name });
+  link.href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}
+
+/** Text that a spreadsheet would run as a formula gets an apostrophe, as in the service's own files. */
+function cell(value) {
+  if (typeof value !== "string") return String(value ?? "");
+  const text = FORMULA.test(value) ? `'${value}` : value;
+  return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}
+
+/** With a column for every key of any record. Excel needs the byte-order mark for all but ASCII. */
+export function writeCsv(records) {
+  const columns = [...new Set(records.flatMap(Object.keys))];
+  const rows = [columns, ...records.map((record) => columns.map((column) => record[column]))];
+  const text = rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
+  return /[^\0-\x7f]/.test(text) ? `\ufeff${text}` : text;
+}
+
+/** The records of a file that the service wrote. Quoted cells keep their quotes. */
+export function readCsv(text) {
+  const rows = [[]];
+  for (const [, value, end] of text.matchAll(CELL)) {
+    rows.at(-1).push(value);
+    if (end !== ",") rows.push([]);
+  }
+  return rows.slice(1, -1).map((row) => Object.fromEntries(rows[0].map((name, index) => [name, row[index]])));
+}

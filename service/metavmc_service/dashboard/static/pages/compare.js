@@ -1,0 +1,79 @@
+// Several jobs' curves on one chart.
+
+import { get } from "../lib/api.js";
+import { jobSetting, jobTitle, shortId } from "../lib/describe.js";
+import { h } from "../lib/dom.js";
+import { seriesColor } from "../lib/theme.js";
+import { loaded, showAddress } from "../lib/visit.js";
+import { CURVES, curveSeries, STEP_AXIS } from "../results/curves.js";
+import { chart } from "../ui/chart.js";
+import { JOB_COLUMNS } from "../ui/job-table.js";
+import { card, empty, heading, loading, note, segments } from "../ui/parts.js";
+import { table } from "../ui/table.js";
+import { followJob } from "./job.js";
+
+const MOST_JOBS = 25;
+const HAS_CURVES = ["fine_tune", "meta_train", "sample"];
+
+export function comparePage(query) {
+  const named = query.jobs?.split(" ").slice(0, MOST_JOBS) ?? [];
+  const chosen = new Set(named);
+  const followed = new Map(named.map((id) => [id, followJob(id)]));
+  let wanted = query.curve;
+
+  function change(part) {
+    part();
+    showAddress("#/compare", { jobs: [...chosen].join(" "), curve: wanted });
+  }
+
+  function toggle({ id }) {
+    if (!followed.has(id)) followed.set(id, followJob(id));
+    change(() => chosen.delete(id) || chosen.add(id));
+  }
+
+  const colorOf = (job) => seriesColor([...followed.keys()].indexOf(job.id));
+
+  function curves(shown) {
+    const has = (name) => shown.some(({ curve }) => curve.points.some((point) => name in point));
+    const names = Object.keys(CURVES).filter(has);
+    if (!names.length) {
+      const title = shown.length ? "These jobs have no curves" : "No job is chosen";
+      return h(".card", empty("chart", title, h("p", "Tick jobs below, and their curves share one chart.")));
+    }
+    const name = names.includes(wanted) ? wanted : names[0];
+    const series = shown.map(({ job, curve }) =>
+      curveSeries(curve, name, { name: `${jobTitle(job)} · ${jobSetting(job)} · ${shortId(job.id)}`, color: colorOf(job) }),
+    );
+    const options = Object.fromEntries(names.map((each) => [each, CURVES[each].label]));
+    const tools = segments("Curve", options, name, (each) => change(() => (wanted = each)));
+    const about = "In each problem's own units. A band is one standard error.";
+    return chart("Curves", { x: STEP_AXIS, y: { title: CURVES[name].label }, series }, { about, tools, scale: "linear" });
+  }
+
+  function choices(recent) {
+    const older = [...followed.values()].map(({ job }) => job).filter((job) => job && !recent.some(({ id }) => id === job.id));
+    const jobs = [...older, ...recent.map((job) => followed.get(job.id)?.job ?? job)];
+    const tick = (job) => {
+      const [checked, style] = [chosen.has(job.id), chosen.has(job.id) ? { "accent-color": colorOf(job) } : {}];
+      const disabled = !checked && chosen.size >= MOST_JOBS;
+      const label = `Show ${jobTitle(job)}`;
+      return h("input", { type: "checkbox", "aria-label": label, checked, disabled, style, onchange: () => toggle(job) });
+    };
+    const columns = [{ title: h("span.unseen", "Shown"), cell: tick, class: "tick" }, ...JOB_COLUMNS];
+    const rows = table("jobs", columns, jobs, { rowProps: (job) => ({ key: job.id }) });
+    return jobs.length > 0 && card("Jobs with curves", { about: "Among the latest hundred." }, h(".jobs", rows));
+  }
+
+  return () => {
+    const recent = loaded("recent", () => get("v1/jobs"))?.items.filter((job) => HAS_CURVES.includes(job.kind));
+    const states = [...chosen].map((id) => followed.get(id));
+    const errors = states.map(({ watcher }) => watcher.error).filter(Boolean);
+    const shown = states.filter(({ job, watcher }) => job && !watcher.error);
+    return [
+      heading("Compare"),
+      errors.length > 0 && note("warning", "Some jobs are left out", errors.map(({ message }) => h("p", message))),
+      shown.length || errors.length === states.length ? curves(shown) : loading(),
+      recent && choices(recent),
+    ];
+  };
+}

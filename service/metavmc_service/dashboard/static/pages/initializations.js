@@ -1,0 +1,68 @@
+// The stored starts, by name.
+
+import { everyItem, mayWrite, path, post } from "../lib/api.js";
+import { ALGORITHMS, ensembleName, startName } from "../lib/describe.js";
+import { h } from "../lib/dom.js";
+import { number, plural } from "../lib/format.js";
+import { go, watch } from "../lib/visit.js";
+import { gainVerdict, startLink } from "../results/meta-train.js";
+import { icon } from "../ui/icons.js";
+import { attempt, tell } from "../ui/notices.js";
+import { estimate, failure, filePicker, heading, loading, time } from "../ui/parts.js";
+import { numeric, table } from "../ui/table.js";
+
+const REFRESH_MS = 5000;
+
+export function followStarts() {
+  const state = { starts: null };
+  state.watcher = watch(async () => {
+    state.starts = await everyItem("v1/initializations");
+    return REFRESH_MS;
+  });
+  return state;
+}
+
+export function serves(start) {
+  const size = start.conditioned ? "any size" : `n = ${number(start.n)}`;
+  if (start.sampler) return `${start.sampler.network} sampler, ${size}`;
+  return `${start.quantum ? "Quantum" : "Classical"}, ${size}`;
+}
+
+const origin = (start) => h(".named", h("span", ensembleName(start.ensemble)), h("small", ALGORITHMS[start.algorithm]));
+
+export const START_COLUMNS = [
+  { title: "Serves", cell: serves },
+  { title: "Trained on", cell: origin },
+  numeric("Gain over random", (start) => start.scores?.gain, estimate, "In the problems' own units. Positive is better."),
+  { title: "Verdict", cell: (start) => start.scores && gainVerdict(start.scores) },
+  { title: "Created", cell: (start) => time(start.created_at), class: "muted wide-only", numeric: true },
+];
+
+async function importFiles(files) {
+  for (const file of files) {
+    const start = await post("v1/initializations/import", file);
+    tell(`Imported ${startName(start)}.`);
+    go(path`#/initializations/${start.id}`);
+  }
+}
+
+export function initializationsPage() {
+  const state = followStarts();
+  const name = (start) => h(".named", startLink(start), h("small", plural(start.versions, "version")));
+  const columns = [{ title: "Newest version", cell: name, order: (start) => start.name }, ...START_COLUMNS];
+
+  return () => {
+    if (state.watcher.error) return failure(state.watcher.error);
+    const families = Map.groupBy(state.starts ?? [], (start) => start.name).values();
+    const newest = [...families].map((versions) => ({ ...versions[0], versions: versions.length }));
+    const picker = filePicker({ accept: ".safetensors" }, (files) => attempt(() => importFiles(files)));
+    const actions = mayWrite() && [
+      h("label.button", icon("upload"), "Import", picker),
+      h("a.button", { href: "#/new/meta_train" }, icon("plus"), "Train one"),
+    ];
+    return [
+      heading("Initializations", { below: "Learned starts, from which a family's problems adapt in a few steps.", actions }),
+      state.starts ? h(".card", table("initializations", columns, newest, { pageRows: 25 })) : loading(),
+    ];
+  };
+}

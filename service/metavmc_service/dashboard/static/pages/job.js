@@ -1,0 +1,113 @@
+// One job: its progress, its result, its children, its files and its request.
+
+import { everyItem, fetchBlob, get, mayWrite, path } from "../lib/api.js";
+import { isLive, jobSetting, jobTitle, runSeconds, shortId } from "../lib/describe.js";
+import { h, redraw } from "../lib/dom.js";
+import { save, writeCsv } from "../lib/files.js";
+import { duration, moment, sentence, words } from "../lib/format.js";
+import { go, watch } from "../lib/visit.js";
+import { VIEWS } from "../results/views.js";
+import { icon } from "../ui/icons.js";
+import { jobActions } from "../ui/job-actions.js";
+import { jobTable, progressBar, statusBadge } from "../ui/job-table.js";
+import { attempt } from "../ui/notices.js";
+import { bars, button, card, columns, facts, failure, heading, loading, note, time } from "../ui/parts.js";
+import { requestCard } from "../ui/request.js";
+
+const [LIVE_MS, ENDED_MS] = [400, 5000];
+const STOPS = { time_limit: "The time limit", target: "The target", optimal: "A proof of optimality" };
+
+/** Follows a job. Its status is read first, so a job that shows as ended has nothing still to come. */
+export function followJob(id) {
+  const state = { job: null, result: null, curve: null };
+  let complete = null;
+  state.watcher = watch(async () => {
+    const job = await get(path`v1/jobs/${id}`);
+    if (isLive(job) || complete !== job.finished_at) {
+      const parts = ["answer", "curve"].map((part) => get(path`dashboard/jobs/${id}/${part}`));
+      [state.result, state.curve] = await Promise.all(parts);
+      complete = job.finished_at;
+    }
+    state.job = job;
+    redraw();
+    return isLive(job) ? LIVE_MS : ENDED_MS;
+  });
+  return state;
+}
+
+function status(job, result) {
+  if (job.status === "failed") return note("bad", "The job failed", h("p", sentence(job.error)));
+  if (job.status === "cancelled") {
+    const kept = result ? "This is what it had found by then." : "It had no result by then.";
+    return note("warning", "The job was cancelled", h("p", `${kept} Resume goes on from its last checkpoint.`));
+  }
+  const lacksWorker = job.status === "queued" && job.progress?.stage.includes("worker");
+  const help = lacksWorker && h("p.footnote", h("a", { href: "#/workers" }, "See the workers"));
+  return isLive(job) && h(".card.padded", progressBar(job), help);
+}
+
+function downloads({ job, result, curve }) {
+  const address = path`v1/jobs/${job.id}`;
+  const isFinal = !isLive(job) && result?.stop_reason !== "running";
+  const artifact = (name) => [name, () => fetchBlob(`${address}/artifacts/${encodeURIComponent(name)}`)];
+  const files = [
+    ...(result && isFinal ? result.artifacts.map(artifact) : []),
+    result && [isFinal ? "result.json" : "best-so-far.json", () => fetchBlob(`${address}/best`)],
+    curve.count > 0 && ["metrics.csv", async () => writeCsv(await everyItem(`${address}/metrics`, {}))],
+  ].filter(Boolean);
+  const link = ([name, load]) => button(name, "download", () => attempt(async () => save(name, await load())));
+  return files.length > 0 && card("Downloads", {}, h(".actions.body", files.map(link)));
+}
+
+function details({ job, result }) {
+  const stages = Object.entries(result?.timing.stages ?? {}).sort(([, a], [, b]) => b - a);
+  const known = facts({
+    Id: h("code", job.id),
+    Seed: String(job.spec.seed),
+    Device: result ? `${result.device}, with ${result.backend}` : job.spec.device,
+    "Stopped by": STOPS[result?.stop_reason],
+    Priority: job.spec.priority || null,
+    Attempts: job.attempts > 1 && `${job.attempts}, since a worker was lost`,
+    "Submitted by": job.submitted_by,
+    Created: moment(job.created_at),
+    Finished: moment(job.finished_at),
+    "Compute time": duration(result?.timing.compute_seconds),
+  });
+  const shares = stages.map(([stage, seconds]) => [words(stage), seconds, duration(seconds)]);
+  return card("Details", {}, known, stages.length > 1 && bars(shares));
+}
+
+function top(job, changed) {
+  const parent = job.parent_id && h("a", { href: path`#/jobs/${job.parent_id}` }, `Job ${shortId(job.parent_id)}`);
+  const took = duration(runSeconds(job));
+  return heading(jobTitle(job), {
+    above: [h("a", { href: "#/" }, "Jobs"), parent, h("span", shortId(job.id))],
+    below: [statusBadge(job), h("span", jobSetting(job)), took && h("span", took), time(job.created_at)],
+    actions: [
+      mayWrite() && h("a.button", { href: path`#/new/json?like=${job.id}` }, icon("repeat"), "Run again"),
+      jobActions([job], changed),
+    ],
+  });
+}
+
+export function jobPage(_, id) {
+  const state = followJob(id);
+  const children = jobTable({ parent: id });
+  const changed = (_, after) => (after ? state.watcher.refresh() : go("#/"));
+
+  return () => {
+    const { job, watcher } = state;
+    if (watcher.error) return failure(watcher.error);
+    if (!job) return loading();
+    return [
+      top(job, changed),
+      status(job, state.result),
+      h(".stack", VIEWS[job.kind].view(state)),
+      children.jobs()?.length > 0 && card("Child jobs", { tools: children.selection() }, children.view()),
+      columns(
+        h(".stack", downloads(state), details(state)),
+        requestCard(job.spec, "Repeats this job, seed included."),
+      ),
+    ];
+  };
+}
