@@ -15,8 +15,8 @@ import scipy.sparse
 from tests.formats.samples import FILES, MATRIX, TEXTS, TRIANGLE, saved
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats import packing
 from metavmc.formats.files import FORMATS, read_file, read_problem
+from metavmc.spec.limits import Limits, other_limits
 
 # The type that each format fixes, and the factor between its numbers and the problem's coefficients.
 MEANING = {
@@ -328,8 +328,8 @@ def test_declared_sizes_and_nesting_have_limits(data):
         read(data)
 
 
-def test_unpacked_size_has_a_limit(monkeypatch):
-    monkeypatch.setattr(packing, "MAX_UNPACKED", 1000)
+@other_limits(Limits(max_unpacked_mb=1000 / 2**20))
+def test_unpacked_size_has_a_limit():
     for data in (gzip.compress(b"1 2\n" * 251), saved(np.savez_compressed, np.zeros((20, 20)))):
         with pytest.raises(TooLargeError):
             read(data)

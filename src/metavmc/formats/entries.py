@@ -8,10 +8,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, MAX_VARIABLES, parse
+from metavmc.errors import InvalidInputError
+from metavmc.spec.base import MAX_COEFFICIENT, parse
+from metavmc.spec.limits import limits
 from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
-from metavmc.spec.terms import Terms
+from metavmc.spec.terms import Terms, sorted_pairs
 
 ProblemType = Literal["maxcut", "qubo", "ising"]
 Indices = NDArray[np.integer[Any]]
@@ -89,10 +90,7 @@ def quote(value: object) -> str:
 
 
 def check_size(n: float, terms: float = 0) -> None:
-    if n > MAX_VARIABLES:
-        raise TooLargeError(f"{n:,.0f} variables are more than the limit of {MAX_VARIABLES:,}")
-    if terms > MAX_TERMS:
-        raise TooLargeError(f"{terms:,.0f} terms are more than the limit of {MAX_TERMS:,}")
+    limits().check_size(n, terms)
 
 
 def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], str]) -> None:
@@ -103,8 +101,9 @@ def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], s
 def from_ids(ids: Indices, values: Floats, lines: Indices) -> Entries:
     """Entries between whole-number ids of shape (entry, 2). The variables are the ids that occur."""
     if ids.min() >= 0 and ids.max() < 4 * ids.size:  # Close ids need no sort.
-        used = np.bincount(ids.ravel()) > 0
-        names, ends = np.flatnonzero(used), (np.cumsum(used) - 1)[ids]
+        used = np.zeros(ids.max() + 1, bool)
+        used[ids] = True
+        names, ends = np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1).take(ids)
     else:
         names, ends = np.unique(ids, return_inverse=True)
     check_size(len(names))
@@ -138,8 +137,7 @@ def build(entries: Entries, reading: Reading) -> Problem:
         reading.notes.append(f"Self loops, which no solution can change, were dropped: {loops:,}.")
         values = np.where(first == second, 0.0, values)
     if (entries.repeats or ("add" if kind == "qubo" else "once")) == "once":
-        kept = _each_pair_once(first, second, values, entries, reading)
-        first, second, values = first[kept], second[kept], values[kept]
+        first, second, values = _each_pair_once(first, second, values, entries, reading)
     if kind == "qubo" and entries.mirrored:
         values = np.where(first == second, values, 2 * values)
     terms = Terms.of(first, second, values)
@@ -177,26 +175,24 @@ def check_agreement(reading: Reading, kind: str, sense: Sense, fixed: bool = Tru
 
 def _each_pair_once(
     first: Indices, second: Indices, values: Floats, entries: Entries, reading: Reading
-) -> Indices | slice:
+) -> tuple[Indices, Indices, Floats]:
     """One entry for each pair, in sorted order. Entries of one pair must agree."""
-    keys = np.minimum(first, second).astype(np.int64) * entries.n + np.maximum(first, second)
-    if np.all(keys[1:] > keys[:-1]):
-        return slice(None)
-    order = np.argsort(keys)
-    repeated = np.diff(keys[order]) == 0
+    rows, cols, order, repeated = sorted_pairs(first, second, entries.n)
+    weights = values if order is None else values.take(order)
     if not repeated.any():
-        return order
+        return rows, cols, weights
 
     def clash(k: int) -> str:
-        early, late = sorted(order[k : k + 2])
+        early, late = (k, k + 1) if order is None else order[k : k + 2]
         return (
             f"{entries.place(late)} has the weight {values[late]}, but {entries.place(early)} "
             f"has {values[early]}: give each pair one weight"
         )
 
-    refuse_first(repeated & (np.diff(values[order]) != 0), clash)
+    refuse_first(repeated & (np.diff(weights) != 0), clash)
     reading.notes.append(f"A pair that is listed again counts once. Repeats dropped: {repeated.sum():,}.")
-    return np.delete(order, np.flatnonzero(repeated) + 1)
+    kept = np.append(True, ~repeated)
+    return rows[kept], cols[kept], weights[kept]
 
 
 def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | None]:
@@ -207,12 +203,14 @@ def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | 
     if names is None:
         return None, None
     labels, positions = list(names), None
-    if not set(map(type, labels)) <= {int, str}:
+    kinds = {int} if isinstance(names, range) else set(map(type, labels))
+    if not kinds <= {int, str}:
         labels = [int(name) if isinstance(name, Integral) else str(name) for name in names]
         if len(set(labels)) < len(labels):
             labels = list(map(repr, names))
-    if all(type(label) is int for label in labels):
-        if (ordered := sorted(labels)) != labels:
-            positions = np.argsort(sorted(range(len(labels)), key=labels.__getitem__))
-        return (None if ordered == list(range(len(labels))) else ordered), positions
-    return labels, positions
+        kinds = set(map(type, labels))
+    if kinds != {int}:
+        return labels, None
+    if (ordered := sorted(labels)) != labels:
+        positions = np.argsort(sorted(range(len(labels)), key=labels.__getitem__))
+    return (None if (ordered[0], ordered[-1]) == (0, len(labels) - 1) else ordered), positions

@@ -1,7 +1,9 @@
 """Read a problem from a file in any of the formats."""
 
+import gc
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -111,6 +113,19 @@ def read_file(
     )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A file's millions of lists and tuples hold no cycle, and searching for one would double the time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@_collector_paused()
 def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
     for magic, advice in _NOT_READ.items():
         if data.startswith(magic):

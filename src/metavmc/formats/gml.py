@@ -2,38 +2,75 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import repeat
 
-from metavmc.errors import InvalidInputError, TooLargeError
+from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import Entries, Reading, quote
-from metavmc.formats.graphs import MAX_DEPTH, add_parallel_edges, from_edges, weights_of
+from metavmc.formats.graphs import Runs, add_parallel_edges, from_edges, weight_name
 from metavmc.formats.names import typed_names
+from metavmc.spec.limits import limits
 
-_VALUE = r'"[^"]*+"|[^\s\[\]"#]++'
-_TOKEN = re.compile(
-    rf"""\s*+(?:
-        # Most of a file is edges of this one shape, which pass as one token.
-        (edge)\s*+\[\s*+source\s++({_VALUE})\s++target\s++({_VALUE})\s*+(?:(weight|value)\s++({_VALUE})\s*+)?\]
-        | ([A-Za-z_]\w*+)\s*+(\[|{_VALUE})
-        | \#.* | \Z | (\]|\S+)
-    )""",
-    re.VERBOSE,
+_TOKEN = re.compile(r"""\s*+(?:([A-Za-z_]\w*+)\s*+(\[|"[^"]*+"|[^\s\[\]"#]++)|#.*|\Z|(\]|\S+))""")
+_NUMBER = r"\s++([-+.\w]++)"
+_PLAIN_NODES = Runs(rf'node\s*+\[\s*+id{_NUMBER}\s*+(?:label\s++("[^"]*+")\s*+)?+\]\s*+')
+_PLAIN_EDGES = Runs(
+    rf"edge\s*+\[\s*+(?:id\s++\d++\s++)?+source{_NUMBER}\s++target{_NUMBER}\s*+"
+    rf"(?:(weight|value){_NUMBER}\s*+)?+\]\s*+"
 )
+
+Fields = dict[str, str]
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[str] = []
+        self.labels: list[str | None] = []
+        self.sources: list[str] = []
+        self.targets: list[str] = []
+        self.lines: list[int] = []
+        self.attributes: set[str] = set()
+        self._weights: dict[str, list[str]] = {}
+        """A column for each attribute that could hold the weights, up to the last edge that has it."""
+
+    def add_edge(self, line: int, fields: Fields) -> None:
+        for key in fields:
+            if key.lower() in ("weight", "value"):
+                self.weights(key).append(fields[key])
+        self.sources.append(fields["source"])
+        self.targets.append(fields["target"])
+        self.lines.append(line)
+        self.attributes.update(fields)
+
+    def add_edges(self, lines: list[int], columns: Sequence[Sequence[str]]) -> None:
+        sources, targets, keys, weights = columns
+        for key in set(keys) - {""}:
+            self.weights(key).extend([w if k == key else "1" for k, w in zip(keys, weights, strict=True)])
+            self.attributes.add(key)
+        self.sources += sources
+        self.targets += targets
+        self.lines += lines
+
+    def add_nodes(self, ids: Sequence[str], quoted_labels: Sequence[str]) -> None:
+        self.nodes += ids
+        self.labels += [label[1:-1] if label else None for label in quoted_labels]
+
+    def weights(self, key: str) -> list[str]:
+        column = self._weights.setdefault(key, [])
+        column += repeat("1", len(self.sources) - len(column))
+        return column
 
 
 def read_gml(text: str, reading: Reading) -> Entries:
-    nodes, labels, sources, targets, edges, lines = [], [], [], [], [], []
-    graph: dict[str, str] | None = None
-    for line, kind, fields in _lists(text):
+    found = _Graph()
+    graph: Fields | None = None
+    for line, kind, fields in _lists(text, found):
         try:
             if kind == "edge":
-                sources.append(fields.pop("source"))
-                targets.append(fields.pop("target"))
-                edges.append(fields)
-                lines.append(line)
+                found.add_edge(line, fields)
             elif kind == "node":
-                nodes.append(fields["id"])
-                labels.append(html.unescape(fields["label"]) if "label" in fields else None)
+                found.nodes.append(fields["id"])
+                found.labels.append(fields.get("label"))
             elif graph is None:
                 graph = fields
             else:
@@ -42,33 +79,34 @@ def read_gml(text: str, reading: Reading) -> Entries:
             raise InvalidInputError(f"line {line}: the {kind} has no {missing}") from None
     if graph is None:
         raise InvalidInputError("this is not GML: it has no 'graph [ ... ]'")
-    entries = from_edges(nodes, sources, targets, weights_of(edges, reading), lines)
-    distinct = [label for label in dict.fromkeys(labels) if label is not None]
-    entries.names = typed_names(distinct if len(distinct) == len(nodes) else nodes)
+    weights = found.weights(weight_name(found.attributes, reading) or "")
+    entries = from_edges(found.nodes, found.sources, found.targets, weights, found.lines)
+    distinct = list(dict.fromkeys(html.unescape(label) for label in found.labels if label is not None))
+    entries.names = typed_names(distinct if len(distinct) == len(found.nodes) else found.nodes)
     if graph.get("multigraph") == "1" and graph.get("directed") != "1":
         add_parallel_edges(entries, reading)
     return entries
 
 
-def _lists(text: str) -> Iterator[tuple[int, str, dict[str, str]]]:
-    """The first line, the key and the plain values of each node, edge and graph, as it closes."""
-    opened: list[tuple[int, str, dict[str, str]]] = [(1, "", {})]
-    line, position = 1, 0
-    for token in _TOKEN.finditer(text):
-        edge, source, target, weight_key, weight, key, value, other = token.groups()
-        start = token.start(1 if edge else 6 if key else 8)
-        if start >= 0:
-            line, position = line + text.count("\n", position, start), start
-        if edge and len(opened) == 2:
-            fields = {"source": source.strip('"'), "target": target.strip('"')}
-            if weight_key:
-                fields[weight_key] = weight.strip('"')
-            yield line, edge, fields
-        elif value == "[":
+def _lists(text: str, found: _Graph) -> Iterator[tuple[int, str, Fields]]:
+    """The line, key and values of each node, edge and graph. Plain ones go straight to `found`."""
+    opened: list[tuple[int, str, Fields]] = [(1, "", {})]
+    line, counted, position, deepest = 1, 0, 0, limits().max_nesting
+    while position < len(text) and (token := _TOKEN.match(text, position)):
+        (key, value, other), position = token.groups(), token.end()
+        if (start := token.start(1 if key else 3)) >= 0:
+            line, counted = line + text.count("\n", counted, start), start
+        if len(opened) == 2 and key == "edge" and (run := _PLAIN_EDGES.take(text, start)):
+            position, breaks, columns = run
+            found.add_edges((line + breaks[:-1]).tolist(), columns)
+        elif len(opened) == 2 and key == "node" and (run := _PLAIN_NODES.take(text, start)):
+            position, _, columns = run
+            found.add_nodes(*columns)
+        elif value == "[" and (key, len(opened)) != ("edge", 1):
             opened.append((line, key, {}))
-            if len(opened) > MAX_DEPTH:
-                raise TooLargeError(f"line {line}: the lists are nested more than {MAX_DEPTH} deep")
-        elif key:
+            if len(opened) > deepest:
+                limits().check_nesting(len(opened), f"line {line}: the lists are")
+        elif key and value != "[":
             if key in ("id", "source", "target", "weight") and key in opened[-1][2]:
                 raise InvalidInputError(f"line {line}: {key} is given twice")
             opened[-1][2][key] = value.strip('"')
@@ -76,7 +114,8 @@ def _lists(text: str) -> Iterator[tuple[int, str, dict[str, str]]]:
             closed = opened.pop()
             if (len(opened), closed[1]) in ((1, "graph"), (2, "node"), (2, "edge")):
                 yield closed
-        elif other or (edge and len(opened) == 1):
-            raise InvalidInputError(f"line {line}: not valid GML at {quote(other or edge)}")
+        elif other or key:
+            raise InvalidInputError(f"line {line}: not valid GML at {quote(other or key)}")
     if len(opened) > 1:
+        line = text.rstrip().count("\n") + 1
         raise InvalidInputError(f"line {line}: the file is cut off inside {quote(opened[-1][1])}")

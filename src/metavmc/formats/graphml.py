@@ -4,7 +4,16 @@ from xml.parsers import expat
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.formats.entries import Entries, Reading, quote
-from metavmc.formats.graphs import MAX_DEPTH, from_edges, weight_name
+from metavmc.formats.graphs import Runs, from_edges, weight_name
+from metavmc.spec.limits import limits
+
+_PIECE = 2**14
+_TEXT = r"[ !#-%'-;=?-\\^-~]*+"  # Printable ASCII without markup, which XML passes on unchanged.
+_GAP = r"(?:\r\n)?+[ \t\n]*+"
+_PLAIN = Runs(
+    rf'(?<!\r)<edge (?:id="{_TEXT}" )?+source="({_TEXT})" target="({_TEXT})" ?+'
+    rf'(?:/>|>{_GAP}(?:<data key="({_TEXT})">({_TEXT})</data>{_GAP})?+</edge>){_GAP}'
+)
 
 
 class _GraphMl:
@@ -24,7 +33,7 @@ class _GraphMl:
         self.key = ""
         self.weight_keys: set[str] = set()
         self.default = "1"
-        self.graphs = 0
+        self.graphs, self.deepest = 0, limits().max_nesting
         self.text: list[str] | None = None
         self.parser = expat.ParserCreate()
         self.parser.buffer_text = True
@@ -32,6 +41,26 @@ class _GraphMl:
         self.parser.EndElementHandler = self.end
         self.parser.StartDoctypeDeclHandler = self.doctype
         self.parser.SkippedEntityHandler = self.unknown_entity
+
+    def parse(self, data: bytes) -> None:
+        """Expat gets everything but the runs of plain edges, for which its calls cost twice the time."""
+        # Below the last comment, CDATA section and instruction, each `<` begins a tag.
+        text, fed = data.decode("latin-1"), 0
+        start = max(0, *map(text.rfind, ("-->", "]]>", "?>")))
+        while (start := text.find("<edge ", start)) >= 0:
+            self.parser.Parse(data[fed:start])
+            if self.path[1:] != ["graph"] or not (run := _PLAIN.take(text, start)):
+                fed, start = start, start + _PIECE
+                continue
+            start, breaks, (sources, targets, keys, weights) = run
+            self.sources += sources
+            self.targets += targets
+            weighted, default = self.weight_keys - {""}, self.default
+            self.weights += [w if key in weighted else default for key, w in zip(keys, weights, strict=True)]
+            self.lines += (self.parser.CurrentLineNumber + breaks[:-1]).tolist()
+            self.parser.Parse(b"\n" * breaks[-1])
+            fed = start
+        self.parser.Parse(data[fed:], True)
 
     def unknown_entity(self, name: str, _is_parameter: int) -> None:
         raise ValueError(f"the entity {quote(name)} is defined in another file, which is not read")
@@ -64,8 +93,8 @@ class _GraphMl:
         elif tag == "hyperedge":
             raise ValueError("a hyperedge joins more than a pair")
         path.append(tag)
-        if len(path) > MAX_DEPTH:
-            raise TooLargeError(f"the XML is nested more than {MAX_DEPTH} elements deep")
+        if len(path) > self.deepest:
+            limits().check_nesting(len(path), "the XML is")
 
     def begin_graph(self) -> None:
         if self.graphs:
@@ -92,7 +121,7 @@ class _GraphMl:
 def read_graphml(data: bytes, reading: Reading) -> Entries:
     found = _GraphMl(reading)
     try:
-        found.parser.Parse(data, True)
+        found.parse(data)
     except TooLargeError:
         raise
     except (expat.ExpatError, ValueError, LookupError) as error:

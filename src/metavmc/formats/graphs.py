@@ -1,16 +1,17 @@
 """Graphs given as nodes, then edges with attributes. Node-link JSON is just that."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Sequence
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import Entries, Reading, check_size, quote, refuse_first
+from metavmc.formats.entries import Entries, Indices, Reading, check_size, quote, refuse_first
 from metavmc.formats.packing import damage_as_error
 
-MAX_DEPTH = 100
+_RUN = 2**16
 _WEIGHT_NAMES = ("weight", "value")
 
 
@@ -47,6 +48,24 @@ def from_edges(
     )
 
 
+class Runs:
+    """Most of a large document is nodes and edges of one shape. A run of them is taken at once."""
+
+    def __init__(self, pattern: str) -> None:
+        self._one = re.compile(pattern, re.ASCII)
+        # Whatever follows the run is passed over in one step, as a match of empty groups.
+        self._run = re.compile(f"({pattern})|(?s:.+)", re.ASCII)
+
+    def take(self, text: str, start: int) -> tuple[int, Indices, list[tuple[str, ...]]] | None:
+        """The run's end, the line breaks before each item and before the end, and the pattern's groups."""
+        if not self._one.match(text, start, start + _RUN):
+            return None
+        rows = self._run.findall(text, start, start + _RUN)
+        items, *columns = zip(*(rows if rows[-1][0] else rows[:-1]), strict=True)
+        breaks = np.cumsum([0, *map(str.count, items, repeat("\n"))])
+        return start + sum(map(len, items)), breaks, columns
+
+
 def weight_name(attributes: set[str], reading: Reading) -> str | None:
     name = next(
         (name for wanted in _WEIGHT_NAMES for name in sorted(attributes) if name.lower() == wanted), None
@@ -58,11 +77,6 @@ def weight_name(attributes: set[str], reading: Reading) -> str | None:
     return name
 
 
-def weights_of(edges: Sequence[Mapping[str, Any]], reading: Reading) -> list[Any]:
-    name = weight_name(set().union(*edges), reading)
-    return [edge.get(name, 1) for edge in edges] if name else [1] * len(edges)
-
-
 def read_node_link(document: Any, reading: Reading) -> Entries:
     with damage_as_error("node-link JSON"):
         if "nodes" not in document or ("links" in document) == ("edges" in document):
@@ -72,7 +86,9 @@ def read_node_link(document: Any, reading: Reading) -> Entries:
         ends = [nodes, [edge["source"] for edge in edges], [edge["target"] for edge in edges]]
         if any(isinstance(node, list) for node in nodes):
             ends = [list(map(as_hashable, column)) for column in ends]
-        entries = from_edges(ends[0], ends[1], ends[2], weights_of(edges, reading))
+        name = weight_name(set().union(*edges), reading)
+        weights = [edge.get(name, 1) for edge in edges]
+        entries = from_edges(ends[0], ends[1], ends[2], weights)
         names = [node.get("name") for node in document["nodes"] if "id" not in node]  # D3's way.
         if len({name for name in names if isinstance(name, str)}) == len(nodes):
             entries.names = names

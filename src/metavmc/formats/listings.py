@@ -15,7 +15,6 @@ from metavmc.formats.entries import (
     Reading,
     check_size,
     from_ids,
-    refuse_first,
 )
 from metavmc.formats.matrices import from_dense
 from metavmc.formats.table import MAX_LINES, Table
@@ -165,8 +164,9 @@ def _listed(
     rows, lines = table.numbers(found[0] if found and found[0] in widths else widths[0], count, tag)
     if exact:
         _expect_count(table, len(rows), count)
-    ends = _indices(rows, lines, base, n - 1 + base) - base
-    values = rows[:, 2] if rows.shape[1] == 3 else np.ones(len(rows))
+    ends = _indices(rows, lines, base, n - 1 + base, np.int32)
+    ends -= base
+    values = rows[:, 2].copy() if rows.shape[1] == 3 else np.ones(len(rows))
     return Entries(n, ends[:, 0], ends[:, 1], values, range(1, n + 1) if base else None, lines)
 
 
@@ -175,20 +175,22 @@ def _by_id(table: Table, reading: Reading) -> Entries:
     rows, lines = table.numbers(3)
     if not len(rows):
         raise InvalidInputError(f"line {table.line + 1}: the file ends where 'i j value' should follow")
-    return from_ids(_indices(rows, lines, 0, 2**53 - 1), rows[:, 2], lines)
+    return from_ids(_indices(rows, lines, 0, 2**53 - 1, np.int64), rows[:, 2].copy(), lines)
 
 
-def _indices(rows: Floats, lines: Indices, lowest: int, highest: int) -> Indices:
-    ends = rows[:, :2]
-    wrong = ~((ends >= lowest) & (ends <= highest) & (ends == np.floor(ends))).ravel()
-    refuse_first(
-        wrong,
-        lambda k: (
-            f"line {lines[k // 2]}: the index {ends.flat[k]:.15g} is not a whole number "
+def _indices(
+    rows: Floats, lines: Indices, lowest: int, highest: int, dtype: type[np.signedinteger]
+) -> Indices:
+    given, ends = rows[:, :2], np.empty((len(rows), 2), dtype, order="F")
+    with np.errstate(invalid="ignore"):
+        ends[:] = given
+    if len(rows) and (ends.min() < lowest or ends.max() > highest or (ends.T != given.T).any()):
+        row, column = np.argwhere((ends < lowest) | (ends > highest) | (ends != given))[0]
+        raise InvalidInputError(
+            f"line {lines[row]}: the index {given[row, column]:.15g} is not a whole number "
             f"from {lowest} to {highest}"
-        ),
-    )
-    return ends.astype(np.int64)
+        )
+    return ends
 
 
 def _expect_count(table: Table, found: int, announced: int) -> None:

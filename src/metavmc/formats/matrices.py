@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats import packing
 from metavmc.formats.entries import Entries, Reading, check_size, quote, refuse_first
 from metavmc.formats.names import typed_names
 from metavmc.formats.packing import damage_as_error
 from metavmc.formats.table import Row, Table, is_number
+from metavmc.spec.limits import limits
 
 MAX_ARRAYS = 1000
 
@@ -122,10 +122,9 @@ def read_npy(data: bytes, reading: Reading) -> Entries:
 def read_npz(data: bytes, reading: Reading) -> Entries:
     with damage_as_error(".npz"), zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
-        if len(members) > MAX_ARRAYS or sum(member.file_size for member in members) > packing.MAX_UNPACKED:
-            raise TooLargeError(
-                f"an archive may hold {MAX_ARRAYS:,} arrays and {packing.MAX_UNPACKED >> 20} MiB"
-            )
+        if len(members) > MAX_ARRAYS:
+            raise TooLargeError(f"an archive may hold {MAX_ARRAYS:,} arrays")
+        limits().check_unpacked(sum(member.file_size for member in members))
         # Only these two methods unpack in steps of a bounded size.
         if not members or not all(
             member.filename.endswith(".npy")

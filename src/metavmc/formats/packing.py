@@ -5,9 +5,8 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from metavmc.errors import InvalidInputError, MetaVMCError, TooLargeError
-
-MAX_UNPACKED = 512 * 2**20
+from metavmc.errors import InvalidInputError, MetaVMCError
+from metavmc.spec.limits import limits
 
 
 @contextmanager
@@ -23,13 +22,10 @@ def damage_as_error(kind: str) -> Iterator[None]:
 
 def unpack(data: bytes) -> bytes:
     """The content of a gzip file, or the data itself. One layer only."""
-    if data.startswith(b"\x1f\x8b"):
-        with damage_as_error("gzip"), gzip.open(io.BytesIO(data)) as stream:
-            # Measuring first keeps nothing, so a refusal costs no memory.
-            size = stream.seek(MAX_UNPACKED + 1)
-            data = gzip.decompress(data) if size <= MAX_UNPACKED else b""
-    else:
-        size = len(data)
-    if size > MAX_UNPACKED:
-        raise TooLargeError(f"unpacked, the file is larger than the limit of {MAX_UNPACKED >> 20} MiB")
-    return data
+    if not data.startswith(b"\x1f\x8b"):
+        limits().check_unpacked(len(data))
+        return data
+    with damage_as_error("gzip"), gzip.open(io.BytesIO(data)) as stream:
+        # Measuring first keeps nothing, so a refusal costs no memory.
+        limits().check_unpacked(stream.seek(limits().unpacked_bytes + 1))
+        return gzip.decompress(data)

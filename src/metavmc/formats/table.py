@@ -54,7 +54,7 @@ class Table:
     def __init__(self, text: str, comments: tuple[str, ...] = ("#", "%")) -> None:
         self._blocks = _blocks(text, comments)
         self._rows: list[str] = []
-        self._lines: list[int] = []
+        self._lines: Indices = np.empty(0, np.int32)
         self.line = 0
         """The last line that was taken."""
         self._marks: dict[str, tuple[int, str]] = {}
@@ -67,9 +67,7 @@ class Table:
 
     def peek(self, most: int = SAMPLE) -> list[Row]:
         self._fill(most)
-        return [
-            Row(line, self._split(row)) for line, row in zip(self._lines, self._rows[:most], strict=False)
-        ]
+        return list(map(Row, self._lines[:most].tolist(), map(self._split, self._rows[:most])))
 
     def skip(self, rows: Sequence[Row], reading: Reading | None = None) -> None:
         """Pass rows that were peeked at. With `reading`, note that they were left out."""
@@ -95,7 +93,7 @@ class Table:
 
     def numbers(self, width: int, most: int = MAX_LINES, tag: str = "") -> tuple[Floats, Indices]:
         """Up to `most` rows of numbers, and their lines. Each row may have to begin with a letter, `tag`."""
-        parts, numbered, total = [np.empty((0, width))], [np.empty(0, np.int64)], 0
+        parts, numbered, total = [np.empty((0, width))], [np.empty(0, np.int32)], 0
         for rows, lines in self._take(most):
             if tag:
                 rows = [row.lstrip().removeprefix(tag).lstrip(_EMPTY) or row for row in rows]
@@ -112,7 +110,7 @@ class Table:
             elif "." not in self._marks and (fractions := part > np.floor(part)).any():
                 self._marks["."] = lines[int(fractions.argmax()) // width], ""
             parts.append(part.reshape(-1, width))
-            numbered.append(np.array(lines))
+            numbered.append(lines)
             check_size(0, total := total + part.size // 3)
         self._check_marks()
         return np.concatenate(parts), np.concatenate(numbered)
@@ -126,7 +124,7 @@ class Table:
             cells = self._cells(rows, lines, max([*named, *numeric]) + 1, width)
             names.add(_columns(cells, width, named))
             values.append(self._floats(_columns(cells, width, numeric), lines).reshape(len(rows), -1))
-            numbered.append(np.array(lines))
+            numbered.append(lines)
             check_size(0, total := total + len(cells) // 3)
         if not values:
             raise InvalidInputError(f"line {self.line + 1}: the file ends before its first row of data")
@@ -137,15 +135,15 @@ class Table:
     def _fill(self, wanted: int) -> None:
         while len(self._rows) < wanted and (block := next(self._blocks, None)):
             self._rows += block[0]
-            self._lines += block[1]
+            self._lines = np.append(self._lines, block[1])
 
-    def _pop(self, most: int) -> tuple[list[str], list[int]]:
+    def _pop(self, most: int) -> tuple[list[str], Indices]:
         rows, lines = self._rows[:most], self._lines[:most]
-        del self._rows[:most], self._lines[:most]
-        self.line = lines[-1] if lines else self.line
+        self._rows, self._lines = self._rows[most:], self._lines[most:]
+        self.line = int(lines[-1]) if rows else self.line
         return rows, lines
 
-    def _take(self, most: int) -> Iterator[tuple[list[str], list[int]]]:
+    def _take(self, most: int) -> Iterator[tuple[list[str], Indices]]:
         while most and self.peek(1):
             rows, lines = self._pop(most)
             most -= len(rows)
@@ -169,7 +167,7 @@ class Table:
             cells.pop()
         return cells
 
-    def _cells(self, rows: list[str], lines: list[int], fewest: int, width: int) -> list[str]:
+    def _cells(self, rows: list[str], lines: Indices, fewest: int, width: int) -> list[str]:
         """The cells of all rows in one list, `width` to a row. Rows need at least `fewest`."""
         if not (self._indented and self.separator):
             with suppress(ValueError):
@@ -186,7 +184,7 @@ class Table:
             cells += split + [""] * (width - len(split))
         return cells
 
-    def _floats(self, cells: list[str], lines: list[int]) -> Floats:
+    def _floats(self, cells: list[str], lines: Indices) -> Floats:
         text, width = "\n".join(cells), len(cells) // len(lines)
         for mark in ".,":
             if mark in text and mark not in self._marks:
@@ -224,7 +222,7 @@ def _columns(cells: list[str], width: int, columns: Sequence[int]) -> list[str]:
     return chosen
 
 
-def _blocks(text: str, comments: tuple[str, ...]) -> Iterator[tuple[list[str], list[int]]]:
+def _blocks(text: str, comments: tuple[str, ...]) -> Iterator[tuple[list[str], Indices]]:
     if len(text) > MAX_LINES and text.count("\n") > MAX_LINES:
         raise TooLargeError(f"the file has more than the limit of {MAX_LINES:,} lines")
     start, line = 0, 1
@@ -235,18 +233,25 @@ def _blocks(text: str, comments: tuple[str, ...]) -> Iterator[tuple[list[str], l
         rows = block.split("\n")
         if len(rows[-1]) > MAX_LINE:
             raise TooLargeError(f"line {line + len(rows) - 1} is longer than {MAX_LINE:,} characters")
-        lines = list(range(line, line + len(rows)))
+        lines = np.arange(line, line + len(rows), dtype=np.int32)
         start, line = end + 1, line + len(rows)
         if block.isspace():
             continue
-        if any(comment[0] in block for comment in comments) or _EMPTY_ROW.search(f"\n{block}\n"):
+        if any(comment[0] in block for comment in comments) or _has_empty_row(f"\n{block}\n"):
             kept = [
                 k
                 for k, row in enumerate(map(str.lstrip, rows))
                 if row.strip(_EMPTY) and (not row.startswith(comments) or row.startswith(_CELL_ERRORS))
             ]
-            rows, lines = [rows[k] for k in kept], [lines[k] for k in kept]
+            rows, lines = [rows[k] for k in kept], lines[kept]
         yield rows, lines
+
+
+def _has_empty_row(block: str) -> bool:
+    """The search is slow, and needless where each row begins with a letter or a digit."""
+    codes = np.frombuffer(block.encode(), np.uint8)
+    starts = codes[1:].take(np.flatnonzero(codes[:-1] == ord("\n")))
+    return not starts.tobytes().isalnum() and _EMPTY_ROW.search(block) is not None
 
 
 def _separator(rows: list[str]) -> str | None:

@@ -1,6 +1,7 @@
 """A sparse list of pair coefficients, held as arrays so that millions of them stay cheap."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,35 @@ from pydantic_core import core_schema
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, MAX_VARIABLES
 
-_ROW = np.dtype([("i", np.int64), ("j", np.int64), ("value", np.float64)])
+
+def sorted_pairs(
+    first: ArrayLike, second: ArrayLike, span: int
+) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int64] | None, NDArray[np.bool_]]:
+    """The pairs, each with its lower index first, in a stable order. Indices are from 0 to `span - 1`.
+
+    Also gives where each came from, or None if none moved, and whether each but the first is a repeat.
+    """
+    width, order = span.bit_length(), None
+    keys = np.minimum(first, second).astype(np.int64, copy=False)
+    keys <<= width
+    keys |= np.maximum(first, second).astype(np.int64, copy=False)
+    if (keys[1:] < keys[:-1]).any():
+        # A sort of keys with their positions in the low bits is several times faster than an argsort.
+        bits = len(keys).bit_length()
+        dropped = max(0, 2 * width + bits - 63)
+        order = keys >> dropped
+        order <<= bits
+        order |= np.arange(len(keys), dtype=np.int32)
+        order.sort()
+        order &= (1 << bits) - 1
+        keys = keys.take(order)
+        if dropped and (keys[1:] < keys[:-1]).any():  # They are all but sorted, which this sort is quick at.
+            order = order.take(keys.argsort(kind="stable"))
+            keys.sort(kind="stable")
+    repeated, cols = keys[1:] == keys[:-1], keys.astype(np.int32)
+    cols &= (1 << width) - 1
+    keys >>= width
+    return keys.astype(np.int32), cols, order, repeated
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,26 +59,30 @@ class Terms:
     @classmethod
     def of(cls, first: ArrayLike, second: ArrayLike, values: ArrayLike = 1.0) -> Self:
         """Put terms into canonical form. A pair that is given twice, in either order, adds up."""
-        rows = np.minimum(first, second).astype(np.int64)
-        cols = np.maximum(first, second).astype(np.int64)
-        weights = np.broadcast_to(np.asarray(values, np.float64), rows.shape)
-        span = int(cols.max(initial=-1)) + 1
-        if len(rows) > MAX_TERMS:
-            raise TooLargeError(f"{len(rows):,} terms are more than the limit of {MAX_TERMS:,}")
-        if rows.min(initial=0) < 0 or span > MAX_VARIABLES:
+        first, second = np.asarray(first), np.asarray(second)
+        if (count := max(first.size, second.size)) > MAX_TERMS:
+            raise TooLargeError(f"{count:,} terms are more than the limit of {MAX_TERMS:,}")
+        span = int(max(first.max(), second.max())) + 1 if count else 0
+        if count and (min(first.min(), second.min()) < 0 or span > MAX_VARIABLES):
             raise InvalidInputError(f"indices must lie between 0 and {MAX_VARIABLES - 1:,}")
-        keys = rows * span + cols
-        if np.any(keys[1:] <= keys[:-1]):
-            keys, positions = np.unique(keys, return_inverse=True)
-            weights = np.asarray(np.bincount(positions, weights), np.float64)
-            rows, cols = np.divmod(keys, span)
-        if not np.all(np.abs(weights) <= MAX_COEFFICIENT):
+        rows, cols, order, repeated = sorted_pairs(first, second, span)
+        weights = np.empty(len(rows))
+        weights[:] = values
+        weights = weights if order is None else weights.take(order)
+        if repeated.any():
+            firsts = np.append(True, ~repeated)
+            rows, cols = rows[firsts], cols[firsts]
+            weights = np.asarray(np.bincount(firsts.cumsum() - 1, weights), np.float64)
+        if not max(weights.max(initial=0), -weights.min(initial=0)) <= MAX_COEFFICIENT:
             raise InvalidInputError(f"coefficients must be finite and at most {MAX_COEFFICIENT:g} in size")
-        kept = weights != 0
-        return cls(rows[kept].astype(np.int32), cols[kept].astype(np.int32), weights[kept], span)
+        return cls(rows, cols, weights, span)._where(weights != 0)
 
     def without_diagonal(self) -> Self:
-        kept = self.rows != self.cols
+        return self._where(self.rows != self.cols)
+
+    def _where(self, kept: NDArray[np.bool_]) -> Self:
+        if kept.all():
+            return self
         return type(self)(self.rows[kept], self.cols[kept], self.values[kept], self.span)
 
     def to_list(self) -> list[tuple[int, int, float]]:
@@ -66,8 +99,7 @@ class Terms:
     @classmethod
     def __get_pydantic_core_schema__(cls, _: type, __: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         def from_rows(rows: list[tuple[int, int, float]]) -> Terms:
-            table = np.array(rows, _ROW)
-            return cls.of(table["i"], table["j"], table["value"])
+            return cls.of(*np.fromiter(chain.from_iterable(rows), float, 3 * len(rows)).reshape(-1, 3).T)
 
         def validate(value: object, as_rows: core_schema.ValidatorFunctionWrapHandler) -> Terms:
             return value if isinstance(value, Terms) else from_rows(as_rows(value))
