@@ -62,10 +62,20 @@ def test_perturbed_weights_scale_every_coefficient():
     assert {problem.fields[1] for problem in problems} == {0}
 
 
-@pytest.mark.parametrize(("n", "d"), [([9, 14], 3), (12, 10), (4, 3)])
+@pytest.mark.parametrize(("n", "d"), [([9, 14], 3), (12, 10), (4, 3), (2, 1), (5, 2), (41, 20), (2000, 7)])
 def test_regular_graphs(n, d):
     for graph in draw({"type": "random_regular", "n": n, "d": d}, 10):
         assert set(degrees(graph)) == {d}
+
+
+def test_regular_graphs_have_the_triangles_of_a_uniform_draw():
+    """Their number tends to a Poisson law with the mean `(d - 1) ** 3 / 6`."""
+    counts = []
+    for graph in draw({"type": "random_regular", "n": 100, "d": 4}, 400):
+        upper = np.zeros((100, 100))
+        upper[graph.edges.rows, graph.edges.cols] = 1
+        counts.append((upper @ upper * upper).sum())
+    assert abs(np.mean(counts) - 4.5) < 4 * (4.5 / 400) ** 0.5
 
 
 def test_sk_couplings_have_variance_one_over_n():

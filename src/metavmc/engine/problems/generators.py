@@ -41,15 +41,33 @@ def erdos_renyi(ensemble: ensembles.ErdosRenyi, rng: Generator) -> MaxCut:
 
 
 def random_regular(ensemble: ensembles.RandomRegular, rng: Generator) -> MaxCut:
-    import networkx  # Slow to import, and only needed here.
-
     while (n := draw_size(ensemble.n, rng)) * ensemble.d % 2:
         pass
     # The pairing method stalls on dense graphs, which are the complements of sparse ones.
     sparser = min(ensemble.d, n - 1 - ensemble.d)
-    graph = networkx.random_regular_graph(sparser, n, seed=int(rng.integers(2**63)))
-    edges = np.array((graph if sparser == ensemble.d else networkx.complement(graph)).edges)
-    return MaxCut(n=n, edges=Terms.of(edges[:, 0], edges[:, 1]))
+    keys = _paired_stubs(n, sparser, rng)
+    if sparser < ensemble.d:
+        keys = np.setdiff1d(np.flatnonzero(~np.tri(n, dtype=bool)), keys, assume_unique=True)
+    return MaxCut(n=n, edges=Terms.of(*np.divmod(keys, n)))
+
+
+def _paired_stubs(n: int, degree: int, rng: Generator) -> Indices:
+    """The sorted keys `i * n + j` of a regular graph, by Steger and Wormald's pairing, a round at a time.
+
+    Stubs that would make a loop or a second edge are paired again. If none can be, some edges are undone.
+    """
+    keys, stubs = np.array([n * n]), np.repeat(np.arange(n), degree)  # The last key ends every search.
+    while len(stubs):
+        first, second = rng.permutation(stubs).reshape(2, -1)
+        offered = np.sort(np.minimum(first, second) * n + np.maximum(first, second))
+        places = keys.searchsorted(offered)
+        fit = (offered % (n + 1) != 0) & (keys[places] != offered) & (np.diff(offered, prepend=-1) != 0)
+        keys, left = np.insert(keys, places[fit], offered[fit]), offered[~fit]
+        if not fit.any():
+            undone = rng.choice(len(keys) - 1, min(len(keys) - 1, len(left)), replace=False)
+            keys, left = np.delete(keys, undone), np.append(left, keys[undone])
+        stubs = np.concatenate(np.divmod(left, n))
+    return keys[:-1]
 
 
 def sherrington_kirkpatrick(ensemble: ensembles.Glass, rng: Generator) -> Ising:
