@@ -3,7 +3,7 @@
 A thread takes one site of one block. For each edge it reads one word, and adds the weight to the counters of
 the replicas in which the edge is satisfied. A register holds four such counters for int8 weights, whose rows
 may add up to 255, and two for int16. At degree d, an attempt so costs d / 8 bytes of the first-level cache,
-and about 0.75 d + 10 or 1.5 d + 10 instructions. One hash feeds all 32 replicas, each through its own
+and 1.4 d + 14 or 2.2 d + 14 instructions on sm_90. One hash feeds all 32 replicas, each through its own
 linear map: every threshold is exactly distributed, but they are not independent enough for sampling.
 """
 
@@ -148,5 +148,5 @@ def anneal(
     convert(spins, words, order, blocks, True, _SITES)
     given = classes, sites, starts, neighbours, weights, words, temperatures, keys, blocks
     shape = {"order": order, "bits": 8 * weights.element_size(), "num_warps": _ROWS * _WORDS.value // 32}
-    launch(_anneal, programs, _ROWS, temperatures.shape[1], first, *given, **shape)
+    launch(_anneal, programs, _ROWS, temperatures.shape[1], first, *given, **shape, maxnreg=128)
     convert(spins, words, order, blocks, False, _SITES)

@@ -113,7 +113,7 @@ def _dense_sweep(
     field = tl.load(fields + replica * width + site, site < width, 0)
     own_key = substream(key, replica)
     for step in range(count):
-        half = 0.5 * tl.load(temperatures + replica * count + step)
+        half = 0.5 * tl.load(temperatures + replica * count + step).to(field.dtype)
         limit = half * tl.log(uniform(substream(own_key, step), site))
         mover = tl.min(tl.where((spin * field >= limit) & (site > 0), 2 * site + (spin < 0), 2 * size))
         while mover < 2 * order:

@@ -1,0 +1,157 @@
+"""Annealing and sampling on a device that is not the CPU."""
+
+from contextlib import nullcontext, suppress
+
+import numpy as np
+import pytest
+from tests.engine import stand_in_device
+from tests.engine.hosts import Host
+from tests.engine.kernels.placed import TRITON
+from tests.engine.sampling.draws import sample
+from tests.engine.small_problems import draw_problem
+
+import metavmc
+from metavmc.engine.classical import color_search
+from metavmc.engine.classical.annealer import Annealer
+from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.context import Yielded
+from metavmc.engine.door import execute
+from metavmc.engine.kernels.backends import NUMBA
+from metavmc.engine.kernels.placing import fetch
+from metavmc.engine.problems.exact import best_states
+from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.sampling import run
+from metavmc.engine.sampling.chains import Chains
+from metavmc.engine.sampling.systems import system_of
+from metavmc.spec.admission import admit
+from metavmc.spec.base import parse
+from metavmc.spec.jobs import JOB_SPEC
+from metavmc.spec.problems import Coloring
+
+STAND_IN = stand_in_device.BACKEND
+RING = {"type": "ising", "n": 4, "couplings": [[0, 1, 1], [1, 2, -0.5], [2, 3, 2], [0, 3, 1]]}
+PATH = {"type": "coloring", "n": 4, "colors": 3, "edges": [[0, 1], [1, 2], [2, 3]]}
+SHORT = {"draws": 12, "thin": 2, "burn_in": 5, "initial_states": "random"}
+
+
+def never():
+    return False
+
+
+def annealer_on(backend, kind, problem):
+    model = SpinModel.of(problem)
+    graph = Graph.of_model(model)
+    return model, kind(graph, graph.descend(np.ones(graph.order, np.int8))[1], backend)
+
+
+def on_alternate_devices(job, period):
+    """The outcome of a job that changes device at every yield."""
+    host = Host("yield", period)
+    spec = admit(parse(JOB_SPEC, job), host.store).spec
+    for turn in range(100):
+        with suppress(Yielded), stand_in_device.jobs_on_device() if turn % 2 else nullcontext():
+            outcome = execute(spec, host)
+            assert turn >= 1
+            return outcome
+    raise AssertionError("the job makes no progress")
+
+
+@pytest.mark.parametrize("kind", [DeviceAnnealer, DenseDeviceAnnealer])
+@pytest.mark.parametrize("weights", ["signs", "normal", "all_scales"])
+def test_device_annealers_reach_the_optimum_and_report_true_energies(kind, weights):
+    model, annealer = annealer_on(STAND_IN, kind, draw_problem("ising", 12, 0.3, weights, seed=1))
+    population = annealer.run(8, np.random.default_rng(0), never)
+    assert population.states.shape == (Annealer.replicas, 13)
+    assert population.energies == pytest.approx(model.energies(population.states))
+    assert population.energies.min() == pytest.approx(model.energies(best_states(model)[0])[0])
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in exp2")
+def test_the_packed_kernel_anneals_from_warm_and_cold_starts():
+    model, annealer = annealer_on(TRITON, DeviceAnnealer, draw_problem("maxcut", 8, 0.3, "signs", seed=2))
+    best = best_states(model)[0]
+    population = annealer.run(1, np.random.default_rng(0), never, best)
+    assert population.energies == pytest.approx(model.energies(population.states))
+    assert population.energies.min() == pytest.approx(model.energies(best)[0])
+
+
+def test_a_longer_anneal_waits_for_the_device_no_more_often(monkeypatch):
+    monkeypatch.setattr(DeviceAnnealer, "_stages", lambda self, sweeps: sweeps // 2)
+    _, annealer = annealer_on(STAND_IN, DeviceAnnealer, draw_problem("maxcut", 8, 0.3, "signs", seed=2))
+    monkeypatch.setattr(annealer._kernels, "sweep", lambda *arguments: None)  # The reference itself waits.
+    waits = []
+    for sweeps in (4, 4, 40):
+        before = len(stand_in_device.waits)
+        population = annealer.run(sweeps, np.random.default_rng(0), never, resample=True)
+        waits.append(len(stand_in_device.waits) - before)
+    assert waits[1] == waits[2]
+    # With no sweeps, competition alone has left copies of the fittest.
+    independent, competing = population.energies.reshape(4, 2, 4).mean((0, 2))
+    assert competing < independent
+
+
+@pytest.mark.parametrize("problem", [RING, PATH], ids=["spins", "colours"])
+@pytest.mark.parametrize("method", ["local", "parallel_tempering"])
+def test_a_device_draws_the_samples_of_the_cpu(problem, method):
+    job = SHORT | {"problem": problem, "betas": [0.1, 1.0], "method": method}
+    with stand_in_device.jobs_on_device():
+        result, samples = sample(device="cuda", **job)
+    assert result.device == str(stand_in_device.DEVICE)
+    np.testing.assert_equal(samples, sample(**job)[1])
+
+
+def test_tempering_in_triton_follows_the_cpu():
+    ends = []
+    for backend in (NUMBA, TRITON):
+        system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
+        chains = Chains(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
+        chains.advance(2)
+        chains.advance(3)
+        ends.append((chains.state(), fetch(chains.energies).round(9), chains.acceptance()))
+    np.testing.assert_equal(*ends)
+
+
+def test_a_sampling_job_moves_between_devices(monkeypatch):
+    monkeypatch.setattr(run, "_STEP", 3e4)
+    job = SHORT | {
+        "kind": "sample",
+        "seed": 7,
+        "problem": RING,
+        "betas": [1.0],
+        "method": "parallel_tempering",
+    }
+    assert on_alternate_devices(job, 3).artifacts == Host().finish(job).artifacts
+
+
+def test_a_wavefunction_is_sampled_on_the_device():
+    store, tuning = metavmc.LocalStore(), {"kind": "fine_tune", "refine": False, "steps": 2, "seed": 0}
+    job = SHORT | {"state": {"job_id": metavmc.run(tuning | {"problems": [RING]}, store=store).job_id}}
+    with stand_in_device.jobs_on_device():
+        samples = sample(Host(store=store), **job)[1]
+    np.testing.assert_equal(samples, sample(Host(store=store), **job)[1])
+
+
+def test_a_search_moves_between_devices():
+    problem = {"ensemble": {"type": "erdos_renyi", "n": 26}}
+    job = {"kind": "fine_tune", "problems": [problem], "steps": 0, "bound": False, "seed": 0}
+    expected = Host().finish(job).result.problems[0]
+    found = on_alternate_devices(job, 16).result.problems[0]
+    assert found.value == expected.value
+    assert found.sweeps > expected.sweeps
+
+
+def test_a_colour_search_moves_between_devices(monkeypatch):
+    monkeypatch.setattr(color_search, "_FIRST_SWEEPS", 2)
+    monkeypatch.setattr(color_search, "_STEP_WORK", 1)
+    monkeypatch.setattr(color_search, "filling", lambda backend: 1 if backend is NUMBA else 2)
+    problem = Coloring(n=5, colors=2, edges=[(site, (site + 1) % 5) for site in range(5)])
+    state = None
+    for backend in (NUMBA, STAND_IN) * 4:
+        search = color_search.ColorSearch(problem, 1, keep=3, backend=backend)
+        if state:
+            search.restore(state)
+        search.advance()
+        state = search.state()
+    assert search.sweeps == 2 * 16 + 2 * 32
+    assert [value for value, _ in search.found] == [1, 1, 1]

@@ -1,0 +1,28 @@
+"""One way to call the spin, colour and replica kernels of every backend, on a GPU if there is one."""
+
+import numpy as np
+import pytest
+import torch
+
+from metavmc.engine.kernels.backends import NUMBA, Backend
+from metavmc.engine.kernels.placing import fetch, put
+
+DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+TORCH, TRITON = Backend("torch", DEVICE), Backend("triton", DEVICE)
+
+
+def on(*backends):
+    return pytest.mark.parametrize("backend", backends, ids=lambda backend: backend.name)
+
+
+EVERYWHERE = on(NUMBA, TORCH, TRITON)
+
+
+def call(backend, kernel, *arguments):
+    """Run `family.function` on NumPy arrays, which get what it wrote."""
+    family, function = kernel.split(".")
+    placed = [put(each, backend) if isinstance(each, np.ndarray) else each for each in arguments]
+    getattr(backend.kernels(family), function)(*placed)
+    for given, used in zip(arguments, placed, strict=True):
+        if given is not used:
+            given[...] = fetch(used)
