@@ -17,7 +17,7 @@ class Replayed(Generic[Output]):
     """Calls `step`, or replays the device's work of an earlier call.
 
     A replay runs no Python. So all that changes between calls must be in tensors that are updated in place,
-    and the step may neither read a value back nor copy one from the host. The next call overwrites the output.
+    and the step may neither read a value back nor copy one from the host. Each call overwrites the output.
     """
 
     def __init__(self, step: Callable[[], Output], device: torch.device) -> None:

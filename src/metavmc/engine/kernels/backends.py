@@ -30,6 +30,10 @@ class RbmKernels(Protocol):
 
     def correlate(self, sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -> Tensor: ...
 
+    def project(
+        self, direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor
+    ) -> tuple[Tensor, Tensor]: ...
+
 
 class PauliKernels(Protocol):
     @property
@@ -42,9 +46,7 @@ class PauliKernels(Protocol):
 class SrKernels(Protocol):
     def solve(self, left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: float) -> Tensor: ...
 
-    def project(self, direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> Tensor: ...
-
-    def derivatives(self, orbits: Tensor, count: int, spins: Tensor, features: Tensor) -> Tensor: ...
+    def derivatives(self, members: Tensor, spins: Tensor, features: Tensor) -> Tensor: ...
 
 
 class AutoregressiveKernels(Protocol):

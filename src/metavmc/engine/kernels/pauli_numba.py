@@ -10,6 +10,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.pauli_torch import EXCHANGE, FLIP, MIRROR, PAIR, PARTNERS
 from metavmc.engine.kernels.rbm_numba import LANE_NUMBERS, Array, aligned, compute_inputs
 from metavmc.engine.kernels.simd import (
@@ -326,11 +327,11 @@ def sweep(
     partners: Tensor,
     spins: Tensor,
     keys: Tensor,
-    first: int,
+    first: Counter,
     count: int,
 ) -> None:
     arrays = sizes.numpy(), rules.numpy(), partners.numpy(), spins.numpy(), keys.numpy()
-    _sweep(parameters.numpy(), parts, *arrays, first, count)
+    _sweep(parameters.numpy(), parts, *arrays, int(first), count)
 
 
 def measure(

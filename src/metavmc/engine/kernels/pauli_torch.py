@@ -19,6 +19,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.streams import random_bits, substream
 
 MIRROR, FLIP, EXCHANGE, PAIR = range(4)
@@ -121,13 +122,13 @@ def sweep(
     partners: Tensor,
     spins: Tensor,
     keys: Tensor,
-    first: int,
+    first: Counter,
     count: int,
 ) -> None:
     """Advance `spins` in place by the sweeps `first` to `first + count`."""
     for task, matrix in enumerate(joined(parameters.double(), parts, 2)):
-        for index in range(first, first + count):
-            log_psi, key = partial(rbm_log_psi, matrix), substream(keys[task], index)
+        for index in range(count):
+            log_psi, key = partial(rbm_log_psi, matrix), substream(keys[task], first + index)
             sweep_with(log_psi, int(sizes[task, 0]), rules[task], partners[task], spins[task], key)
 
 

@@ -15,6 +15,7 @@ from numba import get_num_threads, prange
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.simd import (
     LANES,
     WIDE,
@@ -304,7 +305,36 @@ def _correlate(sizes: Array, spins: Array, features: Array, weights: Array, sums
         _correlate_columns(sizes[task, 0], spins[task], features[task], weights[task], unit, sums[task])
 
 
-def sweep(parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: int, count: int) -> Tensor:
+@kernel
+def _project_block(
+    direction: Array, sites: int, spins: Array, features: Array, chain: int, bends: Array
+) -> Vector:
+    units, chains = features.shape
+    inputs, change = aligned(units * WIDE), splat_like(0, load_wide(spins, 0))
+    compute_inputs(inputs, direction, sites, units, spins, chain)
+    for unit in range(units):
+        moved, feature = load_wide(inputs, unit * WIDE), load_wide(features, unit * chains + chain)
+        change = fma(moved, feature, change)
+        store(bends, unit * chains + chain, moved * (1.0 - feature * feature))
+    return change
+
+
+@parallel_kernel
+def _project(
+    direction: Array, sizes: Array, spins: Array, features: Array, changes: Array, bends: Array
+) -> None:
+    tasks, chains = changes.shape
+    for job in prange(tasks * chains // WIDE):
+        task, chain = divmod(np.intp(job) * WIDE, chains)
+        change = _project_block(
+            direction[task], sizes[task, 0], spins[task], features[task], chain, bends[task]
+        )
+        store(changes[task], chain, change)
+
+
+def sweep(
+    parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: Counter, count: int
+) -> Tensor:
     features = torch.empty(spins.shape[0], parameters.shape[2], spins.shape[2])
     _sweep(
         parameters.numpy(),
@@ -312,7 +342,7 @@ def sweep(parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first:
         spins.numpy(),
         features.numpy(),
         keys.numpy(),
-        first,
+        int(first),
         count,
         get_num_threads(),
     )
@@ -329,3 +359,9 @@ def correlate(sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -
     sums = torch.empty(*spins.shape[:2], features.shape[1])
     _correlate(sizes.numpy(), spins.numpy(), features.numpy(), weights.numpy(), sums.numpy())
     return sums
+
+
+def project(direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    changes, bends = torch.empty(spins.shape[0], spins.shape[2]), torch.empty_like(features)
+    _project(*(tensor.numpy() for tensor in (direction.contiguous(), sizes, spins, features, changes, bends)))
+    return changes, bends

@@ -11,6 +11,7 @@ All backends share these signatures and shapes. With N sites, M units and C chai
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.streams import random_bits, substream
 
 
@@ -19,7 +20,9 @@ def _log_psi(inputs: Tensor) -> Tensor:
     return inputs[:, 0] + torch.logaddexp(hidden, -hidden).sum(1)
 
 
-def sweep(parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: int, count: int) -> Tensor:
+def sweep(
+    parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: Counter, count: int
+) -> Tensor:
     """Advance `spins` in place by the heat-bath sweeps `first` to `first + count`; give their features.
 
     A sweep offers to flip all spins at once, then each in turn.
@@ -29,8 +32,8 @@ def sweep(parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first:
     weights = parameters.double()
     inputs = weights.mT @ spins.double()
     log_psi = _log_psi(inputs)
-    for index in range(first, first + count):
-        key = substream(keys, index)[:, None]
+    for index in range(count):
+        key = substream(keys, first + index)[:, None]
         for site in range(min(sites, int(sizes[:, 0].max()))):
             change = 2 * weights[:, site, :, None] * spins[:, site, None]
             proposed = change - inputs if site == 0 else inputs - change
@@ -57,3 +60,9 @@ def energies(starts: Tensor, cols: Tensor, couplings: Tensor, spins: Tensor) -> 
 def correlate(sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -> Tensor:
     """`sum_c weights_c spins_ic features_jc` (task, N, M): a weighted sum of `grad log psi`."""
     return spins @ (features * weights[:, None]).mT
+
+
+def project(direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """How each sample's log psi (task, C) and real features change along a direction of the parameters."""
+    inputs = direction.mT @ spins
+    return (inputs * features).sum(1), inputs * (1 - features.square())

@@ -11,7 +11,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from metavmc.engine.kernels.rbm_numba import Array, aligned, compute_inputs
+from metavmc.engine.kernels.rbm_numba import Array, aligned
 from metavmc.engine.kernels.simd import (
     WIDE,
     Vector,
@@ -116,31 +116,13 @@ def _solve(left: Array, right: Array, scales: Array, targets: Array, shift: floa
 
 
 @kernel
-def _project_block(direction: Array, sites: int, spins: Array, features: Array, chain: int) -> Vector:
-    units, chains = features.shape
-    inputs, change = aligned(units * WIDE), splat_like(0, load_wide(spins, 0))
-    compute_inputs(inputs, direction, sites, units, spins, chain)
-    for unit in range(units):
-        change = fma(load_wide(inputs, unit * WIDE), load_wide(features, unit * chains + chain), change)
-    return change
-
-
-@parallel_kernel
-def _project(direction: Array, sizes: Array, spins: Array, features: Array, changes: Array) -> None:
-    tasks, chains = changes.shape
-    for job in prange(tasks * chains // WIDE):
-        task, chain = divmod(np.intp(job) * WIDE, chains)
-        change = _project_block(direction[task], sizes[task, 0], spins[task], features[task], chain)
-        store(changes[task], chain, change)
-
-
-@kernel
-def _add_derivatives(orbits: Array, spins: Array, features: Array, sums: Array) -> None:
-    chains = spins.shape[1]
-    for site in range(orbits.shape[0]):
-        for unit in range(orbits.shape[1]):
-            for chain in range(0, chains if orbits[site, unit] >= 0 else 0, WIDE):
-                spin, at = load_wide(spins, site * chains + chain), orbits[site, unit] * chains + chain
+def _add_derivatives(members: Array, spins: Array, features: Array, sums: Array) -> None:
+    width, chains = features.shape
+    for parameter in range(len(members)):
+        for entry in members[parameter]:
+            site, unit = divmod(entry, width)
+            for chain in range(0, chains if entry >= 0 else 0, WIDE):
+                spin, at = load_wide(spins, site * chains + chain), parameter * chains + chain
                 store(sums, at, fma(spin, load_wide(features, unit * chains + chain), load_wide(sums, at)))
 
 
@@ -150,14 +132,8 @@ def solve(left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: f
     return x
 
 
-def project(direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> Tensor:
-    changes = torch.empty(spins.shape[0], spins.shape[2])
-    _project(direction.numpy(), sizes.numpy(), spins.numpy(), features.numpy(), changes.numpy())
-    return changes
-
-
-def derivatives(orbits: Tensor, count: int, spins: Tensor, features: Tensor) -> Tensor:
-    sums = torch.zeros(len(spins), count, spins.shape[2])
-    for arrays in zip(orbits.numpy(), spins.numpy(), features.numpy(), sums.numpy(), strict=True):
+def derivatives(members: Tensor, spins: Tensor, features: Tensor) -> Tensor:
+    sums = torch.zeros(*members.shape[:2], spins.shape[2])
+    for arrays in zip(members.numpy(), spins.numpy(), features.numpy(), sums.numpy(), strict=True):
         _add_derivatives(*arrays)
     return sums

@@ -17,22 +17,23 @@ def solve(left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: f
     gram = (rows.mT @ rows).mul_(columns.mT @ columns)
     diagonal = gram.diagonal(dim1=1, dim2=2)
     diagonal += (PRECISION * diagonal.sum(1, keepdim=True)).clamp(min=shift)
-    solved = torch.cholesky_solve(sides, torch.linalg.cholesky_ex(gram).L)
-    overlaps = sides[:, :, 1:].mT @ solved
-    intercepts = torch.linalg.solve_ex(overlaps[:, :, 1:], overlaps[:, :, :1]).result
-    solution: Tensor = solved[:, :, :1] - solved[:, :, 1:] @ intercepts
-    return solution[:, :, 0].to(targets.dtype)
+    # On a GPU, torch gives batches of `cholesky_solve` and `solve` to MAGMA, which no graph can capture.
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    halves = torch.linalg.solve_triangular(factor, sides, upper=False)
+    while halves.shape[2] > 1:
+        halves, last = halves[:, :, :-1], halves[:, :, -1:]
+        halves = halves - last * ((last * halves).sum(1, keepdim=True) / last.square().sum(1, keepdim=True))
+    solution = torch.linalg.solve_triangular(factor.mT, halves, upper=True)[:, :, 0]
+    return torch.where(failed[:, None] > 0, torch.nan, solution).to(targets.dtype)
 
 
-def project(direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> Tensor:
-    """`O direction` (task, C): how each sample's log psi changes along a direction of the parameters."""
-    return ((direction.mT @ spins) * features).sum(1)
+def derivatives(members: Tensor, spins: Tensor, features: Tensor) -> Tensor:
+    """O (task, parameter, C) for parameters that are shared.
 
-
-def derivatives(orbits: Tensor, count: int, spins: Tensor, features: Tensor) -> Tensor:
-    """O (task, count, C) for parameters that are shared. `orbits` (task, N, M) numbers them, or is -1."""
-    sums = spins.new_zeros(len(spins), count + 1, spins.shape[2])
-    for site in range(spins.shape[1]):
-        places = (orbits[:, site, :, None] + 1).expand_as(features)
-        sums.scatter_add_(1, places, spins[:, site, None] * features)
-    return sums[:, 1:].contiguous()
+    `members` (task, parameter, most) lists each one's entries `site * M + unit`, padded with -1.
+    """
+    tasks, width = torch.arange(len(spins), device=spins.device)[:, None], features.shape[1]
+    sums = spins.new_zeros(*members.shape[:2], spins.shape[2])
+    for entries in members.unbind(2):
+        sums += spins[tasks, entries // width] * features[tasks, entries % width] * (entries >= 0)[:, :, None]
+    return sums

@@ -1,12 +1,13 @@
 """Conditioned starts: a learned map from any problem to RBM weights.
 
-A small graph network (`kernels.relaxation`) turns random vectors into soft spin patterns. It reads only
+A small graph network (`kernels.relaxation_numba`) turns random vectors into soft spin patterns. It reads only
 the list of couplings, so it fits any size and vertex order and forms no n x n array. The patterns with the
 lowest energy become the hidden units' weights. Meta-training learns the layers' coefficients, as piecewise
 linear functions of the depth, and how much weight each pattern gets.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -15,7 +16,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels.relaxation import CHANNELS, Graph, relax, relax_backward
+from metavmc.engine.kernels.backends import NUMBA, Backend
+from metavmc.engine.kernels.relaxation_numba import CHANNELS, Graph
 from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
@@ -37,28 +39,63 @@ def depth(n: int) -> int:
 
 
 @cache
-def _interpolation(layers: int) -> Tensor:
+def _interpolation(layers: int) -> NDArray[np.float32]:
     positions = torch.linspace(0, _KNOTS - 1, layers)[:, None]
-    return (1 - (positions - torch.arange(_KNOTS)).abs()).clamp(min=0)
+    return (1 - (positions - torch.arange(_KNOTS)).abs()).clamp(min=0).numpy()
+
+
+def _graph(task: Task) -> Graph:
+    model, couplings = task.model, task.model.symmetric
+    squares = np.square(model.couplings)
+    sizes = np.sqrt(
+        np.bincount(model.rows, squares, model.n + 1) + np.bincount(model.cols, squares, model.n + 1)
+    )
+    scales = (1 / np.maximum(sizes, 1e-20)).astype(np.float32)
+    # A random order of visits makes the map blind to the order of the vertices.
+    order = task.rng.permutation(model.n) + 1
+    return couplings.indptr, couplings.indices, couplings.data.astype(np.float32), scales, order
+
+
+def _first_drives(task: Task) -> NDArray[np.float32]:
+    drives = _FIRST_DRIVES * task.rng.standard_normal((task.model.n + 1, CHANNELS), np.float32)
+    drives[0] = _PINNED_DRIVE
+    return drives
+
+
+def _faster(backend: Backend, graphs: Sequence[Graph]) -> Backend:
+    """A layer is serial. A GPU takes about a microsecond a site, so it gains only on many problems at once."""
+    on_host = sum(len(cols) / 2 + 15 * len(starts) for starts, cols, *_ in graphs)
+    return backend if backend.name == "triton" and on_host > 1000 * len(graphs[0][0]) else NUMBA
 
 
 class _Relaxation(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, layers: Tensor, graph: Graph, drives: NDArray[Any]) -> Tensor:
-        taped = len(layers) if context.needs_input_grad[0] else 0
-        tape = np.empty((taped, len(drives) - 1, 2, CHANNELS), np.float32)
-        spins = relax(graph, layers.detach().numpy(), drives, tape)
-        context.saved = graph, layers.detach().numpy(), spins, tape
-        return torch.from_numpy(spins)
+    """From the knots to each task's soft patterns."""
 
     @staticmethod
-    def backward(context: Any, *by_spins: Tensor) -> tuple[Tensor, None, None]:
-        graph, layers, spins, tape = context.saved
-        by_layers = relax_backward(graph, layers, spins, tape, by_spins[0].contiguous().numpy())
-        # The layers can be chaotic, and then one problem's gradient dwarfs the rest or overflows.
-        size = np.linalg.norm(by_layers)
-        direction = by_layers / size if 0 < size < np.inf else np.zeros_like(by_layers)
-        return torch.from_numpy(direction).float(), None, None
+    def forward(context: Any, knots: Tensor, tasks: Sequence[Task], backend: Backend, training: bool) -> Any:
+        graphs, drives = [_graph(task) for task in tasks], [_first_drives(task) for task in tasks]
+        context.mixes = [_interpolation(depth(task.model.n)) for task in tasks]
+        layers = [(mix[:, :, None] * knots.detach().numpy()).sum(1) for mix in context.mixes]
+        backend = _faster(backend, graphs)
+        relax = backend.kernels("relaxation").relax
+        patterns, context.to_layers = relax(graphs, layers, drives, training, backend.device)
+        # Penalty terms act far below the scale that the layers know, and can leave a pattern that is no
+        # solution at all. Greedy layers take it to a local optimum. Training would learn to lean on them.
+        if not training:
+            greedy, _ = relax(graphs, [_GREEDY_LAYERS] * len(tasks), drives, False, backend.device)
+            patterns = [
+                np.where(soft * hard > 0, soft, hard) for soft, hard in zip(patterns, greedy, strict=True)
+            ]
+        return tuple(map(torch.from_numpy, patterns))
+
+    @staticmethod
+    def backward(context: Any, *by_patterns: Tensor) -> tuple[Tensor, None, None, None]:
+        by_knots, gradients = np.zeros(CONDITIONED_SHAPES["layers"]), [each.numpy() for each in by_patterns]
+        for mix, by_layers in zip(context.mixes, context.to_layers(gradients), strict=True):
+            # The layers can be chaotic, and then one problem's gradient dwarfs the rest or overflows.
+            if 0 < (size := np.linalg.norm(by_layers.astype(float))) < np.inf:
+                by_knots += mix.T @ by_layers / size
+        return torch.from_numpy(by_knots).float(), None, None, None
 
 
 class ConditionedStart(LearnedStart):
@@ -79,13 +116,22 @@ class ConditionedStart(LearnedStart):
         return requested or self._default_hidden
 
     def parameters(self, task: Task) -> Tensor:
-        model, (knots, readout) = task.model, self._parts()
-        patterns = self._patterns(task, (_interpolation(depth(model.n))[:, :, None] * knots).sum(1))
+        return self.matrices([task], NUMBA)[0]
+
+    def matrices(self, tasks: Sequence[Task], backend: Backend) -> Sequence[Tensor]:
+        knots, readout = self._parts()
+        training = torch.is_grad_enabled() and self.trainable.requires_grad
+        patterns = _Relaxation.apply(knots, tasks, backend, training)  # type: ignore[no-untyped-call]
+        shape = readout[0], readout[1].exp(), _LEAST_DECAY + readout[2].exp()
+        return [self._matrix(*pair, *shape) for pair in zip(tasks, patterns, strict=True)]
+
+    @staticmethod
+    def _matrix(task: Task, patterns: Tensor, level: Tensor, coldness: Tensor, decay: Tensor) -> Tensor:
+        model = task.model
         energies = model.energies(np.where(patterns.detach().numpy().T > 0, np.int8(1), np.int8(-1)))
         ranked = np.argsort(energies, kind="stable")[: task.hidden]
         excess = torch.from_numpy(energies[ranked] - energies[ranked[0]]).float()
-        decay = _LEAST_DECAY + readout[2].exp()
-        log_strengths = readout[0] - readout[1].exp() * excess - decay * torch.arange(len(ranked))
+        log_strengths = level - coldness * excess - decay * torch.arange(len(ranked))
         # Hidden units are blind to the mirror image, which fields rule out; a visible bias then does too.
         weights = patterns[1:, ranked] * log_strengths.clamp(-20, 3).exp()
         matrix = torch.zeros(model.n + 1, task.hidden + 1)
@@ -95,26 +141,6 @@ class ConditionedStart(LearnedStart):
         if model.has_fields:
             matrix[1:, 0] = weights.sum(1)
         return matrix
-
-    def _patterns(self, task: Task, layers: Tensor) -> Tensor:
-        model, couplings = task.model, task.model.symmetric
-        squares = np.square(model.couplings)
-        sizes = np.sqrt(
-            np.bincount(model.rows, squares, model.n + 1) + np.bincount(model.cols, squares, model.n + 1)
-        )
-        scales = (1 / np.maximum(sizes, 1e-20)).astype(np.float32)
-        # A random order of visits makes the map blind to the order of the vertices.
-        order = task.rng.permutation(model.n) + 1
-        graph = (couplings.indptr, couplings.indices, couplings.data.astype(np.float32), scales, order)
-        drives = _FIRST_DRIVES * task.rng.standard_normal((model.n + 1, CHANNELS), np.float32)
-        drives[0] = _PINNED_DRIVE
-        patterns: Tensor = _Relaxation.apply(layers, graph, drives)  # type: ignore[no-untyped-call]
-        if patterns.requires_grad:
-            return patterns  # Behind the greedy layers, training would learn to lean on them.
-        # Penalty terms act far below the scale that the layers know, and can leave a pattern that is no
-        # solution at all. Greedy layers take it to a local optimum.
-        greedy = torch.from_numpy(relax(graph, _GREEDY_LAYERS, drives, np.empty((0, 0, 0, 0), np.float32)))
-        return torch.where(patterns * greedy > 0, patterns, greedy)
 
     def weights(self) -> Weights:
         knots, readout = self._parts()

@@ -28,7 +28,7 @@ class MetaGradient(Generic[Measured]):
 
 def _norms(tensor: Tensor) -> Tensor:
     # One axis at a time, so that the rounding does not depend on the number of threads.
-    return tensor.square().sum(2, keepdim=True).sum(1, keepdim=True).sqrt()
+    return torch.linalg.vector_norm(tensor, dim=2, keepdim=True).square().sum(1, keepdim=True).sqrt()
 
 
 def meta_gradient(
@@ -46,7 +46,7 @@ def meta_gradient(
     - `reptile` gives the mean of the inner steps' directions.
     - `multitask` and `pretrain` take no inner step, which is Eq. 2.
     """
-    by_step_size = torch.zeros(steps)
+    by_step_size = adaptation.parameters.new_zeros(steps, dtype=torch.float32)
     if algorithm in ("multitask", "pretrain"):
         steps = 0
     slopes, updates = [], []

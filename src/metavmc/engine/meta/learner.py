@@ -1,21 +1,18 @@
 """The outer loop of Algorithm 1: one update of a start from a batch of tasks."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays, nested, within
-from metavmc.engine.kernels.relaxation import CHANNELS
+from metavmc.engine.kernels.relaxation_numba import CHANNELS
 from metavmc.engine.memory import require_memory, waves
 from metavmc.engine.meta.conditioned import depth
-from metavmc.engine.meta.gradients import meta_gradient
+from metavmc.engine.meta.inner_loop import InnerLoops
 from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.meta.trials import Trial
 from metavmc.engine.vmc.chains import Task, batches_of
-from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.optimizers import Moments, scaled_gradient
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain
@@ -39,11 +36,13 @@ class OuterDescent:
 
     def state(self) -> Arrays:
         tensors = self._moments | {"value": self.tensor}
-        return {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
+        return {name: tensor.detach().to("cpu", copy=True).numpy() for name, tensor in tensors.items()}
 
     @torch.no_grad()
     def restore(self, state: Arrays) -> None:
-        self._moments = {name: torch.tensor(array) for name, array in state.items()}
+        self._moments = {
+            name: torch.tensor(array, device=self.tensor.device) for name, array in state.items()
+        }
         self.tensor.copy_(self._moments.pop("value"))
 
 
@@ -52,7 +51,7 @@ class Learner:
 
     def __init__(self, spec: MetaTrain, start: LearnedStart, example: Task, trial: Trial) -> None:
         self._spec, self.start, self._trial = spec, start, trial
-        optimizer = trial.optimizer or start.optimizer
+        self._inner_loops, optimizer = InnerLoops(spec), trial.optimizer or start.optimizer
         self._learns_step_sizes = start.learns_step_sizes and optimizer.learning_rate == "auto"
         inherited = start.step_sizes if start.optimizer == optimizer and self._learns_step_sizes else ()
         step_sizes = [*inherited, *[inherited[-1] if inherited else 1.0] * spec.inner_steps][
@@ -82,7 +81,11 @@ class Learner:
         per_step = sites * units + (spec.algorithm == "maml") * (sites + units) * samples
         tape = spec.conditioned * depth(sites) * sites * 2 * CHANNELS
         needed = task.memory(samples) + 4 * (spec.inner_steps * per_step + tape)
-        require_memory(needed, "train on smaller problems, or lower `hidden`, `samples` or `inner_steps`")
+        require_memory(
+            needed,
+            "train on smaller problems, or lower `hidden`, `samples` or `inner_steps`",
+            self._trial.backend.device,
+        )
         return needed
 
     def step(self, tasks: Iterable[Task], step: int) -> list[float]:
@@ -90,7 +93,7 @@ class Learner:
         self.start.trainable.grad = None
         values: list[float] = []
         by_step_size = torch.zeros(self._spec.inner_steps)
-        for wave in waves(tasks, self._memory):
+        for wave in waves(tasks, self._memory, self._trial.backend.wave_bytes):
             for positions in batches_of(wave):
                 by_step_size += self._accumulate([wave[position] for position in positions], values, step)
         assert self.start.trainable.grad is not None
@@ -104,29 +107,19 @@ class Learner:
         return values
 
     def _accumulate(self, tasks: Sequence[Task], values: list[float], step: int) -> Tensor:
-        spec, trial = self._spec, self._trial
-        chains = self.start.chains(tasks, trial.samples_of(tasks[0]), trial.backend)
-
-        def measure(parameters: Tensor) -> Samples:
-            samples = chains.draw(parameters)
-            return replace(samples, spins=samples.spins.clone()) if spec.algorithm == "maml" else samples
-
-        first, adaptation = self.start.begin(chains, measure)
-        found = meta_gradient(
-            adaptation, spec.algorithm, spec.inner_steps, full_hessian=spec.hessian == "full"
-        )
-        if not all(
-            torch.linalg.vector_norm(part).isfinite() for part in (adaptation.parameters, found.by_start)
-        ):
+        chains = self.start.chains(tasks, self._trial.samples_of(tasks[0]), self._trial.backend)
+        first, adaptation = self.start.begin(chains, chains.draw)
+        by_start, by_step_size, energies, is_finite = self._inner_loops.run(chains, adaptation)
+        if not is_finite:
             raise DivergedError(
                 f"the inner steps overflowed at outer step {step + 1}; lower optimizer.learning_rate"
             )
-        first.backward(found.by_start)  # type: ignore[no-untyped-call]
-        energies = found.final.energies[:, : chains.samples].cpu().numpy().mean(1, np.float64)
+        first.backward(by_start)  # type: ignore[no-untyped-call]
         values += [
-            task.model.offset + task.model.unit * energy for task, energy in zip(tasks, energies, strict=True)
+            task.model.offset + task.model.unit * energy
+            for task, energy in zip(tasks, energies.tolist(), strict=True)
         ]
-        return found.by_step_size
+        return by_step_size.cpu()
 
     def state(self) -> Arrays:
         parts = [nested(name, descent.state()) for name, descent in self._descents.items()]

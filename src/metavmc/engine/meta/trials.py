@@ -50,7 +50,7 @@ class Trial:
         """None if the adaptation diverges."""
         scores = []
         tasks = (self.task(start, *problem) for problem in problems)
-        for wave in waves(tasks, lambda task: task.memory(self.samples_of(task))):
+        for wave in waves(tasks, lambda task: task.memory(self.samples_of(task)), self.backend.wave_bytes):
             values = (self._quantum if isinstance(start, QuantumStart) else self._classical)(start, wave)
             for task, (before, after) in zip(wave, values.transpose(2, 0, 1), strict=True):
                 model, (mean, error) = task.model, (before + after) / 2 if self.with_start else after
@@ -76,6 +76,7 @@ class Trial:
         for positions in batches_of(tasks):
             members = [tasks[position] for position in positions]
             batch = Batch.of(start, members, self.samples_of(members[0]), self.optimizer, self.backend)
-            rows = np.concatenate([batch.advance(self.steps), batch.look()], 1)[:, [0, -1]]
+            taken = [batch.advance(self.steps)] if self.steps else []
+            rows = np.concatenate([*taken, batch.look()], 1)[:, [0, -1]]
             values[:, :, positions] = batch.in_units(rows).swapaxes(0, 1)
         return values

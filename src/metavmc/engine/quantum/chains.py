@@ -16,7 +16,6 @@ from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.vmc.chains import Chains
 
-BURN_IN = 8
 _LARGEST_WEIGHT = 10.0
 """Past this, the kernels' exponentials would be clipped."""
 
@@ -25,12 +24,14 @@ class QuantumChains(Chains):
     """Parameters are shaped (task, N, parts * M). Each chain stays in its task's sector."""
 
     tasks: Sequence[QuantumTask]
+    burn_in = 8
 
     def __init__(self, tasks: Sequence[QuantumTask], samples: int, backend: Backend) -> None:
         super().__init__(tasks, samples, backend)
         device, self.parts = backend.device, tasks[0].parts
         self.rules = torch.tensor(np.array([task.rules for task in tasks], bool), device=device)
         self.partners = torch.from_numpy(np.stack([task.partners() for task in tasks])).to(device)
+        self.biased = torch.tensor([[not task.unbiased] for task in tasks], device=device)
         self.hamiltonians = stacked([task.model.operators for task in tasks], device)
         for spins, task in zip(self.spins, tasks, strict=True):
             n = task.model.n
@@ -41,17 +42,20 @@ class QuantumChains(Chains):
                 spins[1 : n + 1] = torch.from_numpy(np.where(2 * ranks < n + task.sector, 1, -1))
 
     @cached_property
-    def sharing(self) -> Sharing:
-        first, (sites, units), device = self.tasks[0], self.tasks[0].shape, self.backend.device
-        biased = torch.tensor([not task.unbiased for task in self.tasks], device=device)
+    def sharing(self) -> Sharing | None:
+        first, (sites, units) = self.tasks[0], self.tasks[0].shape
         if not first.solves_densely(self.samples):
-            return Sharing(biased)
+            return None
         numbers = np.full((len(self.tasks), sites, self.parts, units), -1)
         for padded, task in zip(numbers, self.tasks, strict=True):
             for part in range(self.parts):
                 shifted = np.where(task.orbits < 0, -1, task.orbits + part * first.free // self.parts)
                 padded[: task.model.n + 1, part, : task.hidden + 1] = shifted
-        return Sharing(biased, torch.from_numpy(numbers).flatten(2).to(device), first.free)
+        return Sharing.of(numbers.reshape(len(numbers), sites, -1), first.free, self.backend.device)
+
+    def tensors(self) -> list[Tensor]:
+        own = [self.sizes, self.keys, self.spins, self.rules, self.partners, self.biased]
+        return [*own, *self.hamiltonians, *(self.sharing or ())]
 
     def only(self, positions: Sequence[int]) -> "QuantumChains":
         """New chains for some of the tasks."""
@@ -65,7 +69,7 @@ class QuantumChains(Chains):
         return stacked_parts.transpose(1, 2).flatten(2).contiguous()
 
     def sweep(self, parameters: Tensor, sweeps: int = 1) -> None:
-        sweeps += BURN_IN * (self.sweeps == 0)
+        sweeps = self._counted(sweeps)
         self._sweep(parameters, sweeps)
         self.sweeps += sweeps
 
@@ -80,9 +84,8 @@ class QuantumChains(Chains):
         self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int
     ) -> Tensor:
         """Shaped (task, slot, parts * chain)."""
-        return self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, self.spins)[
-            1
-        ]
+        _, values = self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, self.spins)
+        return values
 
     def log_psi(self, parameters: Tensor, position: int) -> LogPsi:
         return partial(rbm_log_psi, joined(parameters[position], self.parts, 1))
@@ -100,7 +103,7 @@ class QuantumChains(Chains):
 
     def samples_at(self, parameters: Tensor, probabilities: Tensor) -> Reconfigurable:
         """The chains' present states, with these shares of a mean."""
-        point, parts, biased = parameters.clone(), self.parts, self.sharing.biased[:, None]
+        point, parts, biased = parameters.clone(), self.parts, self.biased
 
         def measure(change: Tensor | float, spins: Tensor) -> tuple[Tensor, Tensor]:
             return self.backend.pauli.measure(point + change, parts, self.sizes, *self.hamiltonians, 1, spins)
@@ -110,5 +113,5 @@ class QuantumChains(Chains):
         # Without the constant spin and the constant feature, no bias has a derivative.
         spins[:, 0] *= biased
         features[:, :: features.shape[1] // parts] *= biased[:, None]
-        fields = self.backend.rbm, self.sizes, spins, features, values[:, 0], shares
-        return QuantumSamples(*fields, parts, self.backend.sr, self.sharing, measure)
+        fields = self.backend, self.sizes, spins, features, values[:, 0], shares
+        return QuantumSamples(*fields, self.sharing, measure, parts=parts)

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import QuantumStart
@@ -80,9 +81,9 @@ class ConditionedQuantumStart(QuantumStart, LearnedStart):
         return dict(zip(QUANTUM_SHAPES, parts, strict=True))
 
     def parameters(self, task: Task) -> Tensor:
-        return self.matrices([task])[0]
+        return self.matrices([task], NUMBA)[0]
 
-    def matrices(self, tasks: Sequence[Task]) -> Sequence[Tensor]:
+    def matrices(self, tasks: Sequence[Task], backend: Backend) -> Sequence[Tensor]:
         if len(tasks) > 1 and not torch.is_grad_enabled():
             return [self.parameters(task) for task in tasks]  # Company must not change the rounding.
         size = max(task.model.n for task in tasks)

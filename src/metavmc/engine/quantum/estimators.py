@@ -5,9 +5,11 @@ The local energy E now depends on the weights, which adds `2 <dO (grad E)'>` to 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli_torch import embedded, joined
@@ -18,50 +20,51 @@ _NUDGE = 0.01
 """How far a finite difference may move a hidden unit's input."""
 
 
-@dataclass(frozen=True)
-class Sharing:
-    """Which entries of the parameter matrices are free."""
+class Sharing(NamedTuple):
+    """The free parameters of a batch's matrices, where they are shared or fewer than the samples."""
 
-    biased: Tensor
-    """Whether each task has biases."""
-    orbits: Tensor | None = None
-    """The number of each entry's parameter, or -1. Given if parameters are shared or fewer than samples."""
-    count: int = 0
+    orbits: Tensor
+    """(task, N, M): the number of each entry's parameter, or -1."""
+    members: Tensor
+    """The inverse, as the kernel `derivatives` takes it."""
+    scales: Tensor
+    """One over the root of each parameter's number of entries, which makes them an orthonormal basis."""
 
-    @property
-    def padded(self) -> int:
-        return -(-self.count // WIDE) * WIDE
-
-    @cached_property
-    def scales(self) -> Tensor:
-        """One over the root of each parameter's number of entries, which makes them an orthonormal basis."""
-        assert self.orbits is not None
-        return self.gathered(torch.ones_like(self.orbits, dtype=torch.float32)).clamp(min=1).rsqrt()
+    @classmethod
+    def of(cls, orbits: NDArray[np.int64], count: int, device: torch.device) -> "Sharing":
+        flat, padded = orbits.reshape(len(orbits), -1), -(-count // WIDE) * WIDE
+        sizes = np.array([np.bincount(numbers + 1, minlength=padded + 1)[1:] for numbers in flat])
+        members = np.full((*sizes.shape, sizes.max()), -1)
+        used = np.arange(sizes.max()) < sizes[:, :, None]
+        order = np.argsort(flat, stable=True)
+        members[used] = order[np.take_along_axis(flat, order, 1) >= 0]
+        scales = (sizes.clip(1) ** -0.5).astype(np.float32)
+        return cls(*(torch.from_numpy(array).to(device) for array in (orbits, members, scales)))
 
     def gathered(self, matrices: Tensor) -> Tensor:
-        assert self.orbits is not None
-        sums = matrices.new_zeros(len(matrices), self.padded + 1)
-        return sums.scatter_add_(1, self.orbits.flatten(1) + 1, matrices.flatten(1))[:, 1:]
+        return _picked(matrices.flatten(1), self.members).sum(2)
 
     def spread(self, values: Tensor) -> Tensor:
-        assert self.orbits is not None
-        places = self.orbits.flatten(1) + 1
-        return torch.nn.functional.pad(values, (1, 0)).gather(1, places).view_as(self.orbits)
+        return _picked(values, self.orbits)
+
+
+def _picked(values: Tensor, places: Tensor) -> Tensor:
+    """Each task's values at its places, and 0 at -1."""
+    return torch.nn.functional.pad(values, (1, 0)).gather(1, places.flatten(1) + 1).view_as(places)
 
 
 @dataclass(frozen=True)
 class QuantumSamples(Reconfigurable):
-    sharing: Sharing
+    sharing: Sharing | None
     measure: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
     """The features and local energies after a change to the parameters, for some spins."""
 
     def along(self, direction: Tensor) -> Tensor:
-        changes = self.solver.project(direction.contiguous(), self.sizes, self.spins, self.features)
+        changes, _ = self.backend.rbm.project(direction, self.sizes, self.spins, self.features)
         return self.centred(changes)
 
     def _shared(self, matrices: Tensor) -> Tensor:
-        sharing = self.sharing
-        if sharing.orbits is None:
+        if (sharing := self.sharing) is None:
             return matrices
         return sharing.spread(sharing.gathered(matrices) * sharing.scales.square())
 
@@ -74,7 +77,7 @@ class QuantumSamples(Reconfigurable):
         tanh = joined(self.features[:, : change.shape[2]], parts, 2)
         columns = (1 - tanh.square()) * (change.mT @ spins.to(change.dtype))
         columns[:, 0] = 0
-        product = self._shared(self.kernels.correlate(self.sizes, self.spins, embedded(columns), self.forces))
+        product = self._shared(self.backend.rbm.correlate(self.sizes, self.spins, embedded(columns), self.forces))
         if not full:
             return product
         # The local energies are smooth in the weights, so the tuned kernel also gives their derivative.
@@ -86,13 +89,8 @@ class QuantumSamples(Reconfigurable):
         return product + self.weighted_derivatives(2 * self.probabilities * self.centred(terms))
 
     def fitted(self, changes: Tensor, shift: float) -> Tensor:
-        sharing = self.sharing
-        if sharing.orbits is not None:
-            rows = self.solver.derivatives(sharing.orbits, sharing.padded, self.spins, self.features)
-            fit = self.dense_fit(rows.mul_(sharing.scales[:, :, None]), changes, shift)
-            return sharing.spread(sharing.scales * fit)
-        kinds = torch.eye(self.parts).to(changes).repeat_interleave(changes.shape[1] // self.parts, 1)
-        roots = self.probabilities.sqrt()
-        targets = torch.cat([changes[:, None], kinds.expand(len(changes), -1, -1)], 1) * roots[:, None]
-        weights = self.solver.solve(self.spins, self.features, roots, targets, shift)
-        return self.weighted_derivatives(roots * weights)
+        if (sharing := self.sharing) is None:
+            return super().fitted(changes, shift)
+        rows = self.backend.sr.derivatives(sharing.members, self.spins, self.features)
+        fit = self.dense_fit(rows.mul_(sharing.scales[:, :, None]), changes, shift)
+        return sharing.spread(sharing.scales * fit)

@@ -103,6 +103,7 @@ class _ModuleSamples(Reconfigurable):
 
 class _ModuleChains(QuantumChains):
     tasks: Sequence[_ModuleTask]
+    replayable = False
 
     def stack(self, matrices: Sequence[Tensor]) -> Tensor:
         return nn.functional.pad(torch.stack(list(matrices)), (0, -len(matrices[0]) % WIDE))[:, None]
@@ -115,8 +116,8 @@ class _ModuleChains(QuantumChains):
     def _sweep(self, parameters: Tensor, sweeps: int) -> None:
         for position, task in enumerate(self.tasks):
             own = self.rules[position], self.partners[position], self.spins[position]
-            for index in range(self.sweeps, self.sweeps + sweeps):
-                key = substream(self.keys[position], index)
+            for index in range(sweeps):
+                key = substream(self.keys[position], self.sweeps + index)
                 pauli_torch.sweep_with(self.log_psi(parameters, position), task.model.n + 1, *own, key)
 
     def local_values(
@@ -133,8 +134,8 @@ class _ModuleChains(QuantumChains):
         ]
         energies = self.local_values(parameters, self.hamiltonians, 1)[:, 0]
         shares = probabilities.repeat(1, self.parts)
-        fields = self.backend.rbm, self.sizes, self.spins, torch.stack(rows).contiguous(), energies, shares
-        return _ModuleSamples(*fields, self.parts, self.backend.sr)
+        fields = self.backend, self.sizes, self.spins, torch.stack(rows).contiguous(), energies, shares
+        return _ModuleSamples(*fields, parts=self.parts)
 
     def is_sound(self, parameters: Tensor) -> Tensor:
         return parameters.isfinite().all(2)[:, 0]

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metavmc.engine.vmc.chains import with_room
 from metavmc.spec.terms import Terms
 
 Frames = NDArray[np.float64]
@@ -112,5 +113,4 @@ def stacked(operators: Sequence[Operators], device: torch.device) -> tuple[Tenso
     entries = np.concatenate([each.entries for each in operators])
     amplitudes = np.concatenate([each.amplitudes for each in operators], dtype=np.complex64)
     pairs = amplitudes.view(np.float32).reshape(-1, 2)
-    first, second, third = (torch.from_numpy(array).to(device) for array in (starts, entries, pairs))
-    return first, second, third
+    return torch.from_numpy(starts).to(device), with_room(entries, device), with_room(pairs, device)

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels.backends import SrKernels
 from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.optimizers import Moments
 
@@ -31,25 +30,9 @@ OUTLIER = 1.0
 
 @dataclass(frozen=True)
 class Reconfigurable(Samples, ABC):
-    """A complex sample counts as two real ones (see `kernels.pauli_torch`), each kind with its own mean."""
-
-    parts: int
-    solver: SrKernels
-
     @abstractmethod
     def along(self, direction: Tensor) -> Tensor:
         """`dO direction`: the change in each sample's log psi, less its mean."""
-
-    @abstractmethod
-    def fitted(self, changes: Tensor, shift: float) -> Tensor:
-        """The direction that best gives these centred changes in log psi."""
-
-    def centred(self, values: Tensor) -> Tensor:
-        split, shares = (each.reshape(len(each), self.parts, -1) for each in (values, self.probabilities))
-        return (split - (split * shares).sum(2, keepdim=True)).flatten(1)
-
-    def mean(self, values: Tensor) -> Tensor:
-        return (values * self.probabilities).sum(1, keepdim=True)
 
     def dense_fit(self, rows: Tensor, changes: Tensor, shift: float) -> Tensor:
         """`fitted` from the derivatives O (task, parameter, sample), in the smaller space. It changes O."""
@@ -59,13 +42,10 @@ class Reconfigurable(Samples, ABC):
         rows *= roots[:, None]
         ones, wanted = rows.new_ones(tasks, 1, min(count, columns)), (roots * changes)[:, None]
         if count >= columns:
-            return (rows * self.solver.solve(ones, rows, ones[:, 0], wanted, shift)[:, None]).sum(2)
-        return self.solver.solve(
+            return (rows * self.backend.sr.solve(ones, rows, ones[:, 0], wanted, shift)[:, None]).sum(2)
+        return self.backend.sr.solve(
             ones, rows.mT.contiguous(), ones[:, 0], (rows * wanted).sum(2)[:, None], shift
         )
-
-    def natural_gradient(self, shift: float) -> Tensor:
-        return self.fitted(2 * self.centred(self.energies), shift)
 
     def reconfiguration(self, shift: float | None, moments: Moments) -> Tensor:
         changes = 2 * self.centred(self.energies)
@@ -76,13 +56,14 @@ class Reconfigurable(Samples, ABC):
             last, gain = moments["direction"], moments["gain"]
             kept = self.along(last)
             agreement = self.mean(wanted * kept) / (spread * self.mean(kept.square()).sqrt()).clamp(min=1e-20)
-            gain = (gain * (1 + RESPONSE * (agreement.nan_to_num(0) + DISAGREEMENT))).clamp(max=1)
+            gain.mul_(1 + RESPONSE * (agreement.nan_to_num(0) + DISAGREEMENT)).clamp_(max=1)
             direction = self.fitted(wanted - MOMENTUM * kept, shift or SHIFT) + MOMENTUM * last
         else:
             direction, gain = self.fitted(wanted, shift or SHIFT), torch.ones_like(spread)
+            moments |= {"direction": torch.empty_like(direction), "gain": gain}
         length = direction.square().sum(2).sum(1, keepdim=True).sqrt()
         # A chain that lands next to a node of a complex network can overflow. That step is skipped.
         direction = torch.where(length.isfinite()[:, :, None], direction, 0)
-        moments["direction"], moments["gain"] = direction, gain
+        moments["direction"].copy_(direction)
         factor = torch.minimum(gain, torch.minimum(RADIUS / spread, NORM / length))
         return direction * factor.nan_to_num(0)[:, :, None]

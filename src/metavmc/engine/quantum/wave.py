@@ -66,7 +66,7 @@ class PauliWave(Wave):
         needed = (1 + len(contest.entrants) // 2) * task.memory(
             unless_auto(spec.samples) or task.default_samples
         )
-        require_memory(needed, "lower `hidden` or `samples`, or hold quantum.magnetization")
+        require_memory(needed, "lower `hidden` or `samples`, or hold quantum.magnetization", self.job.backend.device)
         return contest
 
     @cached_property

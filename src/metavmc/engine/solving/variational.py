@@ -74,7 +74,9 @@ def _choose(wave: StagedWave, members: list[int], optional: bool) -> list[tuple[
             if needed > seconds:
                 wave.out_of_time |= not optional
                 raise TooLargeError("time_limit leaves too little time for it")
-            require_memory(task.memory(spec.classical_samples), "lower `hidden` or `samples`")
+            require_memory(
+                task.memory(spec.classical_samples), "lower `hidden` or `samples`", wave.job.backend.device
+            )
         except TooLargeError as reason:
             if optional or (spec.refine and needed > seconds):
                 attempt.note(f"The variational stage was skipped: {reason}.")

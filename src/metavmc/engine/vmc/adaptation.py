@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.vmc.optimizers import Moments, Slope, descent
 from metavmc.spec.optimizers import Optimizer
 
@@ -21,15 +23,19 @@ class Adaptation(Generic[Measured]):
     optimizer: Optimizer
     base_rates: Tensor
     """Each task's rate, shaped to multiply the parameters."""
-    step_sizes: Sequence[float] = ()
+    step_sizes: Sequence[float] | Tensor = ()
     """A factor on the rates for each step. The last holds for all later ones."""
-    step: int = 0
+    step: Counter = 0
     moments: Moments = field(default_factory=dict)
 
-    def rates(self, step: int) -> Tensor:
-        if not self.step_sizes:
+    def rates(self, step: Counter) -> Tensor:
+        if (last := len(self.step_sizes) - 1) < 0:
             return self.base_rates
-        return self.base_rates * self.step_sizes[min(step, len(self.step_sizes) - 1)]
+        if isinstance(step, int):
+            return self.base_rates * self.step_sizes[min(step, last)]
+        if not isinstance(self.step_sizes, Tensor):
+            self.step_sizes = torch.tensor(self.step_sizes, device=step.device)
+        return self.base_rates * self.step_sizes.take(step.clamp(max=last))
 
     def advance(self) -> tuple[Measured, Tensor]:
         """Take one step. Give what was measured before it, and the update that was subtracted."""

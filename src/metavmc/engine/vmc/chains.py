@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.backends import Backend, Counter
 from metavmc.engine.kernels.simd import LANES, WIDE
 from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.model import SpinModel
@@ -17,9 +19,6 @@ from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.optimizers import learning_rate
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.tuning import CLASSICAL_SAMPLES
-
-BURN_IN = 3
-"""Sweeps that take the chains from random states to the start's distribution."""
 
 
 def _round_up(size: int, least_step: int) -> int:
@@ -80,9 +79,14 @@ def batches_of(tasks: Sequence[Task]) -> list[list[int]]:
 class Chains:
     """Persistent chains for tasks of one shape. Their state is `spins` and `sweeps`."""
 
+    burn_in = 3
+    """Sweeps that take the chains from random states to the start's distribution."""
+    replayable = True
+    """Whether a draw never waits for the device."""
+
     def __init__(self, tasks: Sequence[Task], samples: int, backend: Backend) -> None:
         self.tasks, self.samples, self.backend = tasks, samples, backend
-        require_memory(max(task.memory(samples) for task in tasks), "lower `hidden` or `samples`")
+        require_memory(max(task.memory(samples) for task in tasks), "lower `hidden` or `samples`", backend.device)
         device, sites, chains = backend.device, tasks[0].shape[0], -(-samples // WIDE) * WIDE
         self.sizes = torch.tensor([(task.model.n + 1, task.hidden + 1) for task in tasks], device=device)
         self.keys = torch.tensor([task.key for task in tasks], device=device)
@@ -94,12 +98,20 @@ class Chains:
             )
             bits = np.unpackbits(octets).reshape(-1, chains)
             states[0], states[1 : task.model.n + 1] = 1, 2 * bits.view(np.int8) - 1
-        self.spins = torch.from_numpy(spins).to(device, torch.float32)
-        self.sweeps = 0
+        self.spins = torch.from_numpy(spins).to(device).float()
+        self.sweeps: Counter = 0
 
     @cached_property
     def couplings(self) -> tuple[Tensor, Tensor, Tensor]:
         return block_diagonal([task.model for task in self.tasks], self.spins.shape[1], self.backend.device)
+
+    def tensors(self) -> list[Tensor]:
+        """All on the device that tells these chains from others of their kind."""
+        return [self.sizes, self.keys, self.spins, *self.couplings]
+
+    def _counted(self, sweeps: int) -> int:
+        """A count that has moved to the device is past the burn-in."""
+        return sweeps + self.burn_in * (isinstance(self.sweeps, int) and self.sweeps == 0)
 
     def stack(self, matrices: Sequence[Tensor]) -> Tensor:
         """Each task's parameter matrix, padded with zeros."""
@@ -110,13 +122,11 @@ class Chains:
 
     def draw(self, parameters: Tensor, sweeps: int = 1) -> Samples:
         """The states after more sweeps. The samples share `spins`, which the next draw overwrites."""
-        kernels = self.backend.rbm
-        if self.sweeps == 0:
-            sweeps += BURN_IN
+        kernels, sweeps = self.backend.rbm, self._counted(sweeps)
         features = kernels.sweep(parameters, self.sizes, self.spins, self.keys, self.sweeps, sweeps)
         self.sweeps += sweeps
         energies = kernels.energies(*self.couplings, self.spins)
-        return Samples(kernels, self.sizes, self.spins, features, energies, self.probabilities)
+        return Samples(self.backend, self.sizes, self.spins, features, energies, self.probabilities)
 
 
 def block_diagonal(
@@ -126,7 +136,12 @@ def block_diagonal(
     lengths = np.concatenate([[0], *(np.bincount(model.rows, minlength=sites) for model in models)])
     cols = np.concatenate([model.cols + np.int32(task * sites) for task, model in enumerate(models)])
     couplings = np.concatenate([model.couplings for model in models], dtype=np.float32)
-    starts, indices, values = (
-        torch.from_numpy(array).to(device) for array in (lengths.cumsum(), cols, couplings)
-    )
-    return starts, indices, values
+    return torch.from_numpy(lengths.cumsum()).to(device), with_room(cols, device), with_room(couplings, device)
+
+
+def with_room(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A GPU gets spare rows of zeros, so that a graph captured for one batch fits the next."""
+    if device.type != "cpu":
+        spare = (1 << len(array).bit_length()) - len(array)
+        array = np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
+    return torch.from_numpy(array).to(device)

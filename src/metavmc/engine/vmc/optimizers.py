@@ -5,11 +5,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.vmc.rbm import default_hidden
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd, StochasticReconfiguration
 from metavmc.spec.settings import unless_auto
 
 Moments = dict[str, Tensor]
+"""After the first step they change only in place, so that a step can be replayed."""
 
 
 class Slope(Protocol):
@@ -36,19 +38,21 @@ def learning_rate(optimizer: Optimizer, n: int) -> float:
             return 0.04 * max(1.0, float((n / 50) ** 0.35))
 
 
-def descent(optimizer: Optimizer, slope: Slope, moments: Moments, step: int) -> Tensor:
+def descent(optimizer: Optimizer, slope: Slope, moments: Moments, step: Counter) -> Tensor:
     """The direction that, times the rate, is subtracted at a step counted from 0."""
     if isinstance(optimizer, StochasticReconfiguration):
         return slope.reconfiguration(unless_auto(optimizer.shift), moments)
     return scaled_gradient(optimizer, slope.gradient(), moments, step)
 
 
-def scaled_gradient(optimizer: Sgd | Adam, gradient: Tensor, moments: Moments, step: int) -> Tensor:
+def scaled_gradient(optimizer: Sgd | Adam, gradient: Tensor, moments: Moments, step: Counter) -> Tensor:
     if isinstance(optimizer, Sgd):
         return gradient
+    if not moments:
+        moments |= {"mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
     # Separate products and sums round alike in torch's vector and scalar loops; fused ones may not.
-    mean = moments["mean"] = 0.9 * moments.get("mean", 0.0) + 0.1 * gradient
-    square = moments["square"] = 0.999 * moments.get("square", 0.0) + 0.001 * gradient.square()
+    mean = moments["mean"].mul_(0.9).add_(0.1 * gradient)
+    square = moments["square"].mul_(0.999).add_(0.001 * gradient.square())
     size = torch.sqrt(square / (1 - 0.999 ** (step + 1))) + 1e-8
     direction: Tensor = mean / (1 - 0.9 ** (step + 1)) / size
     return direction

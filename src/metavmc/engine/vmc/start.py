@@ -37,7 +37,7 @@ class Starter(ABC):
     def chains(self, tasks: Sequence[Task], samples: int, backend: Backend) -> Chains:
         return Chains(tasks, samples, backend)
 
-    def matrices(self, tasks: Sequence[Task]) -> Sequence[Tensor]:
+    def matrices(self, tasks: Sequence[Task], backend: Backend) -> Sequence[Tensor]:
         return [self.parameters(task) for task in tasks]
 
     def weights_for(self, task: Task) -> Mapping[str, NDArray[Any]]:
@@ -49,10 +49,10 @@ class Starter(ABC):
     ) -> tuple[Tensor, Adaptation[Measured]]:
         """The tasks' first parameters, through which autograd reaches the start, and their adaptation."""
         optimizer = optimizer or self.optimizer
-        first = chains.stack(self.matrices(chains.tasks))
+        first = chains.stack(self.matrices(chains.tasks, chains.backend))
         rates = [task.rate(optimizer) for task in chains.tasks]
         base_rates = torch.tensor(rates, device=first.device)[:, None, None]
-        step_sizes = self.step_sizes if optimizer == self.optimizer else ()
+        step_sizes = torch.tensor(self.step_sizes if optimizer == self.optimizer else (), device=first.device)
         return first, Adaptation(measure, first.detach().clone(), optimizer, base_rates, step_sizes)
 
 

@@ -8,18 +8,20 @@ import torch
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays, nested, within
-from metavmc.engine.kernels.backends import Backend, threads_for
+from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.model import Spins
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc.chains import Chains, Task
+from metavmc.engine.vmc.descent import Descent
+from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.start import Starter
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.results import Variational
 
 FRESH_SWEEPS = 3
 """Sweeps between the last update and the samples that are reported."""
-_BURST_WORK = 4e8
-"""Work between two looks at the context: some tens of milliseconds."""
+_BURST_SECONDS = 0.04
+"""Between two looks at the context."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Tuned:
     """If the run diverged, the step and the cause. `best` is still a valid state."""
 
 
-class _Batch:
+class _Batch(Descent[Samples]):
     """Tasks of one shape and one start."""
 
     @torch.no_grad()
@@ -57,44 +59,50 @@ class _Batch:
         optimizer: Optimizer | None,
         backend: Backend,
     ) -> None:
-        self.chains = Chains(tasks, samples, backend)
-        _, self.adaptation = start.begin(self.chains, self.chains.draw, optimizer)
-        self.best_energies = torch.full((len(tasks),), torch.inf, device=backend.device)
-        self.best_spins = self.chains.spins[:, :, 0].clone()
-        self.diverged_at = torch.zeros(len(tasks), dtype=torch.int64, device=backend.device)
-        self.work = sum(task.work(samples) for task in tasks)
+        chains, device = Chains(tasks, samples, backend), backend.device
+        super().__init__(chains, start.begin(chains, chains.draw, optimizer)[1])
+        self.kept = {
+            "best_energies": torch.full((len(tasks), 1), torch.inf, device=device),
+            "best_spins": chains.spins[:, :, 0].clone(),
+            "diverged_at": torch.zeros(len(tasks), dtype=torch.int64, device=device),
+        }
         self.offsets, self.units = np.array([(task.model.offset, task.model.unit) for task in tasks]).T
+        # On a GPU, the launches and a chain's serial pass over the sites set a floor.
+        on_gpu = 1e-4 + 5e-7 * tasks[0].model.n + 2e-12 * self.work
+        self.seconds = 1e-10 * self.work if device.type == "cpu" else on_gpu
+        """A guess at the time of one step."""
+
+    def _row(self, samples: Samples) -> torch.Tensor:
+        """Each task's energies, its best so far, and the size of its weights."""
+        best, best_spins = self.kept["best_energies"], self.kept["best_spins"]
+        energies = samples.energies[:, : self.chains.samples]
+        lowest, chain = energies.min(1, keepdim=True)
+        found = samples.spins.gather(2, chain[:, None].expand(-1, best_spins.shape[1], 1))[:, :, 0]
+        torch.where(lowest < best, found, best_spins, out=best_spins)
+        size = torch.linalg.vector_norm(self.adaptation.parameters.flatten(1), dim=1, keepdim=True)
+        return torch.cat([energies, best.clamp_(max=lowest), size], 1)
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The fields of Curves, stacked."""
-        first, tasks = self.adaptation.step, torch.arange(len(self.best_spins), device=self.best_spins.device)
-        energies, bests, sizes = [], [], []
-        with threads_for(self.work):
-            for _ in range(steps):
-                samples, _ = self.adaptation.advance()
-                energies.append(samples.energies[:, : self.chains.samples])
-                lowest, chain = energies[-1].min(1)
-                improved = (lowest < self.best_energies)[:, None]
-                self.best_spins = torch.where(improved, samples.spins[tasks, :, chain], self.best_spins)
-                self.best_energies = torch.minimum(lowest, self.best_energies)
-                bests.append(self.best_energies)
-                sizes.append(torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2)))
-        broken, step = (~torch.stack(sizes).isfinite()).max(0)
-        self.diverged_at = torch.where(broken & (self.diverged_at == 0), first + step + 1, self.diverged_at)
-        values = torch.stack(energies).cpu().numpy()
-        mean, best = values.mean(2, np.float64), torch.stack(bests).cpu().numpy()
-        error = values.std(2, ddof=1) / np.sqrt(self.chains.samples) * np.abs(self.units)
+        first, samples, diverged_at = self.step, self.chains.samples, self.kept["diverged_at"]
+        rows = self.rows(steps).double()
+        broken, step = (~rows[:, :, -1].isfinite()).max(0)
+        diverged_at.copy_(torch.where(broken & (diverged_at == 0), first + step + 1, diverged_at))
+        means = rows[:, :, :samples].mean(2)
+        spreads = torch.linalg.vector_norm(rows[:, :, :samples] - means[:, :, None], dim=2)
+        mean, spread, best = torch.stack([means, spreads, rows[:, :, -2]]).cpu().numpy()
+        error = spread * np.abs(self.units) / np.sqrt(samples * (samples - 1))
         return np.stack([self.offsets + self.units * mean, error, self.offsets + self.units * best])
 
     def best(self) -> list[Spins]:
-        states = self.best_spins.to(torch.int8).cpu().numpy()
+        states = self.kept["best_spins"].to(torch.int8).cpu().numpy()
         return [state[: task.model.n + 1] for state, task in zip(states, self.chains.tasks, strict=True)]
 
     def finish(self) -> list[Tuned]:
         self.chains.draw(self.adaptation.parameters, FRESH_SWEEPS)
         fresh = self.chains.spins[:, :, : self.chains.samples].to(torch.int8).cpu().numpy()
         results = []
-        parts = (fresh, self.best(), self.adaptation.parameters.cpu(), self.diverged_at.tolist())
+        parts = (fresh, self.best(), self.adaptation.parameters.cpu(), self.kept["diverged_at"].tolist())
         for task, states, seen, padded, step in zip(self.chains.tasks, *parts, strict=True):
             model, samples = task.model, states[: task.model.n + 1].T
             parameters = padded[: model.n + 1, : task.hidden + 1]
@@ -111,30 +119,6 @@ class _Batch:
                 best = seen
             results.append(Tuned(best, samples, parameters, Variational(**dict(values), best=value), None))
         return results
-
-    def state(self) -> Arrays:
-        tensors = {
-            "parameters": self.adaptation.parameters,
-            "spins": self.chains.spins.to(torch.int8),
-            "counters": torch.tensor([self.adaptation.step, self.chains.sweeps]),
-            "best_energies": self.best_energies,
-            "best_spins": self.best_spins,
-            "diverged_at": self.diverged_at,
-            **{f"moments/{name}": moment for name, moment in self.adaptation.moments.items()},
-        }
-        return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-
-    def restore(self, state: Arrays) -> None:
-        def tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
-            return {
-                name: torch.tensor(array, device=self.best_spins.device) for name, array in arrays.items()
-            }
-
-        saved = tensors(state)
-        self.adaptation.parameters, self.chains.spins = saved["parameters"], saved["spins"].float()
-        self.adaptation.step, self.chains.sweeps = saved["counters"].tolist()
-        self.best_energies, self.best_spins = saved["best_energies"], saved["best_spins"]
-        self.diverged_at, self.adaptation.moments = saved["diverged_at"], tensors(within("moments", state))
 
 
 class Tuning:
@@ -156,12 +140,12 @@ class Tuning:
             for group in groups.values()
         ]
         self._order = np.argsort(np.concatenate(list(groups.values())))
-        self.burst = int(np.clip(_BURST_WORK / sum(batch.work for batch in self._batches), 1, 200))
+        self.burst = int(np.clip(_BURST_SECONDS / sum(batch.seconds for batch in self._batches), 1, 200))
         """How many steps to take between two looks at the context."""
 
     @property
     def step(self) -> int:
-        return self._batches[0].adaptation.step
+        return self._batches[0].step
 
     @torch.no_grad()
     def advance(self, steps: int) -> Curves:
