@@ -8,7 +8,7 @@ from metavmc.errors import TooLargeError
 from metavmc.spec.base import Reply, Request, Text
 from metavmc.spec.ensembles import OneProblem, ProblemEntry, ProblemList, count_of
 from metavmc.spec.neural import NEURAL_METHODS, NetworkReport, Neural
-from metavmc.spec.settings import Auto, JobBase
+from metavmc.spec.settings import Auto, JobBase, Part
 from metavmc.spec.starts import Estimate
 
 MAX_SAMPLED_COLORS = 127
@@ -70,6 +70,8 @@ class Sample(JobBase):
 
     neural: Neural | None = None
     """The settings of the methods `neural` and `sequential_tempering`. With them, `auto` is `neural`."""
+    part: Part | None = None
+    """Set by the service, in the child jobs that share a job's problems."""
 
     @model_validator(mode="before")
     @classmethod
@@ -133,6 +135,8 @@ class Sample(JobBase):
             raise ValueError(f"initial_states has more states than the {self.chains} chains")
         if self.count * len(self.betas or [0]) > MAX_ROWS:
             raise ValueError(f"problems times betas may be at most {MAX_ROWS:,}; split the job")
+        if self.part:
+            self.part.check_within(self.count)
         return self
 
     def kept(self, n: int | None) -> Kept:

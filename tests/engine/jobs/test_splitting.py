@@ -14,9 +14,15 @@ from metavmc.errors import InvalidInputError, MetaVMCError
 class Lab(Host):
     """Like a service, it runs the children only once their parent has yielded."""
 
-    def __init__(self, workers, store=None, **options):
-        super().__init__(store=store, **options)
+    def __init__(self, workers, store=None, stop=None):
+        super().__init__(store=store)
         self._workers, self.children, self._outcomes = workers, {}, {}
+        self._stop = stop
+
+    def interruption(self):
+        """From the fourth look until the job has left."""
+        self._looks += 1
+        return self._stop if self._looks > 3 and not self.yields else None
 
     def workers(self):
         return self._workers
@@ -63,10 +69,20 @@ def test_fine_tuning_does_not_depend_on_the_split(workers, children):
     assert len(lab.children) == children
 
 
-def test_a_parent_that_keeps_yielding_counts_each_child_once():
-    lab = Lab(2, interruption="yield", period=11)
+def test_a_parent_may_yield_during_its_own_part():
+    lab = Lab(2, stop="yield")
     assert content(lab.finish(MIXED)) == content(Host(store=lab.store).finish(MIXED))
-    assert lab.yields > 1
+    assert lab.yields == 1
+
+
+def test_a_disorder_average_does_not_depend_on_the_split():
+    problems = [draws(4, type="sk", n=8), draws(3, type="edwards_anderson", shape=[2, 4])]
+    job = {"kind": "sample", "seed": 3, "problems": problems, "betas": [0.5, 1.0], "draws": 100}
+    whole = content(Host().finish(job))
+    assert "samples.npz" in whole[1]
+    for lab in (Lab(2), Lab(7), Lab(2, stop="yield")):
+        assert content(lab.finish(job)) == whole
+        assert len(lab.children) >= 5
 
 
 def test_all_parts_choose_the_start_that_the_whole_job_would():
@@ -117,3 +133,13 @@ def test_small_jobs_stay_whole(monkeypatch):
 def test_a_part_outside_the_job_is_refused():
     with pytest.raises(InvalidInputError, match="part must be a range"):
         metavmc.run(MIXED | {"part": {"first": 3, "end": 14}})
+
+
+def test_a_job_has_reached_its_target_only_if_every_problem_has():
+    rings = [{"type": "maxcut", "n": n, "edges": [[k, (k + 1) % n] for k in range(n)]} for n in (4, 8)]
+    job = {"kind": "fine_tune", "problems": rings}
+    assert [Lab(2).finish(job | {"target": cut}).result.stop_reason for cut in (4, 8, 9)] == [
+        "target",
+        "completed",
+        "optimal",
+    ]

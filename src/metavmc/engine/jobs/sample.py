@@ -1,14 +1,16 @@
 """The sampling job: a run for each problem, and the averages over them."""
 
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
-from metavmc.engine.autoregressive.origins import Origin
+from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.run import NeuralRun
 from metavmc.engine.checkpoints import Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.jobs.splitting import Split, hand_over
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
@@ -25,6 +27,7 @@ from metavmc.spec.results import SampleResult, Timing
 from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem
 from metavmc.spec.starts import Start
 
+_SECONDS_PER_DRAWN_SITE = 2e-8
 _FEW_PROBLEMS = 8
 _ROWS = 1000
 """After so many steps the curve thins out, so that its length grows with the logarithm of the work."""
@@ -40,20 +43,31 @@ class _Sampling:
         sizes = FitCheck(job.context.load_problem, lambda ref: job.context.load_initialization(ref)[0])
         self.kept = spec.kept(self.wavefunction.n) if self.wavefunction else sizes.kept_samples(spec)
         self.running: dict[int, NeuralRun] = {}
-        self.origin = Origin.of(job.context, spec.neural.initialization if spec.neural else "random")
+        self.initial = InitialWeights.of(job.context, spec.neural.initialization if spec.neural else "random")
         self.start: Start | None = None
         self.finished: dict[int, Finished] = {}
         self.step, self.fraction = 0, 0.0
+        self.split = Split(spec, job, spec.count, self._rough_seconds)
+        self.own = range(self.split.part.first, self.split.part.end)
+
+    def _rough_seconds(self) -> float:
+        spec = self.spec
+        draws = spec.width * spec.draws * len(spec.betas or [0])
+        return spec.count * (0.01 + _SECONDS_PER_DRAWN_SITE * draws * self.entries[-1].load().n)
+
+    @property
+    def own_part_is_done(self) -> bool:
+        return len(self.finished) >= len(self.own)
 
     def _open(self, index: int, saved: Checkpoint | None = None) -> None:
         system = self.wavefunction or system_of(self.entries[index].load(), self.job.backend)
         streams = partial(stream, self.spec.seed, Purpose.SAMPLING, index)
-        self.running[index] = NeuralRun(self.spec, system, streams, self.kept, self.origin, saved)
+        self.running[index] = NeuralRun(self.spec, system, streams, self.kept, self.initial, saved)
 
     def advance(self) -> None:
         threads, opened = launchers(self.job.backend), len(self.running) + len(self.finished)
         with self.job.stage("burn_in"):
-            for index in range(opened, min(self.spec.count, opened + threads - len(self.running))):
+            for index in self.own[opened : opened + max(0, threads - len(self.running))]:
                 self._open(index)
         runs = list(self.running.values())
         stage = "train" if runs[0].is_training else "sample" if runs[0].is_drawing else "burn_in"
@@ -67,7 +81,7 @@ class _Sampling:
     def _report(self, stage: str, run: NeuralRun) -> None:
         """The curve is the chains' mean energy at the lowest temperature."""
         done = len(self.finished) + sum(each.fraction for each in self.running.values())
-        self.step, self.fraction = self.step + 1, max(self.fraction, done / self.spec.count)
+        self.step, self.fraction = self.step + 1, max(self.fraction, done / len(self.own))
         metrics = []
         if self.step % (self.step // _ROWS + 1) == 0:
             energies = run.system.offset + fetch(run.system.energies(run.coldest_states)).ravel()
@@ -112,21 +126,24 @@ class _Sampling:
     def restore(self, saved: Checkpoint) -> None:
         self.job.resume(Timing(**saved.state["timing"]))
         self.step, self.fraction = saved.state["progress"]
-        for index, (problem, names) in saved.state["finished"].items():
-            arrays = {name: saved.arrays[f"{name} {index}"] for name in names}
-            self.finished[int(index)] = Finished(SampledProblem(**problem), arrays)
+        self.add_finished(saved)
         for index, state in saved.state["running"].items():
             self._open(int(index), Checkpoint(state, within(index, saved.arrays)))
 
+    def add_finished(self, saved: Checkpoint) -> None:
+        for index, (problem, names) in saved.state["finished"].items():
+            arrays = {name: saved.arrays[f"{name} {index}"] for name in names}
+            self.finished[int(index)] = Finished(SampledProblem(**problem), arrays)
+
     def outcome(self) -> Outcome:
         """After a cancel, one problem gives the draws that it has, and many give the first that finished."""
-        spec, cancelled = self.spec, len(self.finished) < self.spec.count
+        spec, numbers = self.spec, self.own if self.spec.part else range(self.spec.count)
+        cancelled = len(self.finished) < len(numbers)
         if spec.count == 1 and (run := self.running.get(0)) and run.is_drawing and run.recording.drawn > 1:
             self.close(0, run.assess())
-        count = next(index for index in range(spec.count + 1) if index not in self.finished)
-        finished = [self.finished[index] for index in range(count)]
+        finished = [self.finished[index] for index in takewhile(self.finished.__contains__, numbers)]
         groups, first = [], 0
-        for entry in spec.problems or ():
+        for entry in () if spec.part else spec.problems or ():
             if isinstance(entry, Draws) and (members := finished[first : first + entry.count]):
                 groups.append(
                     SampledGroup(first=first, count=len(members), temperatures=averages(members, first))
@@ -137,10 +154,10 @@ class _Sampling:
                 "plan", lambda: finished[0].problem.plan.model_dump(include={"method", "burn_in", "thin"})
             )
         artifacts = {}
-        if count and self.kept != "nothing":
+        if finished and not spec.part and self.kept != "nothing":
             with self.job.stage("store"):
                 artifacts["samples.npz"] = archive(spec, finished)
-        temperatures = averages(finished)
+        temperatures = averages(finished, numbers.start)
         result = SampleResult(
             **self.job.result_fields("cancelled" if cancelled else "completed"),
             converged=bool(temperatures) and all(each.converged for each in temperatures),
@@ -149,6 +166,8 @@ class _Sampling:
             groups=groups,
             notes=self._notes(finished),
         )
+        if spec.part:
+            return hand_over(result, self.snapshot())
         return Outcome(result, artifacts, None if cancelled else self.start)
 
     def _notes(self, finished: list[Finished]) -> list[str]:
@@ -168,7 +187,13 @@ def run(spec: Sample, job: Running) -> Outcome:
     sampling = _Sampling(spec, job)
     if saved := last_checkpoint(job.context):
         sampling.restore(saved)
+    else:
+        sampling.split.queue_children()
     del saved
-    while len(sampling.finished) < spec.count and not is_cancelled(job.context, sampling.snapshot):
+    while not sampling.own_part_is_done and not is_cancelled(job.context, sampling.snapshot):
         sampling.advance()
+    if sampling.split.has_children and sampling.own_part_is_done:
+        job.context.save_checkpoint(sampling.snapshot().to_bytes())
+        for handed in sampling.split.gather(cancelled=False):
+            sampling.add_finished(handed)
     return sampling.outcome()

@@ -20,8 +20,7 @@ from metavmc.spec.problems import pack_problem
 from metavmc.spec.results import Group, ProblemResult, StopReason
 from metavmc.spec.starts import Estimate
 
-_STOP_REASONS: tuple[StopReason, ...] = ("cancelled", "time_limit", "completed", "target", "optimal")
-"""The job's is the first that any of its problems has."""
+_CUT_SHORT: tuple[StopReason, ...] = ("cancelled", "time_limit")
 _WHY_NOT_STARTED = {"running": "has not started on", "cancelled": "was cancelled before"}
 _MOST_WEIGHT_MEGABYTES = 64
 
@@ -78,7 +77,10 @@ class Ledger:
                 return "completed"
             first = min(self.results)
             raise self._failures.get(first) or MetaVMCError(self.results[first].error)
-        return next(reason for reason in _STOP_REASONS if reason in self.reasons)
+        if len(self.reasons) == 1:
+            return next(iter(self.reasons))
+        # `target` and `optimal` are said of a job only if they hold for each of its problems.
+        return next((reason for reason in _CUT_SHORT if reason in self.reasons), "completed")
 
     def problems(
         self, stop_reason: StopReason, unfinished: Mapping[int, ProblemResult]
