@@ -75,6 +75,21 @@ def test_a_parent_may_yield_during_its_own_part():
     assert lab.yields == 1
 
 
+def test_a_job_cancelled_while_it_waits_gives_the_parts_that_finished():
+    class Impatient(Lab):
+        def interruption(self):
+            return "cancel" if self.yields else None
+
+        def run_children(self, name, specs):
+            if self.yields and specs[0].part.first >= 4:
+                raise MetaVMCError("the child job was cancelled")
+            return super().run_children(name, specs)
+
+    result = Impatient(2).finish(MIXED).result
+    assert result.stop_reason == "cancelled"
+    assert [problem.value is not None for problem in result.problems] == [True] * 4 + [False] * 9
+
+
 def test_a_disorder_average_does_not_depend_on_the_split():
     problems = [draws(4, type="sk", n=8), draws(3, type="edwards_anderson", shape=[2, 4])]
     job = {"kind": "sample", "seed": 3, "problems": problems, "betas": [0.5, 1.0], "draws": 100}

@@ -74,8 +74,10 @@ class _FineTuning:
             if split.has_children and "cancelled" not in ledger.reasons:
                 self._publish(None)
                 self.job.context.save_checkpoint(self._snapshot(None).to_bytes())
-        for handed in split.gather("cancelled" in ledger.reasons):
+        for handed in split.gather():
             ledger.absorb(handed)
+        if split.has_children and self.job.context.interruption() == "cancel":
+            ledger.reasons.add("cancelled")
         result = self._result(ledger.stop_reason(), {})
         if self.spec.part:
             return hand_over(result, ledger.snapshot())

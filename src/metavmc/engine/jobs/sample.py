@@ -194,6 +194,6 @@ def run(spec: Sample, job: Running) -> Outcome:
         sampling.advance()
     if sampling.split.has_children and sampling.own_part_is_done:
         job.context.save_checkpoint(sampling.snapshot().to_bytes())
-        for handed in sampling.split.gather(cancelled=False):
+        for handed in sampling.split.gather():
             sampling.add_finished(handed)
     return sampling.outcome()

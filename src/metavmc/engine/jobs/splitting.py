@@ -75,11 +75,12 @@ class Split(Generic[Spec]):
             with suppress(Yielded):
                 self._outcome(part)
 
-    def gather(self, cancelled: bool) -> Iterator[Checkpoint]:
+    def gather(self) -> Iterator[Checkpoint]:
         """What each child handed over. It raises Yielded while one runs, so checkpoint first.
 
         After a cancel, it gives those that had finished.
         """
+        cancelled = self._job.context.interruption() == "cancel" if self._others else False
         for part in self._others:
             try:
                 outcome = self._outcome(part)
