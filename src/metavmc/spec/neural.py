@@ -122,7 +122,7 @@ class NetworkReport(Reply):
     reference_energy: Estimate | None = None
     """Of the population, as are the next two."""
     reference_entropy: Estimate | None = None
-    """Integrated along the population's cooling; its error allows for lag. Null if it has not mixed."""
+    """With `ln Z` by population annealing. Null if the population has not mixed, or its runs disagree."""
     acceptance: float | None = None
     """Of a global move from its states."""
     own_acceptance: float | None = None

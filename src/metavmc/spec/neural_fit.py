@@ -21,6 +21,12 @@ def check_network(choice: NetworkChoice, stored: Initialization | None, outlines
             raise InvalidInputError(
                 f"network: {choice.network} is for spins, and {outline.field} is a colouring"
             )
+    largest = max((outline.sizes[1] for outline in outlines), default=0)
+    if (size := getattr(choice, "block_size", None)) and size >= largest:
+        raise InvalidInputError(
+            f"neural.block_size: one block of {size} would hold all {largest} variables; "
+            "lower it, or leave it out for global moves"
+        )
     if stored and (reason := _misfit(choice, stored, outlines)):
         raise InvalidInputError(f"initialization: {stored.label} does not fit: {reason}")
 

@@ -3,10 +3,14 @@
 from itertools import combinations
 
 import numpy as np
+import pytest
 import torch
 
 from metavmc.engine.autoregressive.networks import NETWORKS
+from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.autoregressive.stream import Stream
+from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.sampling.systems import system_of
 from metavmc.spec.neural import SPIN_NETWORKS
 from metavmc.spec.problems import Coloring, Ising
@@ -31,14 +35,27 @@ CASES = [
 ]
 
 
-def network_for(form, problem):
+def network_for(form, problem, backend=NUMBA):
     """With random weights everywhere, also where a mask should hide them."""
     name, depth, width = FORMS[form]
-    network = NETWORKS[name](Sites.of(system_of(PROBLEMS[problem])), depth, width)
+    network = NETWORKS[name](Sites.of(system_of(PROBLEMS[problem], backend)), depth, width)
     spread = 0.15 if name in ("gade", "transformer") else 0.5
-    return network, spread * torch.randn(network.size, generator=torch.Generator().manual_seed(1))
+    parameters = spread * torch.randn(network.size, generator=torch.Generator().manual_seed(1))
+    return network, parameters.to(backend.device)
 
 
 def all_values(network):
-    count = network.sites.colors or 2
-    return np.indices((count,) * network.n, np.int8).reshape(network.n, -1).T.copy()
+    values = np.indices((network.states,) * network.n).reshape(network.n, -1).T
+    return network.sites.tensor(values, torch.int8)
+
+
+def assert_consistent(network, parameters, beta):
+    """Draws, scores one by one and in a batch, and the differentiable pass all agree, and sum to 1."""
+    proposal = Proposal(network, parameters, beta)
+    values, logs = proposal.draw(1000, Stream(NUMBA, 0))
+    np.testing.assert_allclose(proposal.score(values), logs, atol=1e-5)
+    np.testing.assert_allclose(
+        torch.cat([proposal.score(one[None]) for one in values[:40]]), logs[:40], atol=1e-5
+    )
+    np.testing.assert_allclose(network.log_probabilities(parameters, beta, values), logs, atol=1e-5)
+    assert proposal.score(all_values(network)).exp().sum() == pytest.approx(1, abs=1e-5)

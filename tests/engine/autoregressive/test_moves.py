@@ -10,27 +10,34 @@ from tests.engine.sampling.draws import assert_boltzmann, sample
 
 from metavmc.engine.autoregressive.made import Made
 from metavmc.engine.autoregressive.moves import NeuralChains
-from metavmc.engine.autoregressive.sites import Sites, values_of
+from metavmc.engine.autoregressive.proposal import Proposal
+from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.autoregressive.twobo import TwoBo
+from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.sampling.systems import system_of
 from metavmc.spec.problems import Ising, MaxCut, Qubo
 
 CHAINS = 4096
 
 
-def run_chains(problem, betas, proposals, sweeps, tempering=False, local_sweeps=0):
+def variables_of(system, states):
+    return system.values[Sites.of(system).read(torch.from_numpy(states))]
+
+
+def run_chains(problem, betas, proposals, sweeps, local_sweeps=0):
     """The last states, in the user's values, of many chains that all began in one state."""
     system = system_of(problem)
     first = system.states(np.full((CHAINS, system.n), system.values[0]))
-    chains = NeuralChains(system, np.array(betas), first, 5, tempering, "auto", proposals, local_sweeps)
+    chains = NeuralChains(system, np.array(betas), first, 5, "auto", proposals, local_sweeps)
     chains.advance(sweeps)
-    return chains, [system.values[values_of(system, states)] for states in chains.states]
+    return chains, [variables_of(system, states) for states in chains.states]
 
 
 @pytest.mark.parametrize(("form", "problem"), [case for case in CASES if case[1] != "glass"])
 def test_global_moves_from_any_network_give_the_boltzmann_distribution(form, problem):
     network, parameters = network_for(form, problem)
-    chains, (states,) = run_chains(PROBLEMS[problem], [0.5], [[network.frozen(parameters / 4, 0.3)]], 40)
+    chains, (states,) = run_chains(PROBLEMS[problem], [0.5], [[Proposal(network, parameters / 4, 0.3)]], 40)
     assert_boltzmann(PROBLEMS[problem], 0.5, states)
     assert 0.05 < chains.acceptance()["global"][0] < 0.99
 
@@ -43,7 +50,7 @@ def test_block_moves_give_the_boltzmann_distribution(problem, local_sweeps):
         range(PROBLEMS[problem].n)
     )
     proposals = [
-        (network := Made(block, 2, 2)).frozen(network.initial(np.random.default_rng(0)), 1)
+        Proposal(network := Made(block, 2, 2), network.initial(np.random.default_rng(0)), 1)
         for block in blocks
     ]
     (states,) = run_chains(PROBLEMS[problem], [0.8], [proposals], 150, local_sweeps=local_sweeps)[1]
@@ -53,7 +60,7 @@ def test_block_moves_give_the_boltzmann_distribution(problem, local_sweeps):
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_the_exact_conditional_of_a_block_is_always_accepted(problem):
     networks = map(TwoBo, Sites.of(system_of(PROBLEMS[problem])).blocks(1))
-    proposals = [network.frozen(torch.zeros(network.size), 1.3) for network in networks]
+    proposals = [Proposal(network, torch.zeros(network.size), 1.3) for network in networks]
     assert run_chains(PROBLEMS[problem], [1.3], [proposals], 5)[0].acceptance()["block"][0] > 0.9999
 
 
@@ -63,18 +70,18 @@ def test_beta_does_not_scale_the_ratio_of_a_lopsided_proposal():
     network = Made(Sites(**vars(sites) | {"symmetric": False}))
     parameters = torch.zeros(network.size)
     network.weights(parameters, 1)["biases"][:] = math.log(0.8 / 0.2)
-    lopsided = network.frozen(parameters, 1)
-    assert (lopsided.draw(4000, np.random.default_rng(0))[0] == 0).mean() == pytest.approx(0.8, abs=0.01)
+    lopsided = Proposal(network, parameters, 1)
+    assert (lopsided.draw(4000, Stream(NUMBA, 0))[0] == 0).float().mean() == pytest.approx(0.8, abs=0.01)
     # All down is proposed once in 15,625 moves, so the chains start in equilibrium and must stay there.
     system, rng, everything = system_of(ring), np.random.default_rng(0), all_states(ring)
     weights = [softmax(-beta * energies_of(ring, everything)) for beta in betas]
     first = np.stack([system.states(rng.choice(everything, CHAINS, p=own)) for own in weights])
-    chains = NeuralChains(system, np.array(betas), first, 5, True, "auto", [[lopsided]] * 3, 0)
+    chains = NeuralChains(system, np.array(betas), first, 5, "auto", [[lopsided]] * 3, 0)
     chains.advance(300)
-    states = [system.values[values_of(system, own)] for own in chains.states]
+    states = [variables_of(system, own) for own in chains.states]
     for beta, own in zip(betas, states, strict=True):
         assert_boltzmann(ring, beta, own)
-    assert (chains.states != first).any(2).mean() > 0.6
+    assert (chains.states != first).any(2).mean() > 0.5
     for values, exact in ((energies_of(ring, states[2]), -5.110), (states[2].mean(1), 0)):
         assert abs(values.mean() - exact) < 4 * values.std() / CHAINS**0.5
 

@@ -4,16 +4,16 @@ import io
 import numpy as np
 import pytest
 import scipy.stats
-from tests.engine.autoregressive.small import PROBLEMS, all_values
+from tests.engine.autoregressive.small import PROBLEMS, assert_consistent
 from tests.engine.hosts import Host
 from tests.engine.jobs.test_sample import assert_same
 from tests.engine.sampling.boltzmann import ferromagnet
 from tests.engine.sampling.draws import sample
 
 import metavmc
+from metavmc.engine.autoregressive import population, population_annealing, trainer
 from metavmc.engine.autoregressive import run as neural_run
-from metavmc.engine.autoregressive import schooling
-from metavmc.engine.autoregressive.origins import Origin
+from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.door import set_threads
 from metavmc.engine.local import LocalStore
@@ -58,7 +58,8 @@ JOBS = {
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_job_gives_the_same_after_resumes_and_with_any_threads(job, monkeypatch):
-    monkeypatch.setattr(schooling, "_SLICE", 2e6)
+    for module in (trainer, population, population_annealing):
+        monkeypatch.setattr(module, "SLICE", 2e6)
     threads, host = thread_count(), Host("yield", 5)
     try:
         set_threads(1)
@@ -102,12 +103,9 @@ def test_a_stored_network_is_normalised_and_is_reused_without_training(network, 
     )
     other = LocalStore()
     other.import_initialization(store.export_initialization(first.initialization.id))
-    origin = Origin.of(Host(store=other), "net")
-    _, (own,) = origin.networks(Neural(), Sites.of(system_of(PROBLEMS[problem])), None)
-    frozen = own.frozen(origin.row(1.0), 1.0)
-    values, logs = frozen.draw(1000, np.random.default_rng(0))
-    np.testing.assert_allclose([frozen.score(state[None])[0] for state in values[:50]], logs[:50], atol=1e-5)
-    assert np.exp(frozen.score(all_values(own))).sum() == pytest.approx(1, abs=1e-5)
+    initial = InitialWeights.of(Host(store=other), "net")
+    _, (own,) = initial.networks(Neural(), Sites.of(system_of(PROBLEMS[problem])), None)
+    assert_consistent(own, initial.row(1.0, own.device), 1.0)
     before, (again, colder) = (
         first.temperatures[0].network,
         metavmc.run(
@@ -153,6 +151,7 @@ def test_a_samplers_network_and_a_wavefunction_never_fit_each_others_jobs():
             InvalidInputError,
             "likelihood",
         ),
+        ({"neural": {"block_size": 16}}, InvalidInputError, "hold all 16 variables"),
         ({"neural": {"depth": 2}}, InvalidInputError, "name one"),
         ({"neural": {"network": "nade", "depth": 2}}, InvalidInputError, "at most 1"),
         ({"problem": PROBLEMS["colouring"], "neural": {"network": "sk"}}, InvalidInputError, "for spins"),
@@ -265,7 +264,7 @@ def test_a_preset_is_recorded_in_full(preset):
         {"method": "sequential_tempering", "betas": [1.0], "neural": {"stages": 1, "steps": 20}},
     ],
 )
-def test_the_reference_entropy_allows_for_a_cooling_that_lags(settings):
+def test_the_reference_entropy_is_right_where_the_cooling_lags(settings):
     """Two cliques freeze long before the weak bond between them has aligned them."""
     bonds = [(i, j, -1.0) for i in range(14) for j in range(i) if i // 7 == j // 7] + [(0, 13, -0.5)]
     states = 1 - 2 * (np.arange(2**14)[:, None] >> np.arange(14) & 1)
@@ -279,7 +278,7 @@ def test_the_reference_entropy_allows_for_a_cooling_that_lags(settings):
     }
     found = metavmc.run(job | settings).temperatures[0].network.reference_entropy
     assert abs(found.mean - exact) < 3 * found.error
-    assert found.error < 4 * abs(found.mean - exact)
+    assert found.error < 0.1
 
 
 @pytest.mark.parametrize(

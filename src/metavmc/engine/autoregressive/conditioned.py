@@ -22,7 +22,7 @@ from metavmc.errors import InvalidInputError, TooLargeError
 _CHANNELS, _ROUNDS, _FEATURES, _GATE = 8, 8, 5, 24
 _MOST_BONDS = 4096
 _SIGNALS = 2**22
-"""Held at once, unless gradients are taken."""
+"""Held at once on a CPU, unless gradients are taken."""
 
 
 def _parts(hidden: int) -> dict[str, Part]:
@@ -44,28 +44,31 @@ def _parts(hidden: int) -> dict[str, Part]:
 def first_map(network: Network, rng: Generator) -> Tensor:
     """An untrained map, whose network has the same conditionals as a new one."""
     assert isinstance(network, TwoBo)
-    return drawn_parts(_parts(network.hidden), rng)
+    return drawn_parts(_parts(network.hidden), rng).to(network.device)
 
 
 def _responses(
     weights: Weights, network: TwoBo, scale: float, owners: Tensor, ends: Tensor, bonds: Tensor
 ) -> Tensor:
     """For the bonds from `owners` to `ends`, weights shaped (bond, slot, output) on the owners' fields."""
-    sites, pairs = network.sites, network.sites.forward.tocoo()
+    sites, device, pairs = network.sites, network.device, network.sites.forward.tocoo()
     tails, heads = (
-        torch.tensor(np.append(*both)).long() for both in ((pairs.row, pairs.col), (pairs.col, pairs.row))
+        sites.tensor(np.append(*both), torch.long)
+        for both in ((pairs.row, pairs.col), (pairs.col, pairs.row))
     )
-    couplings = torch.tensor(-scale * np.tile(pairs.data, 2)).float()[:, None, None]
-    fields = torch.tensor(scale * sites.fields).float()[:, None, None]
+    couplings = sites.tensor(-scale * np.tile(pairs.data, 2))[:, None, None]
+    fields = sites.tensor(scale * sites.fields)[:, None, None]
     # Tensors are shaped (edge or site, bond, channel).
     squares = torch.cat([couplings.tanh().square(), couplings.square()], 2)
     sides = [squares * side[..., None] for side in (tails[:, None] < owners, tails[:, None] > owners)]
-    sums = torch.zeros(sites.n, len(owners), 4).index_add_(0, heads, torch.cat(sides, 2))
+    sums = bonds.new_zeros(sites.n, len(owners), 4).index_add_(0, heads, torch.cat(sides, 2))
     sums[..., :2] += torch.cat([fields.tanh().square(), fields.square()], 2)
     features = torch.cat([sums, bonds.square()[:, None].expand(sites.n, -1, -1)], 2).log1p()
     passing = (couplings * weights["sharpness"].exp()).tanh() * (heads[:, None] > owners)[..., None]
-    seeds = (torch.arange(sites.n)[:, None] == ends)[..., None].expand(-1, -1, _CHANNELS).float()
-    mixing = torch.eye(_CHANNELS) + weights["mixing"]
+    seeds = (
+        (torch.arange(sites.n, device=device)[:, None] == ends)[..., None].expand(-1, -1, _CHANNELS).float()
+    )
+    mixing = torch.eye(_CHANNELS, device=device) + weights["mixing"]
 
     def sensed(arrived: Tensor, features: Tensor, layer: int) -> Tensor:
         inputs = torch.cat([features, (4 * arrived.square()).log1p()], 2)
@@ -77,7 +80,7 @@ def _responses(
         onward = (arrived.index_select(0, tails) - signals.roll(len(pairs.data), 0)) @ mixing
         signals = passing * (onward * gates.index_select(0, tails)).tanh()
         arrived = seeds.index_add(0, heads, signals)
-    watched = network.frontier.watched[owners].long(), torch.arange(len(owners))[:, None]
+    watched = network.frontier.watched[owners].long(), torch.arange(len(owners), device=device)[:, None]
     gates, sizes = sensed(arrived[watched], features[watched], 1), sums[watched][..., 1:2].sqrt()
     sized = arrived[watched] * torch.cat([sizes.tanh(), sizes.asinh()], 2).repeat(1, 1, _CHANNELS // 2)
     gated = (gates[..., None] * sized[:, :, None]).flatten(2) @ weights["gated_projection"] / 4
@@ -97,14 +100,17 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
             f"a learned map takes at most {_MOST_BONDS:,} couplings, as its work is their square"
         )
     require_memory(
-        learned.requires_grad * 6000 * pairs.nnz**2, "train on smaller problems; the map serves any size"
+        learned.requires_grad * 6000 * pairs.nnz**2,
+        "train on smaller problems; the map serves any size",
+        network.device,
     )
     if not pairs.nnz:
-        return torch.zeros(network.size) + 0 * learned.sum()
+        return learned.new_zeros(network.size) + 0 * learned.sum()
     scale, order = min(beta * sites.unit, 1e6), np.lexsort((-np.abs(pairs.data), pairs.row))
-    owners, ends = torch.tensor(pairs.row[order]).long(), torch.tensor(pairs.col[order]).long()
-    bonds = torch.tensor(-scale * pairs.data[order]).float()
-    together = _SIGNALS // (_GATE * (2 * pairs.nnz + sites.n)) + 1
+    owners, ends = (sites.tensor(each[order], torch.long) for each in (pairs.row, pairs.col))
+    bonds = sites.tensor(-scale * pairs.data[order])
+    signals = _SIGNALS if network.on_host else sites.backend.wave_bytes // 64
+    together = signals // (_GATE * (2 * pairs.nnz + sites.n)) + 1
     pieces = zip(*(torch.split(each, together) for each in (owners, ends, bonds)), strict=True)
     responses = torch.cat([_responses(weights, network, scale, *piece) for piece in pieces])
     sizes = torch.cat(
@@ -113,16 +119,16 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
     gates = (sizes @ weights["strength_in"] + weights["strength_bias"]).relu()
     strengths = bonds.tanh()[:, None] * (gates @ weights["strength_out"]) / 2
     # A site's hidden units take its bonds in turn, strongest first. Each further turn takes another output.
-    starts = torch.tensor(sites.forward.indptr).long()[:, None]
-    degrees, units = starts.diff(dim=0), torch.arange(network.hidden)
+    starts = sites.tensor(sites.forward.indptr, torch.long)[:, None]
+    degrees, units = starts.diff(dim=0), torch.arange(network.hidden, device=network.device)
     chosen = (starts[:-1] + units % degrees.clamp(1)).clamp(max=len(bonds) - 1)
     outputs = 1 + units // degrees.clamp(1)
     own = {
-        "direct": torch.zeros(sites.n, network.reach).index_add(
+        "direct": bonds.new_zeros(sites.n, network.reach).index_add(
             0, owners, strengths[:, :1] * responses[..., 0]
         ),
         "inner": responses[chosen, :, outputs] * (degrees > 0)[..., None],
-        "biases": torch.zeros(network.parts["biases"].shape),
+        "biases": bonds.new_zeros(network.parts["biases"].shape),
         "readout": strengths[chosen, outputs] * (degrees > 0),
     }
     return torch.cat([own[name].flatten() for name in network.parts])
@@ -136,7 +142,7 @@ def rate_factors(network: Network, parameters: Tensor) -> Tensor:
     own = {
         "direct": 0.5 * scales,
         "inner": scales * torch.where(weights["readout"].abs() < 0.25, 3.0, 1.3)[..., None],
-        "biases": torch.tensor(0.05),
-        "readout": torch.tensor(0.7),
+        "biases": scales.new_full((), 0.05),
+        "readout": scales.new_full((), 0.7),
     }
     return torch.cat([own[name].expand(part.shape).flatten() for name, part in network.parts.items()])

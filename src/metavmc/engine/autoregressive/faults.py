@@ -11,36 +11,65 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import logsumexp
+from torch import Tensor
 
-from metavmc.engine.autoregressive.moves import Proposals
+from metavmc.engine.autoregressive.moves import NeuralChains
+from metavmc.engine.autoregressive.objectives import finite
 from metavmc.engine.autoregressive.population import exceeds
-from metavmc.engine.autoregressive.sites import Values, energies_of, states_of
-from metavmc.engine.autoregressive.training import acceptances, expected_acceptance, require_finite
+from metavmc.engine.autoregressive.proposal import Proposal, Proposals, negative_log_likelihood
+from metavmc.engine.autoregressive.sites import Sites, Values, states_of
+from metavmc.engine.autoregressive.training import thinned
 from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.sampling.chains import Chains
 from metavmc.engine.sampling.systems import System
 from metavmc.engine.statistics import estimate
 from metavmc.spec.neural import Fault
 from metavmc.spec.starts import Estimate
 
-POOR = 0.02
+_POOR = 0.02
 """An acceptance below this is a failure, for a network or from one state."""
-MOST_STRANDED = 0.005
+_MOST_STRANDED = 0.005
 """Chains that only a network moves may never visit such states, so their share must be below an error bar."""
 _MISSED_SHARE = 0.02
-_COMPARED = 1024
+_COMPARED, _OFFERS = 1024, 100
+DRAWS, HARDEST = 4096, 4
 
 Finding = tuple[Fault, str]
+_UNDETERMINED: Finding = (
+    "undetermined",
+    "The network's moves are rejected, and the cause is undetermined: the population that it is checked "
+    "against has not mixed. Raise effort, or use method sequential_tempering.",
+)
 
 
-def surprise(proposals: Proposals, values: Values, threads: int = 1) -> Reals:
-    """`-ln g`, added over the blocks, of states shaped (..., variable)."""
-    flat = values.reshape(-1, values.shape[-1])
-    logs = np.sum([each.score(flat[:, each.network.sites.variables], threads) for each in proposals], 0)
-    require_finite(logs)
-    result: Reals = -logs.reshape(values.shape[:-1])
-    return result
+def mean_nll(proposals: Proposals, samples: Values, threads: int = 1) -> Estimate:
+    """Of samples (draw, chain, variable), with an error bar across the chains."""
+    return estimate(finite(negative_log_likelihood(proposals, thinned(samples, DRAWS), threads)).mean(0))
+
+
+def hardest(sites: Sites, beta: float, proposals: Proposals, values: Values) -> Values:
+    """The states that neural moves are least likely to leave."""
+    q = beta * sites.energies(values) - negative_log_likelihood(proposals, values)
+    return values[q.argsort(stable=True)[:HARDEST]]
+
+
+def acceptances(q_from: Reals, q_proposed: Reals) -> Reals:
+    """For each state, the mean of `min(1, exp(Q(state) - Q(proposal)))` over the proposals."""
+    ordered = np.sort(q_proposed)
+    tails = np.append(np.logaddexp.accumulate(-ordered[::-1])[::-1], -np.inf)
+    lower = ordered.searchsorted(q_from, "right")
+    shares: Reals = (lower + np.exp(np.minimum(q_from + tails[lower], 50))) / len(ordered)
+    return shares.clip(0, 1)
+
+
+def _own_acceptance(q: Reals) -> float:
+    """Of global moves in equilibrium, by reweighting a network's own draws. It cannot see missed states."""
+    weights = np.exp(q.min() - q)
+    others = (acceptances(q, q) * len(q) - 1) / (len(q) - 1)
+    return float(np.clip(weights @ others / weights.sum(), 0, 1))
 
 
 def _gap(first: Estimate, second: Estimate) -> float:
@@ -53,51 +82,79 @@ def _shifted(found: Estimate, factor: float, offset: float = 0.0) -> Estimate:
     return Estimate(mean=offset + factor * found.mean, error=abs(factor) * found.error)
 
 
-def overfit(training: Estimate, validation: Estimate) -> Finding:
+def _overfit(training: Estimate, validation: Estimate) -> Finding:
     return "overfit", (
         f"The network is overfit: -ln g is {validation.mean:.1f} on held-out states, against "
         f"{training.mean:.1f} on those it fitted. Raise samples, l2 or dropout, or use a smaller network."
     )
 
 
-def block_faults(training: Estimate, validation: Estimate) -> list[Finding]:
-    return [overfit(training, validation)] if _gap(validation, training) else []
+def _summary(figures: dict[str, Any], findings: list[Finding], alone: bool) -> dict[str, Any]:
+    """Fields of a `NetworkReport`. Neural moves are `alone` if the chains take no local ones."""
+    names, reasons = [name for name, _ in findings], [reason for _, reason in findings]
+    if strands := alone and bool(figures["stranded"] > _MOST_STRANDED):
+        reasons.append(
+            f"From {figures['stranded']:.1%} of the population's states, neural moves are all but never "
+            "accepted, so chains that have no other move would miss such states. "
+            "Set neural.sweeps above 0, or train longer."
+        )
+    return figures | {"faults": names, "reasons": reasons, "decisive": strands or "mode_collapse" in names}
+
+
+def of_blocks(
+    proposals: Proposals, fitted: Values, held_out: Values, alone: Chains | None, threads: int
+) -> dict[str, Any]:
+    """Blocks have only likelihoods. `alone` is the population under block moves, if chains have no others."""
+    training, validation = (mean_nll(proposals, each, threads) for each in (fitted, held_out))
+    figures: dict[str, Any] = {"training_nll": training, "validation_nll": validation}
+    if isinstance(alone, NeuralChains):
+        alone.advance(_OFFERS)
+        figures["stranded"] = float((alone.waits[0] == _OFFERS).any(0).double().mean())
+    findings = [_overfit(training, validation)] if _gap(validation, training) else []
+    return _summary(figures, findings, alone is not None)
 
 
 @dataclass(frozen=True)
-class Examination:
+class Diagnosis:
     """Of a network that draws all variables at once."""
 
     system: System
     beta: float
-    proposals: Proposals
+    proposal: Proposal
     drawn: Values
-    logs: Reals
+    logs: Tensor
     """Of `drawn`, the network's own states."""
     reference: Values
     """States of the population that were not fitted, shaped (draw, chain, variable)."""
-    reference_entropy: Estimate
+    log_z: Estimate | None
     mixed: bool
     training_nll: Estimate | None
-    twin: Values | None
+    second: Values | None
     """Draws of a second network, trained independently, which stands in for a population that is stuck."""
+
+    def _nll(self, values: Values) -> Reals:
+        return finite(negative_log_likelihood([self.proposal], values))
 
     @cached_property
     def _energies(self) -> Reals:
-        return energies_of(self.system, self.drawn)
+        return self.proposal.sites.energies(self.drawn).cpu().numpy()
 
     @cached_property
     def _q(self) -> Reals:
-        return self.beta * self._energies + self.logs
+        return self.beta * self._energies + finite(self.logs)
 
     @cached_property
     def _reference(self) -> tuple[Reals, Reals, Reals]:
         """Each state's energy, `-ln g` and chance of leaving by a global move."""
-        surprises = surprise(self.proposals, self.reference)
-        energies = energies_of(self.system, self.reference.reshape(-1, self.system.n)).reshape(
-            surprises.shape
+        nlls = self._nll(self.reference)
+        energies = (
+            self.proposal.sites.energies(self.reference.flatten(0, 1)).cpu().numpy().reshape(nlls.shape)
         )
-        return energies, surprises, acceptances(self.beta * energies - surprises, self._q)
+        return energies, nlls, acceptances(self.beta * energies - nlls, self._q)
+
+    def _reference_entropy(self) -> Estimate | None:
+        energy, log_z = _shifted(estimate(self._reference[0].mean(0)), self.beta), self.log_z
+        return log_z and Estimate(mean=log_z.mean + energy.mean, error=math.hypot(log_z.error, energy.error))
 
     def _overlaps(self, first: Values, second: Values) -> Reals:
         system, count = self.system, min(len(first), len(second), _COMPARED) // LANES * LANES
@@ -108,27 +165,27 @@ class Examination:
         """Whether the draws are nearer to each other than to these states."""
         across = self._overlaps(self.drawn, others)
         return len(across) > 0 and exceeds(
-            self._overlaps(self.drawn, self.drawn[::-1])[: len(across)] - across
+            self._overlaps(self.drawn, self.drawn.flip(0))[: len(across)] - across
         )
 
     @cached_property
     def figures(self) -> dict[str, Any]:
         """Fields of a `NetworkReport`."""
-        system, q, (energies, surprises, chances) = self.system, self._q, self._reference
+        system, q, (energies, nlls, chances) = self.system, self._q, self._reference
         weights = np.exp(q.min() - q)
         figures: dict[str, Any] = {
             "energy": _shifted(estimate(self._energies), 1, system.offset),
-            "entropy": estimate(-self.logs),
+            "entropy": estimate(-finite(self.logs)),
             "importance_ess": weights.mean() ** 2 / np.square(weights).mean(),
             "q_variance": min(q.var(ddof=1) / system.n, 1e300),
-            "overlap": estimate(self._overlaps(self.drawn, self.drawn[::-1])),
+            "overlap": estimate(self._overlaps(self.drawn, self.drawn.flip(0))),
             "reference_energy": _shifted(estimate(energies.mean(0)), 1, system.offset),
-            "reference_entropy": self.reference_entropy if self.mixed else None,
+            "reference_entropy": self._reference_entropy(),
             "acceptance": chances.mean(),
-            "own_acceptance": expected_acceptance(q),
-            "stranded": (chances < POOR).mean(),
+            "own_acceptance": _own_acceptance(q),
+            "stranded": (chances < _POOR).mean(),
             "training_nll": self.training_nll,
-            "validation_nll": estimate(surprises.mean(0)),
+            "validation_nll": estimate(nlls.mean(0)),
         }
         if self.beta > 1e-100:
             spread = estimate(weights / weights.mean()).error
@@ -140,18 +197,19 @@ class Examination:
     @property
     def looks_narrow(self) -> bool:
         """Whether its draws keep together, away from states that they could hardly replace."""
-        _, surprises, chances = self._reference
-        missed = chances < POOR
-        unlikely = _gap(estimate(surprises[missed]), self.figures["entropy"]) if missed.sum() > 1 else 0
+        _, nlls, chances = self._reference
+        missed = chances < _POOR
+        unlikely = _gap(estimate(nlls[missed]), self.figures["entropy"]) if missed.sum() > 1 else 0
         # A few states far away stand out among the missed ones, and few missed ones among all.
-        rivals = np.resize(self.reference[missed], (max(LANES, missed.sum()), self.system.n))
+        rivals = self.reference.cpu()[torch.from_numpy(missed)]
+        rivals = rivals.repeat(LANES, 1)[: max(LANES, len(rivals))]
         return bool(missed.mean() >= _MISSED_SHARE and unlikely) and self._is_apart(rivals)
 
     def _collapse(self) -> Iterator[Finding]:
         figures = self.figures
-        if self.twin is not None:
-            unlikely = _gap(estimate(surprise(self.proposals, self.twin)), figures["entropy"])
-            if not (unlikely and self._is_apart(self.twin)):
+        if self.second is not None:
+            unlikely = _gap(estimate(self._nll(self.second)), figures["entropy"])
+            if not (unlikely and self._is_apart(self.second)):
                 return
             evidence = f"a second network settled elsewhere, on states whose ln g is lower by {unlikely:.0f}"
         elif self.mixed and self.training_nll is None and self.looks_narrow:
@@ -170,15 +228,17 @@ class Examination:
     def _misfits(self) -> Iterator[Finding]:
         figures, training = self.figures, self.training_nll
         memorised = _gap(figures["validation_nll"], training) if training else 0.0
-        excess = _gap(figures["entropy"], self.reference_entropy)
+        # Where population annealing gave no entropy, the held-out likelihood bounds it from above.
+        entropy = figures["reference_entropy"] or figures["validation_nll"]
+        excess = _gap(figures["entropy"], entropy)
         if training and memorised > excess:
-            yield overfit(training, figures["validation_nll"])
+            yield _overfit(training, figures["validation_nll"])
         elif excess:
             yield (
                 "underfit",
                 (
                     f"The network is underfit: its entropy is {figures['entropy'].mean:.1f}, against "
-                    f"{self.reference_entropy.mean:.1f}. Raise steps, lower l2 or dropout, "
+                    f"{entropy.mean:.1f}. Raise steps, lower l2 or dropout, "
                     "or use a larger network."
                 ),
             )
@@ -192,23 +252,12 @@ class Examination:
                 ),
             )
 
-    def findings(self) -> list[Finding]:
+    def _findings(self) -> list[Finding]:
         if collapse := list(self._collapse()):
             return collapse
-        if self.figures["acceptance"] >= POOR:
+        if self.figures["acceptance"] >= _POOR:
             return []
-        return list(self._misfits()) if self.mixed else [undetermined()]
+        return list(self._misfits()) if self.mixed else [_UNDETERMINED]
 
-
-def undetermined() -> Finding:
-    return "undetermined", (
-        "The network's moves are rejected, and the cause is undetermined: the population that it is checked "
-        "against has not mixed. Raise effort, or use method sequential_tempering."
-    )
-
-
-def stranding(share: float) -> str:
-    return (
-        f"From {share:.1%} of the population's states, neural moves are all but never accepted, so chains "
-        "that have no other move would miss such states. Set neural.sweeps above 0, or train longer."
-    )
+    def summary(self, alone: bool) -> dict[str, Any]:
+        return _summary(self.figures, self._findings(), alone)

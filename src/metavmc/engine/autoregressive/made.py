@@ -1,21 +1,21 @@
 """Masked linear layers (Germain et al., MADE): shallow, deep, or with one weight for all colours."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Kernel, Network, Part, Weights
+from metavmc.engine.autoregressive.network import Network, Part, Weights
 from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.kernels.autoregressive_torch import Masked
+from metavmc.engine.kernels.autoregressive_layers import Masked
 
 
 class Made(Network):
     """At depth 1, `z_i = b_i + sum_{j<i} W_ij x_j`. Deeper, each site has `width` channels of PReLU."""
 
-    default_width = 4
+    kernel, default_width = "masked", 4
 
     @cached_property
     def _widths(self) -> list[int]:
@@ -41,7 +41,7 @@ class Made(Network):
     @cached_property
     def _mask(self) -> Tensor:
         layers = [
-            torch.ones(self.n, self.n)
+            torch.ones(self.n, self.n, device=self.device)
             .tril(0 if layer else -1)[:, None, :, None]
             .expand(-1, outputs, -1, inputs)
             for layer, (inputs, outputs) in enumerate(pairwise(self._widths))
@@ -67,11 +67,8 @@ class Made(Network):
             signal = torch.addmm(biases[layer][:, None], matrices[layer].view(count, -1), signal)
         return signal.view(inputs.shape)
 
-    def kernel(self, weights: Weights) -> Kernel:
-        widths = torch.tensor(self._widths, dtype=torch.int32)
-        return partial(
-            self.kernels.masked, Masked(widths, weights["weights"], weights["biases"], weights["slopes"])
-        )
+    def layers(self, weights: Weights) -> Masked:
+        return Masked(tuple(self._widths), weights["weights"], weights["biases"], weights["slopes"])
 
 
 class Shared(Made):

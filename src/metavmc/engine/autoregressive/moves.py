@@ -3,49 +3,51 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.random import Generator
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Frozen
-from metavmc.engine.autoregressive.sites import states_of, values_of
+from metavmc.engine.autoregressive.proposal import Proposal, Proposals
+from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.placing import Placed
+from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.replay import Replayed
 from metavmc.engine.sampling.chains import Chains, sweep_cost
 from metavmc.engine.sampling.systems import System
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 
 _MOST_SWEEPS = 200
-
-Proposals = Sequence[Frozen]
-"""One network for all variables, or one for each block."""
+_KEY_STRIDE = 0x2545F4914F6CDD1D
 
 
 def move_cost(system: System, proposals: Proposals, chains: int) -> float:
-    return sum(each.network.draw_cost(2 * chains) + chains / 8 * system.energy_cost for each in proposals)
+    energy_cost = chains / 8 * system.energy_cost / system.n
+    return sum(
+        each.network.draw_cost(2 * chains) + each.network.on_host * each.sites.n * energy_cost
+        for each in proposals
+    )
 
 
 def balanced_sweeps(system: System, proposals: Proposals, chains: int) -> int:
     """The local sweeps that take as long as a neural move, so that a useless one wastes half at most."""
-    return int(
-        np.clip(
-            move_cost(system, proposals, chains) / sweep_cost(system, chains // LANES, False), 1, _MOST_SWEEPS
-        )
-    )
+    sweeps = move_cost(system, proposals, chains) / sweep_cost(system, chains // LANES, False)
+    return int(np.clip(sweeps, 1, _MOST_SWEEPS))
 
 
-def jump(system: System, states: States, beta: float, proposal: Frozen, rng: Generator) -> NDArray[np.bool_]:
+def jump(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolution: float) -> Tensor:
     """Offer each chain of `states` (group, site, lane) a redraw, in place. Give those that took it.
 
-    Beta scales the energy's change alone, never the ratio of the proposal's probabilities.
+    Beta scales the energy's change alone, never the ratio of the proposal's probabilities. A block's move
+    reads only the block and its boundary.
     """
-    values, variables = values_of(system, states), proposal.network.sites.variables
-    values[:, variables], log_ratio = proposal.propose(values[:, variables], rng)
-    offered = states_of(system, values)
-    rise = (system.energies(offered) - system.energies(states)).ravel()
-    accepted: NDArray[np.bool_] = beta * rise - log_ratio < rng.standard_exponential(len(rise))
-    np.copyto(states, offered, where=accepted.reshape(-1, 1, LANES))
+    sites, values = proposal.sites, proposal.sites.read(states)
+    both, count = torch.cat([values, values]), len(values)
+    logs, energies = proposal.redraw(both, count, stream), sites.energies(both)
+    rise = (energies[count:] - energies[:count]).hardshrink(resolution)
+    accepted = stream.uniforms(count).log_().add_(rise, alpha=beta) < logs[:count] - logs[count:]
+    sites.write(states, torch.where(accepted[:, None], both[count:], values))
     return accepted
 
 
@@ -56,57 +58,61 @@ class NeuralChains(Chains):
         self,
         system: System,
         betas: Reals,
-        states: States,
+        states: Placed,
         key: int,
-        tempering: bool,
         update: Update,
         proposals: Sequence[Proposals],
         local_sweeps: int,
         reports: Sequence[NetworkReport] = (),
     ) -> None:
-        super().__init__(system, betas, states, key, tempering, update)
+        super().__init__(system, betas, states, key, False, update)
         self._proposals, self._local_sweeps, self._reports = proposals, local_sweeps, reports
-        chains = self.states.shape[1] * LANES
+        chains, device = self.states.shape[1] * LANES, system.backend.device
         self.cost = self.cost * local_sweeps + sum(move_cost(system, own, chains) for own in proposals)
-        self._tallies = np.zeros((4, len(betas), len(proposals[0]), chains), np.int64)
+        self._rungs = list(zip(torch.as_tensor(self.states), betas.tolist(), proposals, strict=True))
+        self._tallies = torch.zeros(
+            (4, len(betas), len(proposals[0]), chains), dtype=torch.int64, device=device
+        )
         self._offered, self._accepted, self.waits, self._longest = self._tallies
         """`waits` counts the rejections since a chain last accepted, by rung, block and chain."""
+        self._stream, self._jumps = Stream(system.backend, key), Replayed(self._jump_all, device)
+
+    def _jump_all(self) -> None:
+        taken = [
+            jump(states, beta, proposal, self._stream, self.system.resolution)
+            for states, beta, proposals in self._rungs
+            for proposal in proposals
+        ]
+        accepted = torch.stack(taken).view(self.waits.shape)
+        self._offered.add_(1)
+        self._accepted.add_(accepted)
+        self._longest.clamp_(min=self.waits.add_(1).masked_fill_(accepted, 0))
 
     def _move(self, count: int) -> None:
         for sweep in range(self.sweeps, self.sweeps + count):
-            rng = np.random.default_rng([self._key, sweep])
-            for rung, (beta, proposals) in enumerate(zip(self.betas, self._proposals, strict=True)):
-                for block, proposal in enumerate(proposals):
-                    accepted = jump(self.system, self.states[rung], beta, proposal, rng)
-                    self._accepted[rung, block] += accepted
-                    self.waits[rung, block] = (self.waits[rung, block] + 1) * ~accepted
-            self._offered += 1
-            np.maximum(self._longest, self.waits, out=self._longest)
-            self.sweeps = sweep * self._local_sweeps  # The local sweeps number their random streams by it.
+            self._stream.key.fill_((self._key + sweep * _KEY_STRIDE) % 2**63)
+            self._jumps()
             if self._local_sweeps:
+                self.sweeps = sweep * self._local_sweeps  # They number their random streams by it.
                 super()._move(self._local_sweeps)
-            elif self.tempering:
-                self.system.fill_energies(self._blocks, self._energies)
             self.sweeps = sweep + 1
 
     def reset_counts(self) -> None:
         super().reset_counts()
-        self._tallies[:] = 0
+        self._tallies.zero_()
 
     def acceptance(self) -> dict[str, Reals]:
-        rates = super().acceptance()
-        del rates["local"]  # It would count the neural moves' changes too.
-        with np.errstate(invalid="ignore"):
-            shares = self._accepted.sum((1, 2)) / self._offered.sum((1, 2))
-        return rates | {"block" if len(self._proposals[0]) > 1 else "global": shares}
+        """That of local moves is left out, as it would count the neural moves' changes too."""
+        shares = self._accepted.sum((1, 2)).double() / self._offered.sum((1, 2))
+        return {"block" if len(self._proposals[0]) > 1 else "global": shares.cpu().numpy()}
 
     def network(self, rung: int) -> NetworkReport | None:
         longest = {"longest_rejection": int(self._longest[rung].max())}
         return self._reports[rung].model_copy(update=longest) if self._reports else None
 
     def state(self) -> Arrays:
-        return super().state() | {"tallies": self._tallies}
+        return super().state() | {"tallies": self._tallies.cpu().numpy()}
 
     def restore(self, state: Arrays) -> None:
         super().restore(state)
-        self._tallies[:] = state["tallies"]
+        self._tallies.copy_(torch.tensor(state["tallies"]))

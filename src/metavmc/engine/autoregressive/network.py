@@ -7,10 +7,9 @@ site. That makes any architecture exactly symmetric under the flip, or a rotatio
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -18,18 +17,15 @@ from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.autoregressive.sites import Sites, Values
-from metavmc.engine.kernels.autoregressive_torch import encode, log_conditionals, stepwise
-from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.autoregressive_torch import encode, log_conditionals
 from metavmc.engine.memory import require_memory
 from metavmc.engine.solving.threads import in_parallel
 
 Weights = dict[str, Tensor]
-Kernel = Callable[[int, Tensor, int, int, int], Tensor]
-"""Takes the last five arguments of the kernels in `autoregressive_torch`."""
 
 _CACHED_FLOATS = 2**20
 _DRAWN_TOGETHER = 512
+_MOST_ON_DEVICE = 2**16
 
 
 class Part(NamedTuple):
@@ -53,6 +49,11 @@ def named_parts(parts: dict[str, Part], parameters: Tensor) -> Weights:
     return {name: own.view(part.shape) for (name, part), own in zip(parts.items(), flat, strict=True)}
 
 
+def before(terms: Tensor) -> Tensor:
+    """For each site, the sum of the terms of the sites before it."""
+    return torch.cat([torch.zeros_like(terms[:1]), terms[:-1].cumsum(0)])
+
+
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
     """Torch's sums round differently with its threads, so work is split here instead, into fixed pieces."""
@@ -65,29 +66,41 @@ def one_torch_thread() -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
-def _map(function: Callable[[Any], Any], items: list[Any], threads: int) -> list[Any]:
-    alone = one_torch_thread()(function)
-    return list(in_parallel(alone, items) if threads > 1 else map(alone, items))
-
-
 class Network(ABC):
+    """Costs are in the nanoseconds of `System`. Those for a GPU are estimates from its specifications."""
+
+    kernel: ClassVar[str]
+    """The name of the function that draws it, in each backend's autoregressive kernels."""
     default_depth, default_width = 1, 1
     rate = 1e-2
     """A learning rate for Adam that suits it."""
     fit_factor = 0.3
     """On that rate, for fits by likelihood, whose gradient stays noisy at the optimum."""
-    kernels = NUMBA.autoregressive
+    site_cost = 0.0
+    """For each site and layer on a CPU, if torch draws it."""
 
     def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:
         self.sites, self.n, self.channels = sites, sites.n, sites.channels
         self.depth, self.width = depth or self.default_depth, width or self.default_width
+        self.device, self.kernels = sites.backend.device, sites.backend.kernels("autoregressive")
+        self.on_host = self.device.type == "cpu"
+        self.states = sites.colors or 2
+        """Of one site."""
+        self.first = max(sites.given, int(sites.symmetric))
+        """The first site that the layers draw. Before it are the boundary, or a site that is uniform."""
+        self.log_first = (sites.given - self.first) * math.log(self.states)
         self.parts = self._parts()
         self.size = sum(math.prod(part.shape) for part in self.parts.values())
-        self.piece = 32 * int(np.clip(max(_CACHED_FLOATS, self.size) // (32 * self.floats), 1, 16))
-        """States whose gradient is taken together."""
-        require_memory(48 * self.size + 16 * self.piece * self.floats, "use a smaller network, or block_size")
-        self._first = max(sites.given, sites.symmetric)
-        self._values = sites.colors or 2
+        if self.on_host:
+            tiles = np.clip(max(_CACHED_FLOATS, self.size) // (32 * self.floats), 1, 16)
+            self.gradient_batch, self.draw_batch = 32 * int(tiles), _DRAWN_TOGETHER
+        else:
+            fitting = np.clip(sites.backend.wave_bytes // (16 * self.floats), 1, _MOST_ON_DEVICE)
+            self.gradient_batch = self.draw_batch = int(fitting)
+        self.require_memory(48 * self.size + 16 * self.gradient_batch * self.floats)
+
+    def require_memory(self, needed: int) -> None:
+        require_memory(needed, "use a smaller network, or block_size", self.device)
 
     @abstractmethod
     def _parts(self) -> dict[str, Part]: ...
@@ -107,68 +120,73 @@ class Network(ABC):
         """Shaped (site, channel, state) like `inputs`. `weights["beta"]` is in the units of the couplings."""
 
     @abstractmethod
-    def kernel(self, weights: Weights) -> Kernel: ...
+    def layers(self, weights: Weights) -> tuple[Any, ...]:
+        """The first argument of its kernel."""
 
     def draw_cost(self, states: int) -> float:
-        """In the nanoseconds of `System`."""
+        if not self.on_host:
+            return 50_000 + max(500 * self.n * self.depth * (2 + states / 1000), states * self.products / 500)
+        if self.site_cost:
+            return self.site_cost * self.n * self.depth + states * (self.products / 20 + self.floats)
         return 40_000 + max(32, states) * (self.products / 60 + 2 * self.n * (1 + self.channels))
 
     def step_cost(self, batch: int) -> float:
         """Of drawing a batch, its gradient and an update."""
-        return self.draw_cost(batch) + 400_000 + 5 * self.size + batch * (self.products / 20 + self.floats)
+        work = 5 * self.size + batch * (self.products / 20 + self.floats)
+        return self.draw_cost(batch) + (400_000 + work if self.on_host else 200_000 + work / 100)
 
     def initial(self, rng: Generator) -> Tensor:
-        return drawn_parts(self.parts, rng)
+        return drawn_parts(self.parts, rng).to(self.device)
 
-    def weights(self, parameters: Tensor, beta: float) -> Weights:
-        scaled = torch.tensor(min(beta * self.sites.unit, 1e12), dtype=torch.float64)
-        return named_parts(self.parts, parameters) | {"beta": scaled}
+    def weights(self, parameters: Tensor, beta: float | Tensor) -> Weights:
+        if not isinstance(beta, Tensor):
+            beta = parameters.new_full((), beta, dtype=torch.float64)
+        return named_parts(self.parts, parameters) | {"beta": (beta * self.sites.unit).clamp_(max=1e12)}
 
-    def _turned(self, values: Values, turns: Values) -> Values:
+    def turned(self, values: Values, turns: Values) -> Values:
         """Each state with `turns` subtracted from its values, cyclically."""
-        turned: Values = values ^ turns if self._values == 2 else (values - turns) % np.int8(self._values)
-        return turned
+        return values ^ turns if self.states == 2 else (values - turns).remainder_(self.states)
 
-    def _relative(self, values: Values) -> Values:
-        return self._turned(values, values[:, :1]) if self.sites.symmetric else values
+    def relative(self, values: Values) -> Values:
+        return self.turned(values, values[:, :1]) if self.sites.symmetric else values
 
     def inputs(self, values: Values) -> Tensor:
-        return encode(torch.from_numpy(np.ascontiguousarray(self._relative(values).T)), self.channels)
+        return encode(self.relative(values).T.contiguous(), self.channels)
 
-    def log_probabilities(self, parameters: Tensor, beta: float, values: Values) -> Tensor:
+    def log_probabilities(self, parameters: Tensor, beta: float | Tensor, values: Values) -> Tensor:
         """By one differentiable pass over all sites."""
         logs = log_conditionals(self.logits(self.weights(parameters, beta), self.inputs(values)))
-        own = logs.gather(1, torch.from_numpy(self._relative(values).T).long()[:, None])
-        return own[self._first :, 0].sum(0, dtype=torch.float64) + self._log_first
+        own = logs.gather(1, self.relative(values).T.long()[:, None])
+        return own[self.first :, 0].sum(0, dtype=torch.float64) + self.log_first
 
-    @property
-    def _log_first(self) -> float:
-        return (self.sites.given - self._first) * math.log(self._values)
+    def map(self, function: Callable[[Any], Tensor], pieces: Sequence[Any], threads: int) -> Iterable[Tensor]:
+        alone = one_torch_thread()(function)
+        return in_parallel(alone, pieces) if threads > 1 and self.on_host else map(alone, pieces)
 
     def gradient(
         self,
         parameters: Tensor,
-        beta: float,
+        beta: float | Tensor,
         values: Values,
-        factors: Reals,
+        factors: Tensor,
         threads: int = 1,
         kept: Tensor | None = None,
     ) -> Tensor:
         """Of `sum(factors * ln g)`. `kept` (site, 1, state) scales the inputs, for dropout."""
 
-        def of_piece(piece: slice) -> Tensor:
-            scales, own = torch.from_numpy(factors[piece]).float(), None if kept is None else kept[..., piece]
+        def of_piece(start: int) -> Tensor:
+            piece = slice(start, start + self.gradient_batch)
+            scales, own = factors[piece].float(), None if kept is None else kept[..., piece]
             return self._gradient(parameters.detach(), beta, self.inputs(values[piece]), scales, own)
 
-        total = torch.zeros_like(parameters)
-        pieces = [slice(start, start + self.piece) for start in range(0, len(values), self.piece)]
-        for start in range(0, len(pieces), threads):
-            for part in _map(of_piece, pieces[start : start + threads], threads):
+        total, starts = torch.zeros_like(parameters), range(0, len(values), self.gradient_batch)
+        for index in range(0, len(starts), threads):
+            for part in self.map(of_piece, starts[index : index + threads], threads):
                 total += part
         return total
 
     def _gradient(
-        self, parameters: Tensor, beta: float, inputs: Tensor, factors: Tensor, kept: Tensor | None
+        self, parameters: Tensor, beta: float | Tensor, inputs: Tensor, factors: Tensor, kept: Tensor | None
     ) -> Tensor:
         with torch.enable_grad():
             weights = self.weights(parameters.requires_grad_(), beta)
@@ -177,66 +195,5 @@ class Network(ABC):
             errors = (inputs * 0.5).add_(0.5).sub_(logits.detach().sigmoid()).mul_(factors)
         else:
             errors = (inputs - logits.detach().softmax(1)).mul_(factors)
-        errors[: self._first] = 0
+        errors[: self.first].zero_()
         return torch.autograd.grad(logits, parameters, errors)[0]
-
-    def frozen(self, parameters: Tensor, beta: float) -> "Frozen":
-        return Frozen(self, self.kernel(self.weights(parameters.detach(), beta)))
-
-    def run(self, kernel: Kernel, values: Values, scored: int, rng: Generator | None) -> Reals:
-        """Score the first states, and redraw the others in place, all but their boundary."""
-        key, sites = int(rng.integers(2**63)) if rng else 0, self.sites
-        if rng and self._first > sites.given:
-            values[scored:, 0] = rng.integers(self._values, size=len(values) - scored, dtype=np.int8)
-        relative = self._relative(values)
-        logs = kernel(self.channels, torch.from_numpy(relative), self._first, scored, key)
-        if sites.symmetric and scored < len(values):
-            values[scored:] = self._turned(relative[scored:], -values[scored:, :1] % np.int8(self._values))
-        result: Reals = logs.numpy() + self._log_first
-        return result
-
-
-class Stepwise(Network):
-    """A network that draws through torch, a site at a time, from what it kept of the earlier sites."""
-
-    @abstractmethod
-    def conditionals(self, weights: Weights, inputs: Tensor) -> Iterator[Tensor]:
-        """See `autoregressive_torch.Conditionals`."""
-
-    def kernel(self, weights: Weights) -> Kernel:
-        return one_torch_thread()(partial(stepwise, partial(self.conditionals, weights)))
-
-    def draw_cost(self, states: int) -> float:
-        return 80_000 * self.n * self.depth + states * (self.products / 20 + self.floats)
-
-
-class Frozen(NamedTuple):
-    """A network with fixed weights."""
-
-    network: Network
-    kernel: Kernel
-
-    def draw(self, count: int, rng: Generator, threads: int = 1) -> tuple[Values, Reals]:
-        """States of a network without a boundary, and their log-probabilities."""
-        values = np.zeros((count, self.network.n), np.int8)
-        pieces = _pieces(values)
-        streams = map(np.random.default_rng, rng.integers(2**63, size=len(pieces)))
-        jobs = list(zip(pieces, streams, strict=True))
-        logs = _map(lambda job: self.network.run(self.kernel, job[0], 0, job[1]), jobs, threads)
-        return values, np.concatenate(logs)
-
-    def score(self, values: Values, threads: int = 1) -> Reals:
-        pieces = _pieces(np.ascontiguousarray(values))
-        return np.concatenate(
-            _map(lambda own: self.network.run(self.kernel, own, len(own), None), pieces, threads)
-        )
-
-    def propose(self, values: Values, rng: Generator) -> tuple[Values, Reals]:
-        """A proposal for each state, and `ln g(state) - ln g(proposal)`."""
-        both, count = np.ascontiguousarray(np.concatenate([values, values])), len(values)
-        logs = self.network.run(self.kernel, both, count, rng)
-        return both[count:], logs[:count] - logs[count:]
-
-
-def _pieces(values: Values) -> list[Values]:
-    return [values[start : start + _DRAWN_TOGETHER] for start in range(0, len(values), _DRAWN_TOGETHER)]

@@ -1,14 +1,16 @@
 """Many independent chains at one beta: the samples that a network fits, and the yardstick for its faults."""
 
-import math
 from functools import cached_property
 
 import numpy as np
-from numpy.random import Generator
+import torch
+from pydantic import BaseModel
 
-from metavmc.engine.autoregressive.moves import NeuralChains, Proposals, balanced_sweeps, move_cost
-from metavmc.engine.autoregressive.sites import Values, values_of
-from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.autoregressive.moves import NeuralChains, balanced_sweeps
+from metavmc.engine.autoregressive.proposal import Proposals
+from metavmc.engine.autoregressive.sites import Sites, Values
+from metavmc.engine.checkpoints import Checkpoint
+from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Chains, sweep_cost
@@ -16,8 +18,10 @@ from metavmc.engine.sampling.starts import first_states
 from metavmc.engine.sampling.systems import System
 from metavmc.engine.statistics import estimate
 from metavmc.spec.sampling import Sample
-from metavmc.spec.starts import Estimate
 
+SLICE = 3e7
+"""The work between two looks at the host."""
+_RUNGS, _MOST_SWEEPS = 48, 32
 _FORGOTTEN = 0.02
 """A chain's overlap with its own past may exceed that with another's by so much."""
 _ERRORS = 4
@@ -29,24 +33,40 @@ def exceeds(values: Reals, margin: float = 0.0, errors: float = 3) -> bool:
     return found.mean > margin + errors * found.error
 
 
-class Population:
-    """It begins at beta = 0, and integrates its energy on the way down. All that changes is in `arrays`."""
+def local_field(system: System) -> float:
+    """A typical one."""
+    return float(system.spread * np.sqrt(2 / system.n)) or 1.0
 
-    def __init__(self, spec: Sample, system: System, size: int, key: int) -> None:
+
+def cooling_betas(system: System, start: float, end: float, rungs: int) -> Reals:
+    """From `start` to `end`: evenly spaced while it is hot, and then geometrically."""
+    scale = local_field(system)
+    betas: Reals = np.sinh(np.linspace(*np.arcsinh(scale * np.array([start, end])), rungs + 1)) / scale
+    return betas
+
+
+class _Progress(BaseModel):
+    rounds: int = 0
+    """Into the stage. A round is a local sweep, or with proposals, a neural move and several."""
+    stages: int = 0
+    window: int = 0
+    mixed: bool = False
+
+
+class Population:
+    """It begins at beta = 0. `cool`, `settle` and `collect` are stages of about `work` nanoseconds.
+
+    Each call of a stage does a slice of it, and tells whether that was the last.
+    """
+
+    def __init__(self, spec: Sample, system: System, sites: Sites, size: int, key: int) -> None:
         self._spec, self.system, self._key = spec.model_copy(update={"chains": size}), system, key
-        self.size = self._spec.width
-        self.sweep_cost = sweep_cost(system, self.size // LANES, False)
-        self.threads = 1
-        states = self._starts("random")
-        self.arrays: Arrays = {
-            "states": states,
-            "past": states.copy(),
-            "beta": np.zeros(1),
-            "energies": system.energies(states).ravel(),
-            "integral": np.zeros(self.size),
-            "doubt": np.zeros(1),
-            "settled_beta": np.zeros(1),
-        }
+        self.size, self._sites, self.threads = self._spec.width, sites, 1
+        self.states = self._starts("random")
+        self._past, self._progress = self.states.copy(), _Progress()
+        self._chains: Chains | None = None
+        self.samples = self.values[None]
+        """Shaped (draw, chain, variable), from the last stage that settled or collected."""
 
     def _starts(self, kind: str) -> States:
         spec = self._spec.model_copy(update={"initial_states": kind})
@@ -56,56 +76,80 @@ class Population:
     def _ordered(self) -> States:
         return self._starts("dispersed")[..., 1::2]
 
-    def disperse(self) -> None:
-        """Restart the odd chains at low energies, unless the job asks for random starts."""
-        if self._spec.initial_states != "random":
-            self.arrays["states"][..., 1::2] = self._ordered
-
     @property
     def values(self) -> Values:
-        return values_of(self.system, self.arrays["states"])
+        return self._sites.read(torch.from_numpy(self.states).to(self.system.backend.device))
 
-    def round_cost(self, proposals: Proposals) -> float:
+    @property
+    def mixed(self) -> bool:
+        return self._progress.mixed
+
+    def chains(self, beta: float, proposals: Proposals = (), sweeps: int | None = None) -> Chains:
+        """New ones, which begin in the population's states."""
+        key = int(np.random.default_rng([self._key, self._progress.stages, 2]).integers(2**63))
+        settings = self.system, np.array([beta]), self.states, key
         if not proposals:
-            return self.sweep_cost
-        sweeps = balanced_sweeps(self.system, proposals, self.size)
-        return sweeps * self.sweep_cost + move_cost(self.system, proposals, self.size)
+            return Chains(*settings, False, self._spec.update)
+        sweeps = balanced_sweeps(self.system, proposals, self.size) if sweeps is None else sweeps
+        return NeuralChains(*settings, self._spec.update, [proposals], sweeps)
 
-    def advance(self, beta: float, rounds: int, rng: Generator, proposals: Proposals = ()) -> None:
-        """A round is a local sweep, or with proposals, a neural move and several."""
-        key, states = int(rng.integers(2**63)), self.arrays["states"]
-        settings = self.system, np.array([beta]), states, key, False, self._spec.update
-        sweeps = balanced_sweeps(self.system, proposals, self.size)
-        chains = NeuralChains(*settings, [proposals], sweeps) if proposals else Chains(*settings)
+    def _running(self, beta: float, proposals: Proposals = ()) -> Chains:
+        """They last through a stage, so that a GPU captures their step once."""
+        if self._chains is None or self._chains.betas[0] != beta:
+            self._chains = self.chains(beta, proposals)
+            self._chains.sweeps = self._progress.rounds
+        return self._chains
+
+    def _advance(self, chains: Chains, until: int) -> bool:
         chains.threads = self.threads
-        chains.advance(rounds)
-        states[:] = chains.states[0]
+        chains.advance(min(until - chains.sweeps, 1 + int(SLICE / chains.cost)))
+        self.states[:], self._progress.rounds = fetch(chains.states[0]), chains.sweeps
+        return chains.sweeps == until
 
-    def integrate(self, beta: float, settled: bool = False) -> None:
-        """Extend each chain's integral of the energy to this beta, by a trapezium with end corrections."""
-        arrays, energies = self.arrays, self.system.energies(self.arrays["states"]).ravel()
-        step, earlier = beta - arrays["beta"][0], arrays["energies"]
-        now, then = (np.clip(step * (each - each.mean()), -10, 10) for each in (energies, earlier))
-        arrays["integral"] += step * (energies + earlier) / 2 + (now**2 - then**2) / 12
-        arrays["beta"][0], arrays["energies"] = beta, energies
-        if settled:
-            # A long step is as uncertain as its correction. A drop in energy with no step shows that the
-            # cooling lagged, and the lag may have been growing ever since the population last settled.
-            lag = (earlier - energies).mean() * (beta - arrays["settled_beta"][0]) / 2
-            arrays["doubt"] += abs((now**2 - then**2).mean() / 12 if step > 1e-9 * beta else lag)
-            arrays["settled_beta"][0] = beta
+    def _ends(self, is_last: bool) -> bool:
+        if is_last:
+            self._progress.rounds, self._chains = 0, None
+            self._progress.stages += 1
+        return is_last
 
-    def entropy(self) -> Estimate:
-        arrays, hottest = self.arrays, self.system.n * math.log(len(self.system.values))
-        found = estimate(hottest + arrays["beta"] * arrays["energies"] - arrays["integral"])
-        return Estimate(mean=found.mean, error=math.hypot(found.error, arrays["doubt"][0]))
+    def cool(self, start: float, beta: float, work: float) -> bool:
+        cost = _RUNGS * sweep_cost(self.system, self.size // LANES, False)
+        sweeps = int(np.clip(work / cost, 1, _MOST_SWEEPS))
+        rung = self._progress.rounds // sweeps + 1
+        self._advance(self._running(cooling_betas(self.system, start, beta, _RUNGS)[rung]), rung * sweeps)
+        return self._ends(self._progress.rounds == _RUNGS * sweeps)
 
-    def mark(self) -> None:
-        self.arrays["past"][:] = self.arrays["states"]
+    def settle(self, beta: float, proposals: Proposals, work: float) -> bool:
+        """Windows of doubling length, until the population has mixed within one, or the work is spent."""
+        progress = self._progress
+        if not progress.rounds:
+            if self._spec.initial_states != "random":  # Odd chains restart at low energies.
+                self.states[..., 1::2] = self._ordered
+            self._past[:], progress.window = self.states, 2
+        chains = self._running(beta, proposals)
+        if not self._advance(chains, 2 * progress.window):
+            return False
+        progress.mixed = progress.window > 2 and self._has_mixed()
+        self._past[:] = self.states
+        if is_last := progress.mixed or (progress.window > 2 and 4 * progress.window * chains.cost > work):
+            self.samples = self.values[None]
+        else:
+            progress.window *= 2
+        return self._ends(is_last)
 
-    def has_mixed(self) -> bool:
-        """Whether the chains forgot their states at `mark`, and agree in energy however they began."""
-        system, states = self.system, (self.arrays["states"], self.arrays["past"])
+    def collect(self, beta: float, proposals: Proposals, work: float, draws: int) -> bool:
+        progress, chains = self._progress, self._running(beta, proposals)
+        spacing = max(1, min(progress.window // 4, int(work / draws / chains.cost)))
+        if not progress.rounds:
+            self.samples = self.samples.new_zeros((draws, self.size, self.system.n))
+        draw = progress.rounds // spacing
+        if self._advance(chains, (draw + 1) * spacing):
+            self.samples[draw] = self.values
+        return self._ends(progress.rounds == draws * spacing)
+
+    def _has_mixed(self) -> bool:
+        """Whether the chains forgot their states of a window ago, and agree in energy however they began."""
+        system, states = self.system, (self.states, self._past)
         now, past = map(system.snapshots, states)
         own, crossed = (
             system.overlap(system.agreements(now, past, cross)).ravel() for cross in (False, True)
@@ -115,3 +159,12 @@ class Population:
         return float((own - crossed).mean()) <= _FORGOTTEN + estimate(own - crossed).error and not any(
             exceeds(sign * gap, system.resolution, _ERRORS) for gap in gaps for sign in (1, -1)
         )
+
+    def checkpoint(self) -> Checkpoint:
+        arrays = {"states": self.states, "past": self._past, "samples": fetch(self.samples)}
+        return Checkpoint(self._progress.model_dump(), arrays)
+
+    def restore(self, saved: Checkpoint) -> None:
+        self._progress = _Progress(**saved.state)
+        self.states[:], self._past[:] = saved.arrays["states"], saved.arrays["past"]
+        self.samples = self._sites.tensor(saved.arrays["samples"], torch.int8)

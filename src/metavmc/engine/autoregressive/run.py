@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
+import torch
 from numpy.random import Generator
 
+from metavmc.engine.autoregressive.faults import HARDEST
+from metavmc.engine.autoregressive.initial import InitialWeights, digest
 from metavmc.engine.autoregressive.moves import NeuralChains
-from metavmc.engine.autoregressive.origins import Origin, digest
-from metavmc.engine.autoregressive.schooling import HARDEST, Schooling
 from metavmc.engine.autoregressive.sites import Sites, states_of
+from metavmc.engine.autoregressive.trainer import Trainer
 from metavmc.engine.checkpoints import Checkpoint, nested, within
+from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Chains, Sampler
@@ -41,21 +43,21 @@ class NeuralRun(Run):
         system: System,
         stream: Callable[[int], Generator],
         kept: Kept,
-        origin: Origin,
+        initial: InitialWeights,
         saved: Checkpoint | None = None,
     ) -> None:
-        self._origin, self._tried = origin, False
-        self._schooling: Schooling | None = None
+        self._initial, self._tried = initial, False
+        self._trainer: Trainer | None = None
         super().__init__(spec, system, stream, kept, saved)
 
-    def _new_schooling(self) -> Schooling:
-        return Schooling(
-            self.spec, self.system, self._origin, self._budget, int(self._stream(4).integers(2**63))
+    def _new_trainer(self) -> Trainer:
+        return Trainer(
+            self.spec, self.system, self._initial, self._budget, int(self._stream(4).integers(2**63))
         )
 
     @property
     def is_training(self) -> bool:
-        return self._schooling is not None and not self._schooling.is_done
+        return self._trainer is not None and not self._trainer.is_done
 
     @property
     def _has_chains(self) -> bool:
@@ -63,39 +65,39 @@ class NeuralRun(Run):
 
     @property
     def fraction(self) -> float:
-        if self._schooling is None:
+        if self._trainer is None:
             return super().fraction
-        return _TRAINING * self._schooling.fraction + (
+        return _TRAINING * self._trainer.fraction + (
             0 if self.is_training else (1 - _TRAINING) * super().fraction
         )
 
     @property
     def coldest_states(self) -> States:
-        if self._schooling and self.is_training:
-            return self._schooling.population.arrays["states"]
+        if self._trainer and self.is_training:
+            return self._trainer.population.states
         states: States = self.sampler.states[-1]
         return states
 
     def _begin(self) -> None:
         if self._course.tempering:  # `auto` has given up on chains without a ladder, neural ones too.
-            self._schooling = None
-        if self.spec.method in NEURAL_METHODS and self._schooling is None:
-            self._schooling = self._new_schooling()
+            self._trainer = None
+        if self.spec.method in NEURAL_METHODS and self._trainer is None:
+            self._trainer = self._new_trainer()
         else:
             super()._begin()
 
     def advance(self, threads: int = 1) -> None:
-        if not (self._schooling and self.is_training):
+        if not (self._trainer and self.is_training):
             super().advance(threads)
             return
-        self._schooling.advance(threads)
-        if not self._schooling.is_done:
+        self._trainer.advance(threads)
+        if not self._trainer.is_done:
             return
-        reports = self._schooling.reports
+        reports = self._trainer.reports
         if self.spec.method == "auto" and any(
             each.decisive or (each.acceptance or 0) < _USEFUL for each in reports
         ):
-            self._schooling = None
+            self._trainer = None
         else:
             self._course = Course(tempering=False, updates=self._course.updates)
             self._begin()
@@ -105,7 +107,7 @@ class NeuralRun(Run):
         tries = not self._tried and self._may_pay(thin)
         super()._draw(references, thin)
         if tries:
-            self._schooling, self._tried = self._new_schooling(), True
+            self._trainer, self._tried = self._new_trainer(), True
 
     def _may_pay(self, thin: int) -> bool:
         """Whether TwoBo suits the problem, and costs less with its training than the classical draws."""
@@ -117,54 +119,54 @@ class NeuralRun(Run):
         sites = Sites.of(system)
         if sites.colors or sites.frontier > 3 * system.n**0.5 or system.n * sites.frontier > _LARGEST:
             return False
-        schooling = self._new_schooling()
-        moves = _MOVES * spec.draws * len(self._betas) * schooling.networks[0].draw_cost(2 * spec.width)
-        if schooling.auto_steps() < _FEWEST_STEPS or (cost := schooling.planned_cost + moves) > self._budget:
+        trainer = self._new_trainer()
+        moves = _MOVES * spec.draws * len(self._betas) * trainer.networks[0].draw_cost(2 * spec.width)
+        if trainer.auto_steps() < _FEWEST_STEPS or (cost := trainer.planned_cost + moves) > self._budget:
             return False
         sweeps = spec.draws * thin if self.is_drawing else self._needed_sweeps() or math.inf
         return sweeps * self.sampler.cost > cost
 
     def _sampler(self, betas: Reals, states: States) -> Sampler:
-        if (schooling := self._schooling) is None or self.is_training:
+        if (trainer := self._trainer) is None or self.is_training:
             return super()._sampler(betas, states)
-        spec, system, reports = self.spec, self.system, schooling.reports
+        spec, system, reports = self.spec, self.system, trainer.reports
         key, first_key = self._stream(5).integers(2**63, size=2).tolist()
         if states.ndim == 3 and spec.initial_states in ("dispersed", "random"):  # Not a checkpoint's.
             # No network is fitted to raw starts, which could therefore reject it for ever.
             local = Chains(system, betas, states, first_key, False, spec.update)
             local.advance(_FIRST_SWEEPS)
-            states = local.states
+            states = fetch(local.states)
             # Few starts land in a trap that the network neglects, so some chains begin in the worst known.
-            for rung, hardest in enumerate(schooling.kept("hardest")):
-                states[rung, 0][:, _TRAPPED] = states_of(system, np.resize(hardest, (LANES, system.n)))[
+            for rung, hardest in enumerate(trainer.kept("hardest")):
+                states[rung, 0][:, _TRAPPED] = states_of(system, hardest.repeat(LANES // HARDEST, 1))[
                     0, :, :HARDEST
                 ]
-        proposals = list(map(schooling.proposals, schooling.kept("parameters"), schooling.betas))
-        return NeuralChains(
-            system, betas, states, key, False, spec.update, proposals, reports[0].sweeps, reports
-        )
+        proposals = list(map(trainer.proposals, trainer.kept("parameters"), trainer.betas))
+        return NeuralChains(system, betas, states, key, spec.update, proposals, reports[0].sweeps, reports)
 
     def plan(self) -> Plan:
-        if self._schooling is None:
+        if self._trainer is None:
             return super().plan()
-        method = "sequential_tempering" if self._schooling.sequential else "neural"
-        updates = self._course.updates * (1 + self._schooling.reports[0].sweeps)
+        method = "sequential_tempering" if self._trainer.sequential else "neural"
+        updates = self._course.updates * (1 + self._trainer.reports[0].sweeps)
         return super().plan().model_copy(update={"method": method, "updates": updates})
 
     def start(self) -> Start | None:
         """The trained networks, if the job names them."""
-        if (schooling := self._schooling) is None or (name := schooling.options.name) is None:
+        if (trainer := self._trainer) is None or (name := trainer.options.name) is None:
             return None
-        network, rows, stored = schooling.networks[0], schooling.kept("parameters"), self._origin.stored
+        network, rows, stored = (
+            trainer.networks[0],
+            fetch(torch.stack(trainer.kept("parameters"))),
+            self._initial.stored,
+        )
         sampler = SamplerInfo(
-            network=schooling.architecture,
+            network=trainer.architecture,
             depth=network.depth,
             width=network.width,
             colors=network.sites.colors,
-            block_size=stored.sampler.block_size
-            if stored and stored.sampler
-            else schooling.options.block_size,
-            betas=schooling.betas,
+            block_size=stored.sampler.block_size if stored and stored.sampler else trainer.options.block_size,
+            betas=trainer.betas,
             size=rows.shape[1],
             target=digest(self.system.problem),
         )
@@ -187,17 +189,17 @@ class NeuralRun(Run):
     def checkpoint(self) -> Checkpoint:
         saved = super().checkpoint() if self._has_chains else Checkpoint({}, {})
         saved.state["tried"] = self._tried
-        if self._schooling:
-            own = self._schooling.checkpoint()
-            saved.state["schooling"] = own.state
-            saved.arrays.update(nested("schooling", own.arrays))
+        if self._trainer:
+            own = self._trainer.checkpoint()
+            saved.state["trainer"] = own.state
+            saved.arrays.update(nested("trainer", own.arrays))
         return saved
 
     def _restore(self, saved: Checkpoint) -> None:
         self._tried = saved.state["tried"]
-        if "schooling" in saved.state:
-            self._schooling = self._new_schooling()
-            self._schooling.restore(Checkpoint(saved.state["schooling"], within("schooling", saved.arrays)))
+        if "trainer" in saved.state:
+            self._trainer = self._new_trainer()
+            self._trainer.restore(Checkpoint(saved.state["trainer"], within("trainer", saved.arrays)))
         if self._has_chains:
             super()._restore(saved)
         else:

@@ -1,19 +1,24 @@
 """The variables that one network draws, and the boundary that it is given."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
+from metavmc.engine.classical.graph import paired
+from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.placing import Placed, put
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.systems import SpinSystem, System
 
-Values = NDArray[np.int8]
-"""Shaped (state, variable). Each is a position in `System.values`."""
+Values = Tensor
+"""Int8, shaped (state, variable). Each is a position in `System.values`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +33,19 @@ class Sites:
     unit: float
     colors: int | None
     symmetric: bool
+    backend: Backend
 
     @classmethod
     def of(cls, system: System) -> "Sites":
-        variables = np.arange(system.n)
+        variables, backend = np.arange(system.n), system.backend
         if isinstance(system, SpinSystem):
             matrix = system.model.symmetric
             fields = matrix[[0]].toarray()[0, 1:]
-            return cls(variables, 0, matrix[1:, 1:], fields, system.unit, None, system.symmetric)
+            return cls(variables, 0, matrix[1:, 1:], fields, system.unit, None, system.symmetric, backend)
         edges = system.problem.pairs.without_diagonal()
         upper = scipy.sparse.csr_array((edges.values, (edges.rows, edges.cols)), shape=(system.n,) * 2)
-        return cls(variables, 0, (upper + upper.T).tocsr(), np.zeros(system.n), 1.0, len(system.values), True)
+        couplings = (upper + upper.T).tocsr()
+        return cls(variables, 0, couplings, np.zeros(system.n), 1.0, len(system.values), True, backend)
 
     @property
     def n(self) -> int:
@@ -69,6 +76,45 @@ class Sites:
         )
         return int(changes.cumsum().max())
 
+    def tensor(self, array: ArrayLike, dtype: torch.dtype = torch.float32) -> Tensor:
+        """A copy on the device."""
+        return torch.tensor(np.ascontiguousarray(array), dtype=dtype).to(self.backend.device)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Where the sites are in a block of chains."""
+        return self.tensor(self.variables + 1, torch.long)
+
+    @cached_property
+    def _bonds(self) -> tuple[Placed, Placed, float]:
+        """The first arguments of the replica kernel's `energies`. A field is a bond to a spin that is up."""
+        bonds, pulled = self.forward.tocoo(), np.flatnonzero(self.fields)
+        rows, cols = np.append(bonds.row + 1, 0 * pulled), np.append(bonds.col, pulled) + 1
+        weights, base = self.unit * np.append(bonds.data, self.fields[pulled]), 0.0
+        if not self.colors:
+            weights, base = 2 * weights, -float(weights.sum())
+        pairs, padded = paired(rows.astype(np.int32), cols.astype(np.int32), weights)
+        return put(pairs, self.backend), put(padded, self.backend), base
+
+    def energies(self, values: Values) -> Tensor:
+        """Of the couplings and fields of these sites, in float64 and the user's units, without the offset."""
+        padded = torch.nn.functional.pad(values, (1, 0, 0, -len(values) % LANES))
+        states = padded.view(-1, LANES, self.n + 1).mT.contiguous()
+        out = states.new_empty((len(states), LANES), dtype=torch.float64)
+        placed = (put(each, self.backend) for each in (states, out))
+        self.backend.kernels("replica").energies(*self._bonds, *placed)
+        return out.view(-1)[: len(values)]
+
+    def read(self, states: Tensor) -> Values:
+        """From blocks of chains (group, site, lane)."""
+        own = states.index_select(1, self.rows).mT.reshape(-1, self.n)
+        return own.contiguous() if self.colors else (own < 0).to(torch.int8).contiguous()
+
+    def write(self, states: Tensor, values: Values) -> None:
+        """The inverse of `read`."""
+        coded = values if self.colors else 1 - 2 * values
+        states.index_copy_(1, self.rows, coded.view(-1, LANES, self.n).mT)
+
     def neighbours(self, site: int) -> list[int]:
         row: list[int] = self.couplings.indices[
             self.couplings.indptr[site] : self.couplings.indptr[site + 1]
@@ -98,22 +144,12 @@ class Sites:
         boundary = np.setdiff1d(self.couplings[inside].indices, inside)
         chosen = np.concatenate([boundary, inside])
         couplings = self.couplings[chosen][:, chosen]
-        return Sites(
-            chosen, len(boundary), couplings, self.fields[chosen], self.unit, self.colors, self.symmetric
+        return replace(
+            self, variables=chosen, given=len(boundary), couplings=couplings, fields=self.fields[chosen]
         )
 
 
-def values_of(system: System, states: States) -> Values:
-    """From blocks of chains (..., site, lane)."""
-    variables = states[..., 1 : system.n + 1, :].swapaxes(-1, -2).reshape(-1, system.n)
-    return (variables < 0).view(np.int8) if isinstance(system, SpinSystem) else variables.copy()
-
-
 def states_of(system: System, values: Values) -> States:
-    """The inverse of `values_of`."""
-    return system.states(1 - 2 * values if isinstance(system, SpinSystem) else values)
-
-
-def energies_of(system: System, values: Values) -> Reals:
-    padded = np.pad(values, ((0, -len(values) % LANES), (0, 0))) if len(values) % LANES else values
-    return system.energies(states_of(system, padded)).ravel()[: len(values)]
+    """Whole blocks of chains on the host."""
+    own = values.cpu().numpy()
+    return system.states(1 - 2 * own if isinstance(system, SpinSystem) else own)

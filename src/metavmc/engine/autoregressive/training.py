@@ -1,117 +1,32 @@
-"""The two objectives of a network, as slopes for the optimisers that also adapt wavefunctions."""
+"""Adam on one network, in slices of steps that can be saved and resumed. A GPU replays each step."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.sites import Values, energies_of
-from metavmc.engine.kernels.replica_numba import Reals
-from metavmc.engine.sampling.systems import System
-from metavmc.engine.vmc.adaptation import Adaptation, Measured
-from metavmc.engine.vmc.optimizers import Moments
-from metavmc.errors import DivergedError, InvalidInputError
-from metavmc.spec.optimizers import Adam, Optimizer
+from metavmc.engine.autoregressive.objectives import Batch, finite, likelihood, variational
+from metavmc.engine.autoregressive.proposal import Proposal
+from metavmc.engine.autoregressive.sites import Values
+from metavmc.engine.autoregressive.stream import Stream
+from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.replay import Replayed
+from metavmc.engine.vmc.optimizers import scaled_gradient
+from metavmc.spec.neural import Neural
+from metavmc.spec.optimizers import Adam
 
 WARM_FACTOR = 0.3
 """On the learning rate, for a start that is already near its goal."""
+_VALIDATIONS, _VALIDATED = 16, 2048
+_VARIANCE_PERIOD = 16
+"""Steps between two looks at `Var Q`, each of which waits for the device."""
 
 
-@dataclass(frozen=True)
-class Batch:
-    """States, with the factors of their `ln g` in the loss. Parameters are one task's: (1, 1, size)."""
-
-    network: Network
-    parameters: Tensor
-    beta: float
-    values: Values
-    factors: Reals
-    threads: int = 1
-    kept: Tensor | None = None
-    l2: float = 0.0
-
-    def gradient(self) -> Tensor:
-        flat = self.parameters[0, 0]
-        gradient = self.network.gradient(flat, self.beta, self.values, self.factors, self.threads, self.kept)
-        return (gradient.add_(flat, alpha=2 * self.l2) if self.l2 else gradient)[None, None]
-
-    def reconfiguration(self, shift: float | None, moments: Moments) -> Tensor:
-        raise InvalidInputError("optimizer: a sampler's network trains with adam or sgd")
-
-    def hessian_product(self, direction: Tensor, full: bool) -> Tensor:
-        """Of the variational loss. `full` adds how the distribution of the draws moves with the weights."""
-        leaf, factors = (
-            self.parameters[0, 0].clone().requires_grad_(),
-            torch.tensor(self.factors, requires_grad=True),
-        )
-        with torch.enable_grad(), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-            logs = self.network.log_probabilities(leaf, self.beta, self.values)
-            (gradient,) = torch.autograd.grad(factors @ logs, leaf, create_graph=True)
-            bend, along = torch.autograd.grad(gradient, (leaf, factors), direction[0, 0], retain_graph=True)
-            changes = (along - along.mean()) / len(along) + full * factors.detach() * along
-            return (bend + torch.autograd.grad(logs, leaf, changes)[0])[None, None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Drawn(Batch):
-    """A network's own draws, whose gradient is that of its variational free energy times beta."""
-
-    q: Reals
-    """`beta * energy + ln g`, without the energy's offset."""
-
-
-def variational(
-    system: System,
-    network: Network,
-    parameters: Tensor,
-    beta: float,
-    count: int,
-    rng: Generator,
-    threads: int = 1,
-) -> Drawn:
-    """Wu, Wang and Zhang, arXiv:1809.10606."""
-    values, logs = network.frozen(parameters[0, 0], beta).draw(count, rng, threads)
-    q = beta * energies_of(system, values) + logs
-    require_finite(q)
-    return Drawn(
-        network, parameters, beta, values, np.clip(q - q.mean(), -1e15, 1e15) / (count - 1), threads, q=q
-    )
-
-
-def likelihood(
-    network: Network,
-    parameters: Tensor,
-    beta: float,
-    values: Values,
-    l2: float,
-    dropout: float,
-    rng: Generator,
-    threads: int = 1,
-) -> Batch:
-    kept = None
-    if dropout:
-        kept = torch.from_numpy(rng.random((network.n, 1, len(values)), np.float32) >= dropout) / (
-            1 - dropout
-        )
-    return Batch(network, parameters, beta, values, np.full(len(values), -1 / len(values)), threads, kept, l2)
-
-
-def require_finite(values: Reals) -> None:
-    if not np.isfinite(values).all():
-        raise DivergedError("the network's weights overflowed; lower its learning_rate")
-
-
-def annealed(beta: float, step: int, length: float) -> float:
-    """`beta (1 - r^step)`, which is within 1% of beta at the step `length`, and beta itself from then on."""
-    return beta if step >= length else -beta * math.expm1(-5 * (step + 1) / length)
-
-
-def cooling_rate(step: int, steps: int, warm: bool = False) -> float:
+def rate_schedule(step: int, steps: int, warm: bool = False) -> float:
     """The factor on the learning rate, which falls to zero so that the weights settle.
 
     For a `warm` start it first rises, since Adam's first steps are full-sized, and would spoil good weights.
@@ -119,27 +34,136 @@ def cooling_rate(step: int, steps: int, warm: bool = False) -> float:
     return (1 - step / steps) * (min(1, (step + 1) / (0.2 * steps + 1)) if warm else 1)
 
 
-def adaptation(
-    measure: Callable[[Tensor], Measured],
-    parameters: Tensor,
-    rate: float | Tensor,
-    optimizer: Optimizer | None = None,
-) -> Adaptation[Measured]:
-    """It changes the flat `parameters` in place."""
-    return Adaptation(measure, parameters[None, None], optimizer or Adam(), torch.as_tensor(rate))
+def thinned(samples: Values, most: int) -> Values:
+    """Of samples (draw, chain, variable), about `most` states from all chains."""
+    return samples[:: 1 + samples[..., 0].numel() // most]
 
 
-def acceptances(q_from: Reals, q_proposed: Reals) -> Reals:
-    """For each state, the mean of `min(1, exp(Q(state) - Q(proposal)))` over the proposals."""
-    ordered = np.sort(q_proposed)
-    tails = np.append(np.logaddexp.accumulate(-ordered[::-1])[::-1], -np.inf)
-    lower = ordered.searchsorted(q_from, "right")
-    shares: Reals = (lower + np.exp(np.minimum(q_from + tails[lower], 50))) / len(ordered)
-    return shares.clip(0, 1)
+@dataclass(frozen=True)
+class Schedule:
+    beta: float
+    steps: int
+    rate: float | Tensor
+    key: int
+    warm: bool = False
 
 
-def expected_acceptance(q: Reals) -> float:
-    """Of global moves in equilibrium, by reweighting a network's own draws. It cannot see missed states."""
-    weights = np.exp(q.min() - q)
-    others = (acceptances(q, q) * len(q) - 1) / (len(q) - 1)
-    return float(np.clip(weights @ others / weights.sum(), 0, 1))
+class Training(ABC):
+    """It changes the flat `parameters` in place, and so all else that changes in a step."""
+
+    def __init__(self, network: Network, parameters: Tensor, schedule: Schedule, options: Neural) -> None:
+        self.parameters, self.step = parameters, 0
+        self._network, self._schedule, self._options, self._threads = network, schedule, options, 1
+        self._stream, self._adam = Stream(network.sites.backend, schedule.key), Adam()
+        self._moments = {name: torch.zeros_like(parameters) for name in ("mean", "square")}
+        self._count, self._factor = parameters.new_zeros((), dtype=torch.int64), parameters.new_zeros(())
+        self._tensors = self._moments | {"parameters": parameters, "key": self._stream.key}
+        self._replayed = Replayed(self._update, network.device)
+
+    @abstractmethod
+    def _measure(self) -> Batch: ...
+
+    def _prepare(self) -> None:
+        """Set the step's numbers. Filling a tensor does not wait for the device."""
+        self._count.fill_(self.step)
+        self._factor.fill_(rate_schedule(self.step, self._schedule.steps, self._schedule.warm))
+
+    @abstractmethod
+    def _review(self) -> bool:
+        """Called after each step. Tell whether to stop early."""
+
+    def _update(self) -> None:
+        gradient = self._measure().gradient()[0, 0]
+        count = self.step if self._network.sites.backend.name == "numba" else self._count
+        direction = scaled_gradient(self._adam, gradient, self._moments, count)
+        self.parameters.sub_(direction * (self._factor * self._schedule.rate))
+
+    def advance(self, work: float, threads: int = 1) -> bool:
+        """Take steps for about this much work. Tell whether the training is over."""
+        steps, self._threads = self._schedule.steps, threads
+        for _ in range(min(steps - self.step, 1 + int(work / self._network.step_cost(self._options.batch)))):
+            self._prepare()
+            self._replayed()
+            self.step += 1
+            if self._review():
+                return True
+        finite(self.parameters.sum())
+        return self.step == steps
+
+    def state(self) -> Arrays:
+        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self._tensors.items()}
+        return arrays | {"step": np.array([self.step])}
+
+    def restore(self, state: Arrays) -> None:
+        self.step = state["step"].item()
+        for name, tensor in self._tensors.items():
+            tensor.copy_(torch.tensor(state[name]).view(tensor.shape))
+
+
+class VariationalTraining(Training):
+    def __init__(
+        self, network: Network, parameters: Tensor, schedule: Schedule, options: Neural, first_beta: float
+    ) -> None:
+        super().__init__(network, parameters, schedule, options)
+        share = 0.25 * (not schedule.warm) if options.annealing == "auto" else options.annealing
+        self._first_beta, self._annealing = first_beta, share * schedule.steps
+        self._beta = parameters.new_zeros((), dtype=torch.float64)
+        self._q = self._beta.new_zeros(options.batch)
+
+    def _prepare(self) -> None:
+        """Beta nears its goal geometrically, and is within 1% of it when the annealing ends."""
+        super()._prepare()
+        left = math.exp(-5 * (self.step + 1) / self._annealing) if self.step < self._annealing else 0
+        self._beta.fill_(self._schedule.beta - left * (self._schedule.beta - self._first_beta))
+
+    def _measure(self) -> Batch:
+        parameters = self.parameters[None, None]
+        drawn = variational(self._network, parameters, self._beta, len(self._q), self._stream, self._threads)
+        self._q.copy_(drawn.q)
+        return drawn
+
+    def _review(self) -> bool:
+        if self.step <= self._annealing or self.step % _VARIANCE_PERIOD:
+            return False
+        return bool(finite(self._q).var() < self._options.variance_stop * self._network.n)
+
+
+class LikelihoodTraining(Training):
+    def __init__(
+        self,
+        network: Network,
+        parameters: Tensor,
+        schedule: Schedule,
+        options: Neural,
+        fitted: Values,
+        held_out: Values,
+    ) -> None:
+        """The samples are shaped (draw, chain, variable)."""
+        super().__init__(network, parameters, schedule, options)
+        self._fitted, self._held_out = (
+            samples.index_select(2, network.sites.rows - 1).flatten(0, 1)
+            for samples in (fitted, thinned(held_out, _VALIDATED))
+        )
+        if options.keep_best:
+            self._tensors |= {"best": parameters.clone(), "best_loss": self._validation_loss()}
+
+    def _measure(self) -> Batch:
+        options, stream = self._options, self._stream
+        values = self._fitted.index_select(0, stream.integers(len(self._fitted), options.batch))
+        settings = options.l2, options.dropout, stream, self._threads
+        return likelihood(self._network, self.parameters[None, None], self._schedule.beta, values, *settings)
+
+    def _validation_loss(self) -> Tensor:
+        proposal = Proposal(self._network, self.parameters, self._schedule.beta)
+        return -proposal.score(self._held_out, self._threads).mean()
+
+    def _review(self) -> bool:
+        steps = self._schedule.steps
+        if self._options.keep_best and (steps - self.step) % -(-steps // _VALIDATIONS) == 0:
+            best, best_loss, loss = self._tensors["best"], self._tensors["best_loss"], self._validation_loss()
+            if finite(loss) < finite(best_loss):
+                best.copy_(self.parameters)
+                best_loss.copy_(loss)
+            if self.step == steps:
+                self.parameters.copy_(best)
+        return False

@@ -9,20 +9,22 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from metavmc.engine.autoregressive import training
 from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map, rate_factors
+from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.network import Network, one_torch_thread
 from metavmc.engine.autoregressive.networks import NETWORKS
-from metavmc.engine.autoregressive.origins import Origin
+from metavmc.engine.autoregressive.objectives import Drawn, finite, variational
 from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.autoregressive.stream import Stream
+from metavmc.engine.autoregressive.training import WARM_FACTOR, rate_schedule
 from metavmc.engine.jobs.meta_loop import MetaLoop
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.sampling.systems import System, system_of
-from metavmc.engine.solving.threads import in_parallel
+from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.solving.threads import in_parallel, launchers
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError
@@ -38,9 +40,11 @@ Found = TypeVar("Found")
 
 
 class _Task(NamedTuple):
-    system: System
     network: Network
+    offset: float
+    """Of its problem's energy."""
     rng: Generator
+    stream: Stream
 
 
 class SamplerLoop(MetaLoop):
@@ -48,19 +52,19 @@ class SamplerLoop(MetaLoop):
 
     def __init__(self, spec: MetaTrain, sampler: SamplerTraining, job: Running) -> None:
         self.beta, self.splits = sampler.beta, Splits.of(spec, job.resolver)
-        self.origin = Origin.of(
+        self.initial = InitialWeights.of(
             job.context, "random" if spec.initialization == "auto" else spec.initialization
         )
         choice: NetworkChoice = sampler
         if spec.conditioned and sampler.network == "auto":
             choice = NetworkChoice(network="twobo")
-        self.architecture, (self.example,) = self.origin.networks(
-            choice, Sites.of(system_of(self.splits.example)), None
+        self.architecture, (self.example,) = self.initial.networks(
+            choice, Sites.of(system_of(self.splits.example, job.backend)), None
         )
         self.optimizer = unless_auto(spec.optimizer) or (Sgd() if spec.algorithm == "maml" else Adam())
         rng = stream(spec.seed, Purpose.META_START)
-        if self.origin.stored:
-            self.learned = self.origin.row(self.beta)
+        if self.initial.stored:
+            self.learned = self.initial.row(self.beta, job.backend.device)
         else:
             self.learned = first_map(self.example, rng) if spec.conditioned else self.example.initial(rng)
         outer = unless_auto(spec.outer_optimizer) or Adam()
@@ -71,39 +75,40 @@ class SamplerLoop(MetaLoop):
     def _for_tasks(
         self, work: Callable[[_Task], Found], purpose: Purpose, count: int, *position: int
     ) -> list[Found]:
+        backend = self.job.backend
+
         @one_torch_thread()
         def one(index: int) -> Found:
             rng, example = stream(self.spec.seed, purpose, *position, index), self.example
-            system = system_of(self.splits.draw(purpose, index, rng))
+            system = system_of(self.splits.draw(purpose, index, rng), backend)
             network = NETWORKS[self.architecture](Sites.of(system), example.depth, example.width)
             if not self.spec.conditioned and network.size != example.size:
                 raise InvalidInputError(
                     "ensemble: one set of weights needs graphs of one shape; use network made"
                 )
-            return work(_Task(system, network, rng))
+            return work(_Task(network, system.offset, rng, Stream(backend, int(rng.integers(2**63)))))
 
-        return list(in_parallel(one, range(count)))
+        return list((in_parallel if launchers(backend) > 1 else map)(one, range(count)))
 
     def _first(self, learned: Tensor, task: _Task) -> Tensor:
         return conditioned_parameters(learned, task.network, self.beta) if self.spec.conditioned else learned
 
-    def _adaptation(self, task: _Task, first: Tensor, warm: bool) -> Adaptation[training.Drawn]:
+    def _adaptation(self, task: _Task, first: Tensor, warm: bool) -> Adaptation[Drawn]:
         samples, steps = unless_auto(self.spec.samples) or _SAMPLES, self.spec.inner_steps
         parameters, optimizer = first.detach().clone(), self.optimizer
-        factors = rate_factors(task.network, parameters) if self.spec.conditioned else training.WARM_FACTOR
+        factors = rate_factors(task.network, parameters) if self.spec.conditioned else WARM_FACTOR
 
-        def measure(now: Tensor) -> training.Drawn:
-            return training.variational(task.system, task.network, now.clone(), self.beta, samples, task.rng)
+        def measure(now: Tensor) -> Drawn:
+            return variational(task.network, now.clone(), self.beta, samples, task.stream)
 
         rate = unless_auto(optimizer.learning_rate) or (
             _SGD_RATE if isinstance(optimizer, Sgd) else task.network.rate * (factors if warm else 1)
         )
-        adaptation = training.adaptation(measure, parameters, rate, optimizer)
-        adaptation.step_sizes = [training.cooling_rate(step, steps, warm) for step in range(steps)]
-        return adaptation
+        step_sizes = [rate_schedule(step, steps, warm) for step in range(steps)]
+        return Adaptation(measure, parameters[None, None], optimizer, rate * first.new_ones(()), step_sizes)
 
-    def _free_energy(self, task: _Task, drawn: training.Drawn) -> float:
-        return task.system.offset + float(drawn.q.mean()) / self.beta
+    def _free_energy(self, task: _Task, drawn: Drawn) -> float:
+        return task.offset + float(finite(drawn.q).mean()) / self.beta
 
     def outer_step(self) -> list[float]:
         spec = self.spec
@@ -128,9 +133,7 @@ class SamplerLoop(MetaLoop):
             adaptation = self._adaptation(task, first, learned)
             for _ in range(self.spec.inner_steps):
                 adaptation.advance()
-            drawn = training.variational(
-                task.system, task.network, adaptation.parameters, self.beta, _SCORED, task.rng
-            )
+            drawn = variational(task.network, adaptation.parameters, self.beta, _SCORED, task.stream)
             return self._free_energy(task, drawn)
 
         return self._for_tasks(score, purpose, self.splits.count(purpose, self.spec.validation_tasks))
@@ -150,7 +153,7 @@ class SamplerLoop(MetaLoop):
             optimizer=self.optimizer,
             inner_steps=spec.inner_steps,
             ensemble=spec.ensemble.model_dump(mode="json"),
-            parent=self.origin.stored.id if self.origin.stored else None,
+            parent=self.initial.stored.id if self.initial.stored else None,
             scores=Scores(
                 learned=estimate(learned),
                 random=estimate(random),
@@ -167,4 +170,4 @@ class SamplerLoop(MetaLoop):
                 size=len(self.learned),
             ),
         )
-        return Start(spec.name, info, {"parameters": self.learned[None].numpy()})
+        return Start(spec.name, info, {"parameters": self.learned[None].cpu().numpy()})

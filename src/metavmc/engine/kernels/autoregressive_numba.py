@@ -1,6 +1,6 @@
-"""Autoregressive drawing on the CPU, for `WIDE` states at a time. `autoregressive_torch` is the reference."""
+"""Autoregressive drawing on the CPU, for `WIDE` states at a time. See `autoregressive_layers`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels import simd
-from metavmc.engine.kernels.autoregressive_torch import Masked, SiteNetworks
+from metavmc.engine.kernels import autoregressive_torch, simd
+from metavmc.engine.kernels.autoregressive_layers import SiteNetworks
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import WIDE, Vector, fma, inlined, item, kernel, load_wide, select, store
-from metavmc.engine.kernels.simd_math import absolute, exp, log, uniform
+from metavmc.engine.kernels.simd_math import absolute, exp, log, substream, uniform
 
 Floats = NDArray[np.float32]
 Arrays = tuple[Any, ...]
-"""The fields of a `Masked` or `SiteNetworks`."""
+"""The fields of one of the `autoregressive_layers`."""
 
 _LANE_NUMBERS = np.arange(WIDE, dtype=np.uint32)
 
@@ -46,6 +46,11 @@ def _dot(weights: Floats, row: int, vectors: Floats, start: int, count: int) -> 
 @inlined
 def _tanh(x: Vector) -> Vector:
     return 1.0 - 2.0 / (1.0 + exp(x + x))
+
+
+@inlined
+def _log_sigmoid(x: Vector) -> Vector:
+    return simd.minimum(x, 0.0) - log(1.0 + exp(0.0 - absolute(x)))
 
 
 @inlined
@@ -145,7 +150,7 @@ def _frontier(network: Arrays, channels: int, values: States, draws: tuple[int, 
                 for k in range(reach):
                     place = item(watched, site * reach + k) * channels + channel
                     store(seen, k * WIDE, load_wide(local, place * WIDE))
-                logit = load_wide(local, (site * channels + channel) * WIDE) * gain
+                logit = load_wide(local, (site * channels + channel) * WIDE) * item(gain, 0)
                 for unit in range(units):
                     row = site * units + unit
                     sums = _dot(weights, row * reach, seen, 0, reach) + item(biases, row)
@@ -179,7 +184,7 @@ def _frontier_gradient(
                 place = item(watched, site * reach + k) * tiles + tile
                 store(seen, (tile * reach + k) * WIDE, load_wide(local, place * WIDE))
             logit, spin = (
-                load_wide(local, (site * tiles + tile) * WIDE) * gain,
+                load_wide(local, (site * tiles + tile) * WIDE) * item(gain, 0),
                 load_wide(spins, (site * tiles + tile) * WIDE),
             )
             for unit in range(units):
@@ -216,23 +221,109 @@ def _frontier_gradient(
     return by_weight, by_bias, by_readout
 
 
-def _arrays(parts: Iterable[Tensor | float]) -> Arrays:
-    return tuple(part.numpy() if isinstance(part, Tensor) else part for part in parts)
+@kernel
+def _running_sum(network: Arrays, channels: int, values: States, draws: tuple[int, int, int]) -> Reals:
+    inward, start, outward, biases = network
+    (n, width, _), out = inward.shape, np.zeros(len(values))
+    sums, hidden, logits = _vectors(width), _vectors(width), _vectors(channels + 1)
+    for tile in range(0, len(values), WIDE):
+        for unit in range(width):
+            store(sums, unit * WIDE, simd.zeros(np.float32, 32) + item(start, unit))
+        for site in range(n):
+            for place in range(0, width * WIDE, WIDE):
+                store(hidden, place, 1.0 / (1.0 + exp(0.0 - load_wide(sums, place))) - 0.5)
+            for channel in range(channels):
+                row = site * channels + channel
+                store(
+                    logits, channel * WIDE, _dot(outward, row * width, hidden, 0, width) + item(biases, row)
+                )
+            _settle(logits, channels, values, site, tile, draws, out)
+            for unit in range(width):
+                added = _dot(inward, (site * width + unit) * channels, logits, 0, channels)
+                store(sums, unit * WIDE, load_wide(sums, unit * WIDE) + added)
+    return out
 
 
-def masked(network: Masked, channels: int, values: Tensor, first: int, scored: int, key: int) -> Tensor:
-    return torch.from_numpy(_masked(_arrays(network), channels, values.numpy(), (first, scored, key)))
+@kernel
+def _table(network: Arrays, channels: int, values: States, draws: tuple[int, int, int]) -> Reals:
+    (table,), logits, out = network, _vectors(2), np.zeros(len(values))
+    for tile in range(0, len(values), WIDE):
+        downs = np.zeros(WIDE, np.intp)
+        for site in range(len(table)):
+            for lane in range(WIDE):
+                logits[lane] = table[site, downs[lane]]
+            _settle(logits, channels, values, site, tile, draws, out)
+            for lane in range(WIDE):
+                downs[lane] += logits[lane] < 0
+    return out
 
 
-def frontier(
-    network: SiteNetworks, channels: int, values: Tensor, first: int, scored: int, key: int
-) -> Tensor:
-    return torch.from_numpy(_frontier(_arrays(network), channels, values.numpy(), (first, scored, key)))
+@kernel
+def _nested_sigmoids(network: Arrays, channels: int, values: States, draws: tuple[int, int, int]) -> Reals:
+    couplings, fields, own, biases, slopes, shifts, readout = network
+    n, pairs, out = len(fields), slopes.shape[2], np.zeros(len(values))
+    local, logits = _vectors(n), _vectors(2)
+    for tile in range(0, len(values), WIDE):
+        pair = 0
+        for site in range(n):
+            store(local, site * WIDE, simd.zeros(np.float32, 32) + item(fields, site))
+        for site in range(n):
+            logit = load_wide(local, site * WIDE) * item(own, site) + item(biases, site)
+            for later in range(site + 1, n):
+                up = load_wide(local, later * WIDE)
+                down = 0.0 - up
+                for place in range(pair, slopes.size, 2 * pairs):
+                    up = _log_sigmoid(up * item(slopes, place) + item(shifts, place))
+                    down = _log_sigmoid(down * item(slopes, place + pairs) + item(shifts, place + pairs))
+                logit += up * item(readout, pair) + down * item(readout, pair + pairs)
+                pair += 1
+            store(logits, 0, logit)
+            _settle(logits, channels, values, site, tile, draws, out)
+            for later in range(site + 1, n):
+                pushed = load_wide(logits, 0) * item(couplings, site * n + later)
+                store(local, later * WIDE, load_wide(local, later * WIDE) + pushed)
+    return out
+
+
+@kernel
+def _uniforms(key: int, count: int) -> Reals:
+    out = np.empty(count)
+    for place in range(count):
+        out[place] = ((substream(key, place) & (2**52 - 1)) + 0.5) * 2.0**-52
+    return out
+
+
+def uniforms(key: Tensor, count: int) -> Tensor:
+    return torch.from_numpy(_uniforms(key.item(), count))
+
+
+def _arrays(parts: Iterable[Tensor | tuple[int, ...]]) -> Arrays:
+    return tuple(part.numpy() if isinstance(part, Tensor) else np.array(part) for part in parts)
+
+
+def _on_tensors(compiled: Callable[..., Reals]) -> Callable[..., Tensor]:
+    def draw(network: Arrays, channels: int, values: Tensor, first: int, scored: int, key: Tensor) -> Tensor:
+        return torch.from_numpy(
+            compiled(_arrays(network), channels, values.numpy(), (first, scored, key.item()))
+        )
+
+    return draw
+
+
+masked, frontier, running_sum, table, nested_sigmoids = map(
+    _on_tensors, (_masked, _frontier, _running_sum, _table, _nested_sigmoids)
+)
+# These are mostly products of matrices, which torch does as fast.
+graph_rounds, attention = autoregressive_torch.graph_rounds, autoregressive_torch.attention
 
 
 def frontier_gradient(
     network: SiteNetworks, spins: Tensor, factors: Tensor, first: int
 ) -> tuple[Tensor, ...]:
+    """Of `sum(factors * ln g)` by `weights`, `biases` and `readout`, for float32 `spins` (site, state).
+
+    It keeps one site's activations in the cache. Other devices take the gradient from autograd.
+    """
     padding = 0, -len(factors) % WIDE
     padded = _arrays(torch.nn.functional.pad(each, padding).contiguous() for each in (spins, factors))
     return tuple(map(torch.from_numpy, _frontier_gradient(_arrays(network), padded[0], padded[1], first)))

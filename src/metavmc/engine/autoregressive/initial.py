@@ -10,12 +10,13 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.conditioned import conditioned_parameters
 from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.networks import NETWORKS, architecture, build
+from metavmc.engine.autoregressive.networks import NETWORKS, architecture
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.context import Context
 from metavmc.errors import InvalidInputError
 from metavmc.spec.neural import NetworkChoice
 from metavmc.spec.problems import Problem, pack_problem, problem_id
+from metavmc.spec.settings import unless_auto
 from metavmc.spec.starts import Architecture, Initialization
 
 
@@ -24,13 +25,13 @@ def digest(problem: Problem) -> str:
 
 
 @dataclass(frozen=True)
-class Origin:
+class InitialWeights:
     stored: Initialization | None = None
     rows: dict[float, NDArray[np.float32]] = field(default_factory=dict)
     """The stored parameters, for each of their betas."""
 
     @classmethod
-    def of(cls, context: Context, ref: str) -> "Origin":
+    def of(cls, context: Context, ref: str) -> "InitialWeights":
         if ref == "random":
             return cls()
         stored, weights = context.load_initialization(ref)
@@ -41,9 +42,9 @@ class Origin:
         self, choice: NetworkChoice, sites: Sites, block_size: int | None
     ) -> tuple[Architecture, list[Network]]:
         if self.stored is None or (info := self.stored.sampler) is None:
-            blocks = sites.blocks(block_size)
+            blocks, shape = sites.blocks(block_size), (unless_auto(choice.depth), unless_auto(choice.width))
             name = architecture(choice, max(blocks, key=lambda block: block.n))
-            return name, [build(name, choice, block) for block in blocks]
+            return name, [NETWORKS[name](block, *shape) for block in blocks]
         networks = [
             NETWORKS[info.network](block, info.depth, info.width) for block in sites.blocks(info.block_size)
         ]
@@ -51,17 +52,18 @@ class Origin:
             raise InvalidInputError(f"initialization: {self.stored.label} is for a graph of another shape")
         return info.network, networks
 
-    def is_trained_for(self, problem: Problem, beta: float) -> bool:
+    def trained_betas(self, problem: Problem) -> list[float]:
+        """Those at which the stored networks were trained on this very problem."""
         info = self.stored.sampler if self.stored else None
-        return info is not None and beta in info.betas and info.target == digest(problem)
+        return info.betas if info and info.target == digest(problem) else []
 
-    def row(self, beta: float) -> Tensor:
+    def row(self, beta: float, device: torch.device) -> Tensor:
         """What is stored for the nearest beta."""
-        return torch.tensor(self.rows[min(self.rows, key=lambda own: abs(own - beta))])
+        return torch.tensor(self.rows[min(self.rows, key=lambda own: abs(own - beta))]).to(device)
 
     def parameters(self, networks: list[Network], beta: float, rng: Generator) -> Tensor:
         """Of all the networks, end to end."""
         if self.stored is None:
             return torch.cat([network.initial(rng) for network in networks])
-        row = self.row(beta)
+        row = self.row(beta, networks[0].device)
         return conditioned_parameters(row, networks[0], beta) if self.stored.conditioned else row

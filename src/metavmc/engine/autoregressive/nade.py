@@ -1,0 +1,33 @@
+"""NADE (Uria et al., arXiv:1605.02226): `z_i = b_i + V_i sigmoid(u + sum_{j<i} W_j x_j)`."""
+
+from torch import Tensor
+
+from metavmc.engine.autoregressive.network import Network, Part, Weights, before
+from metavmc.engine.kernels.autoregressive_layers import RunningSum
+
+
+class Nade(Network):
+    kernel, default_width = "running_sum", 64
+
+    def _parts(self) -> dict[str, Part]:
+        return {
+            "inward": Part((self.n, self.width, self.channels), self.n**-0.5),
+            "start": Part((self.width, 1)),
+            "outward": Part((self.n, self.channels, self.width)),
+            "biases": Part((self.n, self.channels, 1)),
+        }
+
+    @property
+    def floats(self) -> int:
+        return 4 * self.n * (self.width + self.channels)
+
+    @property
+    def products(self) -> float:
+        return self.size + 20 * self.n * self.width  # A sigmoid costs as much as some twenty.
+
+    def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
+        hidden = (weights["start"] + before(weights["inward"] @ inputs)).sigmoid()
+        return weights["biases"] + weights["outward"] @ (hidden - 0.5)
+
+    def layers(self, weights: Weights) -> RunningSum:
+        return RunningSum(*(weights[name] for name in self.parts))
