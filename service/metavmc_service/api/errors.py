@@ -1,6 +1,5 @@
 """Every error as RFC 9457 problem details."""
 
-import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -13,11 +12,9 @@ from starlette.requests import ClientDisconnect
 from metavmc.errors import BusyError, MetaVMCError, UnavailableError
 from metavmc.spec.base import Reply, describe_errors
 from metavmc_service.db.database import describe_failure
-from metavmc_service.jobs.intake import DATABASE_FAILED
+from metavmc_service.failures import database_error
 
 MEDIA_TYPE = "application/problem+json"
-
-log = logging.getLogger(__name__)
 
 
 class ProblemDetails(Reply):
@@ -37,8 +34,7 @@ def error_reply(status: int, detail: str, headers: Mapping[str, str] | None = No
 def reply_to(error: MetaVMCError | exc.SQLAlchemyError) -> Response:
     if not isinstance(error, MetaVMCError):
         cause = describe_failure(error) if isinstance(error, exc.DBAPIError) else "no connection is free"
-        log.warning("The database failed: %s", cause)
-        error = UnavailableError(DATABASE_FAILED)
+        error = database_error(cause)
     headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
     if isinstance(error, UnavailableError):
         headers["Retry-After"] = str(error.retry_after if isinstance(error, BusyError) else 1)

@@ -8,10 +8,11 @@ from urllib.parse import quote
 
 from fastapi import Depends, Query, Request, Response
 
-from metavmc.errors import InvalidInputError, TooLargeError, UnavailableError
+from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.records import Identity
 from metavmc_service.backend import Backend
 from metavmc_service.db.database import Window
+from metavmc_service.failures import DiskFullError
 from metavmc_service.jobs.bodies import LIGHT_BYTES, SEND_AS_IT_IS
 from metavmc_service.jobs.intake import Upload
 from metavmc_service.jobs.waiting import WaitingRoom
@@ -58,8 +59,11 @@ async def _upload(request: Request) -> AsyncIterator[Upload]:
             check(size := size + len(chunk))
             try:
                 file.write(chunk)
+                file.flush()
             except OSError as error:
-                raise UnavailableError(f"the service cannot hold the body: {error.strerror}") from None
+                raise DiskFullError(
+                    f"the temporary folder's disk is full or failing: {error.strerror}"
+                ) from None
         yield Upload(file, size, content_type)
 
 

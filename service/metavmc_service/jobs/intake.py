@@ -14,17 +14,17 @@ import threading
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from metavmc.errors import BusyError, MetaVMCError, TooLargeError, UnavailableError
+from metavmc.errors import BusyError, MetaVMCError, TooLargeError
 from metavmc.spec.base import Reply
 from metavmc.spec.records import Job, ProblemInfo
 from metavmc.spec.starts import Initialization
 from metavmc_service.backend import Backend
+from metavmc_service.failures import database_error
 from metavmc_service.jobs.bodies import LIGHT_BYTES, FileOptions, Reader
 from metavmc_service.jobs.submission import HeavyError
 
 CHILDREN, MOST_WAITING = 2, 16
 """Those that wait each hold one of the API's 40 threads."""
-DATABASE_FAILED = "the database is down, busy or full; the service's log has the cause"
 
 Stored = TypeVar("Stored", bound=Reply)
 
@@ -115,8 +115,7 @@ def _in_child(backend: Backend, upload: Upload, order: dict[str, object]) -> obj
     if "stored" in answer:
         return answer["stored"]
     if "database" in answer:
-        log.warning("The database failed: %s", answer["database"])
-        raise UnavailableError(DATABASE_FAILED)
+        raise database_error(answer["database"])
     if answer["status"] == BusyError.status:
         raise BusyError(answer["detail"], answer["retry_after"])
     error = MetaVMCError(answer["detail"])
