@@ -5,7 +5,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from alembic.script import ScriptDirectory
-from sqlalchemy import Column, Text, func, insert, select
+from sqlalchemy import Column, NullPool, Text, create_engine, func, insert, inspect, select
 
 import metavmc_migrations
 from metavmc.errors import MetaVMCError
@@ -25,8 +25,16 @@ def database(deployment, tmp_path):
 
 def test_the_migrations_give_the_declared_schema(database):
     assert ScriptDirectory(metavmc_migrations.__path__[0]).get_current_head() == tables.REVISION
-    with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+    with create_engine(database.engine.url, poolclass=NullPool).connect() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, tables.metadata) == []
+        for table in tables.metadata.sorted_tables:  # Alembic does not compare primary keys and defaults.
+            stored = inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
+            assert stored == table.primary_key.columns.keys()
+            defaults = {
+                each["name"] for each in inspect(connection).get_columns(table.name) if each["default"]
+            }
+            assert defaults - {"seq"} == {column.name for column in table.c if column.server_default}
 
 
 def test_a_newer_database_is_refused(database):
@@ -53,7 +61,8 @@ def test_rebuilding_a_sqlite_table_keeps_the_rows_that_name_it(tmp_path):
             connection.execute(
                 insert(tables.jobs).values(id=id, kind="k", device="cpu", priority=0, spec="{}")
             )
-            outputs.add_points(connection, id, [(step, "{}") for step in range(50)])
+            for step in range(50):
+                outputs.add_points(connection, id, [(step, "{}")])
             outputs.put(connection, id, {"checkpoint": b"state"})
     with schema_change(database) as connection:
         operations = Operations(MigrationContext.configure(connection))
