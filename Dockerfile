@@ -13,11 +13,12 @@ ENV PIP_NO_CACHE_DIR=1 \
     METAVMC_DATA=/data \
     NUMBA_CACHE_DIR=/cache/numba \
     TRITON_CACHE_DIR=/cache/triton \
+    CUDA_CACHE_PATH=/cache/cuda \
     MPLCONFIGDIR=/cache/matplotlib
 COPY constraints.txt /opt/constraints.txt
 EXPOSE 8765
 ENTRYPOINT ["metavmc"]
-# Listening beyond loopback needs METAVMC_TOKEN.
+# Listening beyond loopback needs a token.
 CMD ["serve", "--host", "0.0.0.0"]
 
 FROM base AS wheel
@@ -25,13 +26,16 @@ COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheels /source
 
 FROM base AS gpu
-# Triton compiles its launchers with the system's C compiler. PyPI's torch brings the CUDA libraries.
+# Triton compiles its launchers with the system's C compiler. PyPI's torch brings the CUDA
+# libraries and Triton; the container toolkit mounts the driver's own.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/* \
     && pip install -c /opt/constraints.txt torch
 RUN --mount=from=wheel,source=/wheels,target=/wheels \
-    pip install -c /opt/constraints.txt "$(echo /wheels/*.whl)[server]"
+    pip install -c /opt/constraints.txt "$(echo /wheels/*.whl)[server]" \
+    && python -c "import torch, triton; assert torch.version.cuda, 'this torch has no CUDA'"
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER metavmc
 
 FROM base AS cpu

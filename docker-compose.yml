@@ -1,5 +1,6 @@
 # Put METAVMC_TOKEN and POSTGRES_PASSWORD in .env, then: docker compose up --build
-# More workers: --scale worker=3. A GPU worker as well: --profile gpu. See docs/deployment.md.
+# Other settings go in settings.env. More workers: --scale worker=3.
+# One worker for each of two GPUs as well: --profile gpu --scale gpu-worker=2. See docs/deployment.md.
 name: metavmc
 
 x-metavmc: &metavmc
@@ -10,10 +11,10 @@ x-metavmc: &metavmc
   stop_grace_period: 60s
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  env_file: [{path: settings.env, required: false}]
   environment: &connections
     METAVMC_DATABASE_URL: postgresql://metavmc@postgres/metavmc
     METAVMC_BROKER_URL: redis://redis:6379/0
-    METAVMC_THREADS: ${METAVMC_THREADS:-}
     # Apart from the URL, so that it may hold any character.
     PGPASSWORD: ${POSTGRES_PASSWORD:?put a password in .env, as docs/deployment.md shows}
   networks: [backend]
@@ -32,6 +33,12 @@ x-worker: &worker
   <<: *metavmc
   command: [worker, --device, cpu]
   volumes: ["kernels:/cache"]
+  healthcheck:
+    <<: *health
+    interval: 30s
+    timeout: 20s
+    start_interval: 5s
+    test: [CMD, metavmc, worker, --check]
 
 services:
   api:
@@ -52,15 +59,20 @@ services:
     <<: *worker
     profiles: [gpu]
     build: {context: ., target: gpu}
-    command: [worker, --device, "cuda:0"]
+    # Each takes the first GPU that is free, by a lock in the volume that they share.
+    command: [worker, --device, cuda]
+    volumes: ["kernels:/cache", "gpu-locks:/data"]
     deploy:
       resources:
         reservations:
-          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
 
   postgres:
     image: postgres:15-bookworm
     restart: unless-stopped
+    shm_size: 256m
+    # Each worker holds a few connections, and the API up to 24.
+    command: [postgres, -c, max_connections=300]
     environment:
       POSTGRES_USER: metavmc
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?put a password in .env, as docs/deployment.md shows}
@@ -86,4 +98,5 @@ networks:
 
 volumes:
   database:
+  gpu-locks:
   kernels:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -61,6 +62,19 @@ def test_only_the_api_is_published_and_only_on_loopback(services):
     assert [(name, port["host_ip"]) for name in ports for port in ports[name]] == [("api", "127.0.0.1")]
 
 
+def test_every_service_has_a_health_check_and_only_the_api_has_the_token(services):
+    assert all(service["healthcheck"]["test"] for service in services.values())
+    assert [name for name in services if SECRETS["METAVMC_TOKEN"] in json.dumps(services[name])] == ["api"]
+    assert not any(SECRETS["POSTGRES_PASSWORD"] in json.dumps(each["command"]) for each in services.values())
+
+
+def test_gpu_workers_share_their_locks_and_can_write_compiled_kernels(services):
+    worker, image = services["gpu-worker"], FILE.with_name("Dockerfile").read_text()
+    assert (worker["profiles"], worker["build"]["target"]) == (["gpu"], "gpu")
+    writable = {volume["target"] for volume in worker["volumes"] if not volume.get("read_only")}
+    assert set(re.findall(r"(?:METAVMC_DATA|TRITON_CACHE_DIR)=(/\w+)", image)) == writable
+
+
 def test_the_commands_run_a_job_on_postgres_and_redis(services, tmp_path):
     port = str(free_port())
     spec = {"kind": "fine_tune", "problems": [{"type": "maxcut", "n": 3, "edges": [[0, 1], [1, 2]]}]}
@@ -85,6 +99,7 @@ def test_the_commands_run_a_job_on_postgres_and_redis(services, tmp_path):
         ):
             api.wait_for(lambda: healthy("api"))
             assert client.run(spec).problems[0].value == 2
+            assert healthy("worker")
             with pytest.raises(UnauthorizedError):
                 stranger.submit(spec)
     assert api.process.returncode == worker.process.returncode == 0
