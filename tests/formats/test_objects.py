@@ -88,3 +88,8 @@ def test_objects_stand_wherever_a_request_expects_a_problem():
     assert coerce_problems(spec) is spec
     assert len(coerce_problems({"problems": GRAPH})["problems"]) == 1
     assert len(coerce_problems({"problems": np.stack([MATRIX] * 4)})["problems"]) == 4
+
+
+def test_nodes_that_are_whole_floats_keep_their_numbers():
+    assert to_problem(networkx.Graph([(3.0, 1.0), (1.0, 2.0)])).labels == [1, 2, 3]
+    assert to_problem(networkx.Graph([(0.5, 1.0)])).labels == ["0.5", 1]

@@ -11,7 +11,7 @@ from metavmc.formats.entries import Entries, Reading
 from metavmc.formats.frames import above_row_numbers
 from metavmc.formats.listings import BANNER, HEAD, PROGRAM, VARTYPE
 from metavmc.formats.matrices import row_names_start
-from metavmc.formats.table import Row, Table, is_number
+from metavmc.formats.table import Row, Table, in_ascii, is_number
 
 _EDGE_LIST_ENDINGS = (".csv", ".tsv", ".edges", ".edgelist", ".el")
 _GML = re.compile(r"(?m)^[^#\n]{0,200}?\bgraph\s{0,200}\[\s{0,200}(\w+\s|[\]#]|\Z)")
@@ -70,9 +70,7 @@ def _is_small_matrix(rows: list[Row], row_numbers: bool = False) -> bool:
     cells = [row.cells for row in rows[numbered:]]
     if len(cells) != n or not all(len(row) == n and all(map(is_number, row)) for row in cells):
         return False
-    matrix = np.array(
-        [[cell.replace(",", ".").replace("\u2212", "-") for cell in row] for row in cells], float
-    )
+    matrix = np.array([list(map(in_ascii, row)) for row in cells], float)
     shaped = np.array_equal(matrix, matrix.T) or not np.tril(matrix, -1).any() or not np.triu(matrix, 1).any()
     if shaped and not matrix.diagonal().any():
         return True

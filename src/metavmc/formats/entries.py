@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError
+from metavmc.formats.colorings import as_coloring
 from metavmc.spec.base import MAX_COEFFICIENT, parse
 from metavmc.spec.limits import limits
 from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
@@ -110,6 +111,15 @@ def from_ids(ids: Indices, values: Floats, lines: Indices) -> Entries:
     return Entries(len(names), ends[:, 0], ends[:, 1], values, names.tolist(), lines)
 
 
+def as_asked(found: Entries | Problem, reading: Reading) -> Problem:
+    """What a reader found, as the problem that the user asked for."""
+    if isinstance(found, Entries):
+        found = build(found, reading)
+    else:
+        _check_agreement(reading, found.type, "max" if found.maximise else "min")
+    return as_coloring(found, reading.colors, reading.notes)
+
+
 def build(entries: Entries, reading: Reading) -> Problem:
     check_size(entries.n, len(entries.values))
     if entries.n == 0:
@@ -128,7 +138,7 @@ def build(entries: Entries, reading: Reading) -> Problem:
         )
     kind = entries.type or reading.type or "maxcut"
     sense = (reading.sense or entries.sense) if kind == "qubo" else "max" if kind == "maxcut" else "min"
-    check_agreement(reading, kind, sense, fixed=entries.type is not None)
+    _check_agreement(reading, kind, sense, fixed=entries.type is not None)
     labels, positions = _labels(entries.names)
     first, second, values = entries.first, entries.second, entries.values
     if positions is not None:
@@ -158,7 +168,7 @@ def build(entries: Entries, reading: Reading) -> Problem:
     return parse(PROBLEM, {"type": kind, "n": entries.n, "labels": labels, **body})
 
 
-def check_agreement(reading: Reading, kind: str, sense: Sense, fixed: bool = True) -> None:
+def _check_agreement(reading: Reading, kind: str, sense: Sense, fixed: bool = True) -> None:
     """`fixed` is whether the input itself says what type it is."""
     if reading.colors is not None:
         return
@@ -195,6 +205,11 @@ def _each_pair_once(
     return rows[kept], cols[kept], weights[kept]
 
 
+def _is_whole(name: object) -> bool:
+    """A data frame with decimal weights turns its ids into floats too."""
+    return isinstance(name, Integral) or (isinstance(name, float) and name.is_integer() and abs(name) < 2**53)
+
+
 def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | None]:
     """The labels, and where each name went if they were reordered.
 
@@ -205,7 +220,7 @@ def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | 
     labels, positions = list(names), None
     kinds = {int} if isinstance(names, range) else set(map(type, labels))
     if not kinds <= {int, str}:
-        labels = [int(name) if isinstance(name, Integral) else str(name) for name in names]
+        labels = [int(name) if _is_whole(name) else str(name) for name in names]
         if len(set(labels)) < len(labels):
             labels = list(map(repr, names))
         kinds = set(map(type, labels))

@@ -13,8 +13,7 @@ from pydantic import TypeAdapter
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.formats import detect, edge_lists, gml, graphml, graphs, listings, matrices, models
-from metavmc.formats.colorings import as_coloring
-from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement, quote
+from metavmc.formats.entries import Entries, ProblemType, Reading, as_asked, quote
 from metavmc.formats.packing import unpack
 from metavmc.spec.base import parse
 from metavmc.spec.problems import PROBLEM, Problem, Sense, Source
@@ -87,12 +86,10 @@ def read_problem(
     reading = Reading(filename, format, sense, index, type, colors)
     format, found = _read(unpack(data), reading)
     reading.choose(1)  # Refuses an index that no reader has used.
-    if isinstance(found, Entries):
-        problem, lines = build(found, reading), len(found.values)
-    else:
-        problem, lines = found, len(found.pairs)
-        check_agreement(reading, problem.type, "max" if problem.maximise else "min")
-    problem = as_coloring(problem, colors, reading.notes)
+    problem, lines = (
+        as_asked(found, reading),
+        len(found.values if isinstance(found, Entries) else found.pairs),
+    )
     source = {"filename": filename, "format": format, "lines": lines, "notes": reading.notes}
     return problem.model_copy(update={"source": parse(_SOURCE, source)})
 

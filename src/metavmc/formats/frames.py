@@ -4,7 +4,7 @@ import numpy as np
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import Entries, Reading
-from metavmc.formats.table import Row, Table
+from metavmc.formats.table import Row, Table, in_ascii
 
 _COLUMNS = (["0", "1"], ["0", "1", "2"])
 _MANY_ROWS = 10
@@ -33,7 +33,7 @@ def begins_with_header(table: Table, entries: Entries, reading: Reading) -> bool
     names = entries.names or ()
     ends = np.stack([entries.first, entries.second], axis=1)
     edge, others = ends[0], ends[1:]
-    weights = [cell.replace(",", ".") for row in below for cell in row.cells[2:]]
+    weights = [in_ascii(cell) for row in below for cell in row.cells[2:]]
     decimals = ["." in weight or "e" in weight for weight in weights]
     mirror = entries.values[1:][(others == edge[::-1]).all(axis=1)]
     apart = not np.isin(others, edge).any() and 2 not in names and "2" not in names

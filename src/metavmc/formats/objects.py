@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.colorings import as_coloring
-from metavmc.formats.entries import Entries, ProblemType, Reading, build, check_agreement
+from metavmc.formats.entries import Entries, ProblemType, Reading, as_asked
 from metavmc.formats.graphs import from_edges
 from metavmc.formats.matrices import from_dense, from_sparse
 from metavmc.formats.models import from_bqm
@@ -34,12 +33,10 @@ def to_problem(
     """
     reading = Reading(sense=sense, type=type, colors=colors)
     if isinstance(thing, Problem | dict):
-        problem = parse(PROBLEM, thing)
-        check_agreement(reading, problem.type, "max" if problem.maximise else "min")
-        return as_coloring(problem, colors, [])
-    if _library(thing) == "qiskit":
-        return _from_qiskit(thing)
+        return as_asked(parse(PROBLEM, thing), reading)
     match library := _library(thing):
+        case "qiskit":
+            return as_asked(_from_qiskit(thing), reading)
         case "numpy":
             entries = from_dense(np.asarray(np.ma.filled(thing, 0)), reading)  # type: ignore[call-overload]
         case "scipy":
@@ -53,7 +50,7 @@ def to_problem(
                 f"a {thing.__class__.__name__} is no problem: give a NetworkX graph, a NumPy or SciPy "
                 "matrix, a dimod BinaryQuadraticModel, or a Qiskit SparsePauliOp"
             )
-    problem = as_coloring(build(entries, reading), colors, reading.notes)
+    problem = as_asked(entries, reading)
     source = Source(format=library, lines=len(entries.values), notes=tuple(reading.notes))
     return problem.model_copy(update={"source": source})
 

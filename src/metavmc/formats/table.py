@@ -37,6 +37,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
+def in_ascii(numbers: str) -> str:
+    """Numbers as Python reads them: with a decimal point and a plain minus."""
+    return numbers.replace(",", ".").replace("\u2212", "-")
+
+
 class Row(NamedTuple):
     line: int
     cells: list[str]
@@ -194,7 +199,7 @@ class Table:
             self._may_be_grouped = all(_GROUPED.fullmatch(c) for c in cells if "." in c or "," in c)
         if "_" not in text:  # Python would read 1_000.
             with suppress(ValueError):
-                plain = text.replace(",", ".").replace("\u2212", "-").split("\n") if cells else []
+                plain = in_ascii(text).split("\n") if cells else []
                 return np.array(plain, np.float64)
         position = next(k for k, cell in enumerate(cells) if not is_number(cell))
         raise InvalidInputError(f"line {lines[position // width]}: {quote(cells[position])} is not a number")
