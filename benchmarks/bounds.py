@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from benchmarks.table.jobs import plain_scs
 
 from metavmc.engine.classical.bound import certify, cheap_bound
 from metavmc.engine.problems.exact import best_states
@@ -56,17 +57,6 @@ def _sdp_bound(problem, solver="auto"):
     return certify(SpinModel.of(problem), solver=solver).sdp_bound
 
 
-def _plain_scs(problem):
-    """The usual cvxpy program with SCS's defaults. Its value is not certified."""
-    import cvxpy
-
-    model = SpinModel.of(problem)
-    gram = cvxpy.Variable((model.n + 1, model.n + 1), PSD=True)
-    energy = cvxpy.sum(cvxpy.multiply(model.upper.toarray(), gram))
-    program = cvxpy.Problem(cvxpy.Minimize(energy), [cvxpy.diag(gram) == 1])
-    return model.offset + model.unit * program.solve(cvxpy.SCS)
-
-
 def exact():
     print("| Max-Cut, vertices | Unit weights, ms | Real weights, ms |\n|---|---|---|")
     for n in (12, 20, 25, 30):
@@ -80,7 +70,7 @@ def solvers():
         name: partial(_sdp_bound, solver=name) for name in ("auto", "low_rank", "interior_point", "cvxpy")
     }
     print("| Solver |", *(f"{name} | ms |" for name in problems), "\n|---|---|---|---|---|")
-    for name, way in (ways | {"plain SCS": _plain_scs}).items():
+    for name, way in (ways | {"plain SCS": lambda problem: plain_scs(SpinModel.of(problem))}).items():
         results = (_timed(partial(way, problem)) for problem in problems.values())
         print(f"| {name} |", *(f"{value:.4f} | {1e3 * seconds:.1f} |" for value, seconds in results))
 

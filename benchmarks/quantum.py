@@ -1,21 +1,20 @@
-"""Quantum ground states beside NetKet: one SR step, and a whole disorder average.
+"""A quantum disorder average beside NetKet, to the same error.
 
 Each side runs in a process of its own, on every core and in float32. NetKet gets one chain for each sample,
 no discards, and the fastest of its forms of SR. `--quick` has it solve 4 of the 64 chains, and scales up.
 """
 
-import os
-import resource
+import multiprocessing
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
 from benchmarks.quantum_accuracy import chain, chain_energy, chain_terms, drawn
-from benchmarks.vmc_step import apart
+from benchmarks.table.wavefunctions import import_netket
 
-SIDE, FIELD, SAMPLES = 10, 3.0, 1024
 SPINS, DISORDER_SAMPLES, GOAL = 32, 64, 1e-3
 PEER = {"samples": 768, "rate": 0.1, "iterations": 40, "clip": 20.0, "shift": 1e-3}
 """Of 17 settings, `VMC_SR` with momentum among them, NetKet reached the goal soonest with these."""
@@ -28,50 +27,9 @@ RUNS = {
 """The first aims to bring every chain to the goal, as NetKet must. The others bring the mean there."""
 
 
-def import_netket():
-    os.environ |= {"JAX_ENABLE_X64": "0", "NETKET_ENABLE_X64": "0", "NETKET_NO_TIPS": "1"}
-    warnings.simplefilter("ignore")
-    sys.stdout = sys.stderr  # NetKet prints remarks, which would break the tables.
-    import jax
-    import netket
-
-    return jax, netket
-
-
-def our_step(wavefunction):
-    """Seconds a step, from two whole jobs of different lengths, and peak bytes."""
-    import metavmc
-
-    ensemble = {"type": "transverse_ising", "shape": [SIDE, SIDE], "field": FIELD}
-    job = {"kind": "fine_tune", "problems": [{"ensemble": ensemble}], "initialization": "random", "seed": 0}
-    job |= {"samples": SAMPLES, "hidden": SIDE**2, "device": "cpu"}
-    job["quantum"] = {"wavefunction": wavefunction, "symmetry": False, "final_sweeps": 8}
-    seconds = [metavmc.run(job | {"steps": steps}).timing.compute_seconds for steps in (2, 2, 62)]
-    return (seconds[2] - seconds[1]) / 60, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-
-def netket_step(wavefunction, form):
-    jax, nk = import_netket()
-    dtype, hilbert = np.float32 if wavefunction == "real" else np.complex64, nk.hilbert.Spin(0.5, SIDE**2)
-    hamiltonian = nk.operator.IsingJax(hilbert, nk.graph.Square(SIDE), h=FIELD, J=-1.0, dtype=np.float32)
-    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=SAMPLES, dtype=np.float32)
-    model, optimizer = nk.models.RBM(alpha=1, param_dtype=dtype), nk.optimizer.Sgd(0.02)
-    state = nk.vqs.MCState(sampler, model, n_samples=SAMPLES, n_discard_per_chain=0, seed=0)
-    if form == "conjugate gradients":
-        solver = nk.optimizer.SR(
-            nk.optimizer.qgt.QGTOnTheFly, diag_shift=0.01, holomorphic=wavefunction != "real" or None
-        )
-        driver = nk.driver.VMC(hamiltonian, optimizer, variational_state=state, preconditioner=solver)
-    else:
-        options = {"diag_shift": 0.01, "use_ntk": True, "on_the_fly": form == "sample space, on the fly"}
-        driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, **options)
-    times = []
-    for _ in range(6):
-        began = time.perf_counter()
-        driver.run(1, out=None, show_progress=False)
-        jax.block_until_ready(state.parameters)
-        times.append(time.perf_counter() - began)
-    return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, form
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def our_average(settings):
@@ -98,6 +56,8 @@ def netket_average(chains, samples, rate, iterations, clip, shift):
 
     NetKet is told the exact energy, and stops once it is there. The checks are off the clock.
     """
+    warnings.simplefilter("ignore")
+    sys.stdout = sys.stderr  # NetKet prints remarks, which would break the table.
     jax, nk = import_netket()
     import jax.numpy as jnp
     import optax
@@ -156,20 +116,6 @@ def netket_average(chains, samples, rate, iterations, clip, shift):
     return compilation, [solve(seed, *terms, 300) for seed, terms in enumerate(chains)]
 
 
-def compare_steps():
-    print("| RBM | ms a step | NetKet | Ratio | Peak memory | NetKet | NetKet's fastest form |")
-    print("|---|---|---|---|---|---|---|")
-    for wavefunction in ("real", "complex"):
-        seconds, peak = apart(our_step, wavefunction)
-        forms = ("sample space", "sample space, on the fly", "conjugate gradients")
-        peer, peer_peak, form = min(apart(netket_step, wavefunction, form) for form in forms)
-        print(
-            f"| {wavefunction} | {seconds * 1e3:.1f} | {peer * 1e3:.0f} | {peer / seconds:.0f}x | "
-            f"{peak / 1e6:.0f} MB | {peer_peak / 1e6:.0f} MB | {form} |",
-            flush=True,
-        )
-
-
 def compare_averages(count):
     chains = [(*chain_terms(problem), chain_energy(problem)) for problem in drawn(chain(SPINS), count)]
     compilation, runs = apart(netket_average, chains, *PEER.values())
@@ -191,10 +137,5 @@ def compare_averages(count):
         )
 
 
-def main():
-    compare_steps()
-    compare_averages(4 if "--quick" in sys.argv else DISORDER_SAMPLES)
-
-
 if __name__ == "__main__":
-    main()
+    compare_averages(4 if "--quick" in sys.argv else DISORDER_SAMPLES)
