@@ -13,6 +13,9 @@ import numpy as np
 import pytest
 from tests.harness import Service, script
 
+from metavmc.spec.limits import Limits
+from metavmc_service.settings import Settings
+
 pytestmark = pytest.mark.timeout(90)
 
 LIMITS = {
@@ -167,3 +170,10 @@ def test_a_full_queue_a_high_rate_and_a_slow_read_are_refused(tmp_path, operate)
         )
         assert "MAX_READ_SECONDS" in slow.json()["detail"]
         assert service.http.get("/v1/problems", headers=other).json()["items"] == []
+
+
+def test_the_manual_gives_every_setting_and_each_limit_its_default():
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    for name, field in (Settings.model_fields | Limits.model_fields).items():
+        default = f"{field.default:,} |" if name.startswith("max_") else ""
+        assert f"| `METAVMC_{name.upper()}` | {default}" in manual
