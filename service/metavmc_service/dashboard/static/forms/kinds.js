@@ -77,7 +77,7 @@ function training(values, starts) {
     fields: [
       textField("name", "Name", { placeholder: "default", hint: "Stored as its next version." }),
       optional("outer_steps", "Outer steps", "auto"),
-      startField("Train on from", starts, "The built-in start"),
+      startField("Begin from", starts, "The built-in start"),
     ],
     advanced: [
       choiceField("algorithm", "Algorithm", { "": "Choose for me", ...ALGORITHMS }),

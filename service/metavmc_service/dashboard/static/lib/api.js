@@ -4,7 +4,7 @@ import { redraw } from "./dom.js";
 import { parseJson } from "./json.js";
 
 const TOKEN_KEY = `metavmc-token ${location.pathname}`;
-const GATEWAY_FAILURES = [502, 503, 504];
+const PASSING_FAILURES = [429, 502, 503, 504];
 
 export const session = {
   /** What `/v1/me` said; null until then, and after a sign-out. */
@@ -26,7 +26,7 @@ export class ServiceError extends Error {
   constructor(message, status = null) {
     super(message);
     this.status = status;
-    this.isOutage = status === null || GATEWAY_FAILURES.includes(status);
+    this.isOutage = status === null || PASSING_FAILURES.includes(status);
   }
 }
 

@@ -1,6 +1,6 @@
 // Jobs, problems and ensembles in a few words.
 
-import { get, path } from "./api.js";
+import { everyItem, get, path } from "./api.js";
 import { number, plural, words } from "./format.js";
 import { loaded } from "./visit.js";
 
@@ -43,6 +43,8 @@ export const startName = (start) => (start ? `${start.name}@${start.version}` : 
 export const problemCount = (entries) => entries.reduce((sum, entry) => sum + (entry.count ?? 1), 0);
 export const problemName = (info) => info.source?.filename ?? `${TYPES[info.type]}, n = ${number(info.n)}`;
 
+export const storedStarts = () => loaded("starts", () => everyItem("v1/initializations")) ?? [];
+
 export function runSeconds(job) {
   const end = job.finished_at ? new Date(job.finished_at) : Date.now();
   return job.started_at ? (end - new Date(job.started_at)) / 1000 : null;
@@ -51,13 +53,15 @@ export function runSeconds(job) {
 const size = (given) => (Array.isArray(given) ? given.join("–") : number(given));
 
 export function ensembleName(ensemble) {
-  if (ensemble.problems) return listName(ensemble.problems);
+  const families = ensemble.problems?.filter((entry) => entry.ensemble).length;
+  if (ensemble.problems) return families > 1 ? `A mix of ${families} families` : listName(ensemble.problems);
   if (ensemble.base) return `Variations of ${entryName(ensemble.base)}`;
   const n = ensemble.n ?? ensemble.graph?.n;
   const sides = ensemble.shape?.length > 1 && ensemble.shape.map(size).join(" × ");
   const extent = sides || ((n ?? ensemble.shape) && `n = ${size(n ?? ensemble.shape[0])}`);
   const noise = ensemble.sigma != null && `σ = ${ensemble.sigma}`;
-  return [ENSEMBLES[ensemble.type] ?? words(ensemble.type), extent, noise].filter(Boolean).join(", ");
+  const settings = [extent, noise].filter(Boolean).map((text) => text.replaceAll(" ", "\u00a0"));
+  return [ENSEMBLES[ensemble.type] ?? words(ensemble.type), ...settings].join(", ");
 }
 
 export function entryName(entry) {
@@ -73,17 +77,18 @@ function listName(entries) {
 }
 
 export function jobTitle({ kind, spec }) {
-  if (kind === "meta_train") return `${spec.name} on ${ensembleName(spec.ensemble)}`;
+  if (kind === "meta_train") return `${spec.name}: ${ensembleName(spec.ensemble)}`;
   if (kind === "study") return spec.ensemble ? ensembleName(spec.ensemble) : (PRESETS[spec.preset] ?? "Ensembles");
   if (spec.state) return `The wavefunction of job ${shortId(spec.state.job_id)}`;
-  return listName(spec.problems ?? [spec.problem]);
+  const name = listName(spec.problems ?? [spec.problem]);
+  return spec.part ? `Problems ${number(spec.part.first)} to ${number(spec.part.end - 1)} of ${name}` : name;
 }
 
 /** The kind, with the setting that best tells a job from its siblings. */
 export function jobSetting({ kind, spec }) {
   const start = spec.initialization;
   const isStored = kind === "fine_tune" && !["auto", "random"].includes(start);
-  const stored = isStored && loaded(`start ${start}`, () => get(path`v1/initializations/${start}`));
+  const stored = isStored && storedStarts().find(({ id }) => id === start);
   const betas = spec.betas?.length === 1 ? `β = ${spec.betas[0]}` : spec.betas && plural(spec.betas.length, "temperature");
   const details = {
     fine_tune: [stored ? `from ${startName(stored)}` : start === "random" && "from a random start"],

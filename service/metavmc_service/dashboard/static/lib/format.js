@@ -18,17 +18,30 @@ export const number = unlessMissing((value, digits = 8) => {
   return formatted(value, { ...precision, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
 });
 
-export const short = unlessMissing((value) => number(value, 3));
+/** Three digits, with their trailing zeros. */
+export const short = unlessMissing((value) => {
+  const size = Math.abs(value);
+  return size >= 1e-4 && size < 100 ? formatted(value, { minimumSignificantDigits: 3, maximumSignificantDigits: 3 }) : number(value, 3);
+});
 
 export const fixed = unlessMissing((value, decimals) =>
   formatted(value, { minimumFractionDigits: decimals, maximumFractionDigits: decimals }),
 );
 
+/** A format that lines up the decimal points of these values. */
+export function aligned(values) {
+  const sizes = values.filter(Boolean).map(Math.abs);
+  const [least, most] = ["min", "max"].map((pick) => sizes.reduce((a, b) => Math[pick](a, b), sizes[0]));
+  if (sizes.every(Number.isInteger) || least < Math.max(1e-4, most / 1000) || most >= 1e16) return number;
+  const decimals = Math.max(0, 7 - Math.floor(Math.log10(most)));
+  return (value) => fixed(value, decimals);
+}
+
 export const percent = unlessMissing((value) => `${short(100 * value)}%`);
 
-/** The mean and its error, both to the second digit of the error. */
+/** The mean and its error, both to the second digit of the error, unless that is far down. */
 export function estimateParts({ mean, error }) {
-  if (!(error > 1e-9 && error < 1e12)) return [number(mean), number(error, 2)];
+  if (!(error > Math.max(1e-9, 1e-6 * Math.abs(mean)) && error < 1e12)) return [number(mean, 7), number(error, 2)];
   const decimals = Math.max(0, 1 - Math.floor(Math.log10(error)));
   return [fixed(mean, decimals), fixed(error, decimals)];
 }
@@ -59,5 +72,7 @@ export const capital = unlessMissing((text) => text.charAt(0).toUpperCase() + te
 /** A name from the API, such as `burn_in`, as words. */
 export const words = unlessMissing((name) => capital(name.replaceAll("_", " ")));
 
-/** A message from the API as a sentence. */
-export const sentence = unlessMissing((text) => capital(text) + (/[.?!]$/.test(text) ? "" : "."));
+/** A message from the API as a sentence. A name at its start, such as `daily@2` or `betas:`, keeps its case. */
+export const sentence = unlessMissing(
+  (text) => (/^[a-z']+[ ,]/.test(text) ? capital(text) : text) + (/[.?!]$/.test(text) ? "" : "."),
+);

@@ -4,7 +4,7 @@ import { get } from "../lib/api.js";
 import { jobSetting, jobTitle, shortId } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { seriesColor } from "../lib/theme.js";
-import { loaded, showAddress } from "../lib/visit.js";
+import { showAddress, watch } from "../lib/visit.js";
 import { CURVES, curveSeries, STEP_AXIS } from "../results/curves.js";
 import { chart } from "../ui/chart.js";
 import { JOB_COLUMNS } from "../ui/job-table.js";
@@ -13,13 +13,25 @@ import { table } from "../ui/table.js";
 import { followJob } from "./job.js";
 
 const MOST_JOBS = 25;
+const REFRESH_MS = 3000;
 const HAS_CURVES = ["fine_tune", "meta_train", "sample"];
 
+/** What tells the jobs apart. */
+function legendNames(jobs) {
+  const parts = jobs.map((job) => [jobTitle(job), ...jobSetting(job).split(" · ")]);
+  const isShared = (part) => jobs.length > 1 && parts.every((own) => own.includes(part));
+  return jobs.map((job, index) => [...parts[index].filter((part) => !isShared(part)), shortId(job.id)].join(" · "));
+}
+
 export function comparePage(query) {
-  const named = query.jobs?.split(" ").slice(0, MOST_JOBS) ?? [];
+  const named = [...new Set(query.jobs?.match(/\w+/g))].slice(0, MOST_JOBS);
   const chosen = new Set(named);
   const followed = new Map(named.map((id) => [id, followJob(id)]));
-  let wanted = query.curve;
+  let [wanted, recent] = [query.curve, null];
+  watch(async () => {
+    recent = (await get("v1/jobs")).items.filter((job) => HAS_CURVES.includes(job.kind));
+    return REFRESH_MS;
+  });
 
   function change(part) {
     part();
@@ -41,18 +53,17 @@ export function comparePage(query) {
       return h(".card", empty("chart", title, h("p", "Tick jobs below, and their curves share one chart.")));
     }
     const name = names.includes(wanted) ? wanted : names[0];
-    const series = shown.map(({ job, curve }) =>
-      curveSeries(curve, name, { name: `${jobTitle(job)} · ${jobSetting(job)} · ${shortId(job.id)}`, color: colorOf(job) }),
-    );
+    const labels = legendNames(shown.map(({ job }) => job));
+    const series = shown.map(({ job, curve }, index) => curveSeries(curve, name, { name: labels[index], color: colorOf(job) }));
     const options = Object.fromEntries(names.map((each) => [each, CURVES[each].label]));
     const tools = segments("Curve", options, name, (each) => change(() => (wanted = each)));
     const about = "In each problem's own units. A band is one standard error.";
     return chart("Curves", { x: STEP_AXIS, y: { title: CURVES[name].label }, series }, { about, tools, scale: "linear" });
   }
 
-  function choices(recent) {
-    const older = [...followed.values()].map(({ job }) => job).filter((job) => job && !recent.some(({ id }) => id === job.id));
-    const jobs = [...older, ...recent.map((job) => followed.get(job.id)?.job ?? job)];
+  function choices() {
+    const others = recent.filter((job) => !named.includes(job.id)).map((job) => followed.get(job.id)?.job ?? job);
+    const jobs = [...named.map((id) => followed.get(id).job).filter(Boolean), ...others];
     const tick = (job) => {
       const [checked, style] = [chosen.has(job.id), chosen.has(job.id) ? { "accent-color": colorOf(job) } : {}];
       const disabled = !checked && chosen.size >= MOST_JOBS;
@@ -65,7 +76,6 @@ export function comparePage(query) {
   }
 
   return () => {
-    const recent = loaded("recent", () => get("v1/jobs"))?.items.filter((job) => HAS_CURVES.includes(job.kind));
     const states = [...chosen].map((id) => followed.get(id));
     const errors = states.map(({ watcher }) => watcher.error).filter(Boolean);
     const shown = states.filter(({ job, watcher }) => job && !watcher.error);
@@ -73,7 +83,7 @@ export function comparePage(query) {
       heading("Compare"),
       errors.length > 0 && note("warning", "Some jobs are left out", errors.map(({ message }) => h("p", message))),
       shown.length || errors.length === states.length ? curves(shown) : loading(),
-      recent && choices(recent),
+      recent && choices(),
     ];
   };
 }

@@ -33,7 +33,7 @@ function lineage(start, starts) {
     tree = branch(node, [tree]);
   }
   const root = h(".named.muted", node.parent ? "A start that is not stored here" : "Untrained weights");
-  return card("Lineage", { about: "Each start was trained on from the one above it." }, h("ul.tree", h("li", root, h("ul", tree))));
+  return card("Lineage", { about: "Each start began its training from the one above it." }, h("ul.tree", h("li", root, h("ul", tree))));
 }
 
 const details = (start) =>
@@ -81,7 +81,7 @@ function actions(start) {
     go(LIST);
   }
   return [
-    mayWrite() && !start.sampler && [form("fine_tune", "play", "Solve with it"), form("meta_train", "repeat", "Train on")],
+    mayWrite() && !start.sampler && [form("fine_tune", "play", "Solve with it"), form("meta_train", "repeat", "Train further")],
     button("Weights", "download", download("weights", ".safetensors")),
     button("Export", "download", download("export", "-export.safetensors"), { title: "For an import elsewhere" }),
     start.name !== "builtin" && writeButton("Delete", "trash", () => attempt(erase)),

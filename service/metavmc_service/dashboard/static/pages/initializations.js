@@ -31,10 +31,10 @@ export function serves(start) {
 const origin = (start) => h(".named", h("span", ensembleName(start.ensemble)), h("small", ALGORITHMS[start.algorithm]));
 
 export const START_COLUMNS = [
-  { title: "Serves", cell: serves },
-  { title: "Trained on", cell: origin },
+  { title: "Serves", cell: serves, class: "wide-only" },
+  { title: "Trained on", cell: origin, class: "wide-only" },
   numeric("Gain over random", (start) => start.scores?.gain, estimate, "In the problems' own units. Positive is better."),
-  { title: "Verdict", cell: (start) => start.scores && gainVerdict(start.scores) },
+  { title: "Verdict", cell: (start) => start.scores && gainVerdict(start.scores), class: "wide-only" },
   { title: "Created", cell: (start) => time(start.created_at), class: "muted wide-only", numeric: true },
 ];
 

@@ -106,7 +106,7 @@ export function jobPage(_, id) {
       children.jobs()?.length > 0 && card("Child jobs", { tools: children.selection() }, children.view()),
       columns(
         h(".stack", downloads(state), details(state)),
-        requestCard(job.spec, "Repeats this job, seed included."),
+        requestCard({ kind: job.kind, ...job.spec }, "Repeats this job, seed included."),
       ),
     ];
   };

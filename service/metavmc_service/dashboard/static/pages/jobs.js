@@ -18,8 +18,8 @@ function welcome() {
   const offer = ([kind, purpose]) => h("a.offer", { href: `#/new/${kind}` }, h("strong", KINDS[kind]), h("span", purpose));
   return h(
     "section.welcome",
-    h("h2", "No jobs yet. No file at hand?"),
-    h("p.muted", "Each form is filled in with a random problem, and runs as it is."),
+    h("h2", "Or begin without a file"),
+    h("p.muted", "There are no jobs yet. Each form is filled in with a random problem, and runs as it is."),
     h(".offers", Object.entries(PURPOSES).map(offer)),
   );
 }

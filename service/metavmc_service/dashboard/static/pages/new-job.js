@@ -3,12 +3,12 @@
 import { fieldGrid, FormError, requestOf } from "../forms/fields.js";
 import { FORMS, PURPOSES } from "../forms/kinds.js";
 import { clearFiles, sourcePicker } from "../forms/sources.js";
-import { everyItem, get, mayWrite, path, request } from "../lib/api.js";
-import { KINDS } from "../lib/describe.js";
+import { get, mayWrite, path, request } from "../lib/api.js";
+import { KINDS, storedStarts } from "../lib/describe.js";
 import { h, redraw } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { parseJson, writeJson } from "../lib/json.js";
-import { go, loaded, watch } from "../lib/visit.js";
+import { go, watch } from "../lib/visit.js";
 import { failure, heading, note, writeButton } from "../ui/parts.js";
 import { requestCard } from "../ui/request.js";
 
@@ -19,8 +19,7 @@ const EXAMPLE = { kind: "fine_tune", problems: [{ ensemble: { type: "sk", n: 100
 const drafts = { json: { text: writeJson(EXAMPLE) } };
 
 function shortForm(kind, values) {
-  const starts = () => loaded("starts", () => everyItem("v1/initializations")) ?? [];
-  const form = () => FORMS[kind](values, starts());
+  const form = () => FORMS[kind](values, storedStarts());
   const more = (fields) => h("details.more", h("summary", "More settings"), fieldGrid(fields, values));
   return {
     spec() {
@@ -94,6 +93,7 @@ export function newJobPage({ like, initialization }, kind) {
   return () => {
     const { spec, mistake } = specOrMistake(form);
     const start = writeButton(kind === "json" ? "Start" : KINDS[kind], "play", null, { type: "submit", class: "primary" });
+    const readOnly = !mayWrite() && note("plain", null, "Your token is read-only, so it cannot start jobs.");
     return [
       heading("New job"),
       h("nav.tabs", { "aria-label": "Kinds of job" }, Object.entries(TABS).map(tab)),
@@ -104,8 +104,7 @@ export function newJobPage({ like, initialization }, kind) {
           { onsubmit: submit, oninput: () => (refusal = null), novalidate: true, "aria-busy": isSending },
           h("p.purpose", PURPOSES[kind] ?? "Any request, with every setting that the API has."),
           h("", form.view()),
-          h("footer", refusal && note("bad", "The job was not started", h("p", refusal)), start),
-          !mayWrite() && h("p.footnote", "Your token is read-only, so it cannot start jobs."),
+          h("footer", refusal && note("bad", "The job was not started", h("p", refusal)), readOnly, start),
         ),
         requestCard(spec, mistake ?? "The same job, from a script."),
       ),

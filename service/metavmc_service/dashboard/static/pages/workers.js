@@ -14,10 +14,10 @@ const named = (name, remark) => h(".named", h("strong", name), h("small", remark
 const COLUMNS = [
   { title: "Worker", cell: (worker) => named(worker.host, `metavmc ${worker.version}`) },
   { title: "Device", cell: (worker) => named(worker.device_name, worker.device) },
-  numeric("Threads", (worker) => worker.threads),
+  { ...numeric("Threads", (worker) => worker.threads), class: "wide-only" },
   { title: "Status", cell: ({ status }) => badge(status === "busy" ? "running" : "queued", capital(status)) },
   { title: "Job", cell: ({ job }) => job && jobLink(job) },
-  { title: "Progress", cell: ({ job }) => job && progressBar(job), class: "outcome" },
+  { title: "Progress", cell: ({ job }) => job && progressBar(job), class: "outcome wide-only" },
   { title: "Started", cell: (worker) => time(worker.started_at), class: "muted wide-only", numeric: true },
 ];
 

@@ -29,7 +29,7 @@ function drawMarks(pen, { layout, colorOf }, places, size) {
 /** Many edges are drawn fainter, so that they show as a density. */
 function drawEdges(pen, { color: ink, pairs, isAlarm }, places, total) {
   const crowd = isAlarm ? pairs.length : total;
-  Object.assign(pen, { strokeStyle: ink, lineWidth: crowd < 400 ? 1.5 : 1, globalAlpha: Math.min(0.9, Math.max(0.015, 500 / crowd)) });
+  Object.assign(pen, { strokeStyle: ink, lineWidth: crowd < 400 ? 1.5 : 1, globalAlpha: Math.min(isAlarm ? 1 : 0.7, Math.max(0.015, 400 / crowd)) });
   for (const [from, to] of pairs) {
     pen.beginPath();
     pen.moveTo(...places[from]);

@@ -8,16 +8,26 @@ const EPOCHS = 15;
 
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 
-/** The planes of a cubic lattice lie side by side. */
+/** The number from 1 to `most` that gives the smallest picture, where `extent` gives its width and height. */
+function snuggest(most, extent) {
+  const size = (count) => Math.max(extent(count)[0] / ASPECT, extent(count)[1]);
+  return range(most).reduce((best, k) => (size(k + 1) < size(best) ? k + 1 : best), 1);
+}
+
+/** A long strip wraps like a line of text. The planes of a cubic lattice lie side by side. */
 export function latticeLayout(n, sides) {
-  const [width, height, planes = 1] = sides;
-  const across = Math.min(planes, Math.ceil(Math.sqrt((ASPECT * planes * height) / width)));
-  const points = range(n).map((site) => {
-    const [x, y, plane = 0] = coordinates(site, sides);
-    if (planes === 1) return height > width ? [y, x] : [x, y];
-    return [x + (plane % across) * (width + 1), y + Math.floor(plane / across) * (height + 1)];
-  });
-  return { points, size: 1, isGrid: true };
+  const [width, height, planes] = sides;
+  const sites = range(n).map((site) => coordinates(site, sides));
+  if (planes) {
+    const across = snuggest(planes, (count) => [count * (width + 1), Math.ceil(planes / count) * (height + 1)]);
+    const place = ([x, y, plane]) => [x + (plane % across) * (width + 1), y + Math.floor(plane / across) * (height + 1)];
+    return { points: sites.map(place), size: 1, isGrid: true };
+  }
+  const [length, depth] = [Math.max(width, height), Math.min(width, height)];
+  const lines = length > 4 * depth ? snuggest(length, (count) => [length / count, count * (depth + 1)]) : 1;
+  const line = Math.ceil(length / lines);
+  const place = ([x, y]) => [x % line, y + Math.floor(x / line) * (depth + 1)];
+  return { points: sites.map((site) => place(height > width ? site.reverse() : site)), size: 1, isGrid: true, lines };
 }
 
 export function mosaicLayout(n) {

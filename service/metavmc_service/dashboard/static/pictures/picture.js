@@ -109,7 +109,8 @@ export function pictureCard(job, problem) {
     views.length > 1 && segments("View", options, view, (name) => (state.view = name)),
     iconButton("Save the picture as PNG", "download", saveImage),
   ];
-  const shape = view === "lattice" && `${sides.toReversed().join(" × ")}${sides.length > 2 ? ", plane by plane" : ""}. `;
+  const folding = layout.lines > 1 ? `, cut into ${layout.lines} strips` : sides?.length > 2 ? ", plane by plane" : "";
+  const shape = view === "lattice" && `${sides.toReversed().join(" × ")}${folding}. `;
   const cut = view === "mosaic" && n > MOST_IN_MOSAIC && ` These are the first ${number(MOST_IN_MOSAIC)}.`;
   return card(
     style.title,

@@ -3,7 +3,7 @@
 import { isLive, startName, TYPES } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
-import { number, percent, plural, sentence, words } from "../lib/format.js";
+import { aligned, number, percent, plural, sentence, words } from "../lib/format.js";
 import { color, seriesColor } from "../lib/theme.js";
 import { remember } from "../lib/visit.js";
 import { pictureCard } from "../pictures/picture.js";
@@ -16,11 +16,11 @@ import { groundState, meansCard, QUANTUM_COLUMNS, quantumStats, quantumVerdict }
 import { convergence } from "./verdict.js";
 
 const OBJECTIVES = { maxcut: "Cut", qubo: "Objective", ising: "Energy", coloring: "Conflicts", pauli: "Energy" };
-const FINDERS = { initial: "your own solution", exact: "exact search", variational: "the network", refine: "annealing" };
+const FINDERS = { initial: "your own solution", exact: "exact search", variational: "the network", refine: "local search" };
 const MOST_PLOTTED = 2000;
 
 const average = (values) => (values.includes(null) ? null : values.reduce((a, b) => a + b, 0) / values.length);
-const valueOf = (problem) => (problem.quantum ? estimate(problem.variational) : number(problem.value));
+const valueOf = (problem, show = number) => (problem.quantum ? estimate(problem.variational) : show(problem.value));
 const gapOf = (problem) => (problem.optimal ? badge("succeeded", "Optimal") : percent(problem.gap));
 const objectiveOf = (problems) =>
   problems.length && problems.every(({ type }) => type === problems[0].type) ? OBJECTIVES[problems[0].type] : "Value";
@@ -48,7 +48,7 @@ function answerStats(job, problem) {
   return stats(
     [OBJECTIVES[type] + (isLive(job) ? " so far" : ""), number(value), `${goal} is better. Found by ${FINDERS[found_by]}.`],
     [`${side} bound`, number(bound), "No solution can pass it."],
-    optimal ? ["Gap", h("span.good", "Optimal"), "Proven: no solution is better."] : ["Gap", percent(gap), "The optimum is at most this far."],
+    optimal ? ["Gap", h("span.good", "Optimal"), "Proven: no solution is better."] : ["Gap", percent(gap), "The most by which it can miss the optimum."],
     variational && ["The network alone", estimate(variational), `Its mean; its best is ${number(variational.best)}.`],
   );
 }
@@ -78,9 +78,10 @@ function curves(state, problems) {
     level("Exact energy", problems.map((problem) => problem.quantum?.exact ?? null)),
   ];
   const hasMean = state.curve.points.some((point) => "mean" in point);
-  const about = [hasMean && "The band is one standard error.", problems.length > 1 && "Averaged over the problems in hand."];
+  const band = hasMean ? "The band is one standard error." : "The best value as the search goes on.";
+  const footer = problems.length > 1 && "Each point is a mean over the problems that were being solved at that step.";
   const names = { mean: "Network's mean", best: "Best so far" };
-  return curveChart("Learning curve", state, { y: objectiveOf(problems), names, levels, shaded: "refine", about: about.filter(Boolean).join(" ") });
+  return curveChart("Learning curve", state, { y: objectiveOf(problems), names, levels, shaded: "refine", about: band, footer });
 }
 
 function spread(rows) {
@@ -98,13 +99,14 @@ function spread(rows) {
 
 function problemTable(rows, chosen, choose) {
   const isQuantum = rows.some((row) => row.quantum);
+  const show = aligned(rows.flatMap((row) => [row.value, row.bound]));
   const name = (row) => h("button.link", { type: "button", "aria-pressed": row === chosen }, row.name);
   const columns = [
     { title: "Problem", cell: name, order: (row) => row.index },
     { title: "Type", cell: (row) => TYPES[row.type] },
     numeric("Variables", (row) => row.n),
-    { title: objectiveOf(rows), cell: valueOf, order: (row) => row.value, numeric: true },
-    numeric("Bound", (row) => row.bound),
+    { title: objectiveOf(rows), cell: (row) => valueOf(row, show), order: (row) => row.value, numeric: true },
+    numeric("Bound", (row) => row.bound, show),
     { title: "Gap", cell: gapOf, order: (row) => (row.optimal ? 0 : row.gap), numeric: true },
     ...(isQuantum ? QUANTUM_COLUMNS : [{ title: "Found by", cell: (row) => words(FINDERS[row.found_by]) }]),
     { title: "Error", cell: (row) => row.error && h(".clamped", { title: row.error }, row.error) },
@@ -138,7 +140,7 @@ function about(problem) {
       Problem: `${TYPES[type]} with ${plural(n, "variable")}`,
       "Read as": source && `${source.format}: ${source.notes.join("; ")}`,
       Start: start && [start.initialization ? startLink(start.initialization) : startName(null), h("span.muted", ` · ${start.reason}`)],
-      Work: [steps && plural(steps, "network step"), sweeps && plural(sweeps, "annealing sweep")].filter(Boolean).join(", ") || null,
+      Work: [steps && plural(steps, "network step"), sweeps && plural(sweeps, "search sweep")].filter(Boolean).join(", ") || null,
       ...Object.fromEntries(stages),
       "Next best": solutions?.length > 1 && solutions.slice(1, 11).map((other) => number(other.value)).join(" · "),
     }),
@@ -156,8 +158,7 @@ function missedTarget(job, problems) {
 /** `beside` shares a row with the picture. */
 const answer = (job, problem, beside) => [
   problem.error && note("bad", "This problem has no answer", h("p", sentence(problem.error))),
-  columns(beside, problem.solution && pictureCard(job, problem)),
-  h(".stack", problem.quantum && groundState(problem)),
+  columns(beside, problem.solution && pictureCard(job, problem), problem.quantum && groundState(problem)),
   notes(problem.notes.filter((text) => !problem.quantum?.reasons.some((reason) => text.includes(reason)))),
 ];
 

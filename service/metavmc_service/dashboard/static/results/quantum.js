@@ -3,7 +3,7 @@
 import { fixed, number, plural, short } from "../lib/format.js";
 import { seriesColor } from "../lib/theme.js";
 import { chart, seriesOf } from "../ui/chart.js";
-import { card, columns, estimate, facts, stats } from "../ui/parts.js";
+import { card, estimate, facts, stats } from "../ui/parts.js";
 import { numeric } from "../ui/table.js";
 import { convergence, verdict } from "./verdict.js";
 
@@ -22,7 +22,7 @@ export function quantumVerdict(problems) {
   if (!judged.length) return false;
   if (!failed.length) {
     const title = isAlone ? "Converged" : `All ${plural(judged.length, "ground state")} converged`;
-    return verdict(true, title, "Every check passed. Errors are statistical; the energy lies slightly above the true one.");
+    return verdict(true, title, "Every check passed. Errors are statistical; a variational energy also lies a little above the true one.");
   }
   const reasons = failed.slice(0, 50).flatMap(({ name, quantum }) => quantum.reasons.map((reason) => (isAlone ? reason : `${name}: ${reason}`)));
   const title = isAlone ? "Not converged" : `${number(failed.length)} of ${plural(judged.length, "ground state")} did not converge`;
@@ -71,7 +71,4 @@ function networkCard({ network, sector, sign_free, variance, r_hat, tau }) {
   return card("Wavefunction", {}, known);
 }
 
-export const groundState = ({ quantum }) => [
-  siteChart(quantum),
-  columns(meansCard("Observables", quantum), networkCard(quantum)),
-];
+export const groundState = ({ quantum }) => [siteChart(quantum), meansCard("Observables", quantum), networkCard(quantum)];

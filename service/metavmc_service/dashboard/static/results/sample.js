@@ -31,15 +31,16 @@ const byBeta = (rows) => rows.toSorted((a, b) => a.beta - b.beta);
 
 export function headline({ converged, temperatures }) {
   const failed = temperatures.filter((row) => !row.converged).length;
-  const where = temperatures.length > 1 && h("span.muted", ` at ${converged ? "all" : `${failed} of`} ${temperatures.length} β`);
+  const where = temperatures.length > 1 && h("span.muted", ` at ${converged ? "all" : `${failed} of`} ${temperatures.length}`);
   return temperatures.length ? [convergence(converged), where] : null;
 }
 
 function judgement({ converged, temperatures }) {
-  if (converged) return verdict(true, "Converged", "Every check passed, and had the power to fail. The samples can be trusted.");
+  if (converged) return verdict(true, "Converged", "Every check passed, and each had the power to fail.");
   const failed = temperatures.filter((row) => !row.converged);
   const where = temperatures.length > 1 ? ` at ${failed.length} of ${temperatures.length} temperatures` : "";
-  const reasons = failed.flatMap((row) => row.reasons.map((reason) => `At ${betaName(row)}: ${reason}`));
+  const ranked = failed.flatMap((row) => row.reasons.map((reason, rank) => [rank, `At ${betaName(row)}: ${reason}`]));
+  const reasons = ranked.sort(([a], [b]) => a - b).map(([, reason]) => reason); // Each temperature's first one first.
   return verdict(false, `Not converged${where}`, "Do not rely on those samples, nor on their error bars.", reasons);
 }
 
@@ -50,7 +51,7 @@ function summary({ problems, temperatures, initialization }) {
   const methods = new Set(problems.map((problem) => words(problem.plan.method)));
   const schedule = `Burn-in ${number(plan.burn_in)}, then a draw every ${plural(plan.thin, "sweep")}.`;
   return stats(
-    ["Method", h("span.wordy", [...methods].join(", ")), problems.length > 1 ? `Averaged over ${plural(problems.length, "problem")}.` : schedule],
+    ["Method", [...methods].join(", "), problems.length > 1 ? `Averaged over ${plural(problems.length, "problem")}.` : schedule],
     ["Effective samples", fixed(worst("ess", Math.min), 0), "At the worst temperature."],
     ["R-hat", fixed(worst("r_hat", Math.max), 3), "The worst. At 1 the chains agree."],
     initialization && ["Networks stored as", startLink(initialization)],
@@ -65,11 +66,10 @@ function someTemperatures(rows) {
   return shares.map((share) => [ordered[Math.round(share * (rows.length - 1))], temperatureColor(share)]);
 }
 
-export function correlationSeries({ sweeps, overlaps }, look) {
-  return { ...look, x: sweeps, y: overlaps };
-}
+/** After no sweeps at all, a chain's overlap with itself is 1. */
+export const correlationSeries = ({ sweeps, overlaps }, look) => ({ ...look, x: [0, ...sweeps], y: [1, ...overlaps] });
 
-export const CORRELATION_AXES = { x: { title: "Sweeps", log: true, whole: true }, y: { title: "Overlap with the past" } };
+export const CORRELATION_AXES = { x: { title: "Sweeps", log: true, whole: true }, y: { title: "Overlap with the past", range: [-0.03, 1.04] } };
 
 function timeCorrelation(rows) {
   const series = someTemperatures(rows.filter((row) => row.time_correlation)).flatMap(([row, color]) => [
@@ -113,7 +113,7 @@ function thermodynamics({ temperatures, groups }) {
   return [against("Energy against temperature", "energy", families), state.name && against("Other quantities", state.name, families, picker)];
 }
 
-const BETA_COLUMN = { ...numeric("β", (row) => row.beta), class: "symbol" };
+const BETA_COLUMN = numeric("β", (row) => row.beta);
 
 function temperatureTable(rows) {
   const columns = [

@@ -47,7 +47,7 @@ function starts(job, result, rows) {
   ];
   const figure = { x: STEP_AXIS, y: { title: SCORES[result.reference] }, series };
   return [
-    curves === undefined ? loading() : curves && chart("Learning curves", figure, { about, scale: "log" }),
+    curves === undefined ? loading() : curves && chart("Learning curves", figure, { about, scale: job.spec.steps > 100 ? "log" : "linear" }),
     card("Scores", { about: SCORES[result.reference] }, table("scores", scores, rows)),
   ];
 }

@@ -48,7 +48,7 @@ export const facts = (entries) =>
 export function estimate(given) {
   if (!given) return null;
   const [mean, error] = estimateParts(given);
-  return h("span.estimate", mean, h("span.error", ` ± ${error}`));
+  return h("span.estimate", mean, given.error > 0 && h("span.error", ` ± ${error}`));
 }
 
 export const time = (when) => when && h("time", { datetime: when, title: moment(when) }, ago(when));
@@ -73,8 +73,9 @@ export const loading = () => h(".loading", { role: "status", "aria-label": "Load
 
 export function failure(error, back = "#/") {
   document.title = "Not available · metavmc";
-  const title = error.status === 404 ? "Not found" : "This page could not be loaded";
-  return empty("search", title, h("p", sentence(error.message)), h("a.button", { href: back }, "Back to the list"));
+  const why = h("p", sentence(error.message));
+  if (error.status === 404) return empty("search", "Not found", why, h("a.button", { href: back }, "Back to the list"));
+  return empty("alert", "This page could not be loaded", why, button("Try again", "repeat", () => location.reload()));
 }
 
 export const button = (label, name, onclick, props = {}) =>

@@ -8,13 +8,13 @@ import { channels, color, theme } from "../lib/theme.js";
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: "autosize" };
 const STYLES = {
   line: { mode: "lines" },
-  dashed: { mode: "lines", line: { dash: "4px,4px", width: 1.5 } },
   steps: { mode: "lines", line: { shape: "hv" } },
   joined: { mode: "lines+markers" },
   points: { mode: "markers" },
 };
 /** Where a logarithmic axis of steps shows step 0. */
 const LOG_ZERO = 0.4;
+const MOST_DOTS = 20;
 
 let loading = null;
 
@@ -38,13 +38,15 @@ function traces({ name, color: ink, x, y, error, style = "line", hollow, unliste
   if (axis.log && axis.whole) x = x.map((step) => step || LOG_ZERO);
   const look = STYLES[x.length === 1 ? "points" : style];
   const hasMarks = look.mode !== "lines";
+  // Dots keep a short curve in sight where another lies on top of it.
+  const mode = style === "line" && x.length <= MOST_DOTS ? "lines+markers" : look.mode;
   const trace = {
-    ...{ x, y, name: asText(name), mode: look.mode, showlegend: !unlisted, cliponaxis: true, customdata: error },
+    ...{ x, y, name: asText(name), mode, showlegend: !unlisted, customdata: error },
     line: { color: ink, width: 2, simplify: false, ...look.line },
-    marker: { size: 7, color: hollow?.map((is) => (is ? color("surface") : ink)) ?? ink, line: { color: ink, width: 1.5 } },
+    marker: { size: hasMarks ? 7 : 5, color: hollow?.map((is) => (is ? color("surface") : ink)) ?? ink, line: { color: ink, width: 1.5 } },
     error_y: { visible: Boolean(error) && hasMarks, array: error, color: ink, thickness: 1.2, width: 3 },
     hovertemplate: `%{y:,.7~g}${error ? " ± %{customdata:.2~g}" : ""}`,
-    hoverlabel: { namelength: 40 },
+    hoverlabel: { namelength: -1 },
   };
   if (!error || hasMarks) return [trace];
   const edge = (sign) => y.map((value, k) => value + sign * (error[k] ?? 0));
@@ -56,8 +58,8 @@ function axisLayout({ title, log, whole, names, range }, span) {
   const layout = {
     title: { text: asText(title), standoff: 10, font: { size: 12 } },
     ...{ type: log ? "log" : "linear", automargin: true, zeroline: false, gridcolor: color("grid"), range },
-    ...{ exponentformat: "power", minexponent: 5, separatethousands: true, spikecolor: color("faint") },
-    ...{ spikethickness: -2, spikedash: "solid", hoverformat: whole ? ",.8~r" : ".5~g", nticks: 8 },
+    ...{ exponentformat: "e", minexponent: 5, minorloglabels: "complete", separatethousands: true, spikecolor: color("faint") },
+    ...{ spikethickness: -2, spikedash: "solid", hoverformat: whole ? ",.8~r" : ".5~g", nticks: 8, ticklabelstandoff: 5 },
   };
   if (names) {
     const tickvals = names.map((_, place) => place);
@@ -87,10 +89,13 @@ function plot(figure, font) {
     ...{ yref: "paper", y: 1, yanchor: "bottom", font: { size: 11 } },
   });
   const stages = figure.stages ?? [];
-  // A line across the chart would otherwise sit on its very edge.
-  const spacers = levels.map(({ level }) => ({
-    ...{ x: [curves[0]?.x.at(-1)], y: [level], mode: "none", hoverinfo: "skip", showlegend: false },
-  }));
+  // Unseen marks keep a line across the chart, and a curve's last step, off the very edge.
+  const ends = curves.map(({ x, y }) => [x.at(-1), y.at(-1)]);
+  const marks = [...ends, ...levels.map(({ level }) => [ends[0]?.[0], level])];
+  const spacer = {
+    ...{ x: marks.map(([x]) => x), y: marks.map(([, y]) => y) },
+    ...{ mode: "markers", opacity: 0, hoverinfo: "skip", showlegend: false },
+  };
   const layout = {
     xaxis: { ...axisLayout(figure.x, span), showgrid: false, showline: true, linecolor: color("border") },
     yaxis: axisLayout(figure.y),
@@ -98,11 +103,11 @@ function plot(figure, font) {
     annotations: stages.map(caption),
     font: { family: font, size: 12, color: color("muted") },
     hoverlabel: { bgcolor: color("surface"), bordercolor: color("border"), font: { color: color("text") } },
-    ...{ hovermode: "x unified", showlegend: false, margin: { t: 20, r: 12, b: 44, l: 56 } },
+    ...{ hovermode: "x unified", hoverdistance: 120, showlegend: false, margin: { t: 20, r: 12, b: 44, l: 56 } },
     ...{ paper_bgcolor: color("surface"), plot_bgcolor: color("surface") },
     uirevision: JSON.stringify([figure.x, figure.y]), // The user's zoom outlasts new points.
   };
-  return { data: [...curves.flatMap((series) => traces(series, figure)), ...spacers], layout };
+  return { data: [...curves.flatMap((series) => traces(series, figure)), spacer], layout };
 }
 
 class PlotArea extends HTMLElement {

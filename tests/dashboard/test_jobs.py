@@ -1,0 +1,216 @@
+"""From a file or a form to a result."""
+
+import json
+import re
+from typing import get_args
+
+import pytest
+from playwright.sync_api import expect
+from tests.dashboard.browsing import RING
+from tests.harness import wait_until
+
+from metavmc.spec.ensembles import Ensemble
+
+LATTICE = {"type": "edwards_anderson", "shape": [6, 5], "distribution": "pm1"}
+
+
+def test_from_an_upload_to_a_live_curve_a_result_and_a_download(tab, site):
+    graph = site.http.post(
+        "/v1/problems", json={"ensemble": {"type": "erdos_renyi", "n": 60}, "seed": 1}
+    ).json()
+    edges = site.get(f"/v1/problems/{graph['id']}/content")["edges"]
+    text = "source,target\n" + "".join(f"v{i},v{j}\n" for i, j, _ in edges)
+    tab.open()
+    tab.page.locator("[type=file]").set_input_files(
+        {"name": "net.csv", "mimeType": "", "buffer": text.encode()}
+    )
+    tab.sees(f"Max-Cut · 60 variables · {len(edges)} terms")
+    tab.field("Start").select_option("random")
+    tab.fill({"Network steps": "10000000"})
+    id = tab.start()
+
+    def last_step():
+        return tab.curves("Learning curve")["Network's mean"][0][-1]
+
+    seen = last_step()
+    wait_until(lambda: last_step() > seen)
+    tab.sees("Cut so far")
+    tab.press("Cancel")
+    tab.sees_status("Cancelled")
+    seen = site.steps(id)[-1]
+    tab.press("Resume")
+    wait_until(lambda: last_step() > seen)
+    tab.press("Cancel")
+    tab.sees_status("Cancelled")
+
+    value = site.get(f"/v1/jobs/{id}/result")["problems"][0]["value"]
+    expect(tab.page.locator(".stats dd").first).to_have_text(f"{value:.0f}")
+    expect(tab.card("Cut")).to_contain_text(f"Cut edges{value:.0f} of {len(edges)}")
+    side = {row["variable"]: row["value"] for row in tab.table("solutions.csv")}
+    assert sum(side[f"v{i}"] != side[f"v{j}"] for i, j, _ in edges) == value
+    assert [int(row["step"]) for row in tab.table("metrics.csv")] == site.steps(id)
+    assert tab.download("Save the chart as PNG").startswith(b"\x89PNG")
+
+    tab.press("Delete")
+    tab.page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    tab.sees("Deleted 1 job")
+    assert site.http.get(f"/v1/jobs/{id}").status_code == 404
+
+
+def test_a_file_that_could_mean_two_things_asks_and_is_then_solved(stranger, tab, site):
+    tab.open()
+    tab.drop({"q.csv": "-3,2,0\n2,1,-1\n0,-1,-1\n"})
+    expect(tab.page.locator(".files .bad")).to_contain_text("type")
+    tab.press("Solve")
+    tab.sees("A file could not be read")
+    tab.field("Type").select_option("qubo")
+    tab.sees("QUBO · 3 variables")
+    tab.start()
+    expect(tab.page.locator(".stats")).to_contain_text(re.compile("Objective\u22124.*Optimal"))
+    assert "422" in stranger.errors.pop()
+
+
+SMALL_GRAPHS = {"Vertices": "12"}
+FORMS = {
+    "solve": ("fine_tune", {}, {}, "Learning curve"),
+    "colour": ("fine_tune", {"Family": "random_coloring"}, {"Mean degree": "3"}, "Colouring"),
+    "quantum": (
+        "fine_tune",
+        {"Family": "transverse_ising"},
+        {"Lattice": "4", "Problems": "2"},
+        "Disorder averages",
+    ),
+    "sample": ("sample", {}, {}, "Time correlation"),
+    "train": ("meta_train", {}, SMALL_GRAPHS | {"Outer steps": "2"}, "Training curve"),
+    "match": ("match", {}, {}, "Trial"),
+    "starts": ("study", {}, {"Vertices": "6", "Test problems": "2", "Steps": "3"}, "Learning curves"),
+    "json": ("json", {}, {}, "Each problem"),
+}
+
+
+@pytest.mark.parametrize(("kind", "choices", "fields", "card"), FORMS.values(), ids=FORMS)
+def test_each_form_starts_a_job_that_succeeds(tab, site, kind, choices, fields, card):
+    tab.open(f"new/{kind}")
+    for label, value in choices.items():
+        tab.field(label).select_option(value)
+        tab.sees(value)
+    tab.sees("Request")
+    tab.fill(fields)
+    id = tab.start()
+    site.result(id)
+    expect(tab.card(card)).to_be_visible()
+    expect(tab.page.locator("plot-area:not(:has(svg))")).to_have_count(0)
+    assert not re.search(r"NaN|undefined|\[object", tab.page.locator("main").inner_text())
+    tab.page.set_viewport_size({"width": 360, "height": 700})
+    assert tab.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    again = site.submit(json.loads(tab.snippet("JSON")))
+    assert site.job(again)["spec"] == site.job(id)["spec"]
+    site.http.delete(f"/v1/jobs/{again}")
+
+
+def test_every_choice_of_the_forms_gives_a_request_that_is_admitted(tab, site):
+    def submit_each(label):
+        choices = tab.field(label).locator("option").evaluate_all("all => all.map(option => option.value)")
+        for choice in choices:
+            tab.field(label).select_option(choice)
+            request = json.loads(tab.snippet("JSON"))
+            assert choice in json.dumps(request) or choice == "starts"
+            site.http.delete(f"/v1/jobs/{site.submit(request | {'priority': -100})}")
+        return set(choices)
+
+    types = {kind.model_fields["type"].default for kind in get_args(get_args(Ensemble)[0])}
+    tab.open("new/fine_tune")
+    tab.sees("Family")
+    assert types - submit_each("Family") == {"problems", "perturbed_weights"}  # These are made of files.
+    tab.open("new/study")
+    tab.sees("Test problems")
+    assert "samplers" in submit_each("Compare")
+
+
+def test_a_number_that_could_be_misread_is_refused(tab):
+    tab.open("new/sample")
+    tab.sees("Request")
+    for fields, cause in (
+        ({"Draws of each chain": "1,000"}, "Draws of each chain: “1,000” is not a number"),
+        ({"Inverse temperatures β": "0,5 1,5"}, "could be a list or a decimal"),
+    ):
+        tab.fill(fields)
+        tab.page.locator("form [type=submit]").click()
+        expect(tab.page.get_by_role("alert")).to_contain_text(cause)
+
+
+def test_the_picture_is_of_the_problem_that_the_job_drew(tab, site):
+    result = site.run({"kind": "fine_tune", "problems": [{"ensemble": LATTICE, "count": 3}]})
+    tab.open(f"jobs/{result['job_id']}")
+    for index, problem in enumerate(result["problems"]):
+        tab.press(f"Problem {index}")
+        frustrated = (problem["value"] + 60) / 2
+        expect(tab.card("Spins")).to_contain_text(
+            re.compile(f"6 . 5.*Frustrated bonds{frustrated:.0f} of 60")
+        )
+
+
+def test_a_failed_verdict_comes_first(tab, site):
+    frozen = {"betas": [0.2, 20], "method": "local", "burn_in": 10, "thin": 1, "draws": 500, "seed": 1}
+    result = site.run(
+        {"kind": "sample", "problem": {"ensemble": LATTICE | {"distribution": "gaussian"}}} | frozen
+    )
+    tab.open(f"jobs/{result['job_id']}")
+    verdict = tab.page.locator(".heading + .stack > :first-child")
+    expect(verdict).to_contain_text("Not converged")
+    expect(verdict).to_contain_text(result["temperatures"][1]["reasons"][0])
+    cold, hot = (row["energy"]["mean"] for row in reversed(result["temperatures"]))
+    assert tab.curves("Energy against temperature") == {"Energy": [[5, 0.05], [hot, cold]]}
+
+
+def test_jobs_are_filtered_paged_cancelled_and_compared(tab, site):
+    ring = {"id": site.http.post("/v1/problems?filename=ring", content=RING).json()["id"]}
+    tuning = {"kind": "fine_tune", "problems": [{"ensemble": LATTICE}], "steps": 20}
+    solved = [site.run(tuning | {"initialization": start})["job_id"] for start in ("random", "builtin")]
+    waiting = [site.submit({"kind": "match", "problem": ring, "device": "cuda"}) for _ in range(26)]
+    rows = tab.page.locator("tbody tr")
+    tab.open()
+    tab.press("Queued")
+    tab.press("Next")
+    expect(rows).to_have_count(1)
+    expect(rows).to_contain_text(re.compile(f"ring.*{waiting[0][:8]}.*CUDA"))
+    tab.field("Select all").check()
+    tab.press("Cancel")
+    expect(rows).to_have_count(25)
+    assert site.job(waiting[0])["status"] == "cancelled"
+    for id in waiting:
+        site.http.delete(f"/v1/jobs/{id}")
+    tab.sees("No job matches")
+
+    tab.press("Succeeded")
+    for id in solved:
+        rows.filter(has_text=id[:8]).get_by_role("checkbox").check()
+    tab.page.locator(".toolbar").get_by_role("link", name="Compare").click()
+    wait_until(lambda: len(tab.curves("Curves")) == 2)
+    points = site.get(f"/v1/jobs/{solved[0]}/metrics")["items"]
+    _, drawn = tab.curves("Curves")[f"from a random start · {solved[0][:8]}"]
+    assert drawn == [point["mean"] for point in points if "mean" in point]
+
+
+def test_a_start_shows_its_versions_lineage_and_gain(tab, site):
+    training = {
+        "kind": "meta_train",
+        "name": "line",
+        "ensemble": LATTICE,
+        "outer_steps": 1,
+        "validation_tasks": 2,
+    }
+    gains = [
+        site.run(training | {"initialization": start})["scores"]["gain"]["mean"] for start in ("auto", "line")
+    ]
+    tab.open("initializations")
+    tab.page.get_by_role("link", name="line@2").click()
+    expect(tab.card("Lineage")).to_contain_text(re.compile("builtin@1.*line@1.*line@2"))
+    assert tab.curves("Gain by version")["Gain"][1] == gains
+    export = {"name": "line.safetensors", "mimeType": "", "buffer": tab.download("Export")}
+    tab.page.keyboard.press("i")
+    tab.page.locator("[type=file]").set_input_files(export)
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("line@3")
+    tab.page.keyboard.press("w")
+    tab.sees(site.workers()[0]["device_name"])

@@ -1,0 +1,39 @@
+"""The dashboard's own routes."""
+
+import re
+
+import httpx
+from tests.harness import Service
+
+from metavmc_service.db import outputs
+from metavmc_service.db.database import Database
+
+
+def test_files_are_open_compressed_and_kept_and_data_is_not_open(site):
+    with httpx.Client(base_url=site.url, trust_env=False) as anyone:
+        page = anyone.get("/")
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+        assert "unsafe" not in page.headers["content-security-policy"]
+        folder = re.search(r'src="(.+)/main.js"', page.text)[1]
+        script = anyone.get(f"/{folder}/plotly.min.js")
+        assert script.num_bytes_downloaded < len(script.content) / 2
+        assert "immutable" in script.headers["cache-control"]
+        for path in (f"/{folder}/..%2Fassets.py", "/static/dashboard/older/main.js"):
+            assert anyone.get(path).status_code == 404
+        for part in ("curve", "answer", "couplings/0"):
+            assert anyone.get(f"/dashboard/jobs/any/{part}").status_code == 401
+
+
+def test_a_long_curve_is_thinned_evenly_and_a_huge_problem_is_not_drawn(tmp_path):
+    with Service(tmp_path, workers=0) as service:
+        id = service.submit({"kind": "fine_tune", "problems": [{"ensemble": {"type": "sk", "n": 9000}}]})
+        names = {77_777: "validation"}
+        points = [(step, f'{{"step":{step},"{names.get(step, "mean")}":1}}') for step in range(123_456)]
+        with Database(None, tmp_path).write() as connection:
+            outputs.add_points(connection, id, points)
+        curve = service.get(f"/dashboard/jobs/{id}/curve")
+        assert curve["count"] == len(points)
+        ends = {*range(200), *range(123_256, 123_456)}
+        assert [point["step"] for point in curve["points"]] == sorted({*ends, *range(0, 123_456, 64), 77_777})
+        assert service.get(f"/dashboard/jobs/{id}/couplings/0") is None
+        assert service.get(f"/dashboard/jobs/{id}/answer") is None
