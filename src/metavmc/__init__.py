@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from metavmc.client import Client
     from metavmc.engine.local import LocalStore, run
     from metavmc.engine.quantum.modules import tune_module
+    from metavmc.formats.objects import to_problem
     from metavmc.formats.samples import to_arviz
     from metavmc.plots.results import plot
 
-__all__ = ["Client", "LocalStore", "MetaVMCError", "plot", "run", "to_arviz", "tune_module"]
+__all__ = ["Client", "LocalStore", "MetaVMCError", "plot", "run", "to_arviz", "to_problem", "tune_module"]
 
 # Imported on first use, so that the client and the CLI start quickly and work without torch.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "plot": "metavmc.plots.results",
     "run": "metavmc.engine.local",
     "to_arviz": "metavmc.formats.samples",
+    "to_problem": "metavmc.formats.objects",
     "tune_module": "metavmc.engine.quantum.modules",
 }
 

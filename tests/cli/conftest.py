@@ -29,7 +29,10 @@ def cli(service, folder, monkeypatch, capsys):
     monkeypatch.setenv("METAVMC_URL", service.url)
 
     def call(*arguments, code=0):
-        status = run(list(arguments))
+        try:
+            status = run(list(arguments))
+        except SystemExit as exit:  # Completion ends so.
+            status = exit.code
         out, err = capsys.readouterr()
         assert status == code, err
         return SimpleNamespace(out=out, err=err)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tests.harness import wait_until
 
 QUBO = "p qubo 0 3 3 3\n0 0 -3\n1 1 2\n2 2 -1\n0 1 4\n1 2 -2\n0 2 3\n"
 STEPS = ("--steps", "5", "--no-refine", "--no-bound")
@@ -42,7 +43,7 @@ def test_solve_takes_many_files_in_one_job(cli):
         -3,
     ]
     rows = [line.split() for line in cli("solve", "ring.txt", "small.qubo").out.splitlines()]
-    assert rows[2][:5] == ["small.qubo", "qubo", "min", "3", "-3"]
+    assert rows[2][:6] == ["1", "small.qubo", "qubo", "min", "3", "-3"]
 
 
 def test_a_table_gives_the_notes_on_its_files(cli):
@@ -58,7 +59,8 @@ def test_a_table_gives_the_notes_on_its_files(cli):
     [("maxcut", 4, False), ("maxcut", 5, True), ("ising", -2, False), ("ising", -4, True)],
 )
 def test_a_missed_target_is_named(cli, type, target, missed):
-    assert ("not reached" in cli("solve", "ring.txt", "--type", type, f"--target={target}").out) == missed
+    printed = cli("solve", "ring.txt", "--type", type, f"--target={target}", "--strict", code=4 * missed)
+    assert ("not reached" in printed.out) == missed
 
 
 def test_every_kept_solution_is_saved(cli):
@@ -119,7 +121,20 @@ def test_users_text_stays_text(cli):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        ("solve", "Missing argument"),
+        ("solve", "name problem files"),
+        ("solve ring.txt --count 3", "--ensemble"),
+        ("solve ring.txt --n 3", "--n describes a family"),
+        ("solve --ensemble sk --sense max", "--sense says how to read a file"),
+        ("solve --ensemble sk --shape 3x3", "shape"),
+        ("solve ring.txt --plot cut.gif", ".svg"),
+        ("train --ensemble sk -o start.csv", ".safetensors"),
+        ("study --ensemble sk --beta 1 --sampler gibbs", "parallel_tempering"),
+        ("study --ensemble sk --beta 1 --steps 3", "steps is for a study of starts"),
+        ("study --ensemble sk --beta 1 --start random", "starts is for a study of starts"),
+        ("study --ensemble sk --sampler local", "betas"),
+        ("submit ring.txt ring.txt -o all", "must differ"),
+        ("submit ring.txt broken.txt -o all.json", "folder"),
+        ("example tsp", "maxcut"),
         ("solve ring.txt --time-limt 3", "--time-limit"),
         ("solve ring.txt --time-limit soon", "--time-limit"),
         ("solve ring.txt --time-limit nan", "time_limit"),
@@ -157,12 +172,13 @@ def test_an_absent_service_has_its_own_exit_code(cli, monkeypatch):
 
 def test_one_failed_problem_fails_the_command_but_spares_the_rest(cli):
     ring = json.loads(cli("problems", "add", "ring.txt", "--json").out)[0]["id"]
-    too_large = {"type": "maxcut", "n": 1_000_000, "edges": [[0, 1]]}
-    network = {"initialization": "random", "hidden": 65_536, "steps": 0, "refine": False, "bound": False}
-    spec = {"kind": "fine_tune", "problems": [{"id": ring}, too_large]} | network
+    no_gradient = {"type": "maxcut", "n": 2, "edges": []}
+    network = {"initialization": "random", "steps": 20, "refine": False, "bound": False, "seed": 0}
+    diverging = {"optimizer": {"type": "sgd", "learning_rate": 1e30}}
+    spec = {"kind": "fine_tune", "problems": [{"id": ring}, no_gradient]} | network | diverging
     Path("job.json").write_text(json.dumps(spec))
     printed = cli("submit", "job.json", "--json", code=1)
-    assert [answer["value"] for answer in answers(printed)] == [4, None]
+    assert [bool(answer["error"]) for answer in answers(printed)] == [True, False]
     assert "1 of 2 problems failed" in printed.err
 
 
@@ -235,7 +251,59 @@ def test_study(cli):
     assert {file.name for file in Path("s").iterdir()} == {"result.json", "figure.png", "curves.csv"}
 
 
-@pytest.mark.parametrize(("ensemble", "better"), [("erdos_renyi", "Higher"), ("sk", "Lower")])
+@pytest.mark.parametrize(("ensemble", "better"), [("erdos_renyi", "higher"), ("sk", "lower")])
 def test_a_study_of_plain_values_says_which_way_is_better(cli, ensemble, better):
     small = ("--n", "8", "--start", "random", "--count", "2", "--steps", "1")
-    assert f"{better} is better." in cli("study", "--ensemble", ensemble, *small, "--reference", "none").out
+    out = cli("study", "--ensemble", ensemble, *small, "--reference", "none").out
+    assert out.splitlines()[2].split()[-1] == better
+
+
+def test_a_family_is_solved_and_averaged(cli):
+    family = ("--ensemble", "ferromagnet", "--shape", "3x4", "--count", "12", "--priority", "3")
+    out = cli("solve", *family).out
+    assert "and 2 more" in out
+    assert "Mean value of problems 0 to 11: -24 +- 0" in out
+    assert json.loads(cli("jobs", "list", "--limit", "1", "--json").out)[0]["spec"]["priority"] == 3
+
+
+def test_a_trained_start_is_saved_for_another_service(cli):
+    cli(
+        "train", "--ensemble", "sk", "--n", "6", "--outer-steps", "1", "--name", "kept", "-o", "k.safetensors"
+    )
+    assert "kept@2" in cli("initializations", "import", "k.safetensors").out
+
+
+def test_several_jobs_are_submitted_together_or_not_at_all(cli):
+    for name in ("maxcut", "qubo"):
+        Path(f"{name}.json").write_text(cli("example", name).out)
+    lines = cli("submit", "maxcut.json", "qubo.json", "--json", "-o", "both").out.splitlines()
+    assert [json.loads(line)["problems"][0]["value"] for line in lines] == [5.5, -4]
+    assert Path("both/qubo/result.json").read_text() == lines[1]
+
+    newest = cli("jobs", "list", "--limit", "1", "--json").out
+    Path("wrong.json").write_text('{"kind": "fine_tune"}')
+    assert "wrong.json: " in cli("submit", "maxcut.json", "wrong.json", code=2).err
+    assert cli("jobs", "list", "--limit", "1", "--json").out == newest
+
+
+def test_workers(cli):
+    (worker,) = wait_until(lambda: json.loads(cli("workers", "--json").out))
+    assert cli("workers").out.splitlines()[1].split()[:2] == [worker["host"], worker["device"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "offer"),
+    [
+        ("so", "solve"),
+        ("solve --ensemble edw", "edwards_anderson"),
+        ("solve --initialization bui", "builtin"),
+        ("example qua", "quantum"),
+        ("jobs wait {start}", "{job}"),
+    ],
+)
+def test_the_shell_completes_commands_names_and_ids(cli, monkeypatch, words, offer):
+    job = cli("solve", "ring.txt", "--no-wait").out.strip()
+    monkeypatch.setenv("_METAVMC_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "metavmc " + words.format(start=job[:12]))
+    monkeypatch.setenv("COMP_CWORD", str(len(words.split())))
+    assert cli().out.split() == [offer.format(job=job)]

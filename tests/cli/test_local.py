@@ -1,8 +1,14 @@
 """Commands as processes: the service that they find or start, and signals."""
 
 import json
+import os
+import pty
+import re
 import signal
 import socket
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,8 +16,15 @@ from tests.harness import Service
 
 from metavmc import Client
 from metavmc.cli.locks import Lock
+from metavmc.cli.main import run
 
 ENDLESS = ("solve", "ring.txt", "--steps", "10000000", "--no-refine", "--no-bound")
+ENDLESS_JOB = {
+    "kind": "fine_tune",
+    "problems": [{"ensemble": {"type": "sk"}}],
+    "steps": 10**7,
+    "bound": False,
+}
 
 
 def finish(process, code=0):
@@ -97,3 +110,41 @@ def test_an_interrupt_leaves_a_watched_job_alone(cli, spawn):
         assert json.loads(cli("jobs", "show", job, "--json").out)["status"] == "running"
     finally:
         cli("jobs", "delete", job)
+
+
+def test_a_terminal_shows_a_bar_and_ctrl_c_cancels_every_job(cli):
+    Path("job.json").write_text(json.dumps(ENDLESS_JOB))
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-P", "-m", "metavmc", "submit", "job.json", "job.json"]
+    settings = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LANG": "C.UTF-8"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=settings) as process:
+        os.close(theirs)
+        shown = b""
+        while not re.search("━.*%.*step".encode(), shown):
+            shown += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+        with suppress(OSError):  # Linux's way to say that the terminal has closed.
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 130
+    jobs = json.loads(cli("jobs", "list", "--limit", "2", "--json").out)
+    assert all(f"Job {job['id']} was cancelled" in shown.decode() for job in jobs)
+
+
+def test_listing_workers_starts_no_service(capsys):
+    assert run(["workers"]) == 0
+    assert "metavmc serve" in capsys.readouterr().err
+    assert not Path("data/temporary.log").exists()
+
+
+def test_jobs_show_who_submitted_them(monkeypatch, capsys):
+    assert run(["tokens", "create", "night-shift"]) == 0
+    token = capsys.readouterr().out.strip()
+    with Service("data", workers=0):
+        assert run(["jobs", "list"]) == 3
+        monkeypatch.setenv("METAVMC_TOKEN", token)
+        assert run(["solve", "ring.txt", "--no-wait"]) == 0
+        for command in (["jobs", "show", capsys.readouterr().out.strip()], ["jobs", "list"]):
+            assert run(command) == 0
+            assert "night-shift" in capsys.readouterr().out

@@ -27,14 +27,11 @@ def test_a_samplers_start_is_meta_trained(cli):
     assert "twobo" in cli("initializations", "show", "sk-net").out
 
 
-def test_a_study_of_samplers_prints_its_table(cli, tmp_path):
-    samplers = [{"label": "Net", "method": "neural", "effort": 0.05, "draws": 100}]
-    study = {
-        "kind": "study",
-        "ensemble": {"type": "sk", "n": 5},
-        "samplers": samplers,
-        "betas": [1],
-        "count": 2,
-    }
-    (tmp_path / "study.json").write_text(json.dumps(study))
-    assert "ESS / s" in cli("submit", str(tmp_path / "study.json")).out
+def test_a_study_of_samplers_prints_its_table(cli):
+    net = json.dumps({"label": "Net", "method": "neural", "effort": 0.05, "draws": 100})
+    study = ("study", "--ensemble", "sk", "--n", "5", "--beta", "1", "--count", "2")
+    header, *rows = cli(*study, "--sampler", net, "--sampler", "local").out.splitlines()
+    assert "ESS / s" in header
+    assert [row.split()[0] for row in rows[:2]] == ["Net", "local"]
+    table = json.loads(cli(*study, "--json").out)["table"]
+    assert [row["sampler"] for row in table] == ["local", "parallel_tempering"]

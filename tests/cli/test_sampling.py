@@ -1,4 +1,6 @@
+import csv
 import json
+from pathlib import Path
 
 import arviz_stats
 import numpy as np
@@ -44,7 +46,7 @@ def test_a_tuned_wavefunction_is_sampled(cli):
     ("arguments", "words"),
     [
         (["ring.txt"], "--beta"),
-        (["ring.txt", "--beta", "1", "-o", "draws.csv"], "must end in .npz"),
+        (["ring.txt", "--beta", "1", "-o", "draws.png"], ".npz"),
         (["--beta", "1"], "name problem files"),
         (["ring.txt", "--beta", "hot"], "betas.0"),
         (["ring.txt", "--beta", "1", "--draws", "1000000000"], "draws would fit"),
@@ -52,3 +54,14 @@ def test_a_tuned_wavefunction_is_sampled(cli):
 )
 def test_mistakes_are_named(cli, arguments, words):
     assert words in cli("sample", *arguments, code=2).err
+
+
+def test_the_verdict_comes_first_and_decides_a_strict_exit_code(cli):
+    job = ("sample", "ring.txt", "--beta", "0.5", "--beta", "1", "--seed", "1")
+    assert cli(*job, "--strict").out.startswith("Converged")
+    assert cli(*job, "--chains", "2").out.startswith("NOT converged at beta 0.5, 1")
+    result = json.loads(cli(*job, "--chains", "2", "--strict", "--json", "-o", "t.csv", code=4).out)
+    rows = list(csv.DictReader(Path("t.csv").read_text().splitlines()))
+    assert [(row["converged"], float(row["energy"]), float(row["energy_error"])) for row in rows] == [
+        ("False", *found["energy"].values()) for found in result["temperatures"]
+    ]

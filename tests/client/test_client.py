@@ -1,9 +1,12 @@
 """The client against a real service."""
 
-import httpx
+import copy
+import multiprocessing
+
 import networkx as nx
 import numpy as np
 import pytest
+from tests.harness import wait_until
 
 import metavmc
 from metavmc import errors
@@ -32,7 +35,7 @@ def test_a_service_gives_the_result_that_run_gives(client, capsys):
 def test_a_graph_keeps_its_labels(client):
     job = client.submit({"kind": "fine_tune", "problems": [nx.star_graph(["hub", "a", "b"])]})
     (answer,) = client.wait(job).problems
-    side = dict(zip(answer.labels, answer.solution, strict=True))
+    side = answer.assignment
     assert side["a"] == side["b"] != side["hub"]
     assert b"hub" in client.artifact(job, "solutions.csv")
 
@@ -114,13 +117,55 @@ def test_a_start_is_fetched_matched_moved_and_deleted(client):
     assert list(starts.list(name="moved start")) == []
 
 
-def test_a_match_that_has_to_queue_is_waited_for(service):
-    class Impatient(httpx.HTTPTransport):
-        def handle_request(self, request):
-            if request.url.path.endswith("/match"):
-                request.url = request.url.copy_set_param("wait", 0)
-            return super().handle_request(request)
+def test_solutions_and_curves_are_arrays_here_and_there(service):
+    spec = FineTune(problems=[GRAPHS], steps=3, keep=2, seed=1, initialization="builtin")
+    with metavmc.Client(service.url) as client:
+        remote = client.run(spec)
+    local = metavmc.run(spec)
+    for result in (remote, local):
+        answer = result.problems[0]
+        assert (answer.solution.dtype, answer.solutions[1].solution.shape) == (np.int64, (30,))
+        assert result.values.tolist() == [problem.value for problem in result.problems]
+        assert result.curves["variational"]["step"].tolist() == [0, 1, 2, 3]
+    np.testing.assert_array_equal(remote.curves["variational"]["mean"], local.curves["variational"]["mean"])
+    assert remote.problems[0] != remote.problems[1]
+    assert type(remote).model_validate_json(remote.model_dump_json()) == remote
 
-    with metavmc.Client(service.url, transport=Impatient()) as client:
-        match = client.initializations.match(nx.cycle_graph(7))
-        assert client.initializations.weights(match)["visible_bias"].shape == (7,)
+
+def test_samples_are_arrays_here_and_there(client, tmp_path):
+    pair = {"type": "ising", "n": 2, "couplings": [[0, 1, -1]]}
+    spec = {"kind": "sample", "problem": pair, "betas": [1, 0.25], "seed": 0}
+    remote = client.run(spec)
+    np.testing.assert_array_equal(remote.states, metavmc.run(spec).states)
+    np.testing.assert_array_equal(remote.energies, -remote.states.prod(axis=-1))
+    means, errors_ = remote.estimates("energy")
+    assert np.all(np.abs(means + np.tanh(remote.betas)) < 5 * errors_)
+    remote.save(tmp_path / "new")
+    assert sorted(file.name for file in (tmp_path / "new").iterdir()) == ["result.json", "samples.npz"]
+    with pytest.raises(errors.InvalidInputError, match="specific_heat"):
+        remote.estimates("heat")
+    with pytest.raises(errors.NotFoundError, match='"keep": "states"'):
+        _ = client.run(spec | {"keep": "energies"}).states
+
+
+def test_a_result_passes_between_processes_without_its_connection(client):
+    result = client.run(FineTune(problems=[GRAPHS], steps=1))
+    assert copy.deepcopy(result).artifact("solutions.csv").startswith(b"problem")
+    receiver, sender = multiprocessing.Pipe()
+    sender.send(result)
+    passed = receiver.recv()
+    assert passed == result
+    with pytest.raises(errors.ConflictError, match=r"client\.result"):
+        passed.artifact("solutions.csv")
+
+
+def test_a_running_job_shows_its_worker_and_its_curves(client):
+    job = client.submit(ENDLESS)
+    try:
+        next(event for event in client.events(job) if isinstance(event, Metric))
+        wait_until(lambda: [worker.job_id for worker in client.workers()] == [job.id])
+        assert (
+            client.plot(job).axes[0].lines[0].get_ydata()[0] == client.curves(job)["variational"]["mean"][0]
+        )
+    finally:
+        client.delete(job)

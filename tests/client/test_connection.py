@@ -2,8 +2,10 @@
 
 import copy
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -34,10 +36,15 @@ SPEC = {"kind": "fine_tune", "problems": [{"id": "p"}]}
 
 
 @pytest.fixture(autouse=True)
-def _no_settings_and_no_pauses(monkeypatch):
+def pauses(monkeypatch):
+    """The client's pauses, which take no time but move its clock. No setting reaches it."""
     monkeypatch.delenv("METAVMC_URL", raising=False)
     monkeypatch.delenv("METAVMC_TOKEN", raising=False)
-    monkeypatch.setattr("time.sleep", lambda _: None)
+    taken = []
+    clock = SimpleNamespace(sleep=taken.append, monotonic=lambda: sum(taken))
+    for module in ("outages", "client"):
+        monkeypatch.setattr(f"metavmc.client.{module}.time", clock)
+    return taken
 
 
 def scripted(*replies, **options):
@@ -80,20 +87,49 @@ def test_a_lost_reply_is_retried_with_the_same_key():
 
 
 @pytest.mark.parametrize(
-    ("fault", "tries"), [(httpx.ReadTimeout("slow"), 1), (httpx.ConnectError("down"), 4)]
+    ("fault", "repeated"),
+    [
+        (httpx.ReadTimeout("slow"), False),
+        (httpx.Response(503), False),
+        (httpx.ConnectError("down"), True),
+        (httpx.Response(429), True),
+    ],
 )
-def test_an_unsafe_request_is_repeated_only_if_it_never_left(fault, tries):
-    # A second delete of "daily" would take the version before.
-    client, requests = scripted(fault)
-    with pytest.raises(errors.UnavailableError, match="no answer from the service"):
-        client.initializations.delete("daily")
-    assert len(requests) == tries
+def test_an_unsafe_request_is_repeated_only_if_it_had_no_effect(fault, repeated):
+    client, requests = scripted(fault, patience=5)
+    with pytest.raises(errors.UnavailableError):
+        client.initializations.import_(b"a second import would be a second version")
+    assert (len(requests) > 1) == repeated
+
+
+@pytest.mark.parametrize(("call", "refusal"), [("delete", 404), ("resume", 409)])
+def test_a_repeat_that_finds_its_work_done_is_no_error(call, refusal):
+    client, _ = scripted(httpx.ReadError("cut"), httpx.Response(refusal), JOB)
+    getattr(client, call)("j1")
+    client, _ = scripted(httpx.ConnectError("down"), httpx.Response(refusal))
+    with pytest.raises((errors.NotFoundError, errors.ConflictError)):
+        getattr(client, call)("j1")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_retry_after_is_honoured(pauses, status):
+    client, _ = scripted(httpx.Response(status, headers={"Retry-After": "7"}), JOB)
+    client.submit(SPEC)
+    assert 7 <= pauses[0] < 8
+
+
+def test_a_pause_beyond_the_patience_is_left_to_the_caller(pauses):
+    client, _ = scripted(httpx.Response(429, headers={"Retry-After": "61"}))
+    with pytest.raises(errors.BusyError) as raised:
+        client.submit(SPEC)
+    assert (raised.value.retry_after, pauses) == (61, [])
 
 
 @pytest.mark.parametrize(
     ("status", "error"),
     [
         (401, errors.UnauthorizedError),
+        (403, errors.ForbiddenError),
         (404, errors.NotFoundError),
         (409, errors.ConflictError),
         (413, errors.TooLargeError),
@@ -161,11 +197,30 @@ def test_waiting_outlasts_a_restart():
     assert requests[0].extensions["timeout"]["read"] > float(requests[0].url.params["wait"])
 
 
-@pytest.mark.parametrize(("before", "patience"), [([], 1e9), ([JOB], 0)])
-def test_waiting_gives_up_on_a_service_that_never_answered_or_stays_away(before, patience):
-    client, _ = scripted(*before, httpx.ConnectError("down"), patience=patience)
+@pytest.mark.parametrize(
+    ("before", "timeout", "seconds"), [([], None, 0.7), ([JOB], None, 60), ([JOB], 3, 3)]
+)
+def test_waiting_gives_up_on_a_service_that_never_answered_or_stays_away(
+    pauses, caplog, before, timeout, seconds
+):
+    client, requests = scripted(*before, httpx.ConnectError("down"))
     with pytest.raises(errors.UnavailableError):
-        client.wait("j1")
+        client.wait("j1", timeout=timeout)
+    assert sum(pauses) == pytest.approx(seconds)
+    assert len(requests) < 70
+    assert caplog.text.count("Trying again") == (seconds > 1)
+
+
+def test_a_notebook_gets_a_bar_that_is_redrawn_and_then_cleared(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", SimpleNamespace())
+    running = JOB | {"status": "running", "progress": {"stage": "refine", "fraction": 0.5, "best": 12}}
+    client, _ = scripted(JOB, running, JOB | {"status": "succeeded"}, RESULT)
+    client.wait("j1")
+    _, queued, halfway, cleared, rest = capsys.readouterr().out.split("\r")
+    assert queued.startswith("queued")
+    assert halfway.count("█") == halfway.count("░") > 0
+    assert "best 12" in halfway
+    assert (cleared, rest) == (" " * len(halfway), "")
 
 
 def test_a_failed_job_raises_its_error():

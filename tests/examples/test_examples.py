@@ -1,36 +1,16 @@
-"""The scripts in examples/ and the code in the manual, run as they are written."""
+"""The scripts in examples/ and the example requests, run as they are written."""
 
 import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
+from typing import get_args
 
 import pytest
-import safetensors.numpy
+from tests.examples.manual import ROOT
 
+import metavmc
+from metavmc.spec.examples import EXAMPLES
+from metavmc.spec.jobs import JobSpec
 from metavmc.spec.starts import import_start
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def run(service, tmp_path):
-    def call(*command):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        settings = os.environ | {"METAVMC_URL": service.url, "PATH": path}
-        done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return call
-
-
-def code_of(page, language):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
-    assert blocks
-    return "\n".join(blocks)
 
 
 def test_submit_poll_and_fetch(run, tmp_path):
@@ -48,30 +28,18 @@ def test_the_demo_shows_the_learned_start_ahead(run):
     assert shares["random"] < 0.975 <= shares["learned"] <= 1
 
 
-def test_the_python_page(run, tmp_path):
-    run("python", "-c", code_of("python.md", "python"))
-    assert (tmp_path / "results/solutions.csv").exists()
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_request_runs_and_is_plotted(service, name):
+    with metavmc.Client(service.url) as client:
+        result = client.run(EXAMPLES[name].request | {"seed": 1})
+    assert result.stop_reason in ("completed", "optimal")
+    assert getattr(result, "converged", True)
+    assert not any(getattr(problem, "error", None) for problem in getattr(result, "problems", ()))
+    charts = [axes for axes in metavmc.plot(result).axes if axes.get_visible()]
+    assert charts
+    assert all(axes.has_data() and axes.get_title() for axes in charts)
 
 
-def test_the_command_line_page(run, tmp_path):
-    run("bash", "-euc", code_of("cli.md", "sh"))
-    assert json.loads((tmp_path / "result.json").read_text())["problems"][0]["value"] == 4
-    assert (tmp_path / "results/solutions.csv").exists()
-
-
-def test_the_page_on_sampling(run, tmp_path):
-    assert "Averages over 32 problems" in run("bash", "-euc", code_of("sampling.md", "sh"))
-    assert "True []" in run("python", "-c", code_of("sampling.md", "python"))
-
-
-def test_the_readme(run, tmp_path):
-    output = run("bash", "-euc", code_of("../README.md", "sh"))
-    result = json.loads(output[output.rindex('{"job_id"') :])
-    assert [problem["start"]["initialization"]["name"] for problem in result["problems"]] == ["daily"] * 2
-    assert safetensors.numpy.load_file(tmp_path / "daily.safetensors")["weight"].shape == (50, 50)
-    value, bound, _ = run("python", "-c", code_of("../README.md", "python")).split()
-    assert float(bound) <= float(value) < 0
-
-
-def test_the_page_on_starts(run):
-    assert "mean=" in run("python", "-c", code_of("starts.md", "python"))
+def test_every_job_kind_has_an_example():
+    kinds = {spec.model_fields["kind"].default for spec in get_args(JobSpec)}
+    assert {example.request["kind"] for example in EXAMPLES.values()} == kinds

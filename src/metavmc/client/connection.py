@@ -167,7 +167,8 @@ class Connection:
                 )
                 if in_doubt and not repeatable:
                     raise
-                patience = min(self._patience, math.inf if self._has_answered else _FIRST_CONTACT_SECONDS)
+                is_there = self._has_answered or (in_doubt and method != "GET")
+                patience = min(self._patience, math.inf if is_there else _FIRST_CONTACT_SECONDS)
                 outage.endure(error, patience, _retry_after(response) if response else 0)
 
     def post(self, path: str, body: object, key: str = "") -> httpx.Response:

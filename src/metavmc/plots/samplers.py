@@ -56,6 +56,7 @@ def comparison(rows: Sequence[SamplerRow]) -> Picture:
             axes.set(xlabel="beta", yscale="linear" if name in _NETWORKS else "log")
         charts[2].set_yscale("symlog", linthresh=1e-3, linscale=0.5)
         charts[2].set_ylim(-1e-4, 1.3)
+        charts[2].set_visible(any(row.acceptance is not None for row in rows))
         decay.set_title(f"overlap with the past, at beta = {own[-1].beta:g}", fontsize=10)
         decay.set(xlabel="sweeps", xscale="log", ylim=(0, 1.03))
         for axes in (*charts, decay):

@@ -33,6 +33,9 @@ def temperatures(result: SampleResult) -> Picture:
         _draw_average(result, name, axes)
     for draw, axes in zip(drawn, charts[len(averages) :], strict=True):
         draw(result, axes)
+    if drawn:
+        lines, labels = charts[-1].get_legend_handles_labels()
+        figure.add_legend(dict(zip(labels, lines, strict=True)), _MOST_CURVES)
     failed = sum(not each.converged for each in found)
     verdict = f"Not converged at {failed} of {len(found)} temperatures" if failed else "Converged"
     key = " (red crosses)" if failed and averages else ""
@@ -66,7 +69,6 @@ def _draw_decay(result: SampleResult, axes: Axes) -> None:
         if curve := result.temperatures[index].time_correlation:
             axes.plot(curve.sweeps, curve.overlaps, ".-")[0].set(**style)
     axes.set(title="Overlap with the past", xlabel="sweeps", xscale="log")
-    axes.legend(frameon=False, fontsize="small")
 
 
 def _draw_overlaps(result: SampleResult, axes: Axes) -> None:
@@ -74,4 +76,3 @@ def _draw_overlaps(result: SampleResult, axes: Axes) -> None:
         if histogram := result.temperatures[index].overlap_distribution:
             axes.stairs(histogram.probabilities, histogram.edges, linewidth=1.4).set(**style)
     axes.set(title="Distribution of the overlap", xlabel="overlap", ylabel="probability")
-    axes.legend(frameon=False, fontsize="small")

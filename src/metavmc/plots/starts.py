@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import ScalarFormatter, SymmetricalLogLocator
 from numpy.typing import NDArray
 
 from metavmc.plots.parts import Picture, draw_band, panels
@@ -36,6 +36,7 @@ def learning_curves(curves: Sequence[Curve], reference: Reference) -> Picture:
         }
         axes.set_xscale("symlog", linthresh=10)
         axes.xaxis.set_major_formatter(ScalarFormatter())
+        axes.xaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=10, subs=(1, 2, 5)))
         axes.margins(x=0)
         axes.set(title=title, xlabel="VMC steps")
     figure.supylabel(_AXIS_LABELS[reference], fontsize="medium")

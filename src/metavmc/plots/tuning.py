@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
 from metavmc.errors import ConflictError
 from metavmc.plots.parts import Picture, draw_band, panels
@@ -14,29 +13,27 @@ from metavmc.spec.results import FineTuneResult, ProblemResult
 
 Chart = Callable[[Axes], None]
 
-_TITLES = {
-    "variational": "Tuning the network",
-    "refine": "Annealing",
-    "train": "Training",
-    "burn_in": "Burn-in",
-    "sample": "Sampling",
-}
-_LINES = {"mean": "mean", "best": "best", "validation": "on unseen problems"}
-_LEVEL = {"color": "0.3", "linestyle": "--", "linewidth": 1}
+_STAGES = {"variational": "network", "refine": "annealing", "train": "training", "burn_in": "burn-in"}
+_MOST_LABELLED = 64
 
 
 def progress(curves: Curves) -> Picture:
-    """A panel for each stage."""
-    return _figure(_stages(curves))
+    return _figure([partial(_draw_curves, curves, {})] if curves else [])
 
 
 def answers(result: FineTuneResult) -> Picture:
-    """The stages beside the bound, and then the solution, or the value of each of several problems."""
-    solved = [problem for problem in result.problems if problem.value is not None]
-    if len(result.problems) > 1:
-        return _figure([*_stages(result.curves), partial(_draw_values, result)] if solved else [])
-    charts = _stages(result.curves, solved[0]) if solved else []
-    return _figure(charts + [partial(_draw_spins if p.quantum else _draw_solution, p) for p in solved])
+    """The curves, and then the solution, or the value of each of several problems."""
+    if np.isnan(result.values).all():
+        return progress(result.curves)
+    first, *others = result.problems
+    levels: dict[str, float | None] = {}
+    if others:
+        found = partial(_draw_values, result)
+    elif first.quantum:
+        found, levels = partial(_draw_spins, first), {"exact": first.quantum.exact}
+    else:
+        found, levels = partial(_draw_solution, first), {"bound": first.bound}
+    return _figure([partial(_draw_curves, result.curves, levels), found] if result.curves else [found])
 
 
 def _figure(charts: Sequence[Chart]) -> Picture:
@@ -48,28 +45,18 @@ def _figure(charts: Sequence[Chart]) -> Picture:
     return figure
 
 
-def _stages(curves: Curves, problem: ProblemResult | None = None) -> list[Chart]:
-    levels = {}
-    if problem:
-        levels = {"exact": problem.quantum.exact} if problem.quantum else {"bound": problem.bound}
-    return [
-        partial(_draw_stage, stage, columns, levels)
-        for stage, columns in curves.items()
-        if columns.keys() & _LINES
-    ]
-
-
-def _draw_stage(
-    stage: str, columns: dict[str, NDArray[np.float64]], levels: dict[str, float | None], axes: Axes
-) -> None:
-    for name, label in _LINES.items():
-        if name in columns:
+def _draw_curves(curves: Curves, levels: dict[str, float | None], axes: Axes) -> None:
+    for stage, columns in curves.items():
+        for name in (name for name in ("mean", "best", "validation") if name in columns):
             error = columns.get("error", 0.0) if name == "mean" else 0.0
-            draw_band(axes, columns["step"], columns[name], error, label)
+            draw_band(axes, columns["step"], columns[name], error, f"{_STAGES.get(stage, stage)}: {name}")
     for label, level in levels.items():
         if level is not None:
-            axes.axhline(level, label=label, **_LEVEL)  # type: ignore[arg-type]
-    axes.set(title=_TITLES.get(stage, stage), xlabel="step", ylabel="value")
+            axes.axhline(level, label=label, color="0.3", linestyle="--", linewidth=1)
+    low, high = axes.get_ylim()
+    if high - low < (least := 1e-4 * abs(high)):  # Or the rounding of a flat curve would fill the chart.
+        axes.set_ylim(low - 10 * least, high + 10 * least)
+    axes.set(title="Value by step", xlabel="step")
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.legend(frameon=False)
 
@@ -79,10 +66,8 @@ def _draw_values(result: FineTuneResult, axes: Axes) -> None:
     axes.plot(places, result.values, "o", markersize=size, label="value")
     if np.isfinite(bounds := np.array([problem.bound for problem in result.problems], float)).any():
         axes.plot(places, bounds, "_", markersize=2 * size, color="0.3", label="bound")
-    for number, group in enumerate(group for group in result.groups if group.value):
-        assert group.value
-        span = group.first - 0.4, group.first + group.count - 0.6
-        axes.hlines(group.value.mean, *span, color="C1", label="" if number else "mean")
+    if means := [(g.value.mean, g.first - 0.4, g.first + g.count - 0.6) for g in result.groups if g.value]:
+        axes.hlines(*np.transpose(means), color="C1", label="mean")
     axes.set(title="Each problem", xlabel="problem", ylabel="value")
     axes.locator_params(axis="x", integer=True)
     axes.legend(frameon=False)
@@ -98,6 +83,20 @@ def _draw_solution(problem: ProblemResult, axes: Axes) -> None:
     else:
         low = -1 if problem.type == "ising" else 0
         axes.imshow(cells.reshape(-1, width), "Blues", vmin=low - 0.3, vmax=1.3, interpolation="nearest")
+    if problem.n <= _MOST_LABELLED:
+        for place, (label, value) in enumerate(problem.assignment.items()):
+            ink = "white" if value == 1 and problem.type != "coloring" else "black"
+            row, column = divmod(place, width)
+            axes.text(
+                column,
+                row,
+                str(label)[: 48 // width],
+                ha="center",
+                va="center",
+                color=ink,
+                size=8,
+                parse_math=False,
+            )
     key = "" if problem.type == "coloring" else "; dark is 1"
     axes.set(title=f"Solution, value {problem.value:.8g}", xlabel=f"variables, row by row{key}")
     axes.set(xticks=[], yticks=[])

@@ -35,6 +35,7 @@ def say_result(result: Result, job: Job, names: Sequence[str] = ()) -> None:
                 ending = "done" if result.stop_reason == "target" else ending
         case MetaTrainResult():
             kept = f"those of outer step {result.best_step} of {result.outer_steps}"
+            kept = kept if result.best_step else "those it began with, since no outer step did better"
             stored = result.initialization.label if result.initialization else "none was stored"
             say_fields({"start": stored, "weights": kept} | score_fields(result.scores))
         case MatchResult():

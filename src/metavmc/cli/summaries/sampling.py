@@ -4,7 +4,7 @@ from metavmc.cli.summaries.values import estimate_text
 from metavmc.cli.terminal import say, say_table, text_of
 from metavmc.spec.results import SampleResult
 
-_MOST_REASONS = 3
+_MOST_REASONS = 5
 
 
 def verdict(result: SampleResult) -> str:

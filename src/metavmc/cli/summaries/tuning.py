@@ -15,7 +15,7 @@ _MOST_NAMES = 5
 
 def say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
     problems = result.problems
-    names = names or [(p.source and p.source.filename) or f"problem {k}" for k, p in enumerate(problems)]
+    names = names or [(problem.source and problem.source.filename) or "" for problem in problems]
     if len(problems) == 1:
         _say_answer(problems[0], names[0])
         return
@@ -46,7 +46,7 @@ _HEADER = (
 
 
 def _row(number: int, name: str, problem: ProblemResult) -> tuple[object, ...]:
-    about = number, name if problem.source else None, problem.type, problem.sense, problem.n
+    about = number, name or None, problem.type, problem.sense, problem.n
     if found := problem.quantum:
         checks = found.exact, found.v_score and f"{found.v_score:.2g}", found.converged
         return *about, estimate_text(problem.variational), None, None, None, *checks
@@ -65,20 +65,20 @@ def _say_group(group: Group) -> None:
 def _say_remarks(named: Sequence[tuple[str, ProblemResult]]) -> None:
     """Each remark once, with its problems. A file's first note is the objective, which the table shows."""
     subjects: dict[str, list[str]] = {}
-    for name, problem in named:
+    for number, (name, problem) in enumerate(named):
         reading = problem.source.notes[1:] if problem.source else ()
         for remark in filter(None, (problem.error, *problem.notes, *reading)):
-            subjects.setdefault(remark, []).append(name)
+            subjects.setdefault(remark, []).append(name or f"#{number}")
     for remark, names in subjects.items():
         more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-        say(f"{', '.join(names[:_MOST_NAMES])}{more}: {remark}")
+        say(f"{'All' if len(names) == len(named) else ', '.join(names[:_MOST_NAMES]) + more}: {remark}")
 
 
 def _say_answer(problem: ProblemResult, name: str) -> None:
     goal = "maximise" if problem.sense == "max" else "minimise"
     say_fields(
         {
-            "problem": f"{name}: {problem.type}, {problem.n} variables, {goal}",
+            "problem": f"{name and name + ': '}{problem.type}, {problem.n} variables, {goal}",
             "read as": reading_text(problem.source),
             "value": problem.value,
             "bound": problem.bound,
@@ -111,7 +111,8 @@ def _ground_state(problem: ProblemResult) -> dict[str, object]:
 
 
 def _means(means: QuantumResult | DisorderAverage) -> dict[str, object]:
-    named = {"energy per spin": means.energy_per_spin} | means.magnetization | means.correlations
+    paulis = {f"mean {name}": mean for name, mean in (means.magnetization | means.correlations).items()}
+    named = {"energy per spin": means.energy_per_spin} | paulis
     own = {f"observable {name}": mean for name, mean in means.observables.items()}
     return {name: estimate_text(mean) for name, mean in (named | own).items()}
 
