@@ -54,10 +54,6 @@ class Process:
     def log(self):
         return Path(self._log.name).read_text()
 
-    def seen(self, path):
-        """The path as the process sees it, with its own mounts."""
-        return Path(f"/proc/{self.process.pid}/root{path}")
-
     def wait_for(self, condition):
         def checked():
             assert self.process.poll() is None, self.log
@@ -101,35 +97,46 @@ class Process:
         self.stop()
 
 
-class SmallDisk:
-    """A file system at `folder`, which only one command and its children see. It goes when they end."""
+class SmallDisk(Process):
+    """A file system at `folder`, which only the commands that it wraps can see. An idle process holds it."""
 
-    def __init__(self, folder, megabytes):
-        self.folder, self._megabytes = folder, megabytes
-        if subprocess.run(["sh", "-c", "unshare -Urm true"], capture_output=True).returncode:
+    @staticmethod
+    def possible():
+        return not subprocess.run(["sh", "-c", "unshare -Urm true"], capture_output=True).returncode
+
+    def __init__(self, folder, megabytes, **options):
+        if not self.possible():
             pytest.skip("a small disk needs user namespaces")
+        self.folder, self._options = folder, options
+        mount = f'mkdir -p "$0" && mount -t tmpfs -o size={megabytes}m,mode=700 small "$0"'
+        super().__init__(
+            ["unshare", "-Urm", "sh", "-c", f"{mount} && echo up && sleep 1d", folder], **options
+        )
+        self.wait_for(lambda: self.log == "up\n")
 
     def around(self, command):
-        mount = f'mkdir -p "$0" && mount -t tmpfs -o size={self._megabytes}m,mode=700 small "$0"'
-        ordinary = "unshare --map-user=1000 --map-group=1000"  # Postgres refuses to run as root.
-        return ["unshare", "-Urm", "sh", "-c", f'{mount} && exec {ordinary} "$@"', self.folder, *command]
+        enter = ["nsenter", "--target", str(self.process.pid), "-U", "-m", "--preserve-credentials"]
+        return [*enter, "unshare", "--map-user=1000", "--map-group=1000", *command]  # Postgres refuses root.
+
+    def seen(self, path):
+        """How other processes reach the path."""
+        return Path(f"/proc/{self.process.pid}/root{path}")
 
     @contextmanager
-    def full(self, process):
-        ballast = process.seen(self.folder / "ballast")
-        owner = ballast.parent.stat()
-        # Only a user that the namespace knows may make a file in it.
-        as_owner = {"user": owner.st_uid, "group": owner.st_gid} if os.geteuid() == 0 else {}
-        subprocess.run(["cp", "/dev/zero", ballast], capture_output=True, **as_owner)
-        assert shutil.disk_usage(ballast).free == 0
+    def full(self):
+        ballast = self.folder / "ballast"
+        filling = subprocess.run(
+            self.around(["cp", "/dev/zero", ballast]), capture_output=True, **self._options
+        )
+        assert filling.returncode and self.seen(ballast).stat().st_size, filling.stderr  # noqa: PT018
         try:
             yield
         finally:
-            subprocess.run(["rm", ballast], check=True, **as_owner)
+            subprocess.run(self.around(["rm", ballast]), check=True, **self._options)
 
 
 class Relay:
-    """A stretch of network before a port on loopback. While it is cut, nothing passes and nothing is refused."""
+    """A stretch of network before a port on loopback. While it is cut, data waits and no error comes."""
 
     def __init__(self, port):
         self._target, self._whole = ("127.0.0.1", port), threading.Event()
@@ -174,9 +181,9 @@ _METAVMC = [sys.executable, "-c", "from metavmc.cli.main import main; main()"]
 
 
 class Worker(Process):
-    def __init__(self, data, env=None, device="cpu", cores=None):
+    def __init__(self, data, env=None, device="cpu", cores=None, disk=None):
         pinned = ["taskset", "-c", cores] if cores is not None else []
-        super().__init__([*pinned, *_METAVMC, "worker", "--data", data, "--device", device], env)
+        super().__init__([*pinned, *_METAVMC, "worker", "--data", data, "--device", device], env, disk)
 
     def compute_process(self):
         """Its id, or None while there is none."""
@@ -192,11 +199,10 @@ class Service(Process):
 
     def __init__(self, data, env=None, workers=1, port=0, disk=None):
         self.data, self.env = Path(data), env or {}
-        address = address_file(self.data)
+        address = disk.seen(address_file(self.data)) if disk else address_file(self.data)
         address.unlink(missing_ok=True)
         count = [] if workers is None else ["--workers", workers]
         super().__init__([*_METAVMC, "serve", "--data", data, "--port", port, *count], env, disk)
-        address = self.seen(address) if disk else address
         self.url = self.wait_for(lambda: address.exists() and address.read_text())
         token = self.env.get("METAVMC_TOKEN")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -263,9 +269,6 @@ class _Server:
     def crash(self):
         self._process.stop(self.crash_signal)
 
-    def seen(self, path):
-        return self._process.seen(path)
-
 
 class Redis(_Server):
     def __init__(self):
@@ -295,7 +298,7 @@ class Postgres(_Server):
             shutil.chown(self._folder, "postgres")
         command = [initdb, "-D", self._folder, "-U", "metavmc", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(command, check=True, capture_output=True, **self._options)
-        self.disk = SmallDisk(Path(self._folder, "small"), disk_mb) if disk_mb else None
+        self.disk = SmallDisk(Path(self._folder, "small"), disk_mb, **self._options) if disk_mb else None
 
     def new_database(self):
         """The URL of an empty database."""
@@ -308,6 +311,8 @@ class Postgres(_Server):
 
     def __exit__(self, *_):
         self.stop()
+        if self.disk:
+            self.disk.kill()
         shutil.rmtree(self._folder)
 
     def _url(self, name):

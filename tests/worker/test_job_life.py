@@ -118,3 +118,23 @@ def test_a_cuda_job_waits_for_a_cuda_worker(scripted):
         first, second = scripted.result(id), scripted.run(script(device="cuda"))
     assert first["device"] == "cuda:0"
     assert first["backend"] == second["backend"]
+
+
+def test_a_parents_progress_sums_its_childrens(scripted):
+    id = scripted.submit(script("parent of count", steps=60, tasks=2))
+    seen = set()
+    while (job := scripted.job(id, wait=0.05))["status"] != "succeeded":
+        if job["progress"] and job["progress"]["step"] is not None:
+            seen.add((job["progress"]["step"], job["progress"]["fraction"]))
+    assert all(ended / 2 <= fraction <= (ended + 1) / 2 for ended, fraction in seen)
+    assert any(fraction not in (0, 0.5, 1) for _, fraction in seen)
+
+
+def test_a_failed_child_stops_its_siblings_and_a_resume_finishes_all(scripted):
+    id = scripted.submit(script("parent of fail once", steps=20, tasks=4))
+    job = scripted.job(id, wait=30)
+    assert (job["status"], "it failed this once" in job["error"]) == ("failed", True)
+    assert [child["status"] for child in children(scripted, id)] == ["cancelled"] * 3 + ["failed"]
+    scripted.http.post(f"/v1/jobs/{id}/resume")
+    scripted.result(id)
+    assert scripted.http.get(f"/v1/jobs/{id}/artifacts/log.txt").content == b"0;1;2;3;"

@@ -1,10 +1,13 @@
 """Routes for jobs."""
 
+import asyncio
 import json
+from asyncio import create_task
 from collections.abc import AsyncIterator
 from typing import Annotated, get_args
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
+from sqlalchemy import exc
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 
@@ -67,8 +70,25 @@ def list_jobs(
 
 
 @router.get("/{id}")
-async def get_job(backend: TheBackend, room: TheWaitingRoom, id: str, wait: Wait = 0) -> Job:
-    return await once_ended(backend, room, await run_in_threadpool(control.get, backend, id), wait)
+async def get_job(
+    backend: TheBackend, room: TheWaitingRoom, request: Request, id: str, wait: Wait = 0
+) -> Job:
+    job = await run_in_threadpool(control.get, backend, id)
+    if job.status in FINISHED or not wait:
+        return job
+    # A caller who has hung up must not be waited for, perhaps for a day.
+    ended, gone = create_task(once_ended(backend, room, job, wait)), create_task(_hang_up(request))
+    try:
+        await asyncio.wait((ended, gone), return_when=asyncio.FIRST_COMPLETED)
+        return ended.result() if ended.done() else job
+    finally:
+        ended.cancel()
+        gone.cancel()
+
+
+async def _hang_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 async def once_ended(backend: Backend, room: WaitingRoom, job: Job, seconds: float) -> Job:
@@ -139,11 +159,15 @@ async def _events(backend: Backend, room: WaitingRoom, job: Job, step: int | Non
             ended, progress, points = await run_in_threadpool(look)
         except NotFoundError:
             return
+        except (exc.OperationalError, exc.TimeoutError):  # The stream outlasts an outage.
+            await asyncio.sleep(EVENT_PAUSE_SECONDS)
+            continue
         if points:
             step = points[-1][0]
-            yield b"".join(
-                ServerSentEvent(point, event="metric", id=str(at)).encode() for at, point in points
-            )
+            # Each point is one line of JSON. ServerSentEvent would take ten times as long over them.
+            yield "".join(
+                f"id: {at}\r\nevent: metric\r\ndata: {point}\r\n\r\n" for at, point in points
+            ).encode()
         if len(points) == EVENT_BATCH:
             continue
         if progress and progress != shown:

@@ -11,10 +11,11 @@ from sqlalchemy.exc import SQLAlchemyError
 from metavmc_service.db import jobs
 from metavmc_service.db.database import Database
 
-# The pause between looks is a share of the youngest job's age, so it adds little to any job's time.
-SHARE_OF_AGE = 0.03
+# The pause between looks at a job is a share of its age, so it adds little to any job's time.
+SHARE_OF_AGE = 0.015
 SHORTEST_PAUSE = 0.004
 LONGEST_PAUSE = 0.1
+IDS_PER_QUERY = 1000
 
 
 @dataclass(eq=False)
@@ -22,6 +23,10 @@ class _Waiter:
     job_id: str
     created_at: float
     released: asyncio.Event = field(default_factory=asyncio.Event)
+    looked_at: float = field(default_factory=time.monotonic)
+
+    def pause(self, now: float) -> float:
+        return min(max((now - self.created_at) * SHARE_OF_AGE, SHORTEST_PAUSE), LONGEST_PAUSE)
 
 
 class WaitingRoom:
@@ -54,22 +59,28 @@ class WaitingRoom:
     async def _watch(self) -> None:
         while self._waiters:
             self._arrival.clear()
-            age = time.time() - max(waiter.created_at for waiter in self._waiters)
+            pause = max(self._waiters, key=lambda waiter: waiter.created_at).pause(time.time())
             await asyncio.sleep(SHORTEST_PAUSE)
-            if (rest := min(age * SHARE_OF_AGE, LONGEST_PAUSE) - SHORTEST_PAUSE) > 0:
-                await _until(self._arrival, rest)
-            waiters = list(self._waiters)
-            unfinished = await asyncio.to_thread(self._unfinished, {waiter.job_id for waiter in waiters})
-            for waiter in waiters:
+            if pause > SHORTEST_PAUSE:
+                await _until(self._arrival, pause - SHORTEST_PAUSE)
+            now, clock = time.time(), time.monotonic()
+            # One young job must not have the hundreds of old ones looked up at its own pace.
+            due = [each for each in self._waiters if clock - each.looked_at >= 0.7 * each.pause(now)]
+            if not due:
+                continue
+            unfinished = await asyncio.to_thread(self._unfinished, list({waiter.job_id for waiter in due}))
+            for waiter in due:
+                waiter.looked_at = clock
                 if waiter.job_id not in unfinished:
                     waiter.released.set()
 
-    def _unfinished(self, ids: Collection[str]) -> Collection[str]:
+    def _unfinished(self, ids: list[str]) -> Collection[str]:
+        batches = (ids[first : first + IDS_PER_QUERY] for first in range(0, len(ids), IDS_PER_QUERY))
         try:
             with self._database.read() as connection:
-                return jobs.unfinished_among(connection, ids)
+                return {id for batch in batches for id in jobs.unfinished_among(connection, batch)}
         except SQLAlchemyError:
-            return ids  # Waiting goes on through an outage.
+            return set(ids)  # Waiting goes on through an outage.
 
 
 async def _until(event: asyncio.Event, seconds: float) -> None:
