@@ -33,7 +33,9 @@ def serve(
     data: Data = None,
     host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free port.")] = DEFAULT_PORT,
-    workers: Annotated[int, Option(min=0, help="0 runs the API alone.")] = 1,
+    workers: Annotated[
+        int | None, Option(min=0, help="By default one for each GPU, or else one. 0 runs the API alone.")
+    ] = None,
 ) -> None:
     """Run the API, the dashboard and workers."""
     from metavmc.cli.local import vouch_for
