@@ -28,6 +28,11 @@ def mean(n, strings, vector):
 
 LOPSIDED = Pauli(n=2, terms=[["X", [0], -1000], ["Z", [1], 0.5]])
 TILTED = ising(8, 0.5, *(["Z", [i], 0.001] for i in range(8)))
+CANCELLING = ising(8, 0.3, ["Z", [1], 0.1], ["Z", [6], -0.0999])
+WEAK_LINK = ising(10, 0.25, ["ZZ", [4, 5], 0.999])
+IDLE_SPIN = Pauli(
+    n=7, terms=[*ising(6, 1, ["Z", [0], 1]).terms.to_strings(), ["X", [6], -1e-4], ["Z", [6], 1e-3]]
+)
 DIMERS = Pauli(
     n=6,
     terms=[[2 * a, [i, i + 1], j] for i, j in enumerate([0.05, 10, 0.05, 10, 0.05]) for a in "XYZ"],
@@ -70,6 +75,9 @@ def test_a_pinned_chain_needs_no_exact_sums():
         (LOPSIDED, {"quantum": UNCHECKED}, "huge terms"),
         (TILTED, {"steps": 300}, "ground level"),
         (TILTED, {"quantum": UNCHECKED}, "weak terms"),
+        (CANCELLING, {"quantum": UNCHECKED}, "nearly cancel"),
+        (WEAK_LINK, {"quantum": UNCHECKED}, "separate valleys"),
+        (IDLE_SPIN, {"quantum": UNCHECKED}, "a site has only very weak terms"),
     ],
 )
 def test_a_state_that_a_good_energy_hides_is_not_converged(problem, settings, reason):
@@ -137,3 +145,10 @@ def test_one_draw_has_a_group_a_row_and_a_note_on_what_was_ignored():
     assert "solutions.csv" not in result.artifacts
     (row,) = csv.DictReader(io.StringIO(store.artifact(result.job_id, "energies.csv").decode()))
     assert (float(row["energy"]), row["converged"]) == (found.value, "True")
+
+
+def test_sectors_that_time_leaves_untried_keep_the_result_from_converging(monkeypatch):
+    monkeypatch.setattr("metavmc.engine.quantum.wave._FIRST_STEP_SHARE", 0)
+    (found,) = tune(ring(6, XX=-1, YY=-1, ZZ=-3), seed=1, time_limit=1000, quantum=UNCHECKED).problems
+    assert list(found.quantum.sector.energies) == [0]
+    assert "may lie in the sector" in " ".join(found.quantum.reasons)

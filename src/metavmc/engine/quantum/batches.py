@@ -73,7 +73,8 @@ class Batch(Descent[Reconfigurable]):
 
     def only(self, positions: Sequence[int]) -> "Batch":
         """A copy with some of the tasks."""
-        chains, old, chosen = self.chains.only(positions), self.adaptation, list(positions)
+        old, chosen, own = self.adaptation, list(positions), self.chains
+        chains = type(own)([own.tasks[position] for position in chosen], own.samples, own.backend)
         rates = old.base_rates[chosen]
         batch = Batch(chains, Adaptation(chains.draw, old.parameters, old.optimizer, rates, old.step_sizes))
         tensors = {name: tensor[chosen] for name, tensor in self.tensors().items()}

@@ -57,10 +57,6 @@ class QuantumChains(Chains):
         own = [self.sizes, self.keys, self.spins, self.rules, self.partners, self.biased]
         return [*own, *self.hamiltonians, *(self.sharing or ())]
 
-    def only(self, positions: Sequence[int]) -> "QuantumChains":
-        """New chains for some of the tasks."""
-        return type(self)([self.tasks[position] for position in positions], self.samples, self.backend)
-
     def stack(self, matrices: Sequence[Tensor]) -> Tensor:
         parts = [
             part for task, matrix in zip(self.tasks, matrices, strict=True) for part in task.shaped(matrix)
@@ -84,7 +80,9 @@ class QuantumChains(Chains):
         self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int
     ) -> Tensor:
         """Shaped (task, slot, parts * chain)."""
-        _, values = self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, self.spins)
+        _, values = self.backend.pauli.measure(
+            parameters, self.parts, self.sizes, *operators, slots, self.spins
+        )
         return values
 
     def log_psi(self, parameters: Tensor, position: int) -> LogPsi:

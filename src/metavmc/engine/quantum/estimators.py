@@ -77,7 +77,9 @@ class QuantumSamples(Reconfigurable):
         tanh = joined(self.features[:, : change.shape[2]], parts, 2)
         columns = (1 - tanh.square()) * (change.mT @ spins.to(change.dtype))
         columns[:, 0] = 0
-        product = self._shared(self.backend.rbm.correlate(self.sizes, self.spins, embedded(columns), self.forces))
+        product = self._shared(
+            self.backend.rbm.correlate(self.sizes, self.spins, embedded(columns), self.forces)
+        )
         if not full:
             return product
         # The local energies are smooth in the weights, so the tuned kernel also gives their derivative.

@@ -71,13 +71,17 @@ class Hamiltonian(SpinModel):
         return float(_capped(self.n, self.terms).sum() / total) if total else 1.0
 
     @cached_property
-    def strongest_site(self) -> float:
-        """The largest root of the sum of a site's squared terms."""
+    def site_strengths(self) -> NDArray[np.float64]:
+        """The root of the sum of each site's squared terms."""
         rows, cols, squares = self.terms.rows, self.terms.cols, np.square(self.terms.values)
-        sums = np.bincount(rows // 3, squares, self.n) + np.bincount(
-            cols // 3, squares * (rows != cols), self.n
-        )
-        return float(np.sqrt(sums.max()))
+        on_pairs = np.bincount(cols // 3, squares * (rows != cols), self.n)
+        return np.asarray(np.sqrt(np.bincount(rows // 3, squares, self.n) + on_pairs))
+
+    def mirror_splitting(self, pattern: NDArray[np.float64]) -> float:
+        """At most half the energy between a state with these mean spins and its mirror image."""
+        fields = self.rows == 0
+        net = self.couplings[fields] @ pattern[self.cols[fields] - 1]
+        return float(abs(net) + self._flip_breaking[~self.operators.diagonal].sum())
 
     @cached_property
     def weakest_breaking(self) -> float:

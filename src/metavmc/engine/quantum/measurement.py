@@ -17,6 +17,7 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.kernels.pauli_torch import LogPsi
 from metavmc.engine.quantum.chains import QuantumChains
+from metavmc.engine.quantum.gaps import Wandering
 from metavmc.engine.quantum.operators import Operators, letters, stacked
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.errors import TooLargeError
@@ -68,6 +69,7 @@ class Measured:
     samples: int
     unseen: float
     """How far states that are too rare to be drawn may move the energy: a floor under its error bar."""
+    wandering: Wandering
 
 
 def _scale(strings: list[PauliString]) -> float:
@@ -157,6 +159,7 @@ class Measurement:
         energies, means, sites = [[zero, zero] for _ in range(2)], [[zero, zero] for _ in range(2)], zero
         with threads_for(sum(task.work(width) for task in chains.tasks)):
             chains.sweep(parameters, _SETTLING)
+            first = chains.spins.clone()
             for half, _ in product(range(2), range(draws)):
                 for _ in range(_SPACING):
                     chains.sweep(parameters)
@@ -165,6 +168,7 @@ class Measurement:
                 observed, profile = self._observe()
                 _add(means, half, observed)
                 sites = sites + profile
+        ends = torch.stack([first, chains.spins]).cpu().numpy()
         profiles = (sites / (2 * draws)).cpu().numpy()
         energy_sums, mean_sums = (
             np.array([[half.cpu().numpy() for half in power] for power in each]) for each in (energies, means)
@@ -179,7 +183,8 @@ class Measurement:
                     Means(named.mean * self._scales, named.error * self._scales, named.variance, named.r_hat),
                     (own.mean(1, float), errors),
                     samples := 2 * draws * _SPACING * width,
-                    2 * task.model.strongest_site / samples,
+                    2 * float(task.model.site_strengths.max()) / samples,
+                    Wandering.of(*ends[:, position, 1 : task.model.n + 1]),
                 )
             )
         return results

@@ -1,18 +1,16 @@
 """From a contest's winner and its measurement to a result in the user's basis and units, with a verdict."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from metavmc.engine.quantum.audit import ACCURACY, Audit
 from metavmc.engine.quantum.contest import Contest, Entrant, Standing
+from metavmc.engine.quantum.gaps import small_gaps
 from metavmc.engine.quantum.measurement import Reals
-from metavmc.engine.statistics import estimate
 from metavmc.spec.pauli import AXES
-from metavmc.spec.quantum import DisorderAverage, QuantumResult, Sector
-from metavmc.spec.results import ProblemResult
+from metavmc.spec.quantum import QuantumResult, Sector
+from metavmc.spec.results import Variational
 from metavmc.spec.starts import Estimate
 
 V_SCORE = 3e-3
@@ -39,7 +37,7 @@ class Report:
         self._v_score = model.n * self._variance / self._mean**2 if abs(self._mean) > 1e-9 else None
         r_hats = np.append(measured.energy.r_hat[0], measured.means.r_hat)
         self._r_hat = None if np.isnan(r_hats).all() else float(np.nanmax(r_hats))
-        self._exact, self._fidelity = audit.exact, audit.fidelity
+        self._exact, self._fidelity, self._notes = audit.exact, audit.fidelity, audit.notes
         self._best_by_sector: dict[int | None, Standing] = {}
         for entrant in sorted(contest.entrants, key=lambda entrant: entrant.standing.energy):
             self._best_by_sector.setdefault(entrant.task.sector, entrant.standing)
@@ -76,11 +74,10 @@ class Report:
         if self._model.n * self._variance > V_SCORE * size**2 + 1e-12:
             cause = "" if share > 0.9 else " once the few huge terms are cut down"
             yield f"the V-score is above {V_SCORE:g}{cause}; raise steps, samples or hidden"
-        # Two levels that such terms split can mix by a percent and add less than this to the variance.
-        elif self._model.weakest_breaking < max(5 * self._variance**0.5, slack):
-            yield "only very weak terms break a symmetry, so the observables are not determined"
-        elif share < 0.5 and self._measured.unseen > ACCURACY * size:
-            yield "a few huge terms hide the others from so few samples; raise quantum.final_sweeps"
+        else:
+            yield from small_gaps(self._model, self._measured.wandering, self._variance, slack)
+            if share < 0.5 and self._measured.unseen > ACCURACY * size:
+                yield "a few huge terms hide the others from so few samples; raise quantum.final_sweeps"
         if rivals := self._rivals(slack):
             yield f"the ground state may lie in the sector {rivals[0]}; raise steps"
         if contest.signed:
@@ -95,13 +92,25 @@ class Report:
             elif agreeing < 2:
                 yield "no second network confirmed this energy of a glassy problem; raise quantum.restarts"
 
-    @property
-    def notes(self) -> list[str]:
-        if not (close := self._rivals(-3 * self._error)):
-            return []
-        return [
-            f"The sector {close[0]} is too close in energy to tell apart, and its observables may differ."
+    def fields(self, more_notes: Sequence[str]) -> dict[str, object]:
+        """Those of a problem's result."""
+        quantum, energy = self._quantum(), self.energy
+        notes = [
+            f"Not converged, so the energy is only an upper bound: {reason}." for reason in quantum.reasons
         ]
+        notes += self._notes
+        if close := [s for s in self._rivals(-3 * self._error) if self._best_by_sector[s].energy < np.inf]:
+            notes.append(
+                f"The sector {close[0]} is too close in energy to tell apart, and its observables may differ."
+            )
+        return {
+            "value": energy.mean,
+            "variational": Variational(**dict(energy), best=energy.mean),
+            "found_by": "variational",
+            "stage_values": {"variational": energy.mean},
+            "quantum": quantum,
+            "notes": [*notes, *more_notes],
+        }
 
     def _sector(self) -> Sector | None:
         task, axes = self._winner.task, self._model.basis.axes[:, :, 2]
@@ -117,7 +126,7 @@ class Report:
             energies=energies | {task.sector: self.energy.mean},
         )
 
-    def result(self) -> QuantumResult:
+    def _quantum(self) -> QuantumResult:
         model, measured, task, exact = self._model, self._measured, self._winner.task, self._exact
         means, sites = _estimates(measured.means.mean, measured.means.error), _estimates(*measured.sites)
         reasons, varies = list(self._doubts()), not np.isnan(measured.energy.r_hat[0])
@@ -140,36 +149,3 @@ class Report:
             observables=dict(zip(self._contest.settings.observables, means[6:], strict=True)),
             site_magnetization={axis: sites[first::3] for first, axis in enumerate(AXES)},
         )
-
-
-def pooled(estimates: Sequence[Estimate]) -> Estimate:
-    return estimate([each.mean for each in estimates]) if len(estimates) > 1 else estimates[0]
-
-
-def disorder_average(problems: Sequence[ProblemResult]) -> DisorderAverage | None:
-    """The scatter over the problems holds each one's own statistical error too. One alone has just that."""
-    if not (results := [problem.quantum for problem in problems if problem.quantum]):
-        return None
-    tables = {
-        field: {name: pooled([getattr(result, field)[name] for result in results]) for name in table}
-        for field in ("magnetization", "correlations", "observables")
-        for table in [getattr(results[0], field)]
-    }
-    exact = [Estimate(mean=result.exact, error=0) for result in results if result.exact is not None]
-    return DisorderAverage(
-        energy_per_spin=pooled([result.energy_per_spin for result in results]),
-        converged=sum(result.converged for result in results),
-        exact=pooled(exact) if len(exact) == len(results) else None,
-        **tables,
-    )
-
-
-def energies_csv(problems: Sequence[ProblemResult]) -> bytes:
-    """A row for each ground state, which has no solution to list."""
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(("problem", "energy", "error", "exact", "converged", *AXES))
-    for position, problem in enumerate(problems):
-        if (found := problem.quantum) and (energy := problem.variational):
-            means = (found.magnetization[axis].mean for axis in AXES)
-            writer.writerow((position, energy.mean, energy.error, found.exact, found.converged, *means))
-    return text.getvalue().encode()

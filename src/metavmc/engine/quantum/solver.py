@@ -1,8 +1,9 @@
 """Ground states of many Pauli problems at once, in steps that can be watched, saved and resumed."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass
+from functools import cached_property
 
 import numpy as np
 from pydantic_core import to_json
@@ -16,9 +17,9 @@ from metavmc.engine.quantum.measurement import Measured, Measurement, Reals
 from metavmc.engine.quantum.reports import Report
 from metavmc.errors import DivergedError, MetaVMCError
 from metavmc.spec.jobs import FineTune, unless_auto
-from metavmc.spec.results import Variational
 
-_BATCH_BYTES = 24 * 2**20
+_BATCH_SHARE = 8
+"""A CPU is fastest on batches this many times smaller than a wave, which stay near its cache."""
 _BURST_WORK = 1e10
 """Between two looks at the context: some tens of milliseconds."""
 _AUTO_WORK = 5e12
@@ -39,26 +40,27 @@ class GroundStates:
     """Every problem stops at a step of its own, so that company changes no result."""
 
     def __init__(self, contests: Mapping[int, Contest], spec: FineTune, backend: Backend) -> None:
-        self.contests, self._spec, self.step = contests, spec, 0
+        self.contests, self._spec, self._backend, self.step = contests, spec, backend, 0
         self.fields: dict[int, dict[str, object]] = {}
         """For each problem that has ended, the fields of its result."""
         self.weights: dict[int, Arrays] = {}
         self.curves: dict[int, np.ndarray] = {}
         """The winner's mean and error in the user's units, shaped (2, steps + 1)."""
         self.errors: dict[int, MetaVMCError] = {}
+
+    @cached_property
+    def _groups(self) -> list["_Group"]:
         groups: dict[object, list[Seat]] = {}
-        for position, contest in contests.items():
+        for position, contest in self.contests.items():
             for number, entrant in enumerate(contest.entrants):
                 key = entrant.task.kind, self._samples(entrant), id(entrant.start)
                 groups.setdefault(key, []).append((position, number))
-        self._groups = [
-            self._begin(seats, backend) for group in groups.values() for seats in self._split(group)
-        ]
+        return [self._begin(seats) for group in groups.values() for seats in self._split(group)]
 
     def _entrant(self, seat: Seat) -> Entrant:
         return self.contests[seat[0]].entrants[seat[1]]
 
-    def _entrants(self) -> list[Entrant]:
+    def entrants(self) -> list[Entrant]:
         return [entrant for contest in self.contests.values() for entrant in contest.entrants]
 
     def _samples(self, entrant: Entrant) -> int:
@@ -66,13 +68,14 @@ class GroundStates:
 
     def _split(self, seats: list[Seat]) -> list[list[Seat]]:
         first = self._entrant(seats[0])
-        size = 2 * max(1, _BATCH_BYTES // 2 // first.task.memory(self._samples(first)))
+        most = self._backend.wave_bytes // (_BATCH_SHARE if self._backend.device.type == "cpu" else 1)
+        size = 2 * max(1, most // 2 // first.task.memory(self._samples(first)))
         return [seats[at : at + size] for at in range(0, len(seats), size)]
 
-    def _begin(self, seats: list[Seat], backend: Backend) -> "_Group":
+    def _begin(self, seats: list[Seat]) -> "_Group":
         first = self._entrant(seats[0])
         tasks, optimizer = [self._entrant(seat).task for seat in seats], unless_auto(self._spec.optimizer)
-        batch = Batch.of(first.start, tasks, self._samples(first), optimizer, backend)
+        batch = Batch.of(first.start, tasks, self._samples(first), optimizer, self._backend)
         return _Group(seats, batch, np.empty((2, 0, len(seats))))
 
     def running(self) -> dict[int, list[int]]:
@@ -100,19 +103,30 @@ class GroundStates:
         ended = 1 - len(self.running()) / len(self.contests)
         return ended + (1 - ended) * self.step / max(self.goal, 1)
 
-    def advance(self, most: int = 200) -> list[dict[str, float]]:
+    def advance(self, most: int = 200, is_late: Callable[[], bool] = lambda: False) -> list[dict[str, float]]:
         """Take some steps, and end the problems that are due. Give a metric row for each step."""
         due = min([self.goal, *(step for step in MILESTONES if step > self.step)])
         if self._spec.target is not None:
             due = min(due, self.step // 5 * 5 + 5)
         count = min(due - self.step, most, max(1, int(_BURST_WORK / self.work)))
-        for group in self._groups if count else ():
+        for group in self._affordable(is_late) if count else ():
             group.history = np.concatenate([group.history, group.batch.advance(count)], 1)
         self.step += count
         rows = self._rows(count)
         if self.step == due:
             self._judge()
         return rows
+
+    def _affordable(self, is_late: Callable[[], bool]) -> Iterator["_Group"]:
+        """If the first step takes too long, less likely sectors stay untried, and the verdict says so."""
+        served: set[int] = set()
+        for group in list(self._groups):
+            positions = {position for position, _ in group.seats}
+            if not self.step and positions <= served and is_late():
+                self._groups.remove(group)
+            else:
+                served |= positions
+                yield group
 
     def _rows(self, count: int) -> list[dict[str, float]]:
         """Means over the problems, of each one's lowest network. One that has ended gives its result."""
@@ -126,8 +140,8 @@ class GroundStates:
                 lowest[position] = np.where(other[0] < curve[0], other, curve)
         return [mean_row(*row) for row in np.transpose([lowest[key] for key in sorted(lowest)], (2, 1, 0))]
 
-    def _update_standings(self) -> None:
-        for group in self._groups:
+    def _update_standings(self, hurried: bool = False) -> None:
+        for group in self._affordable(lambda: hurried):
             history = group.history if self.step else group.batch.look()
             for column, seat in enumerate(group.seats):
                 self._entrant(seat).standing = Standing.of(history[:, :, column], group.batch.chains.samples)
@@ -163,7 +177,7 @@ class GroundStates:
 
     def finish(self) -> None:
         """End every open problem where it stands, with a short measurement."""
-        self._update_standings()
+        self._update_standings(hurried=True)
         self._end([(k, self.contests[k].ranked(numbers)[0]) for k, numbers in self.running().items()], True)
         self._groups = []
 
@@ -199,21 +213,9 @@ class GroundStates:
         may_refine = self._spec.steps == "auto" and not hurried and not self._on_target(winner)
         audit = Audit.of(group.batch, column, measured, self._spec.quantum, hurried, may_refine)
         report = Report(self.contests[position], winner, audit)
-        quantum, energy = report.result(), report.energy
-        doubts = [
-            f"Not converged, so the energy is only an upper bound: {reason}." for reason in quantum.reasons
-        ]
-        self.fields[position] = {
-            "value": energy.mean,
-            "variational": Variational(**dict(energy), best=energy.mean),
-            "found_by": "variational",
-            "stage_values": {"variational": energy.mean},
-            "steps": self.step,
-            "quantum": quantum,
-            "notes": [*doubts, *audit.notes, *report.notes, *self._ignored()],
-        }
+        self.fields[position] = report.fields(self._ignored()) | {"steps": self.step}
         curve = group.batch.in_units(group.history)[:, :, column]
-        self.curves[position] = np.column_stack([curve, (energy.mean, energy.error)])
+        self.curves[position] = np.column_stack([curve, (report.energy.mean, report.energy.error)])
         self.weights[position] = group.batch.chains.stored(group.batch.average, column)
 
     def _ignored(self) -> list[str]:
@@ -221,16 +223,16 @@ class GroundStates:
         return [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
 
     def state(self) -> Arrays:
-        standings = [astuple(entrant.standing) for entrant in self._entrants()]
+        standings = [astuple(entrant.standing) for entrant in self.entrants()]
         ended = {
             "step": self.step,
             "fields": self.fields,
             "errors": {k: str(e) for k, e in self.errors.items()},
         }
         arrays = {"ended": np.frombuffer(to_json(ended), np.uint8), "standings": np.array(standings)}
-        for group in self._groups:
+        for number, group in enumerate(self._groups):
             own = group.batch.state() | {"history": group.history, "seats": np.array(group.seats)}
-            arrays |= nested(f"groups/{group.name}", own)
+            arrays |= nested(f"groups/{number}", own)
         for position, weights in self.weights.items():
             arrays |= nested(f"weights/{position}", weights) | {f"curves/{position}": self.curves[position]}
         return arrays
@@ -242,28 +244,22 @@ class GroundStates:
         self.errors = {int(key): MetaVMCError(message) for key, message in ended["errors"].items()}
         self.weights = {position: within(f"weights/{position}", state) for position in self.fields}
         self.curves = {position: state[f"curves/{position}"] for position in self.fields}
-        for entrant, row in zip(self._entrants(), state["standings"].tolist(), strict=True):
+        for entrant, row in zip(self.entrants(), state["standings"].tolist(), strict=True):
             entrant.standing = Standing(*row)
-        saved = within("groups", state)
-        self._keep(
-            {(k, number) for name in saved if name.endswith("/seats") for k, number in saved[name].tolist()}
-        )
-        for group in self._groups:
-            own = within(group.name, saved)
-            group.history, _ = own.pop("history"), own.pop("seats")
+        self._groups = []
+        while own := within(f"groups/{len(self._groups)}", state):
+            group = self._begin([(position, number) for position, number in own.pop("seats").tolist()])
+            group.history = own.pop("history")
             group.batch.restore(own)
+            self._groups.append(group)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Group:
     seats: list[Seat]
     batch: Batch
     history: np.ndarray
     """The mean and the variance of the energy, shaped (2, step, seat)."""
-
-    @property
-    def name(self) -> str:
-        return "-".join(map(str, self.seats[0]))
 
     def only(self, seats: set[Seat]) -> "_Group | None":
         columns = [column for column, seat in enumerate(self.seats) if seat in seats]

@@ -23,16 +23,18 @@ from metavmc.spec.problems import Pauli, Problem
 from metavmc.spec.results import ProblemResult, StartChoice, StopReason
 
 _USUAL_STEPS = 300
+_FIRST_STEP_SHARE = 0.2
 _BURN_IN_STEPS, _CLOSING_STEPS = 2, 10
 """The burn-in and a hurried measurement take about as long as this many steps."""
 
 
 @cache
-def _load_kernels(backend: Backend) -> None:
+def _load_kernels(backend: Backend, hidden: int, parts: int) -> None:
     start, problem = RandomQuantumStart(), Pauli.model_validate({"n": 1, "terms": [["X", [0], 1]]})
-    task = start.task(Hamiltonian.of(problem), 1, stream(0, Purpose.TUNING))
-    for parts in (1, 2):
-        Batch.of(start, [replace(task, parts=parts)], 2, None, backend).advance(2)
+    task = replace(start.task(Hamiltonian.of(problem), hidden, stream(0, Purpose.TUNING)), parts=parts)
+    Batch.of(start, [task], 2, None, backend).advance(2)
+    # The sweep within a sector, and SR in the space of the parameters.
+    Batch.of(start, [replace(task, sector=1)], 8 * hidden, None, backend).advance(1)
 
 
 class PauliWave(Wave):
@@ -66,7 +68,9 @@ class PauliWave(Wave):
         needed = (1 + len(contest.entrants) // 2) * task.memory(
             unless_auto(spec.samples) or task.default_samples
         )
-        require_memory(needed, "lower `hidden` or `samples`, or hold quantum.magnetization", self.job.backend.device)
+        require_memory(
+            needed, "lower `hidden` or `samples`, or hold quantum.magnetization", self.job.backend.device
+        )
         return contest
 
     @cached_property
@@ -86,10 +90,8 @@ class PauliWave(Wave):
         return GroundStates(contests, spec, self.job.backend)
 
     def run(self) -> None:
-        if self.timed:  # Compiling is not what the limit is for.
-            began = self.job.seconds
-            _load_kernels(self.job.backend)
-            self.window = self.window[0], self.window[1] + self.job.seconds - began
+        if self.timed:
+            self._compile()
         with self.job.stage("variational"):
             solver, pace = self._solver, 0.0
             while not solver.done:
@@ -98,12 +100,21 @@ class PauliWave(Wave):
                 most = self._steps_that_fit(pace)
                 if most <= 0 and first < solver.goal:
                     return
-                rows = solver.advance(max(most, 0))
+                rows = solver.advance(max(most, 0), lambda: self.job.seconds > self.at(_FIRST_STEP_SHARE))
                 pace = (self.job.seconds - began) / max(
                     1, solver.step - first + _BURN_IN_STEPS * (first == 0)
                 )
                 best = rows[-1].get("mean") if rows else None
                 self.report("variational", solver.fraction, best, rows, solver.step)
+
+    def _compile(self) -> None:
+        """That is not what the limit is for. A GPU has kernels for each power of two of hidden units."""
+        backend, tasks = self.job.backend, [entrant.task for entrant in self._solver.entrants()]
+        forms = {(task.hidden.bit_length() if backend.name == "triton" else 1, task.parts) for task in tasks}
+        began = self.job.seconds
+        for bits, parts in forms:
+            _load_kernels(backend, 2**bits - 1, parts)
+        self.window = (self.window[0] + (spent := self.job.seconds - began), self.window[1] + spent)
 
     def _steps_that_fit(self, pace: float) -> int:
         """Time is kept back to measure one network of each problem."""
@@ -112,10 +123,13 @@ class PauliWave(Wave):
             return int(left > 0) if self.timed else sys.maxsize
         return int(left / pace - _CLOSING_STEPS * len(running) / sum(map(len, running.values())))
 
+    def _failure(self, member: Member) -> MetaVMCError | None:
+        return self._failures.get(member.number) or self._solver.errors.get(member.number)
+
     def results(self) -> list[ProblemResult]:
         solver, results = self._solver, []
         for member in self.members:
-            failure = self._failures.get(member.number) or solver.errors.get(member.number)
+            failure = self._failure(member)
             fields = solver.fields.get(member.number) or {"steps": solver.step}
             results.append(
                 member.result(**fields, start=self._choices[member.number], error=failure and str(failure))
@@ -137,8 +151,7 @@ class PauliWave(Wave):
             reason: StopReason = "time_limit" if member.number in cut_short else "completed"
             if spec.target is not None and result.value is not None and result.value <= spec.target:
                 reason = "target"
-            failure = self._failures.get(member.number) or solver.errors.get(member.number)
-            endings.append(Ending(result, reason, solver.weights.get(member.number), failure))
+            endings.append(Ending(result, reason, solver.weights.get(member.number), self._failure(member)))
         if fresh := [(r.variational.mean, r.variational.error) for r in results if r.variational]:
             row = mean_row(*np.array(fresh).T)
             self.report("variational", 1.0, row["mean"], [row], solver.step)

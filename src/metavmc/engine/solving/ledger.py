@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.problems.resolver import Entry
-from metavmc.engine.quantum.reports import disorder_average, energies_csv
+from metavmc.engine.quantum.averages import disorder_average, energies_csv
 from metavmc.engine.solving.wave import Ending, Member
 from metavmc.engine.statistics import estimate
 from metavmc.errors import MetaVMCError
