@@ -1,19 +1,48 @@
 """Exact sums over all states of a small RBM, written apart from the engine to check it."""
 
 import itertools
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 import torch
 
-from metavmc.engine.kernels.backends import NUMBA, TORCH, select_backend
+from metavmc.engine.kernels.backends import NUMBA, TORCH, Backend, select_backend
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.vmc.chains import Chains, Task
 from metavmc.engine.vmc.estimators import Samples
 from metavmc.spec.problems import Ising
 
-BACKENDS = [NUMBA, TORCH, *([select_backend("cuda")] if torch.cuda.is_available() else [])]
-every_backend = pytest.mark.parametrize("backend", BACKENDS, ids=lambda b: f"{b.name}-{b.device.type}")
+
+def interpreted():
+    """Triton's interpreter, whose time goes by the number of programs and of calls to helpers."""
+    from triton.runtime import interpreter
+
+    backend, call, patched = (
+        Backend("triton", torch.device("cpu")),
+        interpreter.InterpretedFunction.__call__,
+        set(),
+    )
+    backend.rbm.TILE = 2**19
+
+    def patch_once(function, *arguments, **named):
+        if function in patched:
+            return function.rewrite()(*arguments, **named)
+        patched.add(function)
+        return call(function, *arguments, **named)
+
+    interpreter.InterpretedFunction.__call__ = patch_once
+    return backend
+
+
+def backends(chosen):
+    return pytest.mark.parametrize("backend", chosen, ids=lambda each: f"{each.name}-{each.device.type}")
+
+
+COMPILED = [NUMBA, TORCH, *([select_backend("cuda")] if torch.cuda.is_available() else [])]
+BACKENDS = [*COMPILED, *([interpreted()] if len(COMPILED) == 2 and find_spec("triton") else [])]
+every_backend, compiled_backends = backends(BACKENDS), backends(COMPILED)
+tuned_backends = backends([each for each in BACKENDS if each != TORCH])
 
 
 def glass(n, seed, fields=True):
@@ -75,5 +104,5 @@ class Enumeration:
         energies = kernels.energies(*chains.couplings, chains.spins)
         weights = np.array([probabilities(matrix) for matrix in self.unpadded(parameters)])
         return Samples(
-            kernels, chains.sizes, chains.spins, features, energies, torch.tensor(weights).to(energies)
+            chains.backend, chains.sizes, chains.spins, features, energies, torch.tensor(weights).to(energies)
         )

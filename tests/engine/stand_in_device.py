@@ -5,10 +5,14 @@ Its tensors compute on the CPU, but keep CUDA's rules: they do not mix with host
 
     with stand_in_device.jobs_on_device():
         result = metavmc.run(job | {"device": "cuda"})
+
+`graphs()` imitates CUDA graphs there: a replay repeats the captured operations on the same tensors, with
+every Python value frozen.
 """
 
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -22,6 +26,7 @@ _setup_privateuseone_for_python_backend("standin")
 DEVICE = torch.device("standin", 0)
 BACKEND = Backend("torch", DEVICE)
 waits = []
+_tapes = []
 
 aten = torch.ops.aten
 _COPIES = {aten.copy_, aten._to_copy, aten._copy_from, aten._copy_from_and_resize}
@@ -90,7 +95,10 @@ def _check(operation, args, kwargs):
 
 def _dispatch(operation, *args, **kwargs):
     _check(operation, args, kwargs)
-    results = operation(*tree_map(_unwrapped, args), **tree_map(_unwrapped, kwargs))
+    plain = partial(operation, *tree_map(_unwrapped, args), **tree_map(_unwrapped, kwargs))
+    results = plain()
+    if _tapes and not operation.is_view and torch.Tag.inplace_view not in operation.tags:
+        _tapes[-1].append((plain, None if operation._schema.is_mutable else results))
     if (kwargs.get("device") or DEVICE).type == "cpu":
         return results
     given = {id(_unwrapped(value)): value for value in tree_leaves((args, kwargs))}
@@ -120,12 +128,67 @@ for _operation in (
     _kernels.impl(_operation, partial(_dispatch, _operation), "PrivateUse1")
 
 
+def _launch(kernel, *args):
+    plain = partial(kernel, *tree_map(_unwrapped, args))
+    assert not any(map(_on_host, tree_leaves(args))), f"{kernel.__name__} was given a tensor of the host"
+    results = plain()
+    if _tapes:
+        _tapes[-1].append((plain, results))
+    return tree_map(lambda result: result if result is None else DeviceTensor(result), results)
+
+
+class FusedBackend(Backend):
+    """The wavefunctions' kernels as single launches that never wait, as Triton's are. numba does the work."""
+
+    def kernels(self, family):
+        if family not in ("rbm", "pauli"):
+            return super().kernels(family)
+        own = vars(NUMBA.kernels(family))
+        fused = {
+            name: partial(_launch, own[name]) for name in ("sweep", "energies", "measure") if name in own
+        }
+        return SimpleNamespace(**vars(super().kernels(family)) | fused)
+
+
+FUSED = FusedBackend("torch", DEVICE)
+
+
 @contextmanager
-def jobs_on_device():
+def graphs():
+    """Gives a list that gains the number of operations of each replay."""
+    replays = []
+
+    def capture(step, device):
+        _tapes.append(tape := [])
+        try:
+            with no_waits():
+                output = step()
+        finally:
+            _tapes.pop()
+        pending = [True]  # A real capture runs nothing, so this one has done the first replay's work.
+
+        def replay():
+            replays.append(len(tape))
+            for call, results in [] if pending and pending.pop() else tape:
+                for old, new in zip(tree_leaves(results), tree_leaves(call()), strict=False):
+                    if old is not None:
+                        old.copy_(new)
+
+        return replay, output
+
+    rehearse = {"_rehearse": lambda step, device: step()}
+    with mock.patch.multiple(
+        "metavmc.engine.replay", _GRAPH_DEVICE=DEVICE.type, _capture=capture, **rehearse
+    ):
+        yield replays
+
+
+@contextmanager
+def jobs_on_device(backend=BACKEND):
     """Run every job on the stand-in, with the torch kernels, unless it asks for the CPU."""
 
     def select(requested, host="auto"):
-        return NUMBA if requested == "cpu" else BACKEND
+        return NUMBA if requested == "cpu" else backend
 
     with mock.patch("metavmc.engine.jobs.running.select_backend", select):
         yield

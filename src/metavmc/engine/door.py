@@ -57,8 +57,10 @@ def warm_up(device: str) -> str:
         warm_up("cpu")  # A GPU's worker takes jobs for the CPU too.
     problems = [{"ensemble": {"type": "erdos_renyi", "n": n}} for n in (12, 40)]
     job = {"kind": "fine_tune", "problems": problems, "steps": 5, "seed": 0}
-    run(job, store=LocalStore(), device=str(backend.device))
-    load_kernels()
+    # A GPU has a sweep for each power of two that holds the hidden units.
+    for hidden in ("auto",) if backend.device.type == "cpu" else ("auto", 31, 63, 127, 255):
+        run(job | {"hidden": hidden}, store=LocalStore(), device=str(backend.device))
+    load_kernels(backend)
     return str(backend.device)
 
 

@@ -9,6 +9,7 @@ import torch
 
 Output = TypeVar("Output")
 
+_GRAPH_DEVICE = "cuda"
 _EAGER_CALLS = 2
 """These compile the kernels and set up cuBLAS and cuSOLVER, which a capture does not allow."""
 
@@ -36,7 +37,7 @@ class Replayed(Generic[Output]):
 
 
 def can_replay(device: torch.device) -> bool:
-    return device.type == "cuda"
+    return device.type == _GRAPH_DEVICE
 
 
 @cache

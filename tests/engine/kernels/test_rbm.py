@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
-from tests.engine.exact_rbm import chains_for, every_backend, glass, probabilities
+from tests.engine.exact_rbm import chains_for, every_backend, glass, probabilities, tuned_backends
 
 from metavmc.engine.kernels.backends import NUMBA, TORCH, select_backend
 from metavmc.errors import InvalidInputError
@@ -21,16 +21,20 @@ def test_samples_follow_the_exact_distribution(backend, hidden, spread):
     assert scipy.stats.chisquare(*pooled).pvalue > 1e-3
 
 
+@pytest.mark.filterwarnings("ignore:overflow encountered in exp")
+@tuned_backends
 @pytest.mark.parametrize("spread", [0.02, 0.3, 1.5, 4, 30])
 @pytest.mark.parametrize(("n", "hidden"), [(1, 1), (21, 18), (300, 3), (9, 200)])
-def test_numba_makes_the_moves_of_the_float64_reference(n, hidden, spread):
+def test_fast_kernels_make_the_moves_of_the_float64_reference(backend, n, hidden, spread):
     """Large weights would overflow a plain product of ratios, and saturate tanh."""
+    if backend.name == "triton" and backend.device.type == "cpu":
+        n = min(n, 9 + hidden % 4)  # The interpreter is slow.
     matrix = spread * torch.randn(n + 1, hidden + 1, generator=torch.Generator().manual_seed(0))
-    both = [chains_for([glass(n, 0)], hidden, 64, backend) for backend in (NUMBA, TORCH)]
+    both = [chains_for([glass(n, 0)], hidden, 64, each) for each in (backend, TORCH)]
     fast, reference = (chains.draw(chains.stack([matrix])) for chains in both)
-    same = (fast.spins == reference.spins).all(1)[0]
+    same = (fast.spins.cpu() == reference.spins).all(1)[0]
     assert same.sum() >= 62  # A move whose chance equals its random number within rounding may differ.
-    assert torch.allclose(fast.features[..., same], reference.features[..., same], atol=1e-3)
+    assert torch.allclose(fast.features.cpu()[..., same], reference.features[..., same], atol=1e-3)
 
 
 @every_backend

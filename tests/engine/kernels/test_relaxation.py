@@ -1,23 +1,20 @@
 import numpy as np
 import pytest
 import torch
-from tests.engine.exact_rbm import glass
+from tests.engine.exact_rbm import glass, tuned_backends
 
-from metavmc.engine.kernels.relaxation import CHANNELS, relax, relax_backward
+from metavmc.engine.kernels.relaxation_numba import CHANNELS
 
 
-def test_the_layers_and_their_gradient_match_autograd():
-    rng, couplings = np.random.default_rng(0), glass(7, 0).symmetric.astype(np.float32)
-    scales, order = rng.uniform(0.5, 2, 8).astype(np.float32), rng.permutation(7) + 1
+def example(n, depth):
+    """A graph, layers, drives and a gradient of the spins; the spins and the layers' gradient by autograd."""
+    rng, couplings = np.random.default_rng(n), glass(n, 0).symmetric.astype(np.float32)
+    scales, order = rng.uniform(0.5, 2, n + 1).astype(np.float32), rng.permutation(n) + 1
     layers, first, by_spin = (
-        rng.normal(0, 0.5, size).astype(np.float32) for size in [(5, 4), *[(8, CHANNELS)] * 2]
+        rng.normal(0, 0.5, size).astype(np.float32) for size in [(depth, 4), *[(n + 1, CHANNELS)] * 2]
     )
-
-    coefficients, dense = (
-        torch.tensor(layers).double().requires_grad_(),
-        torch.tensor(couplings.toarray()).double(),
-    )
-    drives = list(torch.tensor(first).double())
+    coefficients = torch.tensor(layers).double().requires_grad_()
+    dense, drives = torch.tensor(couplings.toarray()).double(), list(torch.tensor(first).double())
     for memory, echo, relative, plain in coefficients:
         for site in order:
             spins = torch.stack(drives).tanh()
@@ -25,11 +22,14 @@ def test_the_layers_and_their_gradient_match_autograd():
             drives[site] = memory * drives[site] + echo * spins[site] - push
     expected = torch.stack(drives).tanh()
     expected.backward(torch.tensor(by_spin).double())
-
     graph = (couplings.indptr, couplings.indices, couplings.data, scales, order)
-    tape = np.empty((5, 7, 2, CHANNELS), np.float32)
-    spins = relax(graph, layers, first, tape)
-    assert spins == pytest.approx(expected.detach().numpy(), abs=1e-5)
-    assert relax_backward(graph, layers, spins, tape, by_spin) == pytest.approx(
-        coefficients.grad.numpy(), abs=1e-4
-    )
+    return graph, layers, first, by_spin, expected.detach().numpy(), coefficients.grad.numpy()
+
+
+@tuned_backends
+def test_the_layers_and_their_gradient_match_autograd(backend):
+    graphs, layers, drives, by_spins, *expected = zip(example(7, 4), example(18, 2), strict=True)
+    spins, backward = backend.kernels("relaxation").relax(graphs, layers, drives, True, backend.device)
+    for found, exact in zip([*spins, *backward(by_spins)], [*expected[0], *expected[1]], strict=True):
+        assert found == pytest.approx(exact, abs=1e-5, rel=1e-4)
+    assert np.tanh(drives[1]) == pytest.approx(spins[1], abs=1e-6)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.stats import chi2
 from tests.engine.dense_paulis import dense, generic, rbm_vector, ring, states
-from tests.engine.exact_rbm import every_backend, finite_differences
+from tests.engine.exact_rbm import compiled_backends, every_backend, finite_differences
 
 from metavmc.engine.kernels.pauli_torch import joined
 from metavmc.engine.meta.gradients import meta_gradient
@@ -51,7 +51,7 @@ class Network:
         return self.chains.samples_at(parameters, torch.tensor(shares[None]).to(parameters))
 
 
-@every_backend
+@compiled_backends
 @pytest.mark.parametrize(
     ("problem", "changes"),
     [
@@ -127,6 +127,7 @@ def test_full_maml_matches_finite_differences(backend, problem):
 )
 def test_sr_solves_the_same_system_in_either_space(backend, problem, hidden, symmetric, samples):
     network = Network(problem, backend, samples, hidden, symmetric, spread=0.1)
+    network.chains.burn_in = 0
     drawn, task = network.chains.draw(network.parameters), network.task
     spins = network.chains.spins[0, : problem.n + 1, :samples].cpu().double().numpy()
     point = network.unpadded(network.parameters)

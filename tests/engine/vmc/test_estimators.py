@@ -7,6 +7,7 @@ from tests.engine.exact_rbm import (
     Enumeration,
     all_states,
     chains_for,
+    compiled_backends,
     every_backend,
     finite_differences,
     glass,
@@ -69,7 +70,7 @@ def test_reconfiguration_in_sample_space_solves_the_parameter_space_system(exact
     assert exact.unpadded(direction).ravel() == pytest.approx(expected, abs=2e-4)
 
 
-@every_backend
+@compiled_backends
 def test_the_sampled_gradient_agrees_within_its_error(backend):
     """50 samples do not fill the SIMD vectors, and the chains that do must not count."""
     chains = chains_for([MODEL] * 200, 3, 50, backend)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from tests.engine.exact_rbm import all_states, every_backend, glass, mean_energy
+from tests.engine.exact_rbm import all_states, compiled_backends, glass, mean_energy
 
 from metavmc.engine.kernels.backends import NUMBA, set_threads
 from metavmc.engine.local import LocalContext, LocalStore
@@ -37,7 +37,7 @@ def facts(tuned):
     return tuned.variational, tuned.best.tolist(), tuned.samples.tolist()
 
 
-@every_backend
+@compiled_backends
 @every_optimizer
 def test_small_problems_of_mixed_sizes_reach_their_ground_states(backend, optimizer):
     models = [glass(6, 0), glass(9, 1, fields=False), glass(3, 2)]

@@ -2,12 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from metavmc.engine.context import Context
+from metavmc.engine.context import Context, Outcome
 from metavmc.engine.kernels.backends import select_backend
 from metavmc.engine.problems.resolver import Resolver
 from metavmc.errors import TooLargeError
@@ -69,4 +69,16 @@ class Running:
             "backend": self.backend.name,
             "stop_reason": stop_reason,
             "timing": self.timing(),
+        }
+
+    def parent_fields(self, stages: Mapping[str, Sequence[Outcome]]) -> dict[str, Any]:
+        """The same for a job whose children did the work, wherever they ran."""
+        results = [child.result for children in stages.values() for child in children]
+        seconds = {
+            name: sum(child.result.timing.compute_seconds for child in stages[name]) for name in stages
+        }
+        return self.result_fields() | {
+            "device": ", ".join(sorted({result.device for result in results})),
+            "backend": ", ".join(sorted({result.backend for result in results})),
+            "timing": Timing(compute_seconds=sum(seconds.values()), stages=seconds),
         }

@@ -17,7 +17,7 @@ from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.ensembles import Ensemble, OwnProblems
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress
-from metavmc.spec.results import FineTuneResult, MetaTrainResult, ProblemResult, StudyResult, StudyRow, Timing
+from metavmc.spec.results import FineTuneResult, MetaTrainResult, ProblemResult, StudyResult, StudyRow
 from metavmc.spec.starts import Estimate
 
 if TYPE_CHECKING:
@@ -120,9 +120,5 @@ def run(spec: Study, job: Running) -> Outcome:
     if trainings and any(isinstance(ensemble, OwnProblems) for ensemble in spec.panels):
         notes.append("the starts were trained on the same list of problems from which they are tested")
     artifacts = {"curves.csv": _csv(curves), "figure.png": learning_curves(curves, reference).png()}
-    stages = {
-        name: sum(child.result.timing.compute_seconds for child in children)
-        for name, children in (("train", trained), ("tune", outcomes))
-    }
-    fields = job.result_fields() | {"timing": Timing(compute_seconds=sum(stages.values()), stages=stages)}
+    fields = job.parent_fields({"train": trained, "tune": outcomes})
     return Outcome(StudyResult(**fields, reference=reference, table=table, notes=notes), artifacts)

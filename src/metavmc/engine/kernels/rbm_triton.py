@@ -75,7 +75,7 @@ def hidden_inputs(
     chains: tl.tensor,
     sites: tl.tensor,
 ) -> tl.tensor:
-    """(chain, unit), from pointers to the first row of each. Rows are padded with zeros to a multiple of 8."""
+    """(chain, unit), from pointers to the first row of each. Zeros pad the rows to a multiple of 8."""
     inputs = tl.zeros(weights.shape, tl.float32)
     for _ in range(0, sites, 8):
         for _row in tl.static_range(8):

@@ -63,7 +63,7 @@ def _first_drives(task: Task) -> NDArray[np.float32]:
 
 
 def _faster(backend: Backend, graphs: Sequence[Graph]) -> Backend:
-    """A layer is serial. A GPU takes about a microsecond a site, so it gains only on many problems at once."""
+    """A layer is serial. A GPU takes about a microsecond a site, so it needs many problems to gain."""
     on_host = sum(len(cols) / 2 + 15 * len(starts) for starts, cols, *_ in graphs)
     return backend if backend.name == "triton" and on_host > 1000 * len(graphs[0][0]) else NUMBA
 

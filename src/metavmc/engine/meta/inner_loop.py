@@ -38,7 +38,7 @@ def _learn(spec: MetaTrain, chains: Chains, unused: Adaptation[Samples]) -> Less
 
 
 class InnerLoops:
-    """Each outer step has new tasks, mostly of the old shapes. They are copied into an old batch's tensors."""
+    """Each outer step has new tasks, mostly of the old shapes. They are copied into a graph's tensors."""
 
     def __init__(self, spec: MetaTrain) -> None:
         self._spec = spec

@@ -86,7 +86,9 @@ class Chains:
 
     def __init__(self, tasks: Sequence[Task], samples: int, backend: Backend) -> None:
         self.tasks, self.samples, self.backend = tasks, samples, backend
-        require_memory(max(task.memory(samples) for task in tasks), "lower `hidden` or `samples`", backend.device)
+        require_memory(
+            max(task.memory(samples) for task in tasks), "lower `hidden` or `samples`", backend.device
+        )
         device, sites, chains = backend.device, tasks[0].shape[0], -(-samples // WIDE) * WIDE
         self.sizes = torch.tensor([(task.model.n + 1, task.hidden + 1) for task in tasks], device=device)
         self.keys = torch.tensor([task.key for task in tasks], device=device)
@@ -136,7 +138,11 @@ def block_diagonal(
     lengths = np.concatenate([[0], *(np.bincount(model.rows, minlength=sites) for model in models)])
     cols = np.concatenate([model.cols + np.int32(task * sites) for task, model in enumerate(models)])
     couplings = np.concatenate([model.couplings for model in models], dtype=np.float32)
-    return torch.from_numpy(lengths.cumsum()).to(device), with_room(cols, device), with_room(couplings, device)
+    return (
+        torch.from_numpy(lengths.cumsum()).to(device),
+        with_room(cols, device),
+        with_room(couplings, device),
+    )
 
 
 def with_room(array: NDArray[Any], device: torch.device) -> Tensor:

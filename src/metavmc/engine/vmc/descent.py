@@ -56,7 +56,9 @@ class Descent(ABC, Generic[Measured]):
     def tensors(self) -> dict[str, Tensor]:
         """Each has the task as its first axis."""
         own = {"parameters": self.adaptation.parameters, "spins": self.chains.spins.to(torch.int8)}
-        return own | self.kept | {f"moments/{name}": moment for name, moment in self.adaptation.moments.items()}
+        return (
+            own | self.kept | {f"moments/{name}": moment for name, moment in self.adaptation.moments.items()}
+        )
 
     def load(self, tensors: dict[str, Tensor], step: int, sweeps: int) -> None:
         adaptation, self._replayed = self.adaptation, None

@@ -73,9 +73,11 @@ class Samples:
         return self.fitted(2 * self.centred(self.energies), shift)
 
     def fitted(self, changes: Tensor, shift: float) -> Tensor:
-        """The direction that best gives these centred changes in log psi, found in the space of the samples."""
+        """The direction that best gives these centred changes in log psi, found in sample space."""
         roots = self.probabilities.expand_as(changes).sqrt().contiguous()
         columns = torch.arange(changes.shape[1], device=changes.device) // (changes.shape[1] // self.parts)
         kinds = [(columns == part) * roots for part in range(self.parts)]
         targets = torch.stack([changes * roots, *kinds], 1)
-        return self.weighted_derivatives(roots * self.backend.sr.solve(self.spins, self.features, roots, targets, shift))
+        return self.weighted_derivatives(
+            roots * self.backend.sr.solve(self.spins, self.features, roots, targets, shift)
+        )

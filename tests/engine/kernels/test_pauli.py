@@ -1,0 +1,39 @@
+"""Triton's programs, at the size that a GPU runs them, against the float64 reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tests.engine.dense_paulis import generic, ring
+from tests.engine.exact_rbm import BACKENDS, TORCH
+
+from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.starts import RandomQuantumStart
+
+pytest.importorskip("triton")
+
+
+@pytest.mark.parametrize(
+    ("problems", "parts", "spread"),
+    [
+        ([ring(3, ZZ=-1, X=-1), ring(2, ZZ=1, X=-1, Z=0.5)], 1, 0.3),
+        ([ring(4, XX=-1, YY=-1, ZZ=1), ring(3, XX=-1, YY=-0.5, Z=1)], 1, 0.3),
+        ([generic(3, 0), ring(3, XX=1, YY=1, ZZ=1)], 2, 0.15),
+    ],
+)
+def test_two_tasks_in_several_programs_move_and_measure_as_the_reference(
+    problems, parts, spread, monkeypatch
+):
+    monkeypatch.setattr(BACKENDS[-1].rbm, "TILE", 512)
+    start, rng = RandomQuantumStart(), np.random.default_rng(0)
+    tasks = [replace(start.task(Hamiltonian.of(each), 19, rng, False), parts=parts) for each in problems]
+    shapes = [(each.n + 1, 20, 2) for each in problems]
+    matrices = [torch.view_as_complex(torch.tensor(rng.normal(0, spread, shape)).float()) for shape in shapes]
+    both = [start.chains(tasks, 32, backend) for backend in (BACKENDS[-1], TORCH)]
+    for chains in both:
+        chains.sweeps = 5
+    fast, reference = (chains.draw(chains.stack(matrices), 2) for chains in both)
+    assert torch.equal(fast.spins.cpu(), reference.spins)
+    torch.testing.assert_close(fast.features.cpu(), reference.features, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(fast.energies.cpu(), reference.energies, atol=1e-4, rtol=1e-4)
