@@ -59,8 +59,8 @@ def _netket_ms(quantum, size):
     if wavefunctions.import_netket()[0].default_backend() != "gpu":
         return None
     if quantum:
-        return 1e3 * wavefunctions._netket_step("real", size)
-    return 1e3 * wavefunctions._netket_cuts("sgd", 100, size)[0]
+        return 1e3 * wavefunctions.netket_step("real", size)
+    return 1e3 * wavefunctions.netket_cuts("sgd", 100, size)[0]
 
 
 def netket_ms(device, quantum, size):

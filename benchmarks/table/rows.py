@@ -22,10 +22,10 @@ def ground_state(model, n):
     return {"kind": "fine_tune", "problems": [{"ensemble": ensemble}], "steps": 60}
 
 
-def train(algorithm, n, conditioned=False):
+def train(algorithm, n, **settings):
     ensemble = {"type": "perturbed_weights", "base": dense(n), "sigma": 0.3}
-    job = {"kind": "meta_train", "ensemble": ensemble, "algorithm": algorithm, "conditioned": conditioned}
-    return job | {"outer_steps": 8, "tasks": 8, "validation_tasks": 2}
+    job = {"kind": "meta_train", "ensemble": ensemble, "algorithm": algorithm, "conditioned": False}
+    return job | {"outer_steps": 8, "tasks": 8, "validation_tasks": 2} | settings
 
 
 def train_quantum(n):
@@ -114,13 +114,24 @@ CASES = [
         Case(f"Meta-train: {name}", Job(partial(train, name), 2), SPINS, "spins")
         for name in ("fomaml", "reptile", "multitask", "pretrain")
     ),
-    Case(
-        "Meta-train: maml",
-        Job(partial(train, "maml"), 2, ("our first order", partial(train, "fomaml"))),
-        SPINS,
-        "spins",
-    ),
     Case("Meta-train: conditioned", Job(partial(train, "fomaml", conditioned=True), 2), SPINS, "spins"),
+    *(
+        Case(
+            f"Meta-train: {name}",
+            Job(
+                partial(train, "maml", conditioned=conditioned, hessian=hessian),
+                2,
+                ("our fomaml", partial(train, "fomaml", conditioned=conditioned)),
+            ),
+            SPINS,
+            "spins",
+        )
+        for name, (conditioned, hessian) in {
+            "maml": (False, "fixed_samples"),
+            "maml, full Hessian": (False, "full"),
+            "maml, conditioned": (True, "fixed_samples"),
+        }.items()
+    ),
     Case("Meta-train: quantum", Job(train_quantum, 2), (8, 16, 50), "spins"),
     Case("Meta-train: sampler", Job(train_sampler, 3), (3, 5, 11), "a side"),
     *(

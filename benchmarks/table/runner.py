@@ -59,7 +59,7 @@ def _serve(pipe, scratch):
     for name in ("METAVMC_URL", "METAVMC_DATABASE_URL", "METAVMC_BROKER_URL", "METAVMC_TOKEN"):
         os.environ.pop(name, None)  # The user's own service is left alone.
     os.environ |= {"METAVMC_DATA": tempfile.mkdtemp(), "RAYON_NUM_THREADS": str(CORES)}
-    with suppress(EOFError):
+    with suppress(EOFError, ConnectionError):
         while True:
             measure, size = pipe.recv()
             try:
@@ -67,3 +67,4 @@ def _serve(pipe, scratch):
             except Exception as error:
                 traceback.print_exc()
                 pipe.send(f"failed with {type(error).__name__}")
+    os.killpg(0, signal.SIGKILL)  # The table was killed, and no service may outlive it.

@@ -36,7 +36,7 @@ def classical_step(optimizer, steps, count, n):
     figures, result = measured(metavmc.run, tuning_job(optimizer, steps, count, n))
     figures.seconds /= steps * count
     figures.work = n * n
-    figures.peers["NetKet"], theirs = _netket_cuts(optimizer, steps, n)
+    figures.peers["NetKet"], theirs = netket_cuts(optimizer, steps, n)
     ours = [problem.variational.mean for problem in result.problems[: len(theirs)]]
     figures.note = f"Cut {np.mean(ours):,.1f}, NetKet {np.mean(theirs[:count]):,.1f}"
     figures.note += f", over {len(ours)} graphs" if len(ours) > 1 else ", on one graph"
@@ -44,7 +44,7 @@ def classical_step(optimizer, steps, count, n):
 
 
 @cache
-def _netket_cuts(name, steps, n):
+def netket_cuts(name, steps, n):
     """The best seconds a step over a few graphs, and each one's mean cut."""
     jax, nk = import_netket()
 
@@ -103,11 +103,11 @@ def quantum_step(wavefunction, side):
     job["quantum"] = {"wavefunction": wavefunction, "symmetry": False, "final_sweeps": 8, "exact": False}
     figures, _ = measured(metavmc.run, job | {"steps": 42})
     figures.seconds = (figures.seconds - median_time(metavmc.run, job)[0]) / 40
-    figures.work, figures.peers["NetKet"] = side**4, _netket_step(wavefunction, side)
+    figures.work, figures.peers["NetKet"] = side**4, netket_step(wavefunction, side)
     return figures
 
 
-def _netket_step(wavefunction, side):
+def netket_step(wavefunction, side):
     """Its fastest step. Conjugate gradients win where there are more parameters than samples."""
     nk = import_netket()[1]
     hilbert, real, optimizer = nk.hilbert.Spin(0.5, side**2), wavefunction == "real", nk.optimizer.Sgd(0.02)

@@ -101,6 +101,7 @@ def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], s
 
 def from_ids(ids: Indices, values: Floats, lines: Indices) -> Entries:
     """Entries between whole-number ids of shape (entry, 2). The variables are the ids that occur."""
+    ends: Indices
     if ids.min() >= 0 and ids.max() < 4 * ids.size:  # Close ids need no sort.
         used = np.zeros(ids.max() + 1, bool)
         used[ids] = True

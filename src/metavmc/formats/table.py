@@ -98,7 +98,7 @@ class Table:
 
     def numbers(self, width: int, most: int = MAX_LINES, tag: str = "") -> tuple[Floats, Indices]:
         """Up to `most` rows of numbers, and their lines. Each row may have to begin with a letter, `tag`."""
-        parts, numbered, total = [np.empty((0, width))], [np.empty(0, np.int32)], 0
+        parts, numbered, total = [np.empty((0, width))], [self._lines[:0]], 0
         for rows, lines in self._take(most):
             if tag:
                 rows = [row.lstrip().removeprefix(tag).lstrip(_EMPTY) or row for row in rows]
