@@ -82,6 +82,17 @@ def test_a_long_job_yields_to_an_urgent_one_and_stops_when_deleted(scripted):
     assert scripted.http.get(f"/v1/jobs/{long}/metrics").status_code == 404
 
 
+def test_a_job_that_is_cancelled_between_turns_keeps_its_best_answer(scripted):
+    long = scripted.submit(script(steps=ENDLESS))
+    scripted.reach_step(long, 1)
+    urgent = scripted.submit(script(steps=ENDLESS, priority=1))
+    scripted.reach_step(urgent, 0)
+    assert scripted.http.post(f"/v1/jobs/{long}/cancel").json()["status"] == "cancelled"
+    scripted.http.delete(f"/v1/jobs/{urgent}")
+    result = scripted.get(f"/v1/jobs/{long}/result")
+    assert (result["stop_reason"], result["outer_steps"]) == ("cancelled", scripted.steps(long)[-1])
+
+
 def test_waiting_parents_hold_no_worker(scripted):
     id = scripted.run(script("parent of parent of count", tasks=2))["job_id"]
     assert scripted.http.get(f"/v1/jobs/{id}/artifacts/log.txt").content == b"0;1;0;1;"

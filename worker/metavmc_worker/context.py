@@ -43,12 +43,10 @@ class Link:
                 message = self.wire.receive()
             except WireClosedError:
                 os._exit(0)
-            if message.verb == "interrupt":
+            if message.verb in ("run", "interrupt"):
                 self.interruption = message.fields["reason"]
-                continue
-            if message.verb == "run":
-                self.interruption = None
-            self.inbox.put(message)
+            if message.verb != "interrupt":
+                self.inbox.put(message)
             del message
 
 

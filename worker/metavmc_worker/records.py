@@ -42,7 +42,7 @@ class Records:
                 if (checkpoint := outputs.get(connection, job.id, CHECKPOINT)) is not None:
                     blobs[CHECKPOINT] = checkpoint
         fields = {"job_id": job.id, "choices": job.choices, "threads": threads, "checkpoint_seconds": seconds}
-        return Message("run", fields, blobs)
+        return Message("run", fields | {"reason": "cancel" if job.cancel_requested else None}, blobs)
 
     def store(self, message: Message) -> Status:
         """Renew the lease and write the news. Any verb but `news` also ends the attempt."""

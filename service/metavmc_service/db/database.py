@@ -50,7 +50,7 @@ class Database:
         def set_up(connection: Any, _: object) -> None:
             for statement in _SESSION_SETUP[self.engine.name]:
                 connection.execute(statement)
-            if url:  # As text, bytes travel in hexadecimal, which takes four times as long.
+            if url:  # As text, large contents would travel in hexadecimal.
                 connection.cursor_factory = _binary_cursor()
 
     def read(self) -> Connection:
@@ -78,9 +78,9 @@ def _binary_cursor() -> type:
     import psycopg
 
     class BinaryCursor(psycopg.Cursor[Any]):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options)
-            self.format = psycopg.pq.Format.BINARY
+        def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
+            # Not for every query: SQLAlchemy cannot read the system catalogues in this form.
+            return super().execute(query, params, **{"binary": ".content" in str(query), **options})
 
     return BinaryCursor
 

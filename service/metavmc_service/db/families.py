@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, case, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, case, delete, exists, select, update
 
 from metavmc.spec.records import Progress
 from metavmc_service.db import outputs, tables
@@ -11,6 +11,8 @@ from metavmc_service.db.tables import PATIENCE_SECONDS, RESUMABLE, UNFINISHED, N
 from metavmc_service.output_names import PART, PART_BATCH
 
 WAITING = "waiting for child jobs"
+_BOOST = 1000
+"""Lifts a job above every priority that a user can give."""
 
 _PROGRESS_OF_CHILDREN = (
     select(*jobs.c["id", "batch", "status", "lease", "progress", "awaits_children"])
@@ -52,6 +54,19 @@ def cancel(connection: Connection, id: str) -> None:
     _cancel(connection, jobs.c.id == id)
 
 
+def cancel_after_gathering(connection: Connection, id: str) -> bool:
+    """Let a split job that waits for its parts run once more, before all others, to keep their answers."""
+    child = jobs.alias("child")
+    split = exists().where(child.c.parent_id == id, child.c.batch.startswith(PART_BATCH))
+    waiting = update(jobs).where(jobs.c.id == id, jobs.c.status == "queued", jobs.c.awaits_children, split)
+    statement = waiting.where(~jobs.c.cancel_requested).values(
+        cancel_requested=True, priority=jobs.c.priority + _BOOST
+    )
+    if gathers := connection.execute(statement).rowcount > 0:
+        _cancel(connection, jobs.c.parent_id == id)
+    return gathers
+
+
 def _cancel(connection: Connection, roots: ColumnElement[bool]) -> None:
     queued = jobs.c.status == "queued"
     for generation in _generations(connection, roots):
@@ -76,10 +91,11 @@ def stop_relatives(connection: Connection, id: str) -> None:
 def resume(connection: Connection, id: str) -> None:
     """Queue the job and its descendants again where they failed or were cancelled."""
     cleared = {"failures": 0, "error": None, "error_status": None, "finished_at": None}
+    unboosted = jobs.c.priority - case((jobs.c.priority > _BOOST // 2, _BOOST), else_=0)
     for generation in _generations(connection, jobs.c.id == id):
         among = jobs.c.id.in_(generation)
         # First, because it locks the rows: a child that is still stopping either goes on or has stopped.
-        connection.execute(update(jobs).where(among).values(cancel_requested=False))
+        connection.execute(update(jobs).where(among).values(cancel_requested=False, priority=unboosted))
         stopped = among & jobs.c.status.in_(RESUMABLE)
         outputs.withdraw_results(connection, select(jobs.c.id).where(stopped))
         connection.execute(

@@ -1,9 +1,11 @@
 """What users may do with a job, and when."""
 
+import json
+
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.records import Job
 from metavmc_service.backend import Backend
-from metavmc_service.db import families, jobs, outputs
+from metavmc_service.db import families, jobs, outputs, workers
 from metavmc_service.db.tables import RESUMABLE, UNFINISHED
 from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
 
@@ -16,7 +18,9 @@ def get(backend: Backend, id: str) -> Job:
 def cancel(backend: Backend, id: str) -> Job:
     """A job that has ended stays as it is, since a cancel can always come a moment too late."""
     with backend.database.write() as connection:
-        families.cancel(connection, id)
+        able = workers.count_able(connection, jobs.state(connection, id).device)
+        if not (able and families.cancel_after_gathering(connection, id)):
+            families.cancel(connection, id)
         return jobs.get(connection, id)
 
 
@@ -43,10 +47,12 @@ def delete(backend: Backend, id: str) -> None:
 
 def result(backend: Backend, id: str, *, or_best: bool = False) -> bytes:
     """The result as JSON."""
-    names = (RESULT, BEST) if or_best else (RESULT,)
     with backend.database.read() as connection:
         state = jobs.state(connection, id)
-        content = outputs.get(connection, id, *names)
+        content = outputs.get(connection, id, *((RESULT, BEST) if or_best else (RESULT,)))
+        # A job that was cancelled between two turns on a worker has only its best answer so far.
+        if content is None and state.status == "cancelled" and (best := outputs.get(connection, id, BEST)):
+            content = json.dumps(json.loads(best) | {"stop_reason": "cancelled"}).encode()
     if content is None:
         cause = f" ({state.error})" if state.error else ""
         raise ConflictError(f"the job has no result: its status is {state.status}{cause}")
