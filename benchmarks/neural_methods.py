@@ -27,7 +27,7 @@ METHODS = {
     "Global": {"neural": {"sweeps": 0}},
     "Mixed": {"method": "neural"},
     "Sequential": {"method": "sequential_tempering"},
-    "Blocks": {"neural": {"block_size": 64}},
+    "Blocks": {"neural": {"block_size": 50}},
     "`auto`": {},
 }
 
@@ -50,7 +50,7 @@ def main():
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--only", default="", help="the cases with this in their name")
     arguments = parser.parse_args()
-    for ensemble in (glass(3, 3), {"type": "random_coloring", "n": 9, "colors": 3, "c": 3}):
+    for ensemble in (glass(8, 8), {"type": "random_coloring", "n": 60, "colors": 3, "c": 3}):
         for settings in METHODS.values():
             speed(ensemble, 1.0, settings | {"effort": 0.01, "draws": 100})
     print(f"| Problem | {' | '.join(METHODS)} |\n{'|---' * (1 + len(METHODS))}|")

@@ -8,6 +8,7 @@ from tests.engine.sampling.boltzmann import curie_weiss, energies_of
 from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map
 from metavmc.engine.autoregressive.faults import acceptances
 from metavmc.engine.autoregressive.mean_field import CurieWeiss
+from metavmc.engine.autoregressive.network import before
 from metavmc.engine.autoregressive.objectives import variational
 from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Sites
@@ -27,11 +28,11 @@ def test_a_network_is_normalised_and_scores_its_draws_alike_before_and_after_tra
     network, parameters = network_for(form, problem)
     assert_consistent(network, parameters, BETA)
     if network.size:
-        before, schedule = parameters.clone(), Schedule(BETA, 40, network.rate, key=0)
+        initial, schedule = parameters.clone(), Schedule(BETA, 40, network.rate, key=0)
         assert VariationalTraining(network, parameters, schedule, Neural(annealing=0), BETA).advance(1e30)
         first, last = (
             variational(network, own[None, None], BETA, 1000, Stream(NUMBA, 1)).q
-            for own in (before, parameters)
+            for own in (initial, parameters)
         )
         assert last.mean() < first.mean() or first.std() < 0.01  # One begins at its optimum.
         assert_consistent(network, parameters, BETA)
@@ -128,6 +129,12 @@ def test_a_map_gives_the_same_distribution_when_spins_are_flipped_with_their_cou
         ).max()
         > 0.05
     )
+
+
+@pytest.mark.parametrize("n", [1, 16, 300])
+def test_sums_before_each_site(n):
+    terms = torch.randint(9, (n, 2, 3)).float()
+    assert torch.equal(before(terms), terms.cumsum(0) - terms)
 
 
 def test_acceptances_are_the_mean_of_the_metropolis_rule():

@@ -7,7 +7,7 @@ from tests.engine import stand_in_device
 from tests.engine.autoregressive.small import PROBLEMS, all_values, network_for
 from tests.engine.hosts import Host
 from tests.engine.sampling.boltzmann import enumerated
-from tests.engine.stand_in_device import BACKEND, jobs_on_device, no_waits
+from tests.engine.stand_in_device import BACKEND, graphs, jobs_on_device, no_waits
 
 from metavmc.engine.autoregressive import population, population_annealing, trainer
 from metavmc.engine.autoregressive.moves import NeuralChains
@@ -46,14 +46,15 @@ def trained(form, fits, backend):
     [(name, False) for name in NETWORKS if name not in ("curie_weiss", "shared")]
     + [("shared", True), ("twobo", True)],
 )
-def test_training_steps_match_the_cpus_and_wait_only_when_the_slice_ends(form, fits):
-    found, waits = trained(form, fits, BACKEND)
+def test_replayed_training_steps_match_the_cpus_and_wait_only_when_the_slice_ends(form, fits):
+    with graphs() as replays:
+        found, waits = trained(form, fits, BACKEND)
     torch.testing.assert_close(found, trained(form, fits, NUMBA)[0], atol=2e-3, rtol=0)
-    assert waits == 1
+    assert (waits, len(replays)) == (1, STEPS - 2)
 
 
 @pytest.mark.parametrize(("form", "problem"), [("curie_weiss", "glass"), ("twobo", "colouring")])
-def test_moves_match_the_cpus_and_never_wait(form, problem):
+def test_replayed_moves_match_the_cpus_and_never_wait(form, problem):
     found = []
     for backend in (BACKEND, NUMBA):
         system, (network, parameters) = (
@@ -63,8 +64,9 @@ def test_moves_match_the_cpus_and_never_wait(form, problem):
         first, proposal = system.states(np.ones((16, system.n))), Proposal(network, parameters, 0.5)
         chains = NeuralChains(system, np.array([0.5]), first, 5, "auto", [[proposal]], 0)
         chains.advance(1)
-        with no_waits():
+        with no_waits(), graphs() as replays:
             chains.advance(STEPS)
+        assert bool(replays) == (backend is BACKEND)
         found.append(chains.state())
     for name in ("states", "tallies"):
         np.testing.assert_array_equal(found[0][name], found[1][name])

@@ -8,21 +8,29 @@ weights of the hidden units that stand for that bond.
 """
 
 import math
+from itertools import pairwise, starmap
+from typing import TypeAlias
 
 import numpy as np
+import scipy.sparse
 import torch
 from numpy.random import Generator
+from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
+from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.twobo import TwoBo
+from metavmc.engine.kernels.replica_numba import Indices, Reals
 from metavmc.engine.memory import require_memory
 from metavmc.errors import InvalidInputError, TooLargeError
 
 _CHANNELS, _ROUNDS, _FEATURES, _GATE = 8, 8, 5, 24
-_MOST_BONDS = 4096
-_SIGNALS = 2**22
+_MOST_SIGNALS = 2**25
+_SIGNALS = 2**16
 """Held at once on a CPU, unless gradients are taken."""
+
+Reached: TypeAlias = "scipy.sparse.csr_array[np.bool_]"
 
 
 def _parts(hidden: int) -> dict[str, Part]:
@@ -47,44 +55,81 @@ def first_map(network: Network, rng: Generator) -> Tensor:
     return drawn_parts(_parts(network.hidden), rng).to(network.device)
 
 
+def _reached(sites: Sites, owners: Indices, ends: Indices) -> Reached:
+    """For each bond, the sites at which its signals can arrive. On a lattice these are a few dozen."""
+    shape, degrees = (len(ends), sites.n), np.diff(sites.couplings.indptr)
+    reached = scipy.sparse.csr_array((np.ones(len(ends), np.bool_), (np.arange(len(ends)), ends)), shape)
+    step = sites.couplings.astype(np.bool_) + scipy.sparse.eye_array(sites.n, dtype=np.bool_)
+    for _ in range(_ROUNDS):
+        if degrees[reached.indices].sum() > _MOST_SIGNALS:
+            raise TooLargeError(
+                "this graph is too large and too well connected for a learned map; use initialization random"
+            )
+        reached = reached @ step
+        reached.data = reached.indices > owners.repeat(np.diff(reached.indptr))
+        reached.eliminate_zeros()
+    return reached.sorted_indices()
+
+
+def _surroundings(sites: Sites, scale: float, members: Indices, owners: Indices) -> Reals:
+    """Two sizes of what each member feels from before its owner, with its field, and two from after it."""
+    edges, fields = sites.couplings[members].tocoo(), scale * sites.fields[members]
+    squares = np.square([np.tanh(scale * edges.data), scale * edges.data])
+    sides = edges.col < owners[edges.row], edges.col > owners[edges.row]
+    sums = np.stack([np.bincount(edges.row, side * own, len(members)) for side in sides for own in squares])
+    sums[:2] += np.square([np.tanh(fields), fields])
+    return sums.T
+
+
 def _responses(
-    weights: Weights, network: TwoBo, scale: float, owners: Tensor, ends: Tensor, bonds: Tensor
+    weights: Weights,
+    network: TwoBo,
+    scale: float,
+    owners: Indices,
+    bonds: Tensor,
+    ends: Indices,
+    reached: Reached,
 ) -> Tensor:
-    """For the bonds from `owners` to `ends`, weights shaped (bond, slot, output) on the owners' fields."""
-    sites, device, pairs = network.sites, network.device, network.sites.forward.tocoo()
-    tails, heads = (
-        sites.tensor(np.append(*both), torch.long)
-        for both in ((pairs.row, pairs.col), (pairs.col, pairs.row))
-    )
-    couplings = sites.tensor(-scale * np.tile(pairs.data, 2))[:, None, None]
-    fields = sites.tensor(scale * sites.fields)[:, None, None]
-    # Tensors are shaped (edge or site, bond, channel).
-    squares = torch.cat([couplings.tanh().square(), couplings.square()], 2)
-    sides = [squares * side[..., None] for side in (tails[:, None] < owners, tails[:, None] > owners)]
-    sums = bonds.new_zeros(sites.n, len(owners), 4).index_add_(0, heads, torch.cat(sides, 2))
-    sums[..., :2] += torch.cat([fields.tanh().square(), fields.square()], 2)
-    features = torch.cat([sums, bonds.square()[:, None].expand(sites.n, -1, -1)], 2).log1p()
-    passing = (couplings * weights["sharpness"].exp()).tanh() * (heads[:, None] > owners)[..., None]
-    seeds = (
-        (torch.arange(sites.n, device=device)[:, None] == ends)[..., None].expand(-1, -1, _CHANNELS).float()
-    )
-    mixing = torch.eye(_CHANNELS, device=device) + weights["mixing"]
+    """For the bonds from `owners` to `ends`, weights shaped (bond, slot, output) on the owners' fields.
+
+    A node is a bond with a site that it reaches. All bonds' nodes form one graph, in which signals spread.
+    """
+    sites, nodes = network.sites, reached.tocoo()
+    keys = nodes.row.astype(np.int64) * sites.n + nodes.col
+
+    def find(bond: Indices, site: Indices) -> tuple[Indices, NDArray[np.bool_]]:
+        wanted = bond.astype(np.int64) * sites.n + site
+        places = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+        return places, keys[places] == wanted
+
+    edges = sites.forward[nodes.col].tocoo()
+    later, inside = find(nodes.row[edges.row], edges.col)
+    pair = edges.row[inside], later[inside]
+    tails, heads = (sites.tensor(np.append(*both), torch.long) for both in (pair, pair[::-1]))
+    couplings = sites.tensor(-scale * np.tile(edges.data[inside], 2))[:, None]
+    sums = sites.tensor(_surroundings(sites, scale, nodes.col, owners[nodes.row]))
+    features = torch.cat([sums, bonds[sites.tensor(nodes.row, torch.long), None].square()], 1).log1p()
+    passing = (couplings * weights["sharpness"].exp()).tanh()
+    seeds = sites.tensor(nodes.col == ends[nodes.row])[:, None].expand(-1, _CHANNELS)
+    mixing = torch.eye(_CHANNELS, device=network.device) + weights["mixing"]
 
     def sensed(arrived: Tensor, features: Tensor, layer: int) -> Tensor:
-        inputs = torch.cat([features, (4 * arrived.square()).log1p()], 2)
+        inputs = torch.cat([features, (4 * arrived.square()).log1p()], -1)
         return (inputs @ weights["gate_in"][layer] + weights["gate_bias"][layer]).relu()
 
     arrived, signals = seeds, torch.zeros_like(passing)
     for _ in range(_ROUNDS):
         gates = 2 * (sensed(arrived, features, 0) @ weights["gate_out"]).sigmoid()
-        onward = (arrived.index_select(0, tails) - signals.roll(len(pairs.data), 0)) @ mixing
+        onward = (arrived.index_select(0, tails) - signals.roll(len(signals) // 2, 0)) @ mixing
         signals = passing * (onward * gates.index_select(0, tails)).tanh()
         arrived = seeds.index_add(0, heads, signals)
-    watched = network.frontier.watched[owners].long(), torch.arange(len(owners), device=device)[:, None]
+    watched_sites = network.frontier.watched[sites.tensor(owners, torch.long)].cpu().numpy()
+    places, found = find(np.arange(len(owners))[:, None], watched_sites)
+    watched = sites.tensor(places, torch.long)
     gates, sizes = sensed(arrived[watched], features[watched], 1), sums[watched][..., 1:2].sqrt()
     sized = arrived[watched] * torch.cat([sizes.tanh(), sizes.asinh()], 2).repeat(1, 1, _CHANNELS // 2)
     gated = (gates[..., None] * sized[:, :, None]).flatten(2) @ weights["gated_projection"] / 4
-    return (sized @ weights["projection"] + gated) * -network.frontier.scales[owners, :, None].sign()
+    return (sized @ weights["projection"] + gated) * -sites.tensor(found)[..., None]
 
 
 def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Tensor:
@@ -95,24 +140,22 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
     ):
         raise InvalidInputError("initialization: its weights are not those of a map to a twobo network")
     sites, weights, pairs = network.sites, named_parts(parts, learned), network.sites.forward.tocoo()
-    if pairs.nnz > _MOST_BONDS:
-        raise TooLargeError(
-            f"a learned map takes at most {_MOST_BONDS:,} couplings, as its work is their square"
-        )
-    require_memory(
-        learned.requires_grad * 6000 * pairs.nnz**2,
-        "train on smaller problems; the map serves any size",
-        network.device,
-    )
     if not pairs.nnz:
         return learned.new_zeros(network.size) + 0 * learned.sum()
     scale, order = min(beta * sites.unit, 1e6), np.lexsort((-np.abs(pairs.data), pairs.row))
-    owners, ends = (sites.tensor(each[order], torch.long) for each in (pairs.row, pairs.col))
-    bonds = sites.tensor(-scale * pairs.data[order])
-    signals = _SIGNALS if network.on_host else sites.backend.wave_bytes // 64
-    together = signals // (_GATE * (2 * pairs.nnz + sites.n)) + 1
-    pieces = zip(*(torch.split(each, together) for each in (owners, ends, bonds)), strict=True)
-    responses = torch.cat([_responses(weights, network, scale, *piece) for piece in pieces])
+    owners, ends, bonds = pairs.row[order], pairs.col[order], sites.tensor(-scale * pairs.data[order])
+    reached = _reached(sites, owners, ends)
+    signals = reached @ (1 + np.diff(sites.couplings.indptr)) + network.reach
+    advice = "train on smaller problems; the map serves any size"
+    require_memory(learned.requires_grad * 3000 * int(signals.sum()), advice, network.device)
+    together = _SIGNALS if network.on_host else sites.backend.wave_bytes // 1024
+    cuts = [0, *(1 + np.flatnonzero(np.diff(signals.cumsum() // max(1, together)))), len(owners)]
+    responses = torch.cat(
+        [
+            _responses(weights, network, scale, owners[own], bonds[own], ends[own], reached[own])
+            for own in starmap(slice, pairwise(cuts))
+        ]
+    )
     sizes = torch.cat(
         [bonds[:, None].square(), bonds[:, None].tanh().square(), responses.square().sum(1)], 1
     ).log1p()
@@ -125,7 +168,7 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
     outputs = 1 + units // degrees.clamp(1)
     own = {
         "direct": bonds.new_zeros(sites.n, network.reach).index_add(
-            0, owners, strengths[:, :1] * responses[..., 0]
+            0, sites.tensor(owners, torch.long), strengths[:, :1] * responses[..., 0]
         ),
         "inner": responses[chosen, :, outputs] * (degrees > 0)[..., None],
         "biases": bonds.new_zeros(network.parts["biases"].shape),

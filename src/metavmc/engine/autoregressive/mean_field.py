@@ -24,7 +24,7 @@ class CurieWeiss(Network):
         return self.n * (4 + self.n // 64)
 
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
-        return self.layers(weights).logits.gather(1, before((inputs[:, 0] < 0).long()))[:, None]
+        return self.layers(weights).logits.gather(1, before((inputs[:, 0] < 0).float()).long())[:, None]
 
     def layers(self, weights: Weights) -> Table:
         n, table = self.n, np.zeros((self.n, self.n), np.float32)

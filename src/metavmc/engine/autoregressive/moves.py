@@ -1,6 +1,8 @@
 """Neural moves on the chains of the sampling job."""
 
+import weakref
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -43,11 +45,11 @@ def jump(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolu
     reads only the block and its boundary.
     """
     sites, values = proposal.sites, proposal.sites.read(states)
-    both, count = torch.cat([values, values]), len(values)
+    both, count = torch.cat([values, values]), values.shape[0]
     logs, energies = proposal.redraw(both, count, stream), sites.energies(both)
-    rise = (energies[count:] - energies[:count]).hardshrink(resolution)
-    accepted = stream.uniforms(count).log_().add_(rise, alpha=beta) < logs[:count] - logs[count:]
-    sites.write(states, torch.where(accepted[:, None], both[count:], values))
+    gain, drop = (torch.sub(*each.chunk(2)) for each in (logs, energies))
+    accepted = stream.uniforms(count).log_() < gain.add_(drop.hardshrink(resolution), alpha=beta)
+    sites.write(states, torch.where(accepted.unsqueeze(1), both[count:], values))
     return accepted
 
 
@@ -75,7 +77,8 @@ class NeuralChains(Chains):
         )
         self._offered, self._accepted, self.waits, self._longest = self._tallies
         """`waits` counts the rejections since a chain last accepted, by rung, block and chain."""
-        self._stream, self._jumps = Stream(system.backend, key), Replayed(self._jump_all, device)
+        self._stream = Stream(system.backend, key)
+        self._jumps = Replayed(partial(NeuralChains._jump_all, weakref.proxy(self)), device)
 
     def _jump_all(self) -> None:
         taken = [
@@ -91,7 +94,8 @@ class NeuralChains(Chains):
     def _move(self, count: int) -> None:
         for sweep in range(self.sweeps, self.sweeps + count):
             self._stream.key.fill_((self._key + sweep * _KEY_STRIDE) % 2**63)
-            self._jumps()
+            with torch.inference_mode(self._tallies.is_cpu):  # Its many small calls are then cheaper.
+                self._jumps()
             if self._local_sweeps:
                 self.sweeps = sweep * self._local_sweeps  # They number their random streams by it.
                 super()._move(self._local_sweeps)

@@ -26,8 +26,9 @@ class Nade(Network):
         return self.size + 20 * self.n * self.width  # A sigmoid costs as much as some twenty.
 
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
-        hidden = (weights["start"] + before(weights["inward"] @ inputs)).sigmoid()
-        return weights["biases"] + weights["outward"] @ (hidden - 0.5)
+        hidden = (weights["start"] + before(weights["inward"] @ inputs)).sigmoid_()
+        biases = weights["biases"] - 0.5 * weights["outward"].sum(2, keepdim=True)
+        return biases.baddbmm(weights["outward"], hidden)
 
     def layers(self, weights: Weights) -> RunningSum:
         return RunningSum(*(weights[name] for name in self.parts))

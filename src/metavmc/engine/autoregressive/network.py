@@ -26,6 +26,7 @@ Weights = dict[str, Tensor]
 _CACHED_FLOATS = 2**20
 _DRAWN_TOGETHER = 512
 _MOST_ON_DEVICE = 2**16
+_SCANNED = 16
 
 
 class Part(NamedTuple):
@@ -51,7 +52,14 @@ def named_parts(parts: dict[str, Part], parameters: Tensor) -> Weights:
 
 def before(terms: Tensor) -> Tensor:
     """For each site, the sum of the terms of the sites before it."""
-    return torch.cat([torch.zeros_like(terms[:1]), terms[:-1].cumsum(0)])
+    # Products with a small triangle are several times as fast as cumsum along this axis.
+    size = min(len(terms), _SCANNED)
+    runs = torch.nn.functional.pad(terms.flatten(1), (0, 0, 0, -len(terms) % size)).view(
+        -1, size, terms[0].numel()
+    )
+    triangle = terms.new_ones(size, size).tril(-1).expand(len(runs), -1, -1)
+    sums = triangle @ runs if len(runs) == 1 else torch.baddbmm(before(runs.sum(1))[:, None], triangle, runs)
+    return sums.flatten(0, 1)[: len(terms)].view(terms.shape)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A network with fixed weights, as a distribution to draw from and to score with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,29 +25,38 @@ class Proposal:
         return values, self.redraw(values, 0, stream, threads)
 
     def score(self, values: Values, threads: int = 1) -> Tensor:
-        return self.redraw(values.contiguous(), len(values), Stream(self.sites.backend, 0), threads)
+        relative, unused = self.network.relative(values).contiguous(), Stream(self.sites.backend, 0)
+        return self._run(relative, len(values), unused, threads).add_(self.network.log_first)
 
     def redraw(self, values: Values, kept: int, stream: Stream, threads: int = 1) -> Tensor:
         """Draw all but the first `kept` states anew, in place and given their boundaries. Score them all."""
-        network, drawn = self.network, len(values) - kept
-        if drawn and network.first > self.sites.given:
-            values[kept:, 0] = stream.integers(network.states, drawn)
-        relative, size = network.relative(values), network.draw_batch
-
-        def run(piece: tuple[int, Tensor]) -> Tensor:
-            start, key = piece
-            own, scored = relative[start : start + size], min(size, max(0, kept - start))
-            logs: Tensor = self._kernel(self._layers, network.channels, own, network.first, scored, key)
-            return logs
-
-        pieces = [(start, stream.next_key().clone()) for start in range(0, len(values), size)]
-        logs = torch.cat(list(network.map(run, pieces, threads)))
-        if drawn and self.sites.symmetric:
-            turns = values[kept:, :1]
-            values[kept:] = network.turned(
-                relative[kept:], turns if network.states == 2 else network.states - turns
-            )
+        network, offered = self.network, values[kept:]
+        if not self.sites.symmetric:
+            return self._run(values, kept, stream, threads)
+        if not self.sites.given:
+            offered[:, 0] = stream.uniforms(offered.shape[0]).mul_(network.states)
+        relative = network.relative(values)
+        logs, turns = self._run(relative, kept, stream, threads), offered[:, :1]
+        offered.copy_(
+            network.turned(relative[kept:], turns if network.states == 2 else network.states - turns)
+        )
         return logs.add_(network.log_first)
+
+    def _run(self, values: Values, kept: int, stream: Stream, threads: int) -> Tensor:
+        network, size = self.network, self.network.draw_batch
+        kernel: Callable[..., Tensor] = partial(self._kernel, self._layers, network.channels)
+        if values.shape[0] <= size and not network.site_cost:
+            return kernel(values, network.first, kept, stream.next_key())
+        pieces = [
+            (
+                values[start : start + size],
+                network.first,
+                min(size, max(0, kept - start)),
+                stream.next_key().clone(),
+            )
+            for start in range(0, len(values), size)
+        ]
+        return torch.cat(list(network.map(lambda piece: kernel(*piece), pieces, threads)))
 
 
 Proposals = Sequence[Proposal]

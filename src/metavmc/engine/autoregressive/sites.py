@@ -98,21 +98,22 @@ class Sites:
 
     def energies(self, values: Values) -> Tensor:
         """Of the couplings and fields of these sites, in float64 and the user's units, without the offset."""
-        padded = torch.nn.functional.pad(values, (1, 0, 0, -len(values) % LANES))
+        count = values.shape[0]
+        padded = torch.nn.functional.pad(values, (1, 0, 0, -count % LANES))
         states = padded.view(-1, LANES, self.n + 1).mT.contiguous()
-        out = states.new_empty((len(states), LANES), dtype=torch.float64)
+        out = states.new_empty((states.shape[0], LANES), dtype=torch.float64)
         placed = (put(each, self.backend) for each in (states, out))
         self.backend.kernels("replica").energies(*self._bonds, *placed)
-        return out.view(-1)[: len(values)]
+        return out.view(-1)[:count]
 
     def read(self, states: Tensor) -> Values:
         """From blocks of chains (group, site, lane)."""
-        own = states.index_select(1, self.rows).mT.reshape(-1, self.n)
-        return own.contiguous() if self.colors else (own < 0).to(torch.int8).contiguous()
+        own = states.index_select(1, self.rows)
+        return (own if self.colors else own.clamp_(max=0).neg_()).mT.contiguous().view(-1, self.n)
 
     def write(self, states: Tensor, values: Values) -> None:
         """The inverse of `read`."""
-        coded = values if self.colors else 1 - 2 * values
+        coded = values if self.colors else torch.rsub(values, 1, alpha=2)
         states.index_copy_(1, self.rows, coded.view(-1, LANES, self.n).mT)
 
     def neighbours(self, site: int) -> list[int]:

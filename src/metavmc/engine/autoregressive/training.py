@@ -1,8 +1,10 @@
 """Adam on one network, in slices of steps that can be saved and resumed. A GPU replays each step."""
 
 import math
+import weakref
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,7 +25,7 @@ WARM_FACTOR = 0.3
 """On the learning rate, for a start that is already near its goal."""
 _VALIDATIONS, _VALIDATED = 16, 2048
 _VARIANCE_PERIOD = 16
-"""Steps between two looks at `Var Q`, each of which waits for the device."""
+"""Steps between two looks at `Var Q` on a GPU, where each is a wait."""
 
 
 def rate_schedule(step: int, steps: int, warm: bool = False) -> float:
@@ -58,7 +60,8 @@ class Training(ABC):
         self._moments = {name: torch.zeros_like(parameters) for name in ("mean", "square")}
         self._count, self._factor = parameters.new_zeros((), dtype=torch.int64), parameters.new_zeros(())
         self._tensors = self._moments | {"parameters": parameters, "key": self._stream.key}
-        self._replayed = Replayed(self._update, network.device)
+        # A cycle would keep the graph's memory until the collector runs.
+        self._replayed = Replayed(partial(Training._update, weakref.proxy(self)), network.device)
 
     @abstractmethod
     def _measure(self) -> Batch: ...
@@ -123,9 +126,9 @@ class VariationalTraining(Training):
         return drawn
 
     def _review(self) -> bool:
-        if self.step <= self._annealing or self.step % _VARIANCE_PERIOD:
+        if self.step <= self._annealing or (self.step % _VARIANCE_PERIOD and not self._network.on_host):
             return False
-        return bool(finite(self._q).var() < self._options.variance_stop * self._network.n)
+        return self._q.var().item() < self._options.variance_stop * self._network.n
 
 
 class LikelihoodTraining(Training):

@@ -294,7 +294,7 @@ def _uniforms(key: int, count: int) -> Reals:
 
 
 def uniforms(key: Tensor, count: int) -> Tensor:
-    return torch.from_numpy(_uniforms(key.item(), count))
+    return torch.from_numpy(_uniforms(int(key), count))
 
 
 def _arrays(parts: Iterable[Tensor | tuple[int, ...]]) -> Arrays:
@@ -304,7 +304,7 @@ def _arrays(parts: Iterable[Tensor | tuple[int, ...]]) -> Arrays:
 def _on_tensors(compiled: Callable[..., Reals]) -> Callable[..., Tensor]:
     def draw(network: Arrays, channels: int, values: Tensor, first: int, scored: int, key: Tensor) -> Tensor:
         return torch.from_numpy(
-            compiled(_arrays(network), channels, values.numpy(), (first, scored, key.item()))
+            compiled(_arrays(network), channels, values.numpy(), (first, scored, int(key)))
         )
 
     return draw

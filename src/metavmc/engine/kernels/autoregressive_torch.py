@@ -95,7 +95,7 @@ def frontier(network: SiteNetworks, inputs: Tensor) -> Iterator[Tensor]:
     local = fields[:, None].repeat(1, flat.shape[1])
     for site in range(len(inputs)):
         sums = weights[site] @ local[watched[site]] + biases[site, :, None]
-        yield (gain * local[site] + sums[0] + readout[site] @ sums[1:].tanh()).view(inputs.shape[1:])
+        yield (gain * local[site] + sums[0] + readout[site, None] @ sums[1:].tanh()).view(inputs.shape[1:])
         # A slice would need `starts` on the host.
         own = couplings * (starts[site] <= edges) * (edges < starts[site + 1])
         local.addr_(torch.zeros_like(fields).index_add_(0, later, own), flat[site])
