@@ -171,7 +171,7 @@ def graphs():
             replays.append(len(tape))
             for call, results in [] if pending and pending.pop() else tape:
                 for old, new in zip(tree_leaves(results), tree_leaves(call()), strict=False):
-                    if old is not None:
+                    if isinstance(old, torch.Tensor):
                         old.copy_(new)
 
         return replay, output

@@ -51,6 +51,8 @@ class Training(Request):
     def _check_algorithm(self) -> Self:
         if self.algorithm == "maml" and self.optimizer != "auto" and self.optimizer.type != "sgd":
             raise ValueError("maml differentiates through SGD steps: use optimizer sgd, or algorithm fomaml")
+        if self.hessian == "full" and self.algorithm != "maml":
+            raise ValueError("only maml uses a Hessian: set algorithm to maml, or leave hessian out")
         if self.algorithm == "pretrain" and self.conditioned:
             raise ValueError("pretrain fits one set of weights to one problem, so it cannot be conditioned")
         if self.algorithm == "reptile" and self.inner_steps == 0:

@@ -168,3 +168,8 @@ def test_variables_without_labels_count_as_named_by_their_positions():
         metavmc.run(SMALL | {"ensemble": ensemble, "algorithm": "pretrain"}, store=store)
         first, second = tuned_means(store, [labelled, plain], "default", steps=0)
         assert first == pytest.approx(second, rel=0.03)
+
+
+def test_a_hessian_without_maml_is_refused():
+    with pytest.raises(metavmc.InvalidInputError, match="only maml uses a Hessian"):
+        metavmc.run({"kind": "meta_train", "ensemble": {"type": "sk", "n": 8}, "hessian": "full"})

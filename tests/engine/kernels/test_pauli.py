@@ -1,4 +1,4 @@
-"""Triton's programs, at the size that a GPU runs them, against the float64 reference."""
+"""Triton's programs against the float64 reference."""
 
 from dataclasses import replace
 
@@ -25,14 +25,14 @@ pytest.importorskip("triton")
 def test_two_tasks_in_several_programs_move_and_measure_as_the_reference(
     problems, parts, spread, monkeypatch
 ):
-    monkeypatch.setattr(BACKENDS[-1].rbm, "TILE", 512)
+    monkeypatch.setattr(BACKENDS[-1].rbm, "TILE", 512 * parts**2)
     start, rng = RandomQuantumStart(), np.random.default_rng(0)
     tasks = [replace(start.task(Hamiltonian.of(each), 19, rng, False), parts=parts) for each in problems]
     shapes = [(each.n + 1, 20, 2) for each in problems]
     matrices = [torch.view_as_complex(torch.tensor(rng.normal(0, spread, shape)).float()) for shape in shapes]
     both = [start.chains(tasks, 32, backend) for backend in (BACKENDS[-1], TORCH)]
     for chains in both:
-        chains.sweeps = 5
+        chains.sweeps = torch.tensor(5, device=chains.backend.device)  # As in a replayed step.
     fast, reference = (chains.draw(chains.stack(matrices), 2) for chains in both)
     assert torch.equal(fast.spins.cpu(), reference.spins)
     torch.testing.assert_close(fast.features.cpu(), reference.features, atol=1e-4, rtol=1e-4)

@@ -49,17 +49,6 @@ class SrKernels(Protocol):
     def derivatives(self, members: Tensor, spins: Tensor, features: Tensor) -> Tensor: ...
 
 
-class AutoregressiveKernels(Protocol):
-    @property
-    def masked(self) -> Callable[..., Tensor]: ...
-
-    @property
-    def frontier(self) -> Callable[..., Tensor]: ...
-
-    @property
-    def frontier_gradient(self) -> Callable[..., tuple[Tensor, ...]]: ...
-
-
 @cache
 def _module(family: str, backend: str) -> Any:
     """A family that is only a few large torch calls has no kernels of its own for Triton."""
@@ -93,10 +82,6 @@ class Backend:
     @property
     def sr(self) -> SrKernels:
         return cast(SrKernels, self.kernels("sr"))
-
-    @property
-    def autoregressive(self) -> AutoregressiveKernels:
-        return cast(AutoregressiveKernels, self.kernels("autoregressive"))
 
 
 NUMBA = Backend("numba", torch.device("cpu"))

@@ -224,7 +224,7 @@ def sweep(
     count: int,
 ) -> None:
     (tasks, height, chains), width = spins.shape, parameters.shape[2] // parts
-    tile = tiling(width, chains)
+    tile = tiling(width, chains, parts)
     tensors = parameters.contiguous(), sizes, rules, partners, spins, keys, on_device(first, keys)
     _sweep[(tasks * chains // tile["CHAINS"],)](*tensors, count, height, width, chains, parts, **tile)
 
@@ -241,7 +241,7 @@ def measure(
 ) -> tuple[Tensor, Tensor]:
     (tasks, height, chains), width = spins.shape, parameters.shape[2] // parts
     features = spins.new_empty(tasks, parts * width, parts * chains)
-    values, tile = spins.new_zeros(tasks, slots, parts * chains), tiling(width, chains)
+    values, tile = spins.new_zeros(tasks, slots, parts * chains), tiling(width, chains, parts)
     tensors = (
         parameters.contiguous(),
         sizes,

@@ -19,11 +19,11 @@ TILE = 512
 _ROWS = 16
 
 
-def tiling(width: int, chains: int) -> dict[str, int]:
-    """The units, chains and warps of a program. Its chains divide `chains`."""
-    units = triton.next_power_of_2(width)
-    block = max(1, min(TILE // units, chains & -chains))
-    return {"UNITS": units, "CHAINS": block, "num_warps": min(16, max(1, units // 512))}
+def tiling(width: int, chains: int, parts: int = 1) -> dict[str, int]:
+    """The units, chains and warps of a program. A complex unit takes the registers of four real ones."""
+    units, tile = triton.next_power_of_2(width), TILE // parts**2
+    block = max(1, min(tile // units, chains & -chains))  # It must divide `chains`.
+    return {"UNITS": units, "CHAINS": block, "num_warps": min(16, max(1, units // tile))}
 
 
 def on_device(counter: Counter, like: Tensor) -> Tensor:
