@@ -13,7 +13,7 @@ from metavmc.engine.kernels.simd import LANES, fma, kernel, load, splat, store, 
 RANK = 2 * LANES
 PROBES = LANES // 2
 _CACHED_ROWS = 2**15
-_LOOK_AHEAD = 24
+_LOOK_AHEAD = 128
 """With more rows than the cache holds, each neighbour is fetched this many entries early."""
 
 
