@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search
 from metavmc.engine.classical.warm_up import load_kernels
-from metavmc.engine.kernels import spin_numba
+from metavmc.engine.kernels import spin_kicks, spin_numba
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
@@ -56,6 +57,44 @@ def test_a_penalty_does_not_hide_the_objective(penalty):
     shifts = 20 * np.arange(12)[:, None]
     copies = Terms.of((rows + shifts).ravel(), (cols + shifts).ravel(), np.tile(values, 12))
     assert solve(Qubo(n=240, terms=copies)) == 12 * optimum(Qubo(n=20, terms=Terms.of(rows, cols, values)))
+
+
+@pytest.mark.parametrize("penalty", [100, 1e4])
+def test_a_knapsack_with_slack_bits_is_filled_best(penalty, monkeypatch):
+    monkeypatch.setattr("metavmc.engine.classical.search._BUDGET", 2 * 10**8)
+    random, capacity = np.random.default_rng(1), 511
+    sizes, values = random.integers(1, 50, 40), random.integers(1, 100, 40)
+    best = np.zeros(capacity + 1)
+    for size, value in zip(sizes, values, strict=True):
+        best[size:] = np.maximum(best[size:], best[:-size] + value)
+    loads = np.r_[sizes, 2 ** np.arange(9)]
+    matrix = penalty * (np.outer(loads, loads) - np.diag(2 * capacity * loads)) - np.diag(
+        np.pad(values, (0, 9))
+    )
+    terms = Terms.of(*np.indices(matrix.shape).reshape(2, -1), matrix.ravel())
+    assert solve(Qubo(n=49, terms=terms, offset=penalty * capacity**2)) == -best[-1]
+
+
+def test_kicks_keep_their_costs_and_the_best_state():
+    model, random = SpinModel.of(draw_problem("ising", 30, 0.3, "normal")), np.random.default_rng(0)
+    graph, spins = Graph.of_model(model), np.ones(31, np.int8)
+    first, costs = graph.descend(spins)
+    best, scratch = spins.copy(), (np.empty(spin_kicks.LONGEST, np.int32), np.empty(93, np.int32))
+    spin_kicks.kick(*graph.matrix, spins, costs, random.random(500), 3, np.empty(500), *scratch, best)
+    assert costs[1:] == pytest.approx((-2 * spins * (model.symmetric @ spins))[1:])
+    assert spins[0] == 1
+    assert model.energies(best[None])[0] < min(first, model.energies(spins[None])[0] + 1e-9)
+
+
+def test_a_stalled_search_divides_its_runs():
+    search = search_for(SpinModel.of(draw_problem("maxcut", 200, 0.1, "normal")))
+    search.standing = replace(search.standing, recombine=False, rounds=2)
+    whole = search.advance(never, length=3200)
+    search.standing = replace(search.standing, stalled=True)
+    divided = search.advance(never, length=3200)
+    assert divided.sweeps == whole.sweeps
+    assert len(divided.elite) >= len(whole.elite)
+    assert divided.elite[0].energy <= whole.elite[0].energy + 1e-9
 
 
 def test_parts_on_distant_scales_are_all_solved():

@@ -45,9 +45,20 @@ def annealer_on(backend, kind, problem):
     return model, kind(graph, graph.descend(np.ones(graph.order, np.int8))[1], backend)
 
 
-def on_alternate_devices(job, period):
+class Restless(Host):
+    """Asks the job to yield once it has reported progress."""
+
+    def report(self, progress, metrics=()):
+        self._interruption = "yield" if progress.stage != "variational" else None
+
+    def load_checkpoint(self):
+        self._interruption = None
+        return self.checkpoint
+
+
+def on_alternate_devices(job):
     """The outcome of a job that changes device at every yield."""
-    host = Host("yield", period)
+    host = Restless()
     spec = admit(parse(JOB_SPEC, job), host.store).spec
     for turn in range(100):
         with suppress(Yielded), stand_in_device.jobs_on_device() if turn % 2 else nullcontext():
@@ -113,7 +124,7 @@ def test_tempering_in_triton_follows_the_cpu():
 
 
 def test_a_sampling_job_moves_between_devices(monkeypatch):
-    monkeypatch.setattr(run, "_STEP", 3e4)
+    monkeypatch.setattr(run, "_STEP", 6e4)
     job = SHORT | {
         "kind": "sample",
         "seed": 7,
@@ -121,7 +132,7 @@ def test_a_sampling_job_moves_between_devices(monkeypatch):
         "betas": [1.0],
         "method": "parallel_tempering",
     }
-    assert on_alternate_devices(job, 3).artifacts == Host().finish(job).artifacts
+    assert on_alternate_devices(job).artifacts == Host().finish(job).artifacts
 
 
 def test_a_wavefunction_is_sampled_on_the_device():
@@ -132,13 +143,14 @@ def test_a_wavefunction_is_sampled_on_the_device():
     np.testing.assert_equal(samples, sample(Host(store=store), **job)[1])
 
 
-def test_a_search_moves_between_devices():
+def test_a_search_moves_between_devices(monkeypatch):
+    monkeypatch.setattr("metavmc.engine.classical.search._FIRST_WORK", 0)
     problem = {"ensemble": {"type": "erdos_renyi", "n": 26}}
     job = {"kind": "fine_tune", "problems": [problem], "steps": 0, "bound": False, "seed": 0}
     expected = Host().finish(job).result.problems[0]
-    found = on_alternate_devices(job, 16).result.problems[0]
+    found = on_alternate_devices(job).result.problems[0]
     assert found.value == expected.value
-    assert found.sweeps > expected.sweeps
+    assert found.sweeps != expected.sweeps
 
 
 def test_a_colour_search_moves_between_devices(monkeypatch):

@@ -94,14 +94,14 @@ class DeviceAnnealer(Annealer):
         return True
 
     def _resample(self, spins: Tensor, cooling: float, mark: float) -> None:
-        rivals, lanes = spins[len(spins) // 2 :], self._lanes
+        rivals = spins[len(spins) // 2 :]
         energies = self._measured(rivals)
         # Whole numbers add up alike in any order, which a GPU's running sum of floats does not promise.
         shares = (((energies.min() - energies) * cooling).exp() * 2**36).long().cumsum(0)
         marks = (torch.arange(len(shares), dtype=torch.float64, device=spins.device) + mark) / len(shares)
-        picks = torch.searchsorted(shares[:-1], (marks * shares[-1]).long(), right=True).view(-1, 1, lanes)
-        sites = torch.arange(spins.shape[1], device=spins.device)[:, None]
-        rivals.copy_(rivals[picks // lanes, sites, picks % lanes])
+        picks = torch.searchsorted(shares[:-1], (marks * shares[-1]).long(), right=True)
+        by_site = rivals.transpose(0, 1)
+        by_site.copy_(by_site.flatten(1).index_select(1, picks).view(by_site.shape))
 
     def _population(self, spins: Tensor, sweeps: int) -> Population:
         lanes = self._lanes

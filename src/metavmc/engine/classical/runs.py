@@ -64,6 +64,23 @@ class Run:
         agreeing = np.count_nonzero(population.energies <= best.energy + 1e-12 * abs(best.energy))
         return found if agreeing >= GROUPS else self._recombined(population, found, mates)
 
+    def scatter(self) -> Harvest:
+        """Many shorter anneals in the same time, most of them without competition.
+
+        Slow cooling and competition both end in the widest valley, and the deepest may be a narrow one.
+        """
+        annealer, graph = self.annealer, self.annealer.graph
+        count = round((self.sweeps / graph.order) ** 0.5)
+        found: list[State] = []
+        sweeps = 0
+        while len(found) < count and not (found and (found[-1].energy <= self.enough or self.should_stop())):
+            population = annealer.run(
+                self.sweeps // count, self.rng, self.should_stop, None, len(found) % 3 == 2
+            )
+            found.append(fittest(graph, population))
+            sweeps += population.sweeps
+        return Harvest(best := lowest(found), best.energy, found, sweeps, None)
+
     def _recombined(self, population: Population, found: Harvest, mates: list[State]) -> Harvest:
         graph, energies, best = self.annealer.graph, population.energies, found.best
         recombiner = Recombiner(max(FEWEST_SWEEPS, self.sweeps // 8), self.rng, self.should_stop)

@@ -10,6 +10,7 @@ import numpy as np
 from metavmc.engine.classical.annealer import Annealer, SoloAnnealer, annealer_for
 from metavmc.engine.classical.device_annealer import device_annealer_for
 from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.kicks import is_stiff, kicked
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
 from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run, same
@@ -23,7 +24,10 @@ _BUDGET = 6_000_000_000
 _LONGEST_WORK = 50_000_000_000
 """A lost worker loses the round that it was in, so a run takes no more than about this."""
 _CONFIRMATIONS = 8
+_SCATTER = 4
+"""Sweeps for each spin, from which a stalled search divides its runs."""
 _ELITE = 12
+_STIFF_SAVING = 8
 _SPINS_PER_SOLO_SWEEP = 25
 _EXACT_RANGE = 1e-9
 """A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
@@ -46,6 +50,8 @@ class Standing:
     rounds: int = 0
     confirmations: int = 0
     """Long cold runs that found the best energy on their own."""
+    stalled: bool = False
+    """Whether the last round found nothing better."""
     work: int = 0
     sweeps: int = 0
 
@@ -65,14 +71,14 @@ class Search:
         spins = np.ones(core.order, np.int8)
         spins[1:][streams().random(core.order - 1) < 0.5] = -1
         energy, self._costs = core.descend(spins)
-        self._greedy_energy = energy
+        self._greedy = State(energy, spins)
         on_host, self._backend = backend.name == "numba", backend
         self._kind = annealer_for(core) if on_host or not core.edges else device_annealer_for(core)
         self.runs = 2 if on_host else 1
         """Cold runs in a round of counted work. If it followed the threads, so would the result."""
         self.sweep_work = self._kind.sweep_work(core)
         length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * core.edges) // self.sweep_work)
-        self.standing = Standing(length, _is_local(core), [State(energy, spins)])
+        self.standing = Standing(length, _is_local(core), [self._greedy])
 
     @cached_property
     def _annealer(self) -> Annealer:
@@ -81,6 +87,10 @@ class Search:
     @cached_property
     def _solo(self) -> Annealer:
         return SoloAnnealer(self._core, self._costs)
+
+    @cached_property
+    def _is_stiff(self) -> bool:
+        return is_stiff(self._core, self._greedy.spins, self._costs, self._streams(0))
 
     def _goes_solo(self, sweeps: int) -> bool:
         """A population overtakes one slower replica only once runs are long for the problem's size."""
@@ -145,9 +155,15 @@ class Search:
         enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
         solo = self._goes_solo(sweeps)
         annealer, steps = (self._solo, sweeps * SoloAnnealer.speed) if solo else (self._annealer, sweeps)
+        if before.rounds and self._is_stiff:  # The kicks get most of the time.
+            steps = max(steps // _STIFF_SAVING, min(steps, FEWEST_SWEEPS))
 
         # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
         retry = not solo and before.rounds % 2 == 1 and 600 < sweeps < 20_000
+
+        scatter = (
+            before.stalled and not before.recombine and steps > _SCATTER * core.order and self._keep == 1
+        )
 
         def stopping() -> bool:
             return ended or should_stop()
@@ -157,8 +173,13 @@ class Search:
             if before.recombine or (retry and number == runs - 1):
                 mates = warm[:1] + before.elite[: _ELITE if before.rounds else 0]
             rng = self._streams(before.rounds, number)
-            return Run(annealer, steps, rng, stopping, enough, self._greedy_energy).harvest(
-                warm, mates, self._keep > 1
+            plan = Run(annealer, steps, rng, stopping, enough, self._greedy.energy)
+            found = plan.scatter() if scatter and not warm else plan.harvest(warm, mates, self._keep > 1)
+            if found.best.energy <= enough or stopping() or not self._is_stiff:
+                return found
+            best = kicked(core, found.best, sweeps * self.sweep_work, rng, stopping)
+            return found.improved(
+                best, found.own_energy if same(best.energy, found.best.energy) else best.energy, []
             )
 
         for outcome in mapper(run, range(runs + bool(before.warm))):
@@ -180,6 +201,7 @@ class Search:
             warm=warm if warm and warm[0].energy < best and not same(warm[0].energy, best) else [],
             rounds=before.rounds + 1,
             confirmations=hits + before.confirmations * same(before.elite[0].energy, best),
+            stalled=same(before.elite[0].energy, best),
             work=before.work + len(cold) * sweeps * self.sweep_work,
             sweeps=before.sweeps + sum(run.sweeps for run in done),
         )

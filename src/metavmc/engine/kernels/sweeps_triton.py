@@ -43,7 +43,7 @@ def launch(
     for step in range(count):
         for number in range(classes):
             span = {"first_step": step, "end_step": step + 1, "first_class": number, "end_class": number + 1}
-            kernel[programs, min(4 * tiles, 32 * PROGRAMS)](*arguments, **span, **named)
+            kernel[programs, min(tiles, 32 * PROGRAMS)](*arguments, **span, **named)
 
 
 @triton.jit

@@ -115,7 +115,7 @@ class Chains(Sampler):
         self.states = system.put(aligned((rungs, *states.shape[-3:]), np.int8))
         self.states[:] = system.put(states)
         self.cost = sweep_cost(system, rungs * groups, tempering)
-        self._key = key
+        self._key, self._kernels = key, system.kernels(self.states)
         lowest = {"auto": system.metropolis_from, "heat_bath": np.inf, "metropolis": 0}[update]
         self._heat_bath_blocks = groups * int(betas.searchsorted(lowest))
         self._blocks = self.states.reshape(-1, system.order, LANES)
@@ -191,9 +191,9 @@ class Chains(Sampler):
         return self._shares[count, parts]
 
     def _sweep(self, share: _Share, first: Counter) -> None:
-        self.system.sweep(share.states, share.temperatures, share.keys, first, share.heat_bath)
+        self._kernels.sweep(share.states, share.temperatures, share.keys, first, share.heat_bath)
         if self.tempering:
-            self.system.fill_energies(share.states, share.energies)
+            self._kernels.energies(share.states, share.energies)
 
     def reset_counts(self) -> None:
         self._counts[:], self._counted_from = 0, self.sweeps

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels.placing import Placed, empty, fetch
+from metavmc.engine.kernels.placing import Pace, Placed, empty, fetch
 from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Sampler
@@ -39,6 +39,7 @@ class Recording:
         self.sampler, self.rungs, self.references = sampler, rungs, references
         self.draws, self.thin, self.lead = draws, thin, lead
         self.swept, backend = 0, sampler.system.backend
+        self._pace = Pace(backend.device)
         on_host = isinstance(sampler.states, np.ndarray)
         self._batch_bytes = _CACHED_BYTES if on_host else min(_DEVICE_BYTES, backend.wave_bytes // 8)
         self._recorded: Placed = slice(None) if len(rungs) == len(sampler.betas) else rungs
@@ -89,6 +90,7 @@ class Recording:
         wait = self.lead + (self.drawn + 1) * self.thin - began
         if wait > (most := int(budget / sampler.cost) + 1):
             sampler.advance(most)
+            self._pace.keep()
             self.swept += most
             return most * sampler.cost
         count = min(self.draws - self.drawn, int(budget / self.draw_cost) + 1)

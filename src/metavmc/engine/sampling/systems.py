@@ -27,7 +27,9 @@ _FEWEST_BLOCKS = 32
 """Fewer are no quicker on a GPU."""
 
 
-class _Kernels(NamedTuple):
+class Kernels(NamedTuple):
+    """With the problem's own arguments filled in."""
+
     sweep: Callable[..., None]
     energies: Callable[[Placed, Placed], None]
     pack: Callable[[Placed, Placed], None]
@@ -81,36 +83,36 @@ class System(ABC):
     def put(self, array: Placed) -> Placed:
         return put(array, self.backend)
 
-    def _bound(self, backend: Backend) -> _Kernels:
+    def _bound(self, backend: Backend) -> Kernels:
         def placed(*arguments: Any) -> list[Any]:
             return [put(each, backend) if isinstance(each, np.ndarray) else each for each in arguments]
 
         replica = backend.kernels("replica")
-        return _Kernels(
+        return Kernels(
             partial(backend.kernels(self._family).sweep, *placed(*self._layout)),
             partial(replica.energies, *placed(self.pairs, self.weights, self.base)),
             replica.pack,
         )
 
     @cached_property
-    def _on_host(self) -> _Kernels:
+    def _on_host(self) -> Kernels:
         return self._bound(NUMBA)
 
     @cached_property
-    def _on_device(self) -> _Kernels:
+    def _on_device(self) -> Kernels:
         return self._bound(self.backend)
 
-    def _kernels(self, states: Placed) -> _Kernels:
+    def kernels(self, states: Placed) -> Kernels:
         return self._on_host if isinstance(states, np.ndarray) else self._on_device
 
     def sweep(
         self, states: Placed, temperatures: Placed, keys: Placed, first: Counter, heat_bath: bool
     ) -> None:
         """See `spin_torch.sweep`."""
-        self._kernels(states).sweep(states, temperatures, keys, first, heat_bath)
+        self.kernels(states).sweep(states, temperatures, keys, first, heat_bath)
 
     def fill_energies(self, blocks: Placed, out: Placed) -> None:
-        self._kernels(blocks).energies(blocks, out)
+        self.kernels(blocks).energies(blocks, out)
 
     def energies(self, states: Placed) -> Placed:
         out = empty(states, (*states.shape[:-2], LANES), "float64")
@@ -203,7 +205,7 @@ class SpinSystem(System):
     def snapshots(self, states: Placed) -> Snapshots:
         words = "uint32" if isinstance(states, np.ndarray) else "int32"
         out = empty(states, (*states.shape[:-2], self.order // 32, LANES), words)
-        self._kernels(states).pack(_blocks(states), _blocks(out))
+        self.kernels(states).pack(_blocks(states), _blocks(out))
         return fetch(out).view(np.uint32)
 
     def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
