@@ -1,8 +1,10 @@
 """Workers with their GPUs and cores."""
 
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,7 +63,7 @@ def test_a_worker_without_a_working_gpu_says_so_and_ends(tmp_path):
     with Worker(tmp_path, TWO_GPUS | {"SCRIPTED_BROKEN_IF": str(broken)}, device="cuda") as worker:
         compute = worker.ready().compute_process()
         broken.touch()
-        os.kill(compute, 9)
+        os.kill(compute, signal.SIGKILL)
         assert worker.process.wait(60) == 1
         assert "fallen off the bus" in worker.log
 
@@ -88,8 +90,7 @@ def test_workers_that_start_apart_share_the_cores(tmp_path):
 
 def test_a_worker_makes_no_cuda_call_outside_its_compute_process(tmp_path):
     with Worker(tmp_path, SCRIPTED_ENGINE | {"SCRIPTED_GPUS": "1"}, device="auto") as worker:
-        with open(f"/proc/{worker.ready().process.pid}/maps") as mapped:  # noqa: PTH123
-            libraries = mapped.read()
+        libraries = Path(f"/proc/{worker.ready().process.pid}/maps").read_text()
     assert "python" in libraries
     assert not any(name in libraries for name in ("libcuda", "libtorch", "llvmlite", "libtriton"))
 

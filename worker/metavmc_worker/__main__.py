@@ -21,3 +21,5 @@ if __name__ == "__main__":
         run_worker(Path(sys.argv[1]), "auto")
     except MetaVMCError as error:
         sys.exit(f"A worker cannot start: {error}")
+    except KeyboardInterrupt:  # It was stopped while it looked for its device.
+        pass

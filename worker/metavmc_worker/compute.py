@@ -3,6 +3,7 @@
 import fcntl
 import gc
 import os
+import socket
 import sys
 import traceback
 
@@ -18,7 +19,7 @@ from metavmc_worker.wire import Message, Wire
 
 def main(descriptor: int, device: str) -> None:
     _die_with_worker()
-    link = Link(Wire(descriptor))
+    link = Link(Wire(socket.socket(fileno=descriptor)))
     from metavmc.engine import door
 
     try:

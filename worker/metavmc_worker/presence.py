@@ -51,7 +51,6 @@ class Presence:
             "device_name": device.name,
             "threads": fixed,
             "version": version("metavmc"),
-            "started_at": self._database.now(),
         }
 
     def enter(self) -> None:

@@ -37,7 +37,7 @@ class ComputeProcess:
                 pass_fds=[theirs.fileno()],
             )
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self.wire = Wire(ours.detach())
+        self.wire = Wire(ours)
         self._warm = False
         self.hung = False
 

@@ -1,13 +1,17 @@
 """Messages between a worker and its compute process: a JSON header, then raw bytes. Nothing is pickled."""
 
 import json
+import socket
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from multiprocessing.connection import Connection
+from multiprocessing.connection import wait
 from typing import Any, Self
 
 from metavmc import errors
+
+_LENGTH_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -34,28 +38,36 @@ class WireClosedError(Exception):
 
 
 class Wire:
-    def __init__(self, descriptor: int) -> None:
-        self._connection = Connection(descriptor)
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
         self._sending = threading.Lock()
 
     def send(self, message: Message) -> None:
-        header = json.dumps([message.verb, message.fields, list(message.blobs)]).encode()
+        sizes = {name: len(blob) for name, blob in message.blobs.items()}
+        header = json.dumps([message.verb, message.fields, sizes]).encode()
         try:
             with self._sending:
-                for part in (header, *message.blobs.values()):
-                    self._connection.send_bytes(part)
+                for part in (len(header).to_bytes(_LENGTH_BYTES) + header, *message.blobs.values()):
+                    self._socket.sendall(part)
         except OSError:
             raise WireClosedError from None
 
     def ready(self, seconds: float | None) -> bool:
-        return self._connection.poll(seconds)
+        return bool(wait([self._socket], seconds))
 
     def receive(self) -> Message:
-        try:
-            verb, fields, names = json.loads(self._connection.recv_bytes())
-            return Message(verb, fields, {name: self._connection.recv_bytes() for name in names})
-        except (EOFError, OSError):
-            raise WireClosedError from None
+        verb, fields, sizes = json.loads(self._read(int.from_bytes(self._read(_LENGTH_BYTES))))
+        return Message(verb, fields, {name: self._read(size) for name, size in sizes.items()})
 
     def close(self) -> None:
-        self._connection.close()
+        self._socket.close()
+
+    def _read(self, size: int) -> bytes:
+        """Nearly always in one call, so that a large blob is copied once and needs the interpreter once."""
+        data = b""
+        with suppress(OSError):
+            while len(data) < size and (more := self._socket.recv(size - len(data), socket.MSG_WAITALL)):
+                data += more
+        if len(data) < size:
+            raise WireClosedError
+        return data

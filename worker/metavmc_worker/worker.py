@@ -111,6 +111,7 @@ class Worker:
 
     def _warm_up(self) -> None:
         if not self._compute.alive:
+            self._compute.wire.close()
             self._compute.start()
         try:
             self._compute.await_warm()

@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from sqlalchemy import Connection, Row, Select, delete, insert, select, update
+from sqlalchemy import Connection, Select, delete, insert, select, update
 
 from metavmc_service.db.database import Window, upsert
 from metavmc_service.db.tables import metrics, outputs
@@ -57,7 +56,7 @@ def add_points(connection: Connection, job_id: str, points: Sequence[Point]) -> 
     first = min(by_step)
     overtaken = delete(metrics).where(metrics.c.job_id == job_id, metrics.c.last_step >= first)
     for row in connection.execute(overtaken.returning(metrics.c.steps, metrics.c.points)).all():
-        by_step |= {step: point for step, point in _unpacked(row) if step < first}
+        by_step |= {step: point for step, point in _unpacked(*row) if step < first}
     ordered = sorted(by_step)
     runs = (ordered[start : start + POINTS_PER_ROW] for start in range(0, len(ordered), POINTS_PER_ROW))
     rows = [
@@ -76,12 +75,12 @@ def points(connection: Connection, job_id: str, window: Window) -> list[Point]:
     while True:
         later = query.where(metrics.c.last_step > after).order_by(metrics.c.last_step)
         rows = connection.execute(later.limit(wanted)).all()
-        found += [point for row in rows for point in _unpacked(row) if point[0] > after]
+        found += [point for row in rows for point in _unpacked(*row) if point[0] > after]
         if len(rows) < wanted or len(found) >= window.limit:
             return found[: window.limit]
         after, read = found[-1][0], read + wanted
         wanted = min(16 * read, (window.limit - len(found)) * read // len(found) + 2)
 
 
-def _unpacked(row: Row[Any]) -> Iterator[Point]:
-    return zip(json.loads(row.steps), row.points.split("\n"), strict=True)
+def _unpacked(steps: str, lines: str) -> Iterator[Point]:
+    return zip(json.loads(steps), lines.split("\n"), strict=True)

@@ -21,7 +21,7 @@ _NEIGHBOURS = _LIVE.where(workers.c.machine == bindparam("machine"))
 def announce(connection: Connection, description: Mapping[str, object], seconds: float) -> None:
     """The worker counts as alive for this much longer."""
     times = {"seen_at": Now(), "expires": Now() + seconds}
-    statement = upsert(connection, workers).values({**description, **times})
+    statement = upsert(connection, workers).values({**description, **times, "started_at": Now()})
     connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=times))
 
 
