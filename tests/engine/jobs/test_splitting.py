@@ -104,7 +104,9 @@ def test_all_parts_choose_the_start_that_the_whole_job_would():
     store, family = LocalStore(), {"type": "perturbed_graph", "n": 12, "sigma": 0.3}
     training = {"kind": "meta_train", "ensemble": family, "conditioned": False, "outer_steps": 3, "seed": 1}
     metavmc.run(training, store=store)
-    job = {"kind": "fine_tune", "seed": 2, "problems": [draws(3, type="sk", n=9), draws(9, **family)]}
+    triangle = {"type": "coloring", "n": 3, "edges": [[0, 1], [1, 2], [0, 2]], "colors": 3}
+    problems = [triangle, draws(3, type="sk", n=9), draws(9, **family)]
+    job = {"kind": "fine_tune", "seed": 2, "problems": problems}
     whole = Host(store=store).finish(job)
     assert "in a trial" in whole.result.problems[-1].start.reason
 

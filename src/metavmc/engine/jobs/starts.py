@@ -17,7 +17,7 @@ from metavmc.engine.quantum.contest import hamiltonian_for
 from metavmc.engine.vmc.start import Starter
 from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune, unless_auto
-from metavmc.spec.problems import Pauli, Problem
+from metavmc.spec.problems import Coloring, Pauli, Problem
 from metavmc.spec.results import StartChoice
 from metavmc.spec.settings import Part
 from metavmc.spec.starts import Initialization, InitializationRef
@@ -48,6 +48,8 @@ class StartPicker:
         return [info for info in stored if not until or info.created_at <= until]
 
     def _kin(self, problem: Problem) -> _Kin:
+        if isinstance(problem, Coloring):  # It has no wavefunction.
+            return ()
         return fallback_start(problem)[0], *(info.id for info in matching.shortlist(self._stored, problem)[0])
 
     def _relatives(self, kin: _Kin, at_hand: Sequence[SpinModel]) -> Iterator[SpinModel | None]:
