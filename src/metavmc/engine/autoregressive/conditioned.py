@@ -9,7 +9,7 @@ weights of the hidden units that stand for that bond.
 
 import math
 from itertools import pairwise, starmap
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -21,7 +21,7 @@ from torch import Tensor
 from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.twobo import TwoBo
-from metavmc.engine.kernels.replica_numba import Indices, Reals
+from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.memory import require_memory
 from metavmc.errors import InvalidInputError, TooLargeError
 
@@ -30,6 +30,7 @@ _MOST_SIGNALS = 2**25
 _SIGNALS = 2**16
 """Held at once on a CPU, unless gradients are taken."""
 
+Indices = NDArray[np.signedinteger[Any]]
 Reached: TypeAlias = "scipy.sparse.csr_array[np.bool_]"
 
 

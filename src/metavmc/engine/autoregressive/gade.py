@@ -56,7 +56,8 @@ class Gade(Network):
     def _graph(self) -> tuple[Tensor, Tensor, tuple[int, ...], Tensor, Tensor]:
         sites, n, (reach, rows) = self.sites, self.n, self._most[:2]
         self.require_memory(64 * n * rows * reach)
-        nearness = sum(ball.astype(np.int8) for ball in self._balls).sorted_indices()
+        balls = [ball.astype(np.int8) for ball in self._balls]
+        nearness = sum(balls[1:], balls[0]).sorted_indices()
         pairs = nearness.tocoo()
         owners, members = pairs.row.astype(np.int64), pairs.col
         slots = np.lexsort((-pairs.data, owners)).argsort() - nearness.indptr[owners]

@@ -1,5 +1,6 @@
 """Many independent chains at one beta: the samples that a network fits, and the yardstick for its faults."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -41,8 +42,7 @@ def local_field(system: System) -> float:
 def cooling_betas(system: System, start: float, end: float, rungs: int) -> Reals:
     """From `start` to `end`: evenly spaced while it is hot, and then geometrically."""
     scale = local_field(system)
-    betas: Reals = np.sinh(np.linspace(*np.arcsinh(scale * np.array([start, end])), rungs + 1)) / scale
-    return betas
+    return np.sinh(np.linspace(math.asinh(scale * start), math.asinh(scale * end), rungs + 1)) / scale
 
 
 class _Progress(BaseModel):

@@ -56,7 +56,7 @@ class PopulationAnnealing:
 
     def _step(self, earlier: float, beta: float, sweeps: int) -> None:
         system, states = self._system, self.arrays["states"]
-        rng = np.random.default_rng([self._key, np.float64(beta).view(np.uint64)])
+        rng = np.random.default_rng([self._key, int(np.float64(beta).view(np.uint64))])
         logs = (earlier - beta) * system.energies(states).reshape(_RUNS, _CHAINS)
         top = logs.max(1, keepdims=True)
         sums = np.exp(logs - top).cumsum(1)
