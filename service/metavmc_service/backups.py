@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 
-from sqlalchemy import Connection, case, delete, func, insert, select, update
+from sqlalchemy import Connection, Table, case, delete, func, insert, literal, select, tuple_, update
 from sqlalchemy.exc import DatabaseError
 
 from metavmc.errors import ConflictError, InvalidInputError
@@ -31,6 +31,7 @@ _TABLES = [table for table in metadata.sorted_tables if table is not workers]
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1000, 16 * 2**20
 
 Counts = dict[str, int]
+Key = tuple[object, ...]
 
 
 @contextmanager
@@ -126,23 +127,30 @@ def _make_room(target: Connection) -> None:
 
 
 def _copy(source: Connection, target: Connection) -> Counts:
-    """Parents come before their children in the order of `seq`. Memory holds only a few rows."""
-    counts: Counts = {}
+    """Parents come before their children, in the order of the tables and of `seq`."""
+    counts = dict.fromkeys((table.name for table in _TABLES), 0)
     for table in _TABLES:
-        counts[table.name] = 0
-        query = select(table).order_by(*table.primary_key)
-        at_once = 4 if "content" in table.c else 100
-        rows, size = [], 0
-        for row in source.execute(query.execution_options(yield_per=at_once)):
-            rows.append(row._asdict())
-            counts[table.name] += 1
-            size += sum(len(value) for value in row if isinstance(value, str | bytes))
-            if len(rows) == _ROWS_AT_ONCE or size > _BYTES_AT_ONCE:
-                target.execute(insert(table), rows)
-                rows, size = [], 0
-        if rows:
-            target.execute(insert(table), rows)
+        key, ordered = tuple_(*table.primary_key), select(table).order_by(*table.primary_key)
+        for first, last in _runs(source, table):
+            rows = source.execute(ordered.where(key >= first, key <= last))
+            target.execute(insert(table), run := [row._asdict() for row in rows])
+            counts[table.name] += len(run)
     return counts
+
+
+def _runs(source: Connection, table: Table) -> Iterator[tuple[Key, Key]]:
+    """The first and the last key of each run of rows that memory can well hold."""
+    large = (func.length(table.c[name]) for name in ("content", "spec", "points") if name in table.c)
+    sizes = select(next(large, literal(0)), *table.primary_key).order_by(*table.primary_key)
+    keys: list[Key] = []
+    held = 0
+    for size, *key in source.execute(sizes.execution_options(yield_per=_ROWS_AT_ONCE)):
+        keys.append(tuple(key))
+        if (held := held + size) > _BYTES_AT_ONCE or len(keys) == _ROWS_AT_ONCE:
+            yield keys[0], keys[-1]
+            keys, held = [], 0
+    if keys:
+        yield keys[0], keys[-1]
 
 
 def _take_up(target: Connection) -> None:

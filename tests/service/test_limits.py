@@ -100,9 +100,10 @@ def test_too_much_is_refused_and_costs_the_api_little(post, case):
     assert words in reply.json()["detail"]
 
 
-def test_a_list_of_nothing_but_faults_gets_a_short_answer(post):
-    reply = post("problems", json.dumps({"type": "ising", "n": 1, "fields": [None] * 100_000}))
-    assert reply.json()["detail"].endswith("(and 99995 more)")
+@pytest.mark.parametrize("count", [50_000, 150_000])
+def test_a_list_of_nothing_but_faults_gets_a_short_answer(post, count):
+    reply = post("problems", json.dumps({"type": "ising", "n": 1, "fields": [None] * count}))
+    assert reply.json()["detail"].endswith(f"(and {count - 5} more)")
 
 
 def test_heavy_input_within_the_limits_is_stored_and_costs_the_api_little(limited, post):

@@ -21,14 +21,13 @@ def queue_is_full(connection: Connection, most: int) -> bool:
     ) >= most
 
 
-def unstarted(connection: Connection) -> Sequence[Row[Any]]:
+def unstarted(connection: Connection) -> "Sequence[Row[Any, int, float]]":
     """For each device that is asked for: the jobs that no worker has begun, and the age of the oldest."""
     query = select(
         jobs.c.device, func.count().label("jobs"), (Now() - func.min(jobs.c.created_at)).label("age")
     )
     query = query.where(jobs.c.status == "queued", jobs.c.started_at.is_(None))
-    rows: Sequence[Row[Any]] = connection.execute(query.group_by(jobs.c.device)).all()
-    return rows
+    return connection.execute(query.group_by(jobs.c.device)).all()
 
 
 def ended_between(connection: Connection, after: float, until: float) -> Sequence[Row[Any]]:

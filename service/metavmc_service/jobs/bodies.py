@@ -24,6 +24,8 @@ from metavmc_service.settings import Settings
 
 # Work up to these sizes takes about a tenth of a second.
 LIGHT_BYTES = 2 * 2**20
+LIGHT_JSON_BYTES = 384 * 2**10
+LIGHT_JSON_OBJECTS = 2000
 LIGHT_VARIABLES = 200_000
 LIGHT_DRAWN_TERMS = 30_000
 LIGHT_LOADED_TERMS = 5_000_000
@@ -50,12 +52,14 @@ class FileOptions(Request):
 class _LightLimits(Limits):
     """A small file can unpack to much, or announce millions of variables."""
 
+    light_bytes: int
+
     @property
     def unpacked_bytes(self) -> int:
-        return min(LIGHT_BYTES, super().unpacked_bytes)
+        return min(self.light_bytes, super().unpacked_bytes)
 
     def check_unpacked(self, size: int) -> None:
-        if size > LIGHT_BYTES:
+        if size > self.light_bytes:
             raise HeavyError
         super().check_unpacked(size)
 
@@ -63,6 +67,12 @@ class _LightLimits(Limits):
         super().check_size(variables, terms, problems, field)
         if variables > LIGHT_VARIABLES:
             raise HeavyError
+
+
+def looks_light(body: bytes) -> bool:
+    """JSON costs more than a table, above all where each of its values is wrong."""
+    objects = body.count(b"{")
+    return not objects or (objects <= LIGHT_JSON_OBJECTS and len(body) <= LIGHT_JSON_BYTES)
 
 
 @dataclass(frozen=True)
@@ -80,7 +90,8 @@ class Reader:
         _check_line_ends(body, content_type)
         problem: OneProblem
         if "filename" in options or "format" in options:
-            with other_limits(_LightLimits(**dict(limits())) if self.light else limits()):
+            most = LIGHT_JSON_BYTES if body.startswith(b"\x1f\x8b") else LIGHT_BYTES  # gzip may hold JSON.
+            with other_limits(_LightLimits(**dict(limits()), light_bytes=most) if self.light else limits()):
                 problem = read_problem(body, **options)
         elif options:
             raise InvalidInputError("these query parameters describe a file, so they need filename or format")

@@ -14,13 +14,13 @@ import threading
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from metavmc.errors import BusyError, MetaVMCError, TooLargeError
+from metavmc.errors import BusyError, MetaVMCError, TooLargeError, UnavailableError
 from metavmc.spec.base import Reply
 from metavmc.spec.records import Job, ProblemInfo
 from metavmc.spec.starts import Initialization
 from metavmc_service.backend import Backend
 from metavmc_service.failures import database_error
-from metavmc_service.jobs.bodies import LIGHT_BYTES, FileOptions, Reader
+from metavmc_service.jobs.bodies import LIGHT_BYTES, FileOptions, Reader, looks_light
 from metavmc_service.jobs.submission import HeavyError
 
 CHILDREN, MOST_WAITING = 2, 16
@@ -61,11 +61,11 @@ def add_initialization(backend: Backend, upload: Upload, name: str | None) -> In
 
 
 def _read(backend: Backend, upload: Upload, shape: type[Stored], task: str, **arguments: Any) -> Stored:
-    if upload.size <= LIGHT_BYTES:
-        upload.file.seek(0)
+    upload.file.seek(0)
+    if upload.size <= LIGHT_BYTES and looks_light(body := upload.file.read()):
         reader = Reader(backend.database, backend.settings, light=True)
         try:
-            stored: Stored = getattr(reader, task)(upload.file.read(), **arguments)
+            stored: Stored = getattr(reader, task)(body, **arguments)
         except HeavyError:
             pass
         else:
@@ -107,6 +107,8 @@ def _in_child(backend: Backend, upload: Upload, order: dict[str, object]) -> obj
             f"reading it takes more than the limit of {settings.max_read_memory_gb:g} GiB of memory "
             "(METAVMC_MAX_READ_MEMORY_GB)"
         )
+    if -child.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        raise UnavailableError("the process that read the request was stopped, perhaps for want of memory")
     if child.returncode:
         raise RuntimeError(
             f"the reading process ended with {child.returncode}: {child.stderr.decode()[-4000:]}"

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import event, exc
@@ -19,9 +20,8 @@ def main(data: Path, task: str, arguments: dict[str, object]) -> dict[str, objec
     settings = load_settings()
     url = settings.database_url.get_secret_value() if settings.database_url else None
     database = Database(url, data)
-    most, (_, granted) = int(settings.max_read_memory_gb * 2**30), resource.getrlimit(resource.RLIMIT_AS)
-    most = most if granted == resource.RLIM_INFINITY else min(most, granted)
-    resource.setrlimit(resource.RLIMIT_AS, (most, most))
+    with suppress(ValueError):  # A lower cap holds already.
+        resource.setrlimit(resource.RLIMIT_AS, (int(settings.max_read_memory_gb * 2**30),) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.alarm(settings.max_read_seconds)
     # What is about to be stored must not be reported as refused.

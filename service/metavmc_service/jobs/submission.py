@@ -44,7 +44,7 @@ class Catalogue:
         with self.database.read() as connection:
             if self._terms_left is not None:
                 info = problems.info(connection, problem_id)
-                self._terms_left -= info.n + info.terms
+                self._terms_left -= 10 * info.n + info.terms  # Each label becomes a Python object.
                 if self._terms_left < 0:
                     raise HeavyError
             return problems.load(connection, problem_id)
