@@ -63,7 +63,7 @@ def read_qbsolv(text: str, reading: Reading) -> Entries:
     _expect_end(table)
     if reading.sense is None and re.search(r"(?im)^c\b.*(beasley|or-?lib)", text[:HEAD]):
         raise InvalidInputError(
-            "qbsolv files are minimised, but the comments of this one name Beasley's OR-Library, "
+            "a file with a line 'p qubo' is minimised, but this one's comments name Beasley's OR-Library, "
             "whose problems are maximised: give sense, min or max"
         )
     return replace(entries, type="qubo")
