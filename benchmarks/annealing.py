@@ -54,12 +54,12 @@ def _bifurcation(model):
     def sample(mode, steps, reads):
         options = {"agents": 16, "max_steps": steps, "mode": mode, "early_stopping": False, "verbose": False}
         states = (ising.minimize(**options) for _ in range(reads))
-        return np.array([float(((upper @ spins) * spins).sum(0).min()) for spins in states])
+        return np.array([float(((upper @ spins.double()) * spins).sum(0).min()) for spins in states])
 
     if model.n > 5000:
         return {}  # It holds the couplings as a dense matrix.
-    upper = torch.tensor(abs(model.unit) * model.upper[1:, 1:].toarray(), dtype=torch.float32)
-    ising = simulated_bifurcation.core.Ising(-(upper + upper.T), dtype=torch.float32)
+    upper = torch.tensor(abs(model.unit) * model.upper[1:, 1:].toarray())
+    ising = simulated_bifurcation.core.Ising(-(upper + upper.T).float(), dtype=torch.float32)
     return {mode: partial(sample, mode) for mode in ("ballistic", "discrete")}
 
 

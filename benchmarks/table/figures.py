@@ -108,7 +108,7 @@ class Peak:
         self.megabytes = math.fsum([*self._highest.values(), *(-size for size in self._before.values())])
 
     def _watch(self):
-        while not self._ended.wait(0.1):
+        while not self._ended.wait(0.25):
             self._highest |= self._peaks()
 
     def _processes(self):
