@@ -120,7 +120,7 @@ def scaling():
 
 
 def usage(database):
-    """Postgres's running totals of commits that wrote, kilobytes of log and CPU milliseconds; and the time."""
+    """Running totals of commits that wrote, kilobytes of log, CPU milliseconds, and seconds."""
     postmaster = (
         Path(database.execute("SHOW data_directory").fetchone()[0], "postmaster.pid").read_text().split()[0]
     )

@@ -200,7 +200,7 @@ class Users:
             params |= {"cursor": cursor}
 
     def see_through(self, number):
-        """Submit a job and wait for its result. A few are long, have children, or are cancelled and resumed."""
+        """Submit a job and wait for it. A few are long, have children, or are cancelled and resumed."""
         wait_until(lambda: number < self.allowed or self.gave_up, 10 * STUCK_SECONDS)
         rng = random.Random(f"{self._seed} {number}")
         steps = rng.randint(40, 120) if rng.random() < 0.01 else rng.randint(1, 2)

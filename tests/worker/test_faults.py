@@ -82,11 +82,27 @@ def long_outage(postgres, data):
         wait_until(lambda: service.run(script()) and heard(service) > before)
 
 
+def two_restarts(postgres, data):
+    ring = {"type": "maxcut", "n": 5, "edges": [[i, (i + 1) % 5] for i in range(5)]}
+    with with_redis(postgres, PYTHONPATH="") as (broker, env), Service(data, env) as service:
+        service.wait_for(service.workers)
+        time.sleep(0.5)
+        for _ in range(2):
+            broker.crash()
+            broker.start()
+            time.sleep(1)
+        id = service.submit({"kind": "fine_tune", "problems": [ring]})
+        assert service.job(id, wait=60)["status"] == "succeeded"
+        assert service.result(id)["problems"][0]["value"] == 4
+        wait_until(lambda: heard(service))
+        assert service.log.count("A worker is ready") == 1
+
+
 @pytest.fixture(scope="module", autouse=True)
 def slow(request, tmp_path_factory):
-    """Two stories that mostly wait. They run beside the other tests, and the last two report them."""
+    """Stories of Redis that mostly wait. They run beside the other tests, and the last three report them."""
     wanted = {item.name.rpartition("_through_")[2] for item in request.session.items}
-    stories = [story for story in (redelivery, long_outage) if story.__name__ in wanted]
+    stories = [story for story in (redelivery, long_outage, two_restarts) if story.__name__ in wanted]
     with ThreadPoolExecutor() as pool:
         yield {
             story: pool.submit(story, request.getfixturevalue("postgres"), tmp_path_factory.mktemp("slow"))
@@ -218,22 +234,6 @@ def test_a_job_outlasts_a_crash_of_the_database(tmp_path):
     assert Postgres.password not in service.log
 
 
-def test_a_worker_hears_again_after_its_broker_has_restarted_twice(postgres, tmp_path):
-    ring = {"type": "maxcut", "n": 5, "edges": [[i, (i + 1) % 5] for i in range(5)]}
-    with with_redis(postgres, PYTHONPATH="") as (broker, env), Service(tmp_path, env) as service:
-        service.wait_for(service.workers)
-        time.sleep(0.5)
-        for _ in range(2):
-            broker.crash()
-            broker.start()
-            time.sleep(1)
-        id = service.submit({"kind": "fine_tune", "problems": [ring]})
-        assert service.job(id, wait=60)["status"] == "succeeded"
-        assert service.result(id)["problems"][0]["value"] == 4
-        wait_until(lambda: heard(service))
-        assert service.log.count("A worker is ready") == 1
-
-
 def test_the_brokers_folder_may_be_deleted(tmp_path):
     with Service(tmp_path, SCRIPTED_ENGINE | {"METAVMC_LOG_LEVEL": "debug"}) as service:
         service.run(script())
@@ -300,3 +300,7 @@ def test_a_long_job_runs_once_through_redelivery(slow):
 
 def test_the_api_answers_through_long_outage(slow):
     slow[long_outage].result()
+
+
+def test_an_idle_worker_keeps_hearing_through_two_restarts(slow):
+    slow[two_restarts].result()

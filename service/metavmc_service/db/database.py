@@ -28,8 +28,12 @@ _SESSION_SETUP = {
         "PRAGMA foreign_keys = ON",
         "PRAGMA journal_size_limit = 67108864",
     ],
-    # A worker that is frozen inside a transaction must not keep its job's row locked for ever.
-    "postgresql": ["SET idle_in_transaction_session_timeout = '60s'"],
+    "postgresql": [
+        # A worker that is frozen inside a transaction must not keep its job's row locked for ever.
+        "SET idle_in_transaction_session_timeout = '60s'",
+        # A plan made for any status walks through all the finished jobs to find a queued one.
+        "SET plan_cache_mode = force_custom_plan",
+    ],
 }
 
 
