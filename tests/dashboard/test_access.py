@@ -78,6 +78,13 @@ def test_file_names_and_labels_stay_text(tab, site):
     assert site.job(id)["status"] == "succeeded"
 
 
+def test_a_failed_job_says_why_as_text(tab, site):
+    tab.open(f"jobs/{site.submit({'kind': 'sample', 'state': {'job_id': MARKUP}})}")
+    expect(tab.page.get_by_role("alert")).to_contain_text(MARKUP)
+    tab.sees_status("Failed")
+    assert_text_stays_text(tab)
+
+
 def test_labels_stay_text_in_charts_files_and_snippets(tab, site):
     starts = [{"label": label} for label in (MARKUP, FORMULA, SHELL)]
     study = {

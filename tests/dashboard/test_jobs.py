@@ -57,16 +57,16 @@ def test_from_an_upload_to_a_live_curve_a_result_and_a_download(tab, site):
     assert site.http.get(f"/v1/jobs/{id}").status_code == 404
 
 
-def test_a_file_that_could_mean_two_things_asks_and_is_then_solved(stranger, tab, site):
+def test_a_file_that_could_mean_two_things_asks_and_leaves_the_others_alone(stranger, tab, site):
     tab.open()
-    tab.drop({"q.csv": "-3,2,0\n2,1,-1\n0,-1,-1\n"})
+    tab.drop({"q.csv": "-3,2,0\n2,1,-1\n0,-1,-1\n", "ring": RING})
     expect(tab.page.locator(".files .bad")).to_contain_text("type")
     tab.press("Solve")
     tab.sees("A file could not be read")
     tab.field("Type").select_option("qubo")
-    tab.sees("QUBO · 3 variables")
+    expect(tab.page.locator(".files .good")).to_contain_text(["QUBO · 3 variables", "Max-Cut · 5 variables"])
     tab.start()
-    expect(tab.page.locator(".stats")).to_contain_text(re.compile("Objective\u22124.*Optimal"))
+    expect(tab.card("Problems")).to_contain_text(re.compile("q.csvQUBO3\u22124.*ringMax-Cut54"))
     assert "422" in stranger.errors.pop()
 
 

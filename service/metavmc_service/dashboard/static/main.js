@@ -13,7 +13,7 @@ import { newJobPage } from "./pages/new-job.js";
 import { signInForm } from "./pages/sign-in.js";
 import { workersPage } from "./pages/workers.js";
 import { failure, loading } from "./ui/parts.js";
-import { loadPlotly } from "./ui/plotly.js";
+import { loadPlotly, preloadPlotly } from "./ui/plotly.js";
 import { focusPage, shell } from "./ui/shell.js";
 
 // A page takes the query and the last part of the address, starts its requests, and gives its view.
@@ -47,6 +47,7 @@ const identity = watch(async () => {
   Object.assign(session, { identity: await get("v1/me"), needsToken: false });
   if (isNew) {
     openPage();
+    preloadPlotly();
     setTimeout(() => loadPlotly().catch(() => {}), PLOTLY_DELAY_MS); // A chart tries again, and reports.
   }
   return HEARTBEAT_MS;

@@ -34,7 +34,11 @@ export const COLORING_FAMILIES = ["random_coloring", "planted_coloring"];
 /** `family` is the one to begin with, and `without` those that the job cannot take. */
 export function ensembleFields(values, { family, without = [] }) {
   const options = Object.fromEntries(Object.entries(ENSEMBLES).filter(([type]) => !without.includes(type)));
-  const choice = choiceField("type", "Family", options, { key: `family-${family}`, initial: family, isWide: true });
+  const choice = choiceField("type", "Family", options, {
+    key: `family-${family}`,
+    initial: family,
+    isWide: true,
+  });
   const type = valueOf(choice, values);
   return [choice, ...FIELDS[type].map((field) => ({ ...field, key: `${type}-${field.name}` }))];
 }

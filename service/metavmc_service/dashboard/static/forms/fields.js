@@ -19,10 +19,17 @@ function readNumbers(text) {
   if (/\d,\d/.test(text) && !text.includes(".")) {
     throw new FormError(`“${text}” could be a list or a decimal: write 0.5, and a space after each comma`);
   }
-  return text.split(/[\s,;]+/).filter(Boolean).map(readNumber);
+  return text
+    .split(/[\s,;]+/)
+    .filter(Boolean)
+    .map(readNumber);
 }
 
-const readShape = (text) => text.split(/[\s,x×*]+/i).filter(Boolean).map(readNumber);
+const readShape = (text) =>
+  text
+    .split(/[\s,x×*]+/i)
+    .filter(Boolean)
+    .map(readNumber);
 
 const maker = (read) => (name, label, more) => ({ name, label, read, ...more });
 export const numberField = maker(readNumber);
@@ -57,16 +64,36 @@ function control(field, values, changed) {
   const [key, value] = [field.key ?? name, valueOf(field, values)];
   const set = (given) => (values[key] = given);
   if (field.isSwitch) {
-    return h("label.check", { key }, h("input", { type: "checkbox", checked: value, onchange: () => set(!value) }), label);
+    return h(
+      "label.check",
+      { key },
+      h("input", { type: "checkbox", checked: value, onchange: () => set(!value) }),
+      label,
+    );
   }
-  const props = { id: `field ${key}`.replaceAll(" ", "-"), "aria-describedby": hint && `hint-${key}` };
-  const typed = { placeholder, value, autocomplete: "off", oninput: (event) => set(event.target.value), onchange: changed };
+  const props = { id: `field-${key}`, "aria-describedby": hint && `hint-${key}` };
+  const typed = {
+    placeholder,
+    value,
+    autocomplete: "off",
+    oninput: (event) => set(event.target.value),
+    onchange: changed,
+  };
   const input = options
     ? select(props, options, value, (given) => (set(given), changed?.()))
     : h("input", { ...props, ...typed });
   const remark = hint && h("small", { id: `hint-${key}` }, hint);
-  return h(".field", { key, class: field.isWide && "wide" }, h("label", { for: props.id }, label), input, remark);
+  return h(
+    ".field",
+    { key, class: field.isWide && "wide" },
+    h("label", { for: props.id }, label),
+    input,
+    remark,
+  );
 }
 
 export const fieldGrid = (fields, values, changed) =>
-  h(".fields", fields.map((field) => field && control(field, values, changed)));
+  h(
+    ".fields",
+    fields.map((field) => field && control(field, values, changed)),
+  );

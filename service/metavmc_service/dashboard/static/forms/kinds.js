@@ -2,7 +2,15 @@
 
 import { ALGORITHMS, PRESETS, startName } from "../lib/describe.js";
 import { COLORING_FAMILIES, QUANTUM_FAMILIES } from "./ensembles.js";
-import { choiceField, FormError, numberField, numbersField, switchField, textField, valueOf } from "./fields.js";
+import {
+  choiceField,
+  FormError,
+  numberField,
+  numbersField,
+  switchField,
+  textField,
+  valueOf,
+} from "./fields.js";
 import { familyOf, problemsOf } from "./sources.js";
 
 export const PURPOSES = {
@@ -20,8 +28,14 @@ const METHODS = {
   neural: "Neural moves",
   sequential_tempering: "Sequential tempering",
 };
-const SAMPLERS = ["local", "parallel_tempering", "neural"].map((method) => ({ label: METHODS[method], method }));
-const SUBJECTS = { starts: "Starts: random, built-in and newly trained", samplers: "Samplers: local, tempering and neural" };
+const SAMPLERS = ["local", "parallel_tempering", "neural"].map((method) => ({
+  label: METHODS[method],
+  method,
+}));
+const SUBJECTS = {
+  starts: "Starts: random, built-in and newly trained",
+  samplers: "Samplers: local, tempering and neural",
+};
 
 const optional = (name, label, placeholder, hint) => numberField(name, label, { placeholder, hint });
 const betas = (initial) => numbersField("betas", "Inverse temperatures β", { initial, isWide: true });
@@ -64,8 +78,16 @@ function sampling(values) {
       const problems = problemsOf(values, source);
       return problems.length > 1 || problems[0].count != null ? { problems } : { problem: problems[0] };
     },
-    fields: [betas("0.25, 0.5, 0.75, 1, 1.5, 2"), choiceField("method", "Method", METHODS), optional("draws", "Draws of each chain", "1000")],
-    advanced: [optional("chains", "Chains", "16"), optional("effort", "Effort", "1", "Scales the most work."), ...COMMON],
+    fields: [
+      betas("0.25, 0.5, 0.75, 1, 1.5, 2"),
+      choiceField("method", "Method", METHODS),
+      optional("draws", "Draws of each chain", "1000"),
+    ],
+    advanced: [
+      optional("chains", "Chains", "16"),
+      optional("effort", "Effort", "1", "Scales the most work."),
+      ...COMMON,
+    ],
   };
 }
 
@@ -96,13 +118,22 @@ function matching(values) {
     if (others.length) throw new FormError("A match is for one problem. Remove the other files.");
     return { problem };
   }
-  return { source, subject, fields: [optional("hidden", "Hidden units", "auto"), optional("seed", "Seed", "0")], advanced: COMMON.slice(1) };
+  return {
+    source,
+    subject,
+    fields: [optional("hidden", "Hidden units", "auto"), optional("seed", "Seed", "0")],
+    advanced: COMMON.slice(1),
+  };
 }
 
 function studying(values) {
   const presets = Object.entries(PRESETS).map(([preset, label]) => [preset, `Preset: ${label}`]);
   const options = { ...SUBJECTS, ...Object.fromEntries(presets) };
-  const choice = choiceField("compare", "Compare", options, { initial: "starts", isLocal: true, isWide: true });
+  const choice = choiceField("compare", "Compare", options, {
+    initial: "starts",
+    isLocal: true,
+    isWide: true,
+  });
   const what = valueOf(choice, values);
   if (what in PRESETS) return { subject: () => ({ preset: what }), fields: [choice], advanced: COMMON };
   const ofStarts = what === "starts";
@@ -121,4 +152,10 @@ function studying(values) {
   };
 }
 
-export const FORMS = { fine_tune: solving, sample: sampling, meta_train: training, match: matching, study: studying };
+export const FORMS = {
+  fine_tune: solving,
+  sample: sampling,
+  meta_train: training,
+  match: matching,
+  study: studying,
+};

@@ -19,24 +19,44 @@ const READING = [
   textField("format", "Format", { placeholder: "Told from the content" }),
 ];
 const COUNT = numberField("count", "Problems", { initial: "1", hint: "Several give a mean with its error." });
-const NOISE = numberField("sigma", "Noise σ", { initial: "0.1", hint: "Each coefficient is scaled by 1 + σ × noise." });
+const NOISE = numberField("sigma", "Noise σ", {
+  initial: "0.1",
+  hint: "Each coefficient is scaled by 1 + σ × noise.",
+});
 
-// All forms share these, so that one upload serves any kind of job. An entry is {file, info, error}.
-const reading = {};
+// All forms share these, so that one upload serves any kind of job. An entry is {file, info, error, isUnclear}.
+let reading = {};
 let entries = [];
 let origin = "family";
 
+/** The files to which the reading options apply. An answer to one file's question must not change the rest. */
+function optionTargets() {
+  const unclear = entries.filter((entry) => entry.isUnclear);
+  return unclear.length ? unclear : entries.filter((entry) => entry.file);
+}
+
+const hasOptions = () => Object.values(reading).some(Boolean);
+
 async function upload(entry) {
-  const turn = Symbol();
+  const [turn, isPlain] = [Symbol(), !hasOptions() || !optionTargets().includes(entry)];
   Object.assign(entry, { turn, info: null, error: null });
   const outcome = {};
   try {
-    outcome.info = await post("v1/problems", entry.file, { filename: entry.file.name, ...requestOf(READING, reading) });
+    const options = isPlain ? {} : requestOf(READING, reading);
+    outcome.info = await post("v1/problems", entry.file, { filename: entry.file.name, ...options });
   } catch (error) {
-    outcome.error = error.message;
+    Object.assign(outcome, { error: error.message }, isPlain && { isUnclear: true });
   }
-  if (entry.turn === turn) Object.assign(entry, outcome);
+  if (entry.turn !== turn) return;
+  Object.assign(entry, outcome);
+  if (outcome.isUnclear && hasOptions()) upload(entry);
   redraw();
+}
+
+/** The options go with the last of their files, so that they never pass on to others. */
+function keepOnly(isKept) {
+  if (!optionTargets().some(isKept)) reading = {};
+  entries = entries.filter(isKept);
 }
 
 export function addFiles(files) {
@@ -47,17 +67,16 @@ export function addFiles(files) {
   redraw();
 }
 
-/** Forgets the files that a request has used. How they were read must not pass on to the next ones. */
+/** Forgets the files that a request has used. */
 export function clearFiles(request) {
-  entries = entries.filter(({ info }) => !request.includes(info?.id));
-  if (entries.length) return;
-  origin = "family";
-  for (const key in reading) delete reading[key];
+  keepOnly(({ info }) => !request.includes(info?.id));
+  if (!entries.length) origin = "family";
 }
 
 function storedProblems() {
   if (!entries.length) throw new FormError("Add a file, or choose a random family.");
-  if (entries.some(({ error }) => error)) throw new FormError("A file could not be read. Remove it, or say how to read it.");
+  if (entries.some(({ error }) => error))
+    throw new FormError("A file could not be read. Remove it, or say how to read it.");
   if (entries.some(({ info }) => !info)) throw new FormError("The files are still being read.");
   return entries.map(({ info }) => ({ id: info.id }));
 }
@@ -97,26 +116,42 @@ function fileRow(entry) {
     "li",
     { class: error ? "bad" : info && "good" },
     icon(error ? "alert" : info ? "check" : "upload"),
-    h(".named", h("strong", name), h("span", { role: "status" }, sentence(error) ?? about ?? "Reading…"), h("small", how)),
-    iconButton(`Remove ${name}`, "close", () => (entries = entries.filter((other) => other !== entry))),
+    h(
+      ".named",
+      h("strong", name),
+      h("span", { role: "status" }, sentence(error) ?? about ?? "Reading…"),
+      h("small", how),
+    ),
+    iconButton(`Remove ${name}`, "close", () => keepOnly((other) => other !== entry)),
   );
 }
 
 function earlierFiles() {
   const stored = loaded("stored problems", () => get("v1/problems"))?.items ?? [];
-  const label = (info) => (info.source ? `${problemName(info)} (${TYPES[info.type]}, n = ${number(info.n)})` : problemName(info));
-  const options = { "": "Or add a stored problem…", ...Object.fromEntries(stored.map((info) => [info.id, label(info)])) };
+  const label = (info) =>
+    info.source ? `${problemName(info)} (${TYPES[info.type]}, n = ${number(info.n)})` : problemName(info);
+  const options = {
+    "": "Or add a stored problem…",
+    ...Object.fromEntries(stored.map((info) => [info.id, label(info)])),
+  };
   const add = (id) => id && entries.push({ info: stored.find((info) => info.id === id) });
   return stored.length > 0 && select({ "aria-label": "Add a stored problem" }, options, "", add);
 }
 
 function files(values, source) {
-  const uploads = entries.filter(({ file }) => file);
-  const needsHelp = uploads.some(({ error }) => error) || Object.values(reading).some(Boolean);
-  const options = fieldGrid(READING, reading, () => uploads.forEach(upload));
+  const targets = optionTargets();
+  const isUnclear = targets.some((entry) => entry.isUnclear);
+  const which =
+    targets.length === 1
+      ? targets[0].file.name
+      : isUnclear
+        ? `the ${targets.length} unclear files`
+        : "the files";
+  const options = fieldGrid(READING, reading, () => targets.forEach(upload));
   return [
     entries.length > 0 && h("ul.files", entries.map(fileRow)),
-    uploads.length > 0 && h("details.more", { open: needsHelp }, h("summary", "How to read the files"), options),
+    targets.length > 0 &&
+      h("details.more", { open: isUnclear || hasOptions() }, h("summary", `How to read ${which}`), options),
     dropZone(false),
     earlierFiles(),
     source.isFamily && h("p.muted", "Several files are the family. One file is varied by noise."),
@@ -130,5 +165,7 @@ export const sourcePicker = (values, source) =>
     "fieldset",
     h("legend", "Problems"),
     segments("Source of the problems", ORIGINS, origin, (chosen) => (origin = chosen)),
-    origin === "files" ? files(values, source) : fieldGrid([...ensembleFields(values, source), source.many && COUNT], values),
+    origin === "files"
+      ? files(values, source)
+      : fieldGrid([...ensembleFields(values, source), source.many && COUNT], values),
   );

@@ -48,7 +48,8 @@ export async function fetchBlob(address, { method, query, body, headers, token =
     throw new ServiceError("The service does not answer.");
   }
   if (reply.ok) return content;
-  if (reply.status === 401 && token === session.token) Object.assign(session, { needsToken: true, identity: null });
+  if (reply.status === 401 && token === session.token)
+    Object.assign(session, { needsToken: true, identity: null });
   const isOurs = content.type.includes("json"); // A proxy answers with pages of its own.
   const detail = isOurs ? JSON.parse(await content.text()).detail : `The service answered ${reply.status}.`;
   throw new ServiceError(detail, reply.status);

@@ -4,8 +4,20 @@ import { everyItem, get, path } from "./api.js";
 import { number, plural, words } from "./format.js";
 import { loaded } from "./visit.js";
 
-export const KINDS = { fine_tune: "Solve", sample: "Sample", meta_train: "Meta-train", match: "Match", study: "Study" };
-export const TYPES = { maxcut: "Max-Cut", qubo: "QUBO", ising: "Ising", coloring: "Colouring", pauli: "Quantum" };
+export const KINDS = {
+  fine_tune: "Solve",
+  sample: "Sample",
+  meta_train: "Meta-train",
+  match: "Match",
+  study: "Study",
+};
+export const TYPES = {
+  maxcut: "Max-Cut",
+  qubo: "QUBO",
+  ising: "Ising",
+  coloring: "Colouring",
+  pauli: "Quantum",
+};
 export const ENSEMBLES = {
   erdos_renyi: "Erdős–Rényi graph",
   random_regular: "Random regular graph",
@@ -78,7 +90,8 @@ function listName(entries) {
 
 export function jobTitle({ kind, spec }) {
   if (kind === "meta_train") return `${spec.name}: ${ensembleName(spec.ensemble)}`;
-  if (kind === "study") return spec.ensemble ? ensembleName(spec.ensemble) : (PRESETS[spec.preset] ?? "Ensembles");
+  if (kind === "study")
+    return spec.ensemble ? ensembleName(spec.ensemble) : (PRESETS[spec.preset] ?? "Ensembles");
   if (spec.state) return `The wavefunction of job ${shortId(spec.state.job_id)}`;
   const name = listName(spec.problems ?? [spec.problem]);
   return spec.part ? `Problems ${number(spec.part.first)} to ${number(spec.part.end - 1)} of ${name}` : name;
@@ -89,7 +102,10 @@ export function jobSetting({ kind, spec }) {
   const start = spec.initialization;
   const isStored = kind === "fine_tune" && !["auto", "random"].includes(start);
   const stored = isStored && storedStarts().find(({ id }) => id === start);
-  const betas = spec.betas?.length === 1 ? `β = ${spec.betas[0]}` : spec.betas && plural(spec.betas.length, "temperature");
+  const betas =
+    spec.betas?.length === 1
+      ? `β = ${spec.betas[0]}`
+      : spec.betas && plural(spec.betas.length, "temperature");
   const details = {
     fine_tune: [stored ? `from ${startName(stored)}` : start === "random" && "from a random start"],
     sample: [betas, spec.method !== "auto" && spec.method?.replaceAll("_", " ")],

@@ -4,7 +4,8 @@ const formats = new Map();
 
 function formatted(value, options) {
   const key = JSON.stringify(options);
-  if (!formats.has(key)) formats.set(key, new Intl.NumberFormat("en-US", { signDisplay: "negative", ...options }));
+  if (!formats.has(key))
+    formats.set(key, new Intl.NumberFormat("en-US", { signDisplay: "negative", ...options }));
   return formats.get(key).format(value).replace("E", "e").replaceAll("-", "−");
 }
 
@@ -14,14 +15,17 @@ const unlessMissing = (format) => (value, option) => (value == null ? null : for
 export const number = unlessMissing((value, digits = 8) => {
   const size = Math.abs(value);
   const precision = { maximumSignificantDigits: digits };
-  if (size >= 1e16 || (size > 0 && size < 1e-4)) return formatted(value, { ...precision, notation: "scientific" });
+  if (size >= 1e16 || (size > 0 && size < 1e-4))
+    return formatted(value, { ...precision, notation: "scientific" });
   return formatted(value, { ...precision, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
 });
 
 /** Three digits, with their trailing zeros. */
 export const short = unlessMissing((value) => {
   const size = Math.abs(value);
-  return size >= 1e-4 && size < 100 ? formatted(value, { minimumSignificantDigits: 3, maximumSignificantDigits: 3 }) : number(value, 3);
+  return size >= 1e-4 && size < 100
+    ? formatted(value, { minimumSignificantDigits: 3, maximumSignificantDigits: 3 })
+    : number(value, 3);
 });
 
 export const fixed = unlessMissing((value, decimals) =>
@@ -41,7 +45,8 @@ export const percent = unlessMissing((value) => `${short(100 * value)}%`);
 
 /** The mean and its error, both to the second digit of the error, unless that is far down. */
 export function estimateParts({ mean, error }) {
-  if (!(error > Math.max(1e-9, 1e-6 * Math.abs(mean)) && error < 1e12)) return [number(mean, 7), number(error, 2)];
+  if (!(error > Math.max(1e-9, 1e-6 * Math.abs(mean)) && error < 1e12))
+    return [number(mean, 7), number(error, 2)];
   const decimals = Math.max(0, 1 - Math.floor(Math.log10(error)));
   return [fixed(mean, decimals), fixed(error, decimals)];
 }

@@ -22,11 +22,14 @@ export function writeJson(value, { words = {}, step = "  " } = {}) {
     const isList = Array.isArray(node);
     const parts = Object.entries(node)
       .filter(([, part]) => part !== undefined)
-      .map(([key, part]) => (isList ? write(part, inner) : `${JSON.stringify(key)}: ${write(part, inner, key.length)}`));
+      .map(([key, part]) =>
+        isList ? write(part, inner) : `${JSON.stringify(key)}: ${write(part, inner, key.length)}`,
+      );
     const [open, close] = isList ? "[]" : "{}";
     const line = parts.join(", ");
     const isFlat = isList && node.every((part) => typeof part === "number");
-    if (isFlat || (inner.length + used + line.length <= WIDTH && !line.includes("\n"))) return open + line + close;
+    if (isFlat || (inner.length + used + line.length <= WIDTH && !line.includes("\n")))
+      return open + line + close;
     return `${open}\n${inner}${parts.join(`,\n${inner}`)}\n${indent}${close}`;
   }
   return write(value, "");

@@ -19,7 +19,8 @@ export function switchTheme() {
 }
 
 /** A colour of the style sheet as `#rrggbb`, for canvases and charts. */
-export const color = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export const color = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 export const seriesColor = (index) => color(`series-${index % SERIES_COLORS}`);
 
@@ -29,7 +30,9 @@ export const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at
 export function temperatureColor(share) {
   const stops = ["hot", "warm", "cool", "cold"].map((name) => channels(color(name)));
   const place = Math.min(2, Math.floor(3 * share));
-  const mixed = stops[place].map((from, k) => Math.round(from + (3 * share - place) * (stops[place + 1][k] - from)));
+  const mixed = stops[place].map((from, k) =>
+    Math.round(from + (3 * share - place) * (stops[place + 1][k] - from)),
+  );
   return `#${mixed.map((channel) => channel.toString(16).padStart(2, "0")).join("")}`;
 }
 

@@ -20,7 +20,9 @@ const HAS_CURVES = ["fine_tune", "meta_train", "sample"];
 function legendNames(jobs) {
   const parts = jobs.map((job) => [jobTitle(job), ...jobSetting(job).split(" · ")]);
   const isShared = (part) => jobs.length > 1 && parts.every((own) => own.includes(part));
-  return jobs.map((job, index) => [...parts[index].filter((part) => !isShared(part)), shortId(job.id)].join(" · "));
+  return jobs.map((job, index) =>
+    [...parts[index].filter((part) => !isShared(part)), shortId(job.id)].join(" · "),
+  );
 }
 
 export function comparePage(query) {
@@ -54,25 +56,45 @@ export function comparePage(query) {
     }
     const name = names.includes(wanted) ? wanted : names[0];
     const labels = legendNames(shown.map(({ job }) => job));
-    const series = shown.map(({ job, curve }, index) => curveSeries(curve, name, { name: labels[index], color: colorOf(job) }));
+    const series = shown.map(({ job, curve }, index) =>
+      curveSeries(curve, name, { name: labels[index], color: colorOf(job) }),
+    );
     const options = Object.fromEntries(names.map((each) => [each, CURVES[each].label]));
     const tools = segments("Curve", options, name, (each) => change(() => (wanted = each)));
     const about = "In each problem's own units. A band is one standard error.";
-    return chart("Curves", { x: STEP_AXIS, y: { title: CURVES[name].label }, series }, { about, tools, scale: "linear" });
+    return chart(
+      "Curves",
+      { x: STEP_AXIS, y: { title: CURVES[name].label }, series },
+      { about, tools, scale: "linear" },
+    );
   }
 
   function choices() {
-    const others = recent.filter((job) => !named.includes(job.id)).map((job) => followed.get(job.id)?.job ?? job);
+    const others = recent
+      .filter((job) => !named.includes(job.id))
+      .map((job) => followed.get(job.id)?.job ?? job);
     const jobs = [...named.map((id) => followed.get(id).job).filter(Boolean), ...others];
     const tick = (job) => {
-      const [checked, style] = [chosen.has(job.id), chosen.has(job.id) ? { "accent-color": colorOf(job) } : {}];
+      const [checked, style] = [
+        chosen.has(job.id),
+        chosen.has(job.id) ? { "accent-color": colorOf(job) } : {},
+      ];
       const disabled = !checked && chosen.size >= MOST_JOBS;
       const label = `Show ${jobTitle(job)}`;
-      return h("input", { type: "checkbox", "aria-label": label, checked, disabled, style, onchange: () => toggle(job) });
+      return h("input", {
+        type: "checkbox",
+        "aria-label": label,
+        checked,
+        disabled,
+        style,
+        onchange: () => toggle(job),
+      });
     };
     const columns = [{ title: h("span.unseen", "Shown"), cell: tick, class: "tick" }, ...JOB_COLUMNS];
     const rows = table("jobs", columns, jobs, { rowProps: (job) => ({ key: job.id }) });
-    return jobs.length > 0 && card("Jobs with curves", { about: "Among the latest hundred." }, h(".jobs", rows));
+    return (
+      jobs.length > 0 && card("Jobs with curves", { about: "Among the latest hundred." }, h(".jobs", rows))
+    );
   }
 
   return () => {
@@ -81,7 +103,12 @@ export function comparePage(query) {
     const shown = states.filter(({ job, watcher }) => job && !watcher.error);
     return [
       heading("Compare"),
-      errors.length > 0 && note("warning", "Some jobs are left out", errors.map(({ message }) => h("p", message))),
+      errors.length > 0 &&
+        note(
+          "warning",
+          "Some jobs are left out",
+          errors.map(({ message }) => h("p", message)),
+        ),
       shown.length || errors.length === states.length ? curves(shown) : loading(),
       recent && choices(),
     ];

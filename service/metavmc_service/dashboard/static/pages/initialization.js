@@ -11,7 +11,19 @@ import { scoreStats, startLink } from "../results/meta-train.js";
 import { chart, seriesOf } from "../ui/chart.js";
 import { icon } from "../ui/icons.js";
 import { attempt, confirmDeletion, tell } from "../ui/notices.js";
-import { button, card, columns, estimate, facts, failure, heading, loading, stats, time, writeButton } from "../ui/parts.js";
+import {
+  button,
+  card,
+  columns,
+  estimate,
+  facts,
+  failure,
+  heading,
+  loading,
+  stats,
+  time,
+  writeButton,
+} from "../ui/parts.js";
 import { table } from "../ui/table.js";
 import { followStarts, serves, START_COLUMNS } from "./initializations.js";
 
@@ -25,7 +37,11 @@ function lineage(start, starts) {
     const name = node === start ? h("strong", startName(node)) : startLink(node);
     const gain = node.scores && [" · gain ", estimate(node.scores.gain)];
     const about = h("small", ensembleName(node.ensemble), gain);
-    return h("li", h(".named", { "aria-current": node === start }, name, about), below.length > 0 && h("ul", below));
+    return h(
+      "li",
+      h(".named", { "aria-current": node === start }, name, about),
+      below.length > 0 && h("ul", below),
+    );
   }
   let [node, tree] = [start, branch(start)];
   while (byId.has(node.parent)) {
@@ -33,7 +49,11 @@ function lineage(start, starts) {
     tree = branch(node, [tree]);
   }
   const root = h(".named.muted", node.parent ? "A start that is not stored here" : "Untrained weights");
-  return card("Lineage", { about: "Each start began its training from the one above it." }, h("ul.tree", h("li", root, h("ul", tree))));
+  return card(
+    "Lineage",
+    { about: "Each start began its training from the one above it." },
+    h("ul.tree", h("li", root, h("ul", tree))),
+  );
 }
 
 const details = (start) =>
@@ -48,7 +68,8 @@ const details = (start) =>
       "Adapts in": `${plural(start.inner_steps, "step")} of ${start.optimizer.type.toUpperCase()}`,
       "Hidden units": !start.sampler && number(start.hidden),
       "Trained at β": start.sampler?.betas.join(", "),
-      "Made by": start.job_id && h("a", { href: path`#/jobs/${start.job_id}` }, `Job ${shortId(start.job_id)}`),
+      "Made by":
+        start.job_id && h("a", { href: path`#/jobs/${start.job_id}` }, `Job ${shortId(start.job_id)}`),
       Created: moment(start.created_at),
     }),
   );
@@ -60,7 +81,12 @@ function gains(versions) {
     x: { title: "Version", names: scored.map((each) => String(each.version)) },
     y: { title: "Gain over a random start" },
     series: [
-      seriesOf(scored, (each) => scored.indexOf(each), (each) => each.scores.gain, look),
+      seriesOf(
+        scored,
+        (each) => scored.indexOf(each),
+        (each) => each.scores.gain,
+        look,
+      ),
       { name: "A random start", level: 0, color: color("faint") },
     ],
   };
@@ -71,19 +97,30 @@ function gains(versions) {
 function actions(start) {
   const address = path`v1/initializations/${start.id}`;
   const download = (part, ending) => () =>
-    attempt(async () => save(`${start.name}-${start.version}${ending}`, await fetchBlob(`${address}/${part}`)));
+    attempt(async () =>
+      save(`${start.name}-${start.version}${ending}`, await fetchBlob(`${address}/${part}`)),
+    );
   const form = (kind, name, label) =>
     h("a.button", { href: withQuery(`#/new/${kind}`, { initialization: start.id }) }, icon(name), label);
   async function erase() {
-    if (!(await confirmDeletion(`Delete ${startName(start)}?`, "Its weights go for good. Other versions stay."))) return;
+    if (
+      !(await confirmDeletion(`Delete ${startName(start)}?`, "Its weights go for good. Other versions stay."))
+    )
+      return;
     await remove(address);
     tell(`Deleted ${startName(start)}.`);
     go(LIST);
   }
   return [
-    mayWrite() && !start.sampler && [form("fine_tune", "play", "Solve with it"), form("meta_train", "repeat", "Train further")],
+    mayWrite() &&
+      !start.sampler && [
+        form("fine_tune", "play", "Solve with it"),
+        form("meta_train", "repeat", "Train further"),
+      ],
     button("Weights", "download", download("weights", ".safetensors")),
-    button("Export", "download", download("export", "-export.safetensors"), { title: "For an import elsewhere" }),
+    button("Export", "download", download("export", "-export.safetensors"), {
+      title: "For an import elsewhere",
+    }),
     start.name !== "builtin" && writeButton("Delete", "trash", () => attempt(erase)),
   ];
 }
@@ -98,7 +135,9 @@ export function initializationPage(_, id) {
     if (!start) return failure({ status: 404, message: "No initialization has this id." }, LIST);
     const versions = starts.filter((each) => each.name === start.name);
     const rowProps = (each) => ({ class: each === start && "chosen" });
-    const rows = table("versions", [{ title: "Version", cell: startLink }, ...START_COLUMNS], versions, { rowProps });
+    const rows = table("versions", [{ title: "Version", cell: startLink }, ...START_COLUMNS], versions, {
+      rowProps,
+    });
     return [
       heading(startName(start), {
         above: [h("a", { href: LIST }, "Initializations"), h("span", shortId(id))],

@@ -28,12 +28,18 @@ export function serves(start) {
   return `${start.quantum ? "Quantum" : "Classical"}, ${size}`;
 }
 
-const origin = (start) => h(".named", h("span", ensembleName(start.ensemble)), h("small", ALGORITHMS[start.algorithm]));
+const origin = (start) =>
+  h(".named", h("span", ensembleName(start.ensemble)), h("small", ALGORITHMS[start.algorithm]));
 
 export const START_COLUMNS = [
   { title: "Serves", cell: serves, class: "wide-only" },
   { title: "Trained on", cell: origin, class: "wide-only" },
-  numeric("Gain over random", (start) => start.scores?.gain, estimate, "In the problems' own units. Positive is better."),
+  numeric(
+    "Gain over random",
+    (start) => start.scores?.gain,
+    estimate,
+    "In the problems' own units. Positive is better.",
+  ),
   { title: "Verdict", cell: (start) => start.scores && gainVerdict(start.scores), class: "wide-only" },
   { title: "Created", cell: (start) => time(start.created_at), class: "muted wide-only", numeric: true },
 ];
@@ -61,7 +67,10 @@ export function initializationsPage() {
       h("a.button", { href: "#/new/meta_train" }, icon("plus"), "Train one"),
     ];
     return [
-      heading("Initializations", { below: "Learned starts, from which a family's problems adapt in a few steps.", actions }),
+      heading("Initializations", {
+        below: "Learned starts, from which a family's problems adapt in a few steps.",
+        actions,
+      }),
       state.starts ? h(".card", table("initializations", columns, newest, { pageRows: 25 })) : loading(),
     ];
   };

@@ -39,7 +39,11 @@ function status(job, result) {
   if (job.status === "failed") return note("bad", "The job failed", h("p", sentence(job.error)));
   if (job.status === "cancelled") {
     const kept = result ? "This is what it had found by then." : "It had no result by then.";
-    return note("warning", "The job was cancelled", h("p", `${kept} Resume goes on from its last checkpoint.`));
+    return note(
+      "warning",
+      "The job was cancelled",
+      h("p", `${kept} Resume goes on from its last checkpoint.`),
+    );
   }
   const lacksWorker = job.status === "queued" && job.progress?.stage.includes("worker");
   const help = lacksWorker && h("p.footnote", h("a", { href: "#/workers" }, "See the workers"));
@@ -55,7 +59,8 @@ function downloads({ job, result, curve }) {
     result && [isFinal ? "result.json" : "best-so-far.json", () => fetchBlob(`${address}/best`)],
     curve.count > 0 && ["metrics.csv", async () => writeCsv(await everyItem(`${address}/metrics`, {}))],
   ].filter(Boolean);
-  const link = ([name, load]) => button(name, "download", () => attempt(async () => save(name, await load())));
+  const link = ([name, load]) =>
+    button(name, "download", () => attempt(async () => save(name, await load())));
   return files.length > 0 && card("Downloads", {}, h(".actions.body", files.map(link)));
 }
 
@@ -78,7 +83,8 @@ function details({ job, result }) {
 }
 
 function top(job, changed) {
-  const parent = job.parent_id && h("a", { href: path`#/jobs/${job.parent_id}` }, `Job ${shortId(job.parent_id)}`);
+  const parent =
+    job.parent_id && h("a", { href: path`#/jobs/${job.parent_id}` }, `Job ${shortId(job.parent_id)}`);
   const took = duration(runSeconds(job));
   return heading(jobTitle(job), {
     above: [h("a", { href: "#/" }, "Jobs"), parent, h("span", shortId(job.id))],

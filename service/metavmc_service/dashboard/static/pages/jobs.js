@@ -11,11 +11,16 @@ import { jobTable } from "../ui/job-table.js";
 import { button, empty, failure, heading, loading, segments, select } from "../ui/parts.js";
 
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
-const STATUS_FILTERS = { "": "All", ...Object.fromEntries(STATUSES.map((status) => [status, capital(status)])) };
+const STATUS_FILTERS = {
+  "": "All",
+  ...Object.fromEntries(STATUSES.map((status) => [status, capital(status)])),
+};
 
 function welcome() {
-  if (!mayWrite()) return h(".card", empty("chart", "No jobs yet", h("p", "Jobs show here as soon as others start them.")));
-  const offer = ([kind, purpose]) => h("a.offer", { href: `#/new/${kind}` }, h("strong", KINDS[kind]), h("span", purpose));
+  if (!mayWrite())
+    return h(".card", empty("chart", "No jobs yet", h("p", "Jobs show here as soon as others start them.")));
+  const offer = ([kind, purpose]) =>
+    h("a.offer", { href: `#/new/${kind}` }, h("strong", KINDS[kind]), h("span", purpose));
   return h(
     "section.welcome",
     h("h2", "Or begin without a file"),
@@ -38,10 +43,16 @@ export function jobsPage(query) {
     h(
       ".actions",
       segments("Status", STATUS_FILTERS, filter.status, (status) => change({ status })),
-      select({ "aria-label": "Kind" }, { "": "Every kind", ...KINDS }, filter.kind, (kind) => change({ kind })),
+      select({ "aria-label": "Kind" }, { "": "Every kind", ...KINDS }, filter.kind, (kind) =>
+        change({ kind }),
+      ),
     );
   const noMatch = () =>
-    empty("search", "No job matches", button("Show all jobs", null, () => change({ status: "", kind: "" })));
+    empty(
+      "search",
+      "No job matches",
+      button("Show all jobs", null, () => change({ status: "", kind: "" })),
+    );
 
   return () => {
     if (list.watcher.error) return failure(list.watcher.error);
@@ -49,7 +60,11 @@ export function jobsPage(query) {
     wasFiltered ||= Boolean(filter.status || filter.kind);
     const isFirstUse = jobs?.length === 0 && !wasFiltered;
     const listing = () =>
-      h("section.card", h("header.toolbar", filters(), list.selection()), jobs.length ? list.view() : noMatch());
+      h(
+        "section.card",
+        h("header.toolbar", filters(), list.selection()),
+        jobs.length ? list.view() : noMatch(),
+      );
     return [
       heading("Jobs"),
       jobs && mayWrite() && dropZone(isFirstUse),

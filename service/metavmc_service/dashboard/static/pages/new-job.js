@@ -29,7 +29,9 @@ function shortForm(kind, values) {
     view() {
       const { source, fields, advanced } = form();
       const settings = h("fieldset", h("legend", "Settings"), fieldGrid(fields, values), more(advanced));
-      return kind === "study" ? [settings, source && sourcePicker(values, source)] : [sourcePicker(values, source), settings];
+      return kind === "study"
+        ? [settings, source && sourcePicker(values, source)]
+        : [sourcePicker(values, source), settings];
     },
   };
 }
@@ -50,7 +52,11 @@ function jsonForm(values, like) {
       h(
         "fieldset",
         copying?.error && note("warning", null, sentence(copying.error.message)),
-        h("textarea", { ...editor, value: values.text, oninput: (event) => (values.text = event.target.value) }),
+        h("textarea", {
+          ...editor,
+          value: values.text,
+          oninput: (event) => (values.text = event.target.value),
+        }),
         h("p.muted", "The ", h("a", { href: "docs" }, "API reference"), " describes every field."),
       ),
   };
@@ -66,7 +72,8 @@ function specOrMistake(form) {
 }
 
 export function newJobPage({ like, initialization }, kind) {
-  if (!Object.hasOwn(TABS, kind)) return () => failure({ status: 404, message: "There is no such kind of job." });
+  if (!Object.hasOwn(TABS, kind))
+    return () => failure({ status: 404, message: "There is no such kind of job." });
   const values = Object.assign((drafts[kind] ??= {}), initialization && { initialization });
   const form = kind === "json" ? jsonForm(values, like) : shortForm(kind, values);
   // After a lost answer, a second try of the same request gives the same job.
@@ -89,10 +96,14 @@ export function newJobPage({ like, initialization }, kind) {
     redraw();
   }
 
-  const tab = ([name, label]) => h("a", { href: `#/new/${name}`, "aria-current": name === kind ? "page" : null }, label);
+  const tab = ([name, label]) =>
+    h("a", { href: `#/new/${name}`, "aria-current": name === kind ? "page" : null }, label);
   return () => {
     const { spec, mistake } = specOrMistake(form);
-    const start = writeButton(kind === "json" ? "Start" : KINDS[kind], "play", null, { type: "submit", class: "primary" });
+    const start = writeButton(kind === "json" ? "Start" : KINDS[kind], "play", null, {
+      type: "submit",
+      class: "primary",
+    });
     const readOnly = !mayWrite() && note("plain", null, "Your token is read-only, so it cannot start jobs.");
     return [
       heading("New job"),

@@ -31,13 +31,24 @@ export function signInForm(signedIn) {
     signIn(event.target, signedIn);
   };
   const warning = problem ?? (session.token && "Your token is no longer accepted.");
-  const token = { name: "token", type: "password", required: true, autofocus: true, autocomplete: "current-password" };
+  const token = {
+    name: "token",
+    type: "password",
+    required: true,
+    autofocus: true,
+    autocomplete: "current-password",
+  };
   return h(
     "form.card.sign-in",
     { onsubmit },
     logo(),
     h("h1", "Sign in to metavmc"),
-    h("p.muted", "Use the service's ", h("code", "METAVMC_TOKEN"), ", or a token that its operator made for you."),
+    h(
+      "p.muted",
+      "Use the service's ",
+      h("code", "METAVMC_TOKEN"),
+      ", or a token that its operator made for you.",
+    ),
     warning && note("bad", null, warning),
     h("label.field", h("span", "Token"), h("input", token)),
     h("label.check", h("input", { name: "stay", type: "checkbox" }), "Stay signed in on this device"),

@@ -22,7 +22,12 @@ const COLUMNS = [
 ];
 
 const nobody = () =>
-  empty("chip", "No worker is running", h("p", "Jobs wait in the queue until one joins. Start one with:"), h("pre", "metavmc worker"));
+  empty(
+    "chip",
+    "No worker is running",
+    h("p", "Jobs wait in the queue until one joins. Start one with:"),
+    h("pre", "metavmc worker"),
+  );
 
 export function workersPage() {
   let workers = null;
@@ -39,8 +44,16 @@ export function workersPage() {
     return [
       stats(
         ["Workers", workers.length, `on ${plural(hosts.size, "host")}`],
-        ["Busy", count((worker) => worker.status === "busy"), `${count((worker) => worker.status === "idle")} idle`],
-        ["On a GPU", count((worker) => worker.device !== "cpu"), `${count((worker) => worker.device === "cpu")} on the CPU`],
+        [
+          "Busy",
+          count((worker) => worker.status === "busy"),
+          `${count((worker) => worker.status === "idle")} idle`,
+        ],
+        [
+          "On a GPU",
+          count((worker) => worker.device !== "cpu"),
+          `${count((worker) => worker.device === "cpu")} on the CPU`,
+        ],
       ),
       h(".card", table("workers", COLUMNS, workers, { pageRows: 50 })),
     ];

@@ -3,13 +3,22 @@
 import { color } from "../lib/theme.js";
 
 const MARGIN = 10;
-const LARGEST_MARK = 22;
+const LARGEST_MARK = 18;
 
 function fitted({ points, size, isGrid }, width, height) {
-  const extremes = (axis) => ["min", "max"].map((pick) => points.reduce((most, point) => Math[pick](most, point[axis]), points[0][axis]));
+  const extremes = (axis) =>
+    ["min", "max"].map((pick) =>
+      points.reduce((most, point) => Math[pick](most, point[axis]), points[0][axis]),
+    );
   const [[left, right], [top, bottom]] = [extremes(0), extremes(1)];
-  const scale = Math.min((width - 2 * MARGIN) / (right - left + size), (height - 2 * MARGIN) / (bottom - top + size));
-  const places = points.map(([x, y]) => [width / 2 + scale * (x - (left + right) / 2), height / 2 + scale * (y - (top + bottom) / 2)]);
+  const scale = Math.min(
+    (width - 2 * MARGIN) / (right - left + size),
+    (height - 2 * MARGIN) / (bottom - top + size),
+  );
+  const places = points.map(([x, y]) => [
+    width / 2 + scale * (x - (left + right) / 2),
+    height / 2 + scale * (y - (top + bottom) / 2),
+  ]);
   return [places, isGrid ? scale : Math.max(1.5, Math.min(LARGEST_MARK, scale * size))];
 }
 
@@ -29,7 +38,11 @@ function drawMarks(pen, { layout, colorOf }, places, size) {
 /** Many edges are drawn fainter, so that they show as a density. */
 function drawEdges(pen, { color: ink, pairs, isAlarm }, places, total) {
   const crowd = isAlarm ? pairs.length : total;
-  Object.assign(pen, { strokeStyle: ink, lineWidth: crowd < 400 ? 1.5 : 1, globalAlpha: Math.min(isAlarm ? 1 : 0.7, Math.max(0.015, 400 / crowd)) });
+  Object.assign(pen, {
+    strokeStyle: ink,
+    lineWidth: crowd < 400 ? 1.5 : 1,
+    globalAlpha: Math.max(0.015, isAlarm ? Math.min(1, 4 / Math.sqrt(crowd)) : Math.min(0.7, 400 / crowd)),
+  });
   for (const [from, to] of pairs) {
     pen.beginPath();
     pen.moveTo(...places[from]);
@@ -68,7 +81,10 @@ class SpinCanvas extends HTMLElement {
     this.#resizing.observe(this);
     this.#canvas.onmousemove = ({ offsetX, offsetY }) => {
       const distances = this.#places.map(([x, y]) => Math.hypot(x - offsetX, y - offsetY));
-      const nearest = distances.reduce((best, distance, index) => (distance < distances[best] ? index : best), 0);
+      const nearest = distances.reduce(
+        (best, distance, index) => (distance < distances[best] ? index : best),
+        0,
+      );
       this.title = distances[nearest] < LARGEST_MARK ? this.#scene.nameOf(nearest) : "";
     };
   }
@@ -82,7 +98,12 @@ class SpinCanvas extends HTMLElement {
   }
 
   #draw() {
-    const [scene, width, height, density] = [this.#scene, this.clientWidth, this.clientHeight, Math.max(2, devicePixelRatio)];
+    const [scene, width, height, density] = [
+      this.#scene,
+      this.clientWidth,
+      this.clientHeight,
+      Math.max(2, devicePixelRatio),
+    ];
     if (!width) return;
     Object.assign(this.#canvas, { width: width * density, height: height * density });
     const pen = this.#canvas.getContext("2d");

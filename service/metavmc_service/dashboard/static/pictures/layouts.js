@@ -19,20 +19,35 @@ export function latticeLayout(n, sides) {
   const [width, height, planes] = sides;
   const sites = range(n).map((site) => coordinates(site, sides));
   if (planes) {
-    const across = snuggest(planes, (count) => [count * (width + 1), Math.ceil(planes / count) * (height + 1)]);
-    const place = ([x, y, plane]) => [x + (plane % across) * (width + 1), y + Math.floor(plane / across) * (height + 1)];
+    const across = snuggest(planes, (count) => [
+      count * (width + 1),
+      Math.ceil(planes / count) * (height + 1),
+    ]);
+    const place = ([x, y, plane]) => [
+      x + (plane % across) * (width + 1),
+      y + Math.floor(plane / across) * (height + 1),
+    ];
     return { points: sites.map(place), size: 1, isGrid: true };
   }
   const [length, depth] = [Math.max(width, height), Math.min(width, height)];
   const lines = length > 4 * depth ? snuggest(length, (count) => [length / count, count * (depth + 1)]) : 1;
   const line = Math.ceil(length / lines);
   const place = ([x, y]) => [x % line, y + Math.floor(x / line) * (depth + 1)];
-  return { points: sites.map((site) => place(height > width ? site.reverse() : site)), size: 1, isGrid: true, lines };
+  return {
+    points: sites.map((site) => place(height > width ? site.reverse() : site)),
+    size: 1,
+    isGrid: true,
+    lines,
+  };
 }
 
 export function mosaicLayout(n) {
   const width = Math.ceil(Math.sqrt(ASPECT * n));
-  return { points: range(n).map((index) => [index % width, Math.floor(index / width)]), size: 1, isGrid: true };
+  return {
+    points: range(n).map((index) => [index % width, Math.floor(index / width)]),
+    size: 1,
+    isGrid: true,
+  };
 }
 
 /** A disc for each value, filled like a sunflower. */
@@ -45,7 +60,10 @@ export function groupLayout(values) {
     const turn = Math.PI + (2 * Math.PI * group) / groups.length;
     members.forEach((member, place) => {
       const [distance, angle] = [Math.sqrt(place + 0.5), place * GOLDEN_ANGLE];
-      points[member] = [ring * Math.cos(turn) + distance * Math.cos(angle), ring * Math.sin(turn) + distance * Math.sin(angle)];
+      points[member] = [
+        ring * Math.cos(turn) + distance * Math.cos(angle),
+        ring * Math.sin(turn) + distance * Math.sin(angle),
+      ];
     });
   });
   return { points, size: 0.95 };
@@ -65,7 +83,8 @@ function hops(n, { rows, cols }) {
     const queue = [source];
     own[source] = 0;
     for (const vertex of queue) {
-      for (const next of neighbours[vertex]) if (own[next] < 0) (own[next] = own[vertex] + 1), queue.push(next);
+      for (const next of neighbours[vertex])
+        if (own[next] < 0) ((own[next] = own[vertex] + 1), queue.push(next));
     }
     farthest = Math.max(farthest, own[queue.at(-1)]);
   }
@@ -88,7 +107,8 @@ export function graphLayout(n, pairs) {
       const wanted = distances[i * n + j];
       const dx = x[i] - x[j];
       const dy = y[i] - y[j];
-      const pull = (Math.min(1, rate / (wanted * wanted)) * (1 - wanted / (Math.sqrt(dx * dx + dy * dy) || 1))) / 2;
+      const pull =
+        (Math.min(1, rate / (wanted * wanted)) * (1 - wanted / (Math.sqrt(dx * dx + dy * dy) || 1))) / 2;
       x[i] -= pull * dx;
       y[i] -= pull * dy;
       x[j] += pull * dx;
@@ -98,5 +118,8 @@ export function graphLayout(n, pairs) {
   const spread = (values) => Math.max(...values) - Math.min(...values);
   const [long, tall] = spread(x) >= spread(y) ? [x, y] : [y, x];
   const widening = Math.min(1.5, Math.max(1, (ASPECT * spread(tall)) / spread(long) || 1));
-  return { points: range(n).map((k) => [widening * long[k], tall[k]]), size: (0.33 * (spread(long) || 1)) / Math.sqrt(n) };
+  return {
+    points: range(n).map((k) => [widening * long[k], tall[k]]),
+    size: (0.26 * (spread(long) || 1)) / Math.sqrt(n),
+  };
 }

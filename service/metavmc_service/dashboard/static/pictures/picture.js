@@ -20,10 +20,26 @@ const SPARSE_DEGREE = 12;
 // For each type: what its values are called, and which edges stand out.
 const SPINS = { title: "Spins", valueName: (value) => (value > 0 ? "Spin up" : "Spin down") };
 const TYPES = {
-  maxcut: { title: "Cut", valueName: (value) => `Side ${value}`, edge: "Cut edges", stands: (a, b) => a !== b },
+  maxcut: {
+    title: "Cut",
+    valueName: (value) => `Side ${value}`,
+    edge: "Cut edges",
+    stands: (a, b) => a !== b,
+  },
   ising: { ...SPINS, edge: "Frustrated bonds", stands: (a, b, weight) => a * b * weight > 0, isAlarm: true },
-  qubo: { title: "Assignment", valueName: (value) => `x = ${value}`, edge: "Active pairs", stands: (a, b) => a && b },
-  coloring: { title: "Colouring", valueName: (value) => `Colour ${value}`, edge: "Conflicts", stands: (a, b) => a === b, isAlarm: true },
+  qubo: {
+    title: "Assignment",
+    valueName: (value) => `x = ${value}`,
+    edge: "Active pairs",
+    stands: (a, b) => a && b,
+  },
+  coloring: {
+    title: "Colouring",
+    valueName: (value) => `Colour ${value}`,
+    edge: "Conflicts",
+    stands: (a, b) => a === b,
+    isAlarm: true,
+  },
   pauli: SPINS,
 };
 /** On a lattice most edges are as the objective wants them, so the others stand out. */
@@ -40,20 +56,27 @@ function viewsFor(n, pairs, sides) {
   const graph = pairs?.rows.length > 0 && n <= MOST_IN_GRAPH && "graph";
   const groups = pairs && n <= MOST_IN_GROUPS && "groups";
   const isSparse = 2 * pairs?.rows.length <= SPARSE_DEGREE * n;
-  return [sides && "lattice", ...(isSparse ? [graph, groups] : [groups, graph]), !sides && "mosaic"].filter(Boolean);
+  return [sides && "lattice", ...(isSparse ? [graph, groups] : [groups, graph]), !sides && "mosaic"].filter(
+    Boolean,
+  );
 }
 
 function sortedEdges(pairs, solution, stands) {
   const [plain, marked] = [[], []];
   pairs.rows.forEach((row, edge) => {
     const col = pairs.cols[edge];
-    if (row !== col) (stands(solution[row], solution[col], pairs.values[edge]) ? marked : plain).push([row, col]);
+    if (row !== col)
+      (stands(solution[row], solution[col], pairs.values[edge]) ? marked : plain).push([row, col]);
   });
   return { plain, marked };
 }
 
 const valueColor = (type, value) =>
-  type !== "coloring" ? color(value > 0 ? "up" : "down") : value < 8 ? seriesColor(value) : `hsl(${value * 137.5} 55% 60%)`;
+  type !== "coloring"
+    ? color(value > 0 ? "up" : "down")
+    : value < 8
+      ? seriesColor(value)
+      : `hsl(${value * 137.5} 55% 60%)`;
 
 /** Keeps what `make` gave for as long as `key` stays the same. */
 function latest(name, key, make) {
@@ -64,7 +87,10 @@ function latest(name, key, make) {
 
 export function pictureCard(job, problem) {
   const { index, n, type, solution, labels } = problem;
-  const pairs = type === "pauli" ? null : loaded(`pairs ${index}`, () => get(path`dashboard/jobs/${job.id}/couplings/${index}`));
+  const pairs =
+    type === "pauli"
+      ? null
+      : loaded(`pairs ${index}`, () => get(path`dashboard/jobs/${job.id}/couplings/${index}`));
   if (pairs === undefined) return card(TYPES[type].title, {}, loading());
   const sides = latest("sides", index, () => pairs && latticeSides(n, pairs));
   const views = viewsFor(n, pairs, sides);
@@ -101,15 +127,23 @@ export function pictureCard(job, problem) {
   const values = [...counts].sort(([a], [b]) => a - b).slice(0, MOST_IN_LEGEND);
   const legend = [
     values.map(([value, count]) => entry("points", inks.get(value), style.valueName(value), number(count))),
-    edges && entry("line", markedInk, style.edge, `${number(edges.marked.length)} of ${number(edges.marked.length + edges.plain.length)}`),
+    edges &&
+      entry(
+        "line",
+        markedInk,
+        style.edge,
+        `${number(edges.marked.length)} of ${number(edges.marked.length + edges.plain.length)}`,
+      ),
   ];
   const options = Object.fromEntries(views.map((name) => [name, VIEWS[name][0]]));
-  const saveImage = async ({ target }) => save("solution.png", await target.closest(".card").querySelector("spin-canvas").image());
+  const saveImage = async ({ target }) =>
+    save("solution.png", await target.closest(".card").querySelector("spin-canvas").image());
   const tools = [
     views.length > 1 && segments("View", options, view, (name) => (state.view = name)),
     iconButton("Save the picture as PNG", "download", saveImage),
   ];
-  const folding = layout.lines > 1 ? `, cut into ${layout.lines} strips` : sides?.length > 2 ? ", plane by plane" : "";
+  const folding =
+    layout.lines > 1 ? `, cut into ${layout.lines} strips` : sides?.length > 2 ? ", plane by plane" : "";
   const shape = view === "lattice" && `${sides.toReversed().join(" × ")}${folding}. `;
   const cut = view === "mosaic" && n > MOST_IN_MOSAIC && ` These are the first ${number(MOST_IN_MOSAIC)}.`;
   return card(

@@ -31,16 +31,26 @@ function stretches(points, stage) {
 }
 
 /** `names` gives the legend's name for each curve to show, and `shaded` the stage that stands out. */
-export function curveChart(title, { job, curve }, { y, x = "Step", names, levels = [], shaded, about, footer }) {
-  const series = Object.entries(names).map(([key, name], index) => curveSeries(curve, key, { name, color: seriesColor(index) }));
+export function curveChart(
+  title,
+  { job, curve },
+  { y, x = "Step", names, levels = [], shaded, about, footer },
+) {
+  const series = Object.entries(names).map(([key, name], index) =>
+    curveSeries(curve, key, { name, color: seriesColor(index) }),
+  );
   if (!series.some(Boolean)) {
     const isComing = isLive(job) && !job.progress?.stage.includes("child");
-    return isComing && card(title, {}, empty("chart", "No steps yet", h("p", "The curve grows here as the job runs.")));
+    return (
+      isComing &&
+      card(title, {}, empty("chart", "No steps yet", h("p", "The curve grows here as the job runs.")))
+    );
   }
   const stages = stretches(curve.points, shaded);
   const figure = { x: { ...STEP_AXIS, title: x }, y: { title: y }, series: [...series, ...levels], stages };
   const isThinned = curve.count > curve.points.length;
-  const thinning = isThinned && `${number(curve.points.length)} of ${number(curve.count)} points; metrics.csv has them all.`;
+  const thinning =
+    isThinned && `${number(curve.points.length)} of ${number(curve.count)} points; metrics.csv has them all.`;
   footer = [footer, thinning].filter(Boolean).join(" ");
   return chart(title, figure, { about, footer, scale: curve.points.at(-1).step > 500 ? "log" : "linear" });
 }

@@ -15,15 +15,30 @@ import { startLink } from "./meta-train.js";
 import { groundState, meansCard, QUANTUM_COLUMNS, quantumStats, quantumVerdict } from "./quantum.js";
 import { convergence } from "./verdict.js";
 
-const OBJECTIVES = { maxcut: "Cut", qubo: "Objective", ising: "Energy", coloring: "Conflicts", pauli: "Energy" };
-const FINDERS = { initial: "your own solution", exact: "exact search", variational: "the network", refine: "local search" };
+const OBJECTIVES = {
+  maxcut: "Cut",
+  qubo: "Objective",
+  ising: "Energy",
+  coloring: "Conflicts",
+  pauli: "Energy",
+};
+const FINDERS = {
+  initial: "your own solution",
+  exact: "exact search",
+  variational: "the network",
+  refine: "local search",
+};
 const MOST_PLOTTED = 2000;
 
-const average = (values) => (values.includes(null) ? null : values.reduce((a, b) => a + b, 0) / values.length);
-const valueOf = (problem, show = number) => (problem.quantum ? estimate(problem.variational) : show(problem.value));
+const average = (values) =>
+  values.includes(null) ? null : values.reduce((a, b) => a + b, 0) / values.length;
+const valueOf = (problem, show = number) =>
+  problem.quantum ? estimate(problem.variational) : show(problem.value);
 const gapOf = (problem) => (problem.optimal ? badge("succeeded", "Optimal") : percent(problem.gap));
 const objectiveOf = (problems) =>
-  problems.length && problems.every(({ type }) => type === problems[0].type) ? OBJECTIVES[problems[0].type] : "Value";
+  problems.length && problems.every(({ type }) => type === problems[0].type)
+    ? OBJECTIVES[problems[0].type]
+    : "Value";
 const soleGroup = ({ groups, problems }) => groups.find((group) => group.count === problems.length);
 
 export function headline(result) {
@@ -33,24 +48,53 @@ export function headline(result) {
   if (problems.length === 1) {
     const [{ optimal, gap }] = problems;
     const proof = optimal ? " · optimal" : gap != null && ` · gap ${percent(gap)}`;
-    return answered.length ? [`${objectiveOf(problems)} `, h("strong", valueOf(problems[0])), h("span.muted", proof), doubt] : null;
+    return answered.length
+      ? [`${objectiveOf(problems)} `, h("strong", valueOf(problems[0])), h("span.muted", proof), doubt]
+      : null;
   }
   const mean = soleGroup(result)?.value;
   const share = `${number(answered.length)} of ${number(problems.length)} answered`;
   if (!mean) return [share, doubt];
-  return ["Mean ", h("strong", estimate(mean)), answered.length < problems.length && h("span.muted", ` · ${share}`), doubt];
+  return [
+    "Mean ",
+    h("strong", estimate(mean)),
+    answered.length < problems.length && h("span.muted", ` · ${share}`),
+    doubt,
+  ];
 }
 
-function answerStats(job, problem) {
+function answerStats(job, problem, latest = []) {
   if (problem.quantum) return quantumStats(problem);
   const { type, sense, value, bound, gap, optimal, found_by, variational } = problem;
   const [goal, side] = sense === "max" ? ["Higher", "Upper"] : ["Lower", "Lower"];
   return stats(
-    [OBJECTIVES[type] + (isLive(job) ? " so far" : ""), number(value), `${goal} is better. Found by ${FINDERS[found_by]}.`],
+    [
+      OBJECTIVES[type] + (isLive(job) ? " so far" : ""),
+      number(value),
+      [`${goal} is better.`, found_by && ` Found by ${FINDERS[found_by]}.`],
+    ],
     [`${side} bound`, number(bound), "No solution can pass it."],
-    optimal ? ["Gap", h("span.good", "Optimal"), "Proven: no solution is better."] : ["Gap", percent(gap), "The most by which it can miss the optimum."],
-    variational && ["The network alone", estimate(variational), `Its mean; its best is ${number(variational.best)}.`],
+    optimal
+      ? ["Gap", h("span.good", "Optimal"), "Proven: no solution is better."]
+      : ["Gap", percent(gap), "The most by which it can miss the optimum."],
+    variational && [
+      "The network alone",
+      estimate(variational),
+      `Its mean; its best is ${number(variational.best)}.`,
+    ],
+    ...(variational ? [] : latest),
   );
+}
+
+/** What a running job's curve says, until its result does. */
+function latestStats({ job, curve }) {
+  const point = isLive(job) && curve.points.findLast((each) => each.mean != null && each.error != null);
+  return point
+    ? [
+        ["The network's mean", estimate(point), "At its latest step."],
+        ["Network steps", number(point.step), "So far."],
+      ]
+    : [];
 }
 
 function overview(result) {
@@ -60,10 +104,22 @@ function overview(result) {
   const gaps = problems.map((problem) => (problem.optimal ? 0 : problem.gap)).filter((gap) => gap != null);
   const group = soleGroup(result);
   return stats(
-    [`Mean ${objectiveOf(problems).toLowerCase()}`, estimate(group?.value), "With its standard error over the problems."],
+    [
+      `Mean ${objectiveOf(problems).toLowerCase()}`,
+      estimate(group?.value),
+      "With its standard error over the problems.",
+    ],
     ["Answered", number(answered), `of ${plural(problems.length, "problem")}`],
-    gaps.length > 0 && ["Proven optimal", number(count((problem) => problem.optimal)), `of ${plural(problems.length, "problem")}`],
-    gaps.length > 0 && ["Mean gap", percent(average(gaps)), `The largest is ${percent(gaps.reduce((a, b) => Math.max(a, b)))}.`],
+    gaps.length > 0 && [
+      "Proven optimal",
+      number(count((problem) => problem.optimal)),
+      `of ${plural(problems.length, "problem")}`,
+    ],
+    gaps.length > 0 && [
+      "Mean gap",
+      percent(average(gaps)),
+      `The largest is ${percent(gaps.reduce((a, b) => Math.max(a, b)))}.`,
+    ],
     group?.quantum && ["Mean exact energy", estimate(group.quantum.exact), "By diagonalisation."],
   );
 }
@@ -71,22 +127,43 @@ function overview(result) {
 function curves(state, problems) {
   const level = (name, values) => {
     const mean = values.length ? average(values) : null;
-    return mean != null && { name: problems.length > 1 ? `Mean ${name.toLowerCase()}` : name, level: mean, color: color("muted") };
+    return (
+      mean != null && {
+        name: problems.length > 1 ? `Mean ${name.toLowerCase()}` : name,
+        level: mean,
+        color: color("muted"),
+      }
+    );
   };
   const levels = [
-    level("Bound", problems.map((problem) => problem.bound)),
-    level("Exact energy", problems.map((problem) => problem.quantum?.exact ?? null)),
+    level(
+      "Bound",
+      problems.map((problem) => problem.bound),
+    ),
+    level(
+      "Exact energy",
+      problems.map((problem) => problem.quantum?.exact ?? null),
+    ),
   ];
   const hasMean = state.curve.points.some((point) => "mean" in point);
   const band = hasMean ? "The band is one standard error." : "The best value as the search goes on.";
-  const footer = problems.length > 1 && "Each point is a mean over the problems that were being solved at that step.";
+  const footer =
+    problems.length > 1 && "Each point is a mean over the problems that were being solved at that step.";
   const names = { mean: "Network's mean", best: "Best so far" };
-  return curveChart("Learning curve", state, { y: objectiveOf(problems), names, levels, shaded: "refine", about: band, footer });
+  return curveChart("Learning curve", state, {
+    y: objectiveOf(problems),
+    names,
+    levels,
+    shaded: "refine",
+    about: band,
+    footer,
+  });
 }
 
 function spread(rows) {
   const shown = rows.slice(0, MOST_PLOTTED);
-  const points = (name, read, ink) => seriesOf(shown, (row) => row.index, read, { name, color: ink, style: "points" });
+  const points = (name, read, ink) =>
+    seriesOf(shown, (row) => row.index, read, { name, color: ink, style: "points" });
   const series = [
     points("Bound", (row) => row.bound, color("faint")),
     points("Exact energy", (row) => row.quantum?.exact, color("faint")),
@@ -94,7 +171,10 @@ function spread(rows) {
   ];
   const footer = rows.length > MOST_PLOTTED && `The first ${number(MOST_PLOTTED)} problems.`;
   const figure = { x: { title: "Problem", whole: true }, y: { title: objectiveOf(rows) }, series };
-  return series.some(Boolean) && chart("Each problem", figure, { about: "Its answer, and how good one could be.", footer });
+  return (
+    series.some(Boolean) &&
+    chart("Each problem", figure, { about: "Its answer, and how good one could be.", footer })
+  );
 }
 
 function problemTable(rows, chosen, choose) {
@@ -111,13 +191,43 @@ function problemTable(rows, chosen, choose) {
     ...(isQuantum ? QUANTUM_COLUMNS : [{ title: "Found by", cell: (row) => words(FINDERS[row.found_by]) }]),
     { title: "Error", cell: (row) => row.error && h(".clamped", { title: row.error }, row.error) },
   ];
-  const record = ({ index, source, type, n, sense, value, bound, gap, optimal, found_by, error, quantum }) => ({
-    ...{ problem: index, file: source?.filename, type, n, sense, value, bound, gap, optimal, found_by },
-    ...{ ...(isQuantum && { converged: quantum?.converged }), error },
+  const record = ({
+    index,
+    source,
+    type,
+    n,
+    sense,
+    value,
+    bound,
+    gap,
+    optimal,
+    found_by,
+    error,
+    quantum,
+  }) => ({
+    problem: index,
+    file: source?.filename,
+    type,
+    n,
+    sense,
+    value,
+    bound,
+    gap,
+    optimal,
+    found_by,
+    ...(isQuantum && { converged: quantum?.converged }),
+    error,
   });
   const tools = button("problems.csv", "download", () => save("problems.csv", writeCsv(rows.map(record))));
-  const rowProps = (row) => ({ class: row === chosen ? "clickable chosen" : "clickable", onclick: () => choose(row) });
-  return card("Problems", { about: "Choose one to see it below.", tools }, table("problems", columns, rows, { rowProps, pageRows: 10 }));
+  const rowProps = (row) => ({
+    class: row === chosen ? "clickable chosen" : "clickable",
+    onclick: () => choose(row),
+  });
+  return card(
+    "Problems",
+    { about: "Choose one to see it below.", tools },
+    table("problems", columns, rows, { rowProps, pageRows: 10 }),
+  );
 }
 
 function groupTable({ groups, problems }) {
@@ -127,22 +237,39 @@ function groupTable({ groups, problems }) {
     numeric("Mean value", (group) => group.value, estimate),
     numeric("The network alone", (group) => group.variational, estimate),
   ];
-  return groups.some((group) => group.count < problems.length) && card("Families", {}, table("families", columns, groups));
+  return (
+    groups.some((group) => group.count < problems.length) &&
+    card("Families", {}, table("families", columns, groups))
+  );
 }
 
 function about(problem) {
   const { type, n, source, start, steps, sweeps, stage_values, solutions } = problem;
-  const stages = Object.entries(stage_values).map(([stage, value]) => [`Best of ${FINDERS[stage]}`, number(value)]);
+  const stages = Object.entries(stage_values).map(([stage, value]) => [
+    `Best of ${FINDERS[stage]}`,
+    number(value),
+  ]);
   return card(
     "How it was solved",
     {},
     facts({
       Problem: `${TYPES[type]} with ${plural(n, "variable")}`,
       "Read as": source && `${source.format}: ${source.notes.join("; ")}`,
-      Start: start && [start.initialization ? startLink(start.initialization) : startName(null), h("span.muted", ` · ${start.reason}`)],
-      Work: [steps && plural(steps, "network step"), sweeps && plural(sweeps, "search sweep")].filter(Boolean).join(", ") || null,
+      Start: start && [
+        start.initialization ? startLink(start.initialization) : startName(null),
+        h("span.muted", ` · ${start.reason}`),
+      ],
+      Work:
+        [steps && plural(steps, "network step"), sweeps && plural(sweeps, "search sweep")]
+          .filter(Boolean)
+          .join(", ") || null,
       ...Object.fromEntries(stages),
-      "Next best": solutions?.length > 1 && solutions.slice(1, 11).map((other) => number(other.value)).join(" · "),
+      "Next best":
+        solutions?.length > 1 &&
+        solutions
+          .slice(1, 11)
+          .map((other) => number(other.value))
+          .join(" · "),
     }),
   );
 }
@@ -166,14 +293,19 @@ export function view(state) {
   const { job, result } = state;
   const first = job.spec.part?.first ?? 0;
   const rows = (result?.problems ?? []).map((problem, place) => ({
-    ...{ ...problem, index: first + place },
+    ...problem,
+    index: first + place,
     name: problem.source?.filename ?? `Problem ${first + place}`,
   }));
   const verdict = [quantumVerdict(rows), missedTarget(job, rows)];
   if (rows.length <= 1) {
     const [problem] = rows;
     const curve = curves(state, rows);
-    return [verdict, problem && answerStats(job, problem), problem ? [answer(job, problem, curve), about(problem)] : [false, columns(curve)]];
+    return [
+      verdict,
+      problem && answerStats(job, problem, latestStats(state)),
+      problem ? [answer(job, problem, curve), about(problem)] : [false, columns(curve)],
+    ];
   }
   const choice = remember("problem", { index: first });
   const chosen = rows[choice.index - first];

@@ -20,7 +20,14 @@ export function view({ result }) {
   const figure = {
     x: { title: "Start, best first", names: tried.map(({ initialization }) => startName(initialization)) },
     y: { title: "Mean value in the trial" },
-    series: [seriesOf(tried, (candidate) => tried.indexOf(candidate), (candidate) => candidate.score, look)],
+    series: [
+      seriesOf(
+        tried,
+        (candidate) => tried.indexOf(candidate),
+        (candidate) => candidate.score,
+        look,
+      ),
+    ],
   };
   const ranking = [
     { title: "Start", cell: ({ initialization }) => (initialization ? startLink(initialization) : "random") },

@@ -19,7 +19,11 @@ export function gainVerdict({ gain }) {
 export const scoreStats = (scores) => [
   ["Gain over a random start", estimate(scores.gain), gainVerdict(scores)],
   ["From this start", estimate(scores.learned), "The mean value after the inner steps."],
-  ["From a random start", estimate(scores.random), `On the same ${plural(scores.problems, scores.unseen ? "unseen problem" : "training problem")}.`],
+  [
+    "From a random start",
+    estimate(scores.random),
+    `On the same ${plural(scores.problems, scores.unseen ? "unseen problem" : "training problem")}.`,
+  ],
 ];
 
 export const headline = ({ initialization, scores }) =>
@@ -29,13 +33,21 @@ export function view(state) {
   const { initialization, scores, best_step, outer_steps } = state.result ?? {};
   const kept = `The weights of outer step ${number(best_step)} of ${number(outer_steps)}.`;
   return [
-    initialization && stats(["Stored as", startLink(initialization), kept], ...(scores ? scoreStats(scores) : [])),
+    initialization &&
+      stats(["Stored as", startLink(initialization), kept], ...(scores ? scoreStats(scores) : [])),
     curveChart("Training curve", state, {
       x: "Outer step",
       y: "Value after the inner steps",
       names: { mean: "Training problems", validation: "Validation problems" },
-      levels: [scores && { name: "A random start, on the test problems", level: scores.random.mean, color: color("muted") }],
-      about: "Each step draws new problems; the band is one standard error. Validation chooses the weights to keep.",
+      levels: [
+        scores && {
+          name: "A random start, on the test problems",
+          level: scores.random.mean,
+          color: color("muted"),
+        },
+      ],
+      about:
+        "Each step draws new problems; the band is one standard error. Validation chooses the weights to keep.",
     }),
   ];
 }

@@ -11,7 +11,12 @@ const V_SCORE = "The variance per spin, relative to the energy. Smaller is close
 
 export const QUANTUM_COLUMNS = [
   numeric("Exact", (row) => row.quantum?.exact),
-  numeric("V-score", (row) => row.quantum?.v_score, (score) => number(score, 2), V_SCORE),
+  numeric(
+    "V-score",
+    (row) => row.quantum?.v_score,
+    (score) => number(score, 2),
+    V_SCORE,
+  ),
   { title: "Verdict", cell: (row) => row.quantum && convergence(row.quantum.converged) },
 ];
 
@@ -22,10 +27,20 @@ export function quantumVerdict(problems) {
   if (!judged.length) return false;
   if (!failed.length) {
     const title = isAlone ? "Converged" : `All ${plural(judged.length, "ground state")} converged`;
-    return verdict(true, title, "Every check passed. Errors are statistical; a variational energy also lies a little above the true one.");
+    return verdict(
+      true,
+      title,
+      "Every check passed. Errors are statistical; a variational energy also lies a little above the true one.",
+    );
   }
-  const reasons = failed.slice(0, 50).flatMap(({ name, quantum }) => quantum.reasons.map((reason) => (isAlone ? reason : `${name}: ${reason}`)));
-  const title = isAlone ? "Not converged" : `${number(failed.length)} of ${plural(judged.length, "ground state")} did not converge`;
+  const reasons = failed
+    .slice(0, 50)
+    .flatMap(({ name, quantum }) =>
+      quantum.reasons.map((reason) => (isAlone ? reason : `${name}: ${reason}`)),
+    );
+  const title = isAlone
+    ? "Not converged"
+    : `${number(failed.length)} of ${plural(judged.length, "ground state")} did not converge`;
   return verdict(false, title, "Take such an energy only as an upper bound.", reasons);
 }
 
@@ -38,27 +53,44 @@ export const quantumStats = ({ variational, quantum }) =>
   );
 
 export function meansCard(title, means) {
-  const named = (prefix, values) => Object.entries(values).map(([name, mean]) => [`${prefix} ${name}`, estimate(mean)]);
+  const named = (prefix, values) =>
+    Object.entries(values).map(([name, mean]) => [`${prefix} ${name}`, estimate(mean)]);
   const entries = [
     ["Energy per spin", estimate(means.energy_per_spin)],
     ...named("Magnetisation", means.magnetization),
     ...named("Correlation", means.correlations),
     ...named("Observable", means.observables),
   ];
-  return card(title, { about: "Averaged over the sites, or over the coupled pairs." }, facts(Object.fromEntries(entries)));
+  return card(
+    title,
+    { about: "Averaged over the sites, or over the coupled pairs." },
+    facts(Object.fromEntries(entries)),
+  );
 }
 
 function siteChart({ site_magnetization }) {
   const series = Object.entries(site_magnetization).map(([name, means], index) => {
     const sites = means.map((mean, site) => ({ site, mean }));
-    return seriesOf(sites, (row) => row.site, (row) => row.mean, { name, color: seriesColor(index), style: "joined" });
+    return seriesOf(
+      sites,
+      (row) => row.site,
+      (row) => row.mean,
+      { name, color: seriesColor(index), style: "joined" },
+    );
   });
-  const figure = { x: { title: "Site", whole: true }, y: { title: "Mean spin", range: [-1.05, 1.05] }, series };
+  const figure = {
+    x: { title: "Site", whole: true },
+    y: { title: "Mean spin", range: [-1.05, 1.05] },
+    series,
+  };
   return chart("Magnetisation by site", figure, { about: "Along each axis, with one standard error." });
 }
 
 function networkCard({ network, sector, sign_free, variance, r_hat, tau }) {
-  const symmetries = [network.spin_flip && "spin flip", network.translations > 1 && plural(network.translations, "translation")];
+  const symmetries = [
+    network.spin_flip && "spin flip",
+    network.translations > 1 && plural(network.translations, "translation"),
+  ];
   const known = facts({
     Network: `${network.type}, with ${plural(network.parameters, "parameter")}`,
     Symmetries: symmetries.filter(Boolean).join(", ") || "none",
@@ -71,4 +103,8 @@ function networkCard({ network, sector, sign_free, variance, r_hat, tau }) {
   return card("Wavefunction", {}, known);
 }
 
-export const groundState = ({ quantum }) => [siteChart(quantum), meansCard("Observables", quantum), networkCard(quantum)];
+export const groundState = ({ quantum }) => [
+  siteChart(quantum),
+  meansCard("Observables", quantum),
+  networkCard(quantum),
+];

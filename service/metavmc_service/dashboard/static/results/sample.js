@@ -31,7 +31,12 @@ const byBeta = (rows) => rows.toSorted((a, b) => a.beta - b.beta);
 
 export function headline({ converged, temperatures }) {
   const failed = temperatures.filter((row) => !row.converged).length;
-  const where = temperatures.length > 1 && h("span.muted", ` at ${converged ? "all" : `${failed} of`} ${temperatures.length}`);
+  const where =
+    temperatures.length > 1 &&
+    h(
+      "span.muted",
+      converged ? " at each temperature" : ` at ${failed} of ${temperatures.length} temperatures`,
+    );
   return temperatures.length ? [convergence(converged), where] : null;
 }
 
@@ -39,9 +44,16 @@ function judgement({ converged, temperatures }) {
   if (converged) return verdict(true, "Converged", "Every check passed, and each had the power to fail.");
   const failed = temperatures.filter((row) => !row.converged);
   const where = temperatures.length > 1 ? ` at ${failed.length} of ${temperatures.length} temperatures` : "";
-  const ranked = failed.flatMap((row) => row.reasons.map((reason, rank) => [rank, `At ${betaName(row)}: ${reason}`]));
+  const ranked = failed.flatMap((row) =>
+    row.reasons.map((reason, rank) => [rank, `At ${betaName(row)}: ${reason}`]),
+  );
   const reasons = ranked.sort(([a], [b]) => a - b).map(([, reason]) => reason); // Each temperature's first one first.
-  return verdict(false, `Not converged${where}`, "Do not rely on those samples, nor on their error bars.", reasons);
+  return verdict(
+    false,
+    `Not converged${where}`,
+    "Do not rely on those samples, nor on their error bars.",
+    reasons,
+  );
 }
 
 function summary({ problems, temperatures, initialization }) {
@@ -49,9 +61,13 @@ function summary({ problems, temperatures, initialization }) {
   const known = (name) => temperatures.map((row) => row[name]).filter((value) => value != null);
   const worst = (name, pick) => (known(name).length === temperatures.length ? pick(...known(name)) : null);
   const methods = new Set(problems.map((problem) => words(problem.plan.method)));
-  const schedule = `Burn-in ${number(plan.burn_in)}, then a draw every ${plural(plan.thin, "sweep")}.`;
+  const schedule = `Burn-in ${number(plan.burn_in)}, then a draw every ${plan.thin > 1 ? plural(plan.thin, "sweep") : "sweep"}.`;
   return stats(
-    ["Method", [...methods].join(", "), problems.length > 1 ? `Averaged over ${plural(problems.length, "problem")}.` : schedule],
+    [
+      "Method",
+      [...methods].join(", "),
+      problems.length > 1 ? `Averaged over ${plural(problems.length, "problem")}.` : schedule,
+    ],
     ["Effective samples", fixed(worst("ess", Math.min), 0), "At the worst temperature."],
     ["R-hat", fixed(worst("r_hat", Math.max), 3), "The worst. At 1 the chains agree."],
     initialization && ["Networks stored as", startLink(initialization)],
@@ -67,9 +83,16 @@ function someTemperatures(rows) {
 }
 
 /** After no sweeps at all, a chain's overlap with itself is 1. */
-export const correlationSeries = ({ sweeps, overlaps }, look) => ({ ...look, x: [0, ...sweeps], y: [1, ...overlaps] });
+export const correlationSeries = ({ sweeps, overlaps }, look) => ({
+  ...look,
+  x: [0, ...sweeps],
+  y: [1, ...overlaps],
+});
 
-export const CORRELATION_AXES = { x: { title: "Sweeps", log: true, whole: true }, y: { title: "Overlap with the past", range: [-0.03, 1.04] } };
+export const CORRELATION_AXES = {
+  x: { title: "Sweeps", log: true, whole: true },
+  y: { title: "Overlap with the past", range: [-0.03, 1.04] },
+};
 
 function timeCorrelation(rows) {
   const series = someTemperatures(rows.filter((row) => row.time_correlation)).flatMap(([row, color]) => [
@@ -91,26 +114,49 @@ function overlaps(rows) {
 }
 
 function against(title, name, families, picker) {
-  const state = remember("temperature axis", { axis: "T" });
+  const state = remember("temperature axis", {
+    axis: families[0].temperatures.some(({ beta }) => !beta) ? "β" : "T",
+  });
   const isInverse = state.axis === "β";
   const place = ({ beta }) => (isInverse ? beta : beta ? 1 / beta : null);
   const series = families.map(({ label, temperatures }, index) => {
     const look = { name: label ?? QUANTITIES[name], color: seriesColor(index), style: "joined" };
     return seriesOf(byBeta(temperatures), place, (row) => row[name], look);
   });
-  const figure = { x: { title: isInverse ? "Inverse temperature β" : "Temperature T = 1 / β" }, y: { title: QUANTITIES[name] }, series };
-  const tools = picker ?? segments("Temperature axis", { T: "T", β: "β" }, state.axis, (axis) => (state.axis = axis));
-  return chart(title, figure, { about: `With one standard error. ${series.some((one) => one.hollow) ? HOLLOW : ""}`, tools });
+  const figure = {
+    x: { title: isInverse ? "Inverse temperature β" : "Temperature T = 1 / β" },
+    y: { title: QUANTITIES[name] },
+    series,
+  };
+  const tools =
+    picker ?? segments("Temperature axis", { T: "T", β: "β" }, state.axis, (axis) => (state.axis = axis));
+  return chart(title, figure, {
+    about: `With one standard error. ${series.some((one) => one.hollow) ? HOLLOW : ""}`,
+    tools,
+  });
 }
 
 function thermodynamics({ temperatures, groups }) {
   if (temperatures.length < 2) return [];
-  const labelled = groups.map((group) => ({ ...group, label: `Problems ${group.first} to ${group.first + group.count - 1}` }));
+  const labelled = groups.map((group) => ({
+    ...group,
+    label: `Problems ${group.first} to ${group.first + group.count - 1}`,
+  }));
   const families = groups.length > 1 ? labelled : [{ temperatures }];
-  const others = Object.entries(QUANTITIES).filter(([name]) => name !== "energy" && temperatures.some((row) => row[name]));
+  const others = Object.entries(QUANTITIES).filter(
+    ([name]) => name !== "energy" && temperatures.some((row) => row[name]),
+  );
   const state = remember("quantity", { name: others[0]?.[0] });
-  const picker = select({ "aria-label": "Quantity" }, Object.fromEntries(others), state.name, (name) => (state.name = name));
-  return [against("Energy against temperature", "energy", families), state.name && against("Other quantities", state.name, families, picker)];
+  const picker = select(
+    { "aria-label": "Quantity" },
+    Object.fromEntries(others),
+    state.name,
+    (name) => (state.name = name),
+  );
+  return [
+    against("Energy against temperature", "energy", families),
+    state.name && against("Other quantities", state.name, families, picker),
+  ];
 }
 
 const BETA_COLUMN = numeric("β", (row) => row.beta);
@@ -120,16 +166,31 @@ function temperatureTable(rows) {
     BETA_COLUMN,
     { title: "Verdict", cell: (row) => convergence(row.converged) },
     ...TABLED.map((name) => numeric(QUANTITIES[name], (row) => row[name], estimate)),
-    numeric("ESS", (row) => row.ess, (ess) => fixed(ess, 0), "Effective samples over all chains"),
-    numeric("R-hat", (row) => row.r_hat, (rHat) => fixed(rHat, 3)),
+    numeric(
+      "ESS",
+      (row) => row.ess,
+      (ess) => fixed(ess, 0),
+      "Effective samples over all chains",
+    ),
+    numeric(
+      "R-hat",
+      (row) => row.r_hat,
+      (rHat) => fixed(rHat, 3),
+    ),
     numeric("τ", (row) => row.tau, short, "The autocorrelation time, in draws"),
   ];
-  const means = (row) => Object.keys(QUANTITIES).flatMap((name) => [[name, row[name]?.mean], [`${name}_error`, row[name]?.error]]);
+  const means = (row) =>
+    Object.keys(QUANTITIES).flatMap((name) => [
+      [name, row[name]?.mean],
+      [`${name}_error`, row[name]?.error],
+    ]);
   const record = (row) => {
     const { beta, converged, ess, r_hat, tau } = row;
     return { beta, converged, ...Object.fromEntries(means(row)), ess, r_hat, tau };
   };
-  const tools = button("temperatures.csv", "download", () => save("temperatures.csv", writeCsv(rows.map(record))));
+  const tools = button("temperatures.csv", "download", () =>
+    save("temperatures.csv", writeCsv(rows.map(record))),
+  );
   return card("Temperatures", { tools }, table("temperatures", columns, rows));
 }
 
@@ -141,9 +202,20 @@ function networkTable(rows) {
     numeric("Accepted", (row) => row.acceptance.global ?? row.acceptance.block, percent, "Of its moves"),
     numeric("Its energy", (row) => row.network.energy, estimate),
     numeric("Its free energy", (row) => row.network.free_energy, estimate, "An upper bound on the true one"),
-    { title: "Faults", cell: (row) => h("span", { title: row.network.reasons.join("\n") }, row.network.faults.map(words).join(", ") || "None") },
+    {
+      title: "Faults",
+      cell: (row) =>
+        h(
+          "span",
+          { title: row.network.reasons.join("\n") },
+          row.network.faults.map(words).join(", ") || "None",
+        ),
+    },
   ];
-  return rows.length > 0 && card("Networks", { about: "One was trained for each temperature." }, table("networks", columns, rows));
+  return (
+    rows.length > 0 &&
+    card("Networks", { about: "One was trained for each temperature." }, table("networks", columns, rows))
+  );
 }
 
 function problemTable(problems) {
@@ -155,7 +227,11 @@ function problemTable(problems) {
     numeric("Burn-in", (problem) => problem.plan.burn_in),
     numeric("Sweeps a draw", (problem) => problem.plan.thin),
     numeric("Coldest energy", (problem) => byBeta(problem.temperatures).at(-1).energy, estimate),
-    { title: "Verdict", cell: (problem) => convergence(!failures(problem).length), order: (problem) => failures(problem).length },
+    {
+      title: "Verdict",
+      cell: (problem) => convergence(!failures(problem).length),
+      order: (problem) => failures(problem).length,
+    },
   ];
   return problems.length > 1 && card("Problems", {}, table("problems", columns, problems, { pageRows: 10 }));
 }
@@ -163,7 +239,13 @@ function problemTable(problems) {
 export function view(state) {
   const { job, result } = state;
   const about = "The chains' mean energy at the lowest temperature, with one standard error.";
-  const trace = curveChart("Course of the run", state, { x: "Round", y: "Energy", names: { mean: "Mean energy" }, shaded: "sample", about });
+  const trace = curveChart("Course of the run", state, {
+    x: "Round",
+    y: "Energy",
+    names: { mean: "Mean energy" },
+    shaded: "sample",
+    about,
+  });
   if (!result?.temperatures.length) return trace;
   const { temperatures, problems } = result;
   const first = job.spec.part?.first ?? 0;

@@ -6,7 +6,8 @@ import { badge, bullets, note } from "../ui/parts.js";
 
 const FIRST_REASONS = 3;
 
-export const convergence = (converged) => (converged ? badge("succeeded", "Converged") : badge("cancelled", "Not converged"));
+export const convergence = (converged) =>
+  converged ? badge("succeeded", "Converged") : badge("cancelled", "Not converged");
 
 export function verdict(converged, title, meaning, reasons = []) {
   const rest = reasons.slice(FIRST_REASONS);

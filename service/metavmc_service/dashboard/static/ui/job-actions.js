@@ -10,7 +10,7 @@ const isResumable = (job) => job.status === "failed" || job.status === "cancelle
 
 async function mayDelete(jobs) {
   const what = jobs.length === 1 ? `“${jobTitle(jobs[0])}”` : plural(jobs.length, "job");
-  return confirmDeletion(`Delete ${what}?`, "Results, curves and files go for good. Stored initializations stay.");
+  return confirmDeletion(`Delete ${what}?`, "Results and files go for good. Stored initializations stay.");
 }
 
 /** The buttons that suit any of the jobs. `changed` hears of each job that was acted on. */

@@ -27,7 +27,11 @@ export function progressBar({ progress }) {
   const aria = { role: "progressbar", "aria-label": "Progress", "aria-valuenow": share };
   return h(
     ".progress",
-    h(".caption", h("span", words(progress?.stage) ?? "Waiting for its turn", best), h("span.number", `${share}%`)),
+    h(
+      ".caption",
+      h("span", words(progress?.stage) ?? "Waiting for its turn", best),
+      h("span.number", `${share}%`),
+    ),
     h(".track", aria, h(".fill", { style: { width: `${share}%` } })),
   );
 }
@@ -88,7 +92,11 @@ export function jobTable(filter) {
 
   function view() {
     const columns = [
-      { title: box("Select all", page.items), cell: (job) => box(`Select ${jobTitle(job)}`, [job]), class: "tick" },
+      {
+        title: box("Select all", page.items),
+        cell: (job) => box(`Select ${jobTitle(job)}`, [job]),
+        class: "tick",
+      },
       ...JOB_COLUMNS,
       { title: "By", cell: (job) => job.submitted_by, class: "wide-only" },
       { title: "Created", cell: (job) => time(job.created_at), class: "wide-only muted", numeric: true },

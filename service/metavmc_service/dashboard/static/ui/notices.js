@@ -37,10 +37,17 @@ function dialog() {
   const close = (value) => (event) => event.target.closest("dialog").close(value);
   return h(
     "dialog",
-    { "aria-labelledby": "question", onclose: (event) => question.answer(event.target.returnValue === "delete") },
+    {
+      "aria-labelledby": "question",
+      onclose: (event) => question.answer(event.target.returnValue === "delete"),
+    },
     h("h2", { id: "question" }, question?.title),
     h("p.muted", question?.text),
-    h(".actions", button("Keep", null, close("")), button("Delete", "trash", close("delete"), { class: "danger" })),
+    h(
+      ".actions",
+      button("Keep", null, close("")),
+      button("Delete", "trash", close("delete"), { class: "danger" }),
+    ),
   );
 }
 
@@ -50,7 +57,11 @@ export const notices = () => [
     ".toasts",
     { "aria-live": "polite" },
     [...messages].map((message) =>
-      h(".toast", note(message.tone, null, message.text), iconButton("Dismiss", "close", () => messages.delete(message))),
+      h(
+        ".toast",
+        note(message.tone, null, message.text),
+        iconButton("Dismiss", "close", () => messages.delete(message)),
+      ),
     ),
   ),
 ];

@@ -13,7 +13,12 @@ export function heading(title, { above, below, actions } = {}) {
   document.title = `${title} · metavmc`;
   return h(
     "header.heading",
-    h("", above && h("nav.crumbs", { "aria-label": "Parents" }, above), h("h1", title), below && h(".below", below)),
+    h(
+      "",
+      above && h("nav.crumbs", { "aria-label": "Parents" }, above),
+      h("h1", title),
+      below && h(".below", below),
+    ),
     h(".actions", actions),
   );
 }
@@ -63,7 +68,11 @@ export const note = (tone, title, ...content) =>
     h("", title && h("strong", title), content),
   );
 
-export const bullets = (texts) => h("ul", texts.map((text) => h("li", sentence(text))));
+export const bullets = (texts) =>
+  h(
+    "ul",
+    texts.map((text) => h("li", sentence(text))),
+  );
 
 export const notes = (texts) => texts?.length > 0 && note("plain", null, bullets(texts));
 
@@ -74,8 +83,14 @@ export const loading = () => h(".loading", { role: "status", "aria-label": "Load
 export function failure(error, back = "#/") {
   document.title = "Not available · metavmc";
   const why = h("p", sentence(error.message));
-  if (error.status === 404) return empty("search", "Not found", why, h("a.button", { href: back }, "Back to the list"));
-  return empty("alert", "This page could not be loaded", why, button("Try again", "repeat", () => location.reload()));
+  if (error.status === 404)
+    return empty("search", "Not found", why, h("a.button", { href: back }, "Back to the list"));
+  return empty(
+    "alert",
+    "This page could not be loaded",
+    why,
+    button("Try again", "repeat", () => location.reload()),
+  );
 }
 
 export const button = (label, name, onclick, props = {}) =>
@@ -86,7 +101,12 @@ export const iconButton = (label, name, onclick) =>
 
 /** A button that changes something, which a read-only token may not. */
 export const writeButton = (label, name, onclick, props = {}) =>
-  button(label, name, onclick, mayWrite() ? props : { ...props, disabled: true, title: "Your token is read-only" });
+  button(
+    label,
+    name,
+    onclick,
+    mayWrite() ? props : { ...props, disabled: true, title: "Your token is read-only" },
+  );
 
 /** One of a few choices. `options` maps each value to its label. */
 export const segments = (label, options, chosen, choose) =>
@@ -109,7 +129,10 @@ export const select = (props, options, chosen, choose) =>
 export function bars(entries) {
   const largest = Math.max(...entries.map(([, size]) => size)) || 1;
   const bar = (size) => h(".track", h(".fill", { style: { width: `${(100 * size) / largest}%` } }));
-  return h(".bars", entries.map(([label, size, text]) => [h("span", label), bar(size), h("span.number", text)]));
+  return h(
+    ".bars",
+    entries.map(([label, size, text]) => [h("span", label), bar(size), h("span.number", text)]),
+  );
 }
 
 export function filePicker(props, take) {

@@ -62,7 +62,10 @@ const footer = () =>
   h(
     "footer.bottom",
     h("a", { href: "docs" }, "API reference"),
-    h("span.keys.wide-only", PLACES.map(({ key, label }) => h("span", h("kbd", key), label))),
+    h(
+      "span.keys.wide-only",
+      PLACES.map(({ key, label }) => h("span", h("kbd", key), label)),
+    ),
   );
 
 export function shell(page, key) {

@@ -43,14 +43,19 @@ export function table(name, columns, rows, { rowProps = () => ({}), pageRows = P
   function head(column) {
     const { title, order, hint } = column;
     const isChosen = column === orderedBy;
-    const onclick = () => Object.assign(state, { by: title, direction: isChosen ? -state.direction : 1, page: 0 });
+    const onclick = () =>
+      Object.assign(state, { by: title, direction: isChosen ? -state.direction : 1, page: 0 });
     const sorting = isChosen ? (state.direction > 0 ? "ascending" : "descending") : null;
     const label = order && rows.length > 2 ? h("button", { type: "button", onclick }, title) : title;
     return h("th", { scope: "col", class: classOf(column), title: hint, "aria-sort": sorting }, label);
   }
 
   const line = (row) =>
-    h("tr", rowProps(row), columns.map((column) => h("td", { class: classOf(column) }, column.cell(row) ?? "–")));
+    h(
+      "tr",
+      rowProps(row),
+      columns.map((column) => h("td", { class: classOf(column) }, column.cell(row) ?? "–")),
+    );
   const turn = (pages) => () => (state.page = first / pageRows + pages);
   return h(
     ".table",
