@@ -114,7 +114,9 @@ class Ledger:
                 artifacts.clear()
             artifacts["energies.csv"] = energies_csv(problems)
         if self._curves:
-            np.savez(file := io.BytesIO(), mean=self._curves["mean"], error=self._curves["error"])
+            mean, error = self._curves["mean"], self._curves["error"]
+            reached = np.flatnonzero(np.isfinite(mean).any(1)).max(initial=0) + 1
+            np.savez(file := io.BytesIO(), mean=mean[:reached], error=error[:reached])
             artifacts["curves.npz"] = file.getvalue()
         if self._weights:
             artifacts["weights.safetensors"] = safetensors.numpy.save(self._weights)
