@@ -28,7 +28,8 @@ class MetaGradient(Generic[Measured]):
 
 def _norms(tensor: Tensor) -> Tensor:
     # One axis at a time, so that the rounding does not depend on the number of threads.
-    return torch.linalg.vector_norm(tensor, dim=2, keepdim=True).square().sum(1, keepdim=True).sqrt()
+    rows: Tensor = torch.linalg.vector_norm(tensor, dim=2, keepdim=True)
+    return rows.square().sum(1, keepdim=True).sqrt()
 
 
 def meta_gradient(

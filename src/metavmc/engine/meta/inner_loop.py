@@ -52,7 +52,8 @@ class InnerLoops:
         assert isinstance(adaptation.step_sizes, Tensor)
         inputs = [*chains.tensors(), adaptation.parameters, adaptation.base_rates, adaptation.step_sizes]
         key = chains.tasks[0].kind, *(tensor.shape for tensor in inputs)
-        held, replayed = self._graphs[key] = self._graphs.pop(key, None) or (inputs, Replayed(learn, device))
+        held, replayed = self._graphs.pop(key, (inputs, Replayed(learn, device)))
+        self._graphs[key] = held, replayed  # The least recently used comes first.
         if len(self._graphs) > _MOST_GRAPHS:
             del self._graphs[next(iter(self._graphs))]
         for old, new in zip(held, inputs, strict=True):
