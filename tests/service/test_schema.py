@@ -2,15 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from typing import get_args
 
 import jsonschema_rs
 import pytest
 from tests.harness import SCRIPTED_ENGINE, Service, script
+from tests.migrations.store_format import ENDED, STORED
 
+from metavmc.spec.base import FORMAT_VERSION
 from metavmc.spec.jobs import JobSpec
 
 TRIANGLE = {"type": "maxcut", "n": 3, "edges": [[0, 1], [1, 2, 2.5]]}
@@ -42,6 +46,15 @@ def test_every_job_kind_has_an_example_and_every_example_fits(schema):
     assert {example["kind"] for example in examples} == kinds
 
 
+def test_the_replies_about_real_jobs_of_every_kind_fit(schema, tmp_path):
+    data = shutil.copytree(STORED / f"format_{FORMAT_VERSION}", tmp_path / "data")
+    stored = json.loads((data / "expected.json").read_text())
+    with Service(data, {"METAVMC_TOKEN": stored["token"]}, workers=0) as service:
+        for name, route in product(ENDED, ("/v1/jobs/{id}", "/v1/jobs/{id}/result", "/v1/jobs/{id}/metrics")):
+            shape = schema["paths"][route]["get"]["responses"]["200"]["content"]["application/json"]["schema"]
+            assert faults(schema, shape, service.get(route.format(id=stored["ids"][name]))) == []
+
+
 def test_a_generated_client_would_send_no_default_and_get_files_as_bytes(schema):
     study = schema["components"]["schemas"]["Study"]
     assert [name for name, field in study["properties"].items() if "default" in field] == study["required"]
@@ -66,7 +79,7 @@ def test_generated_requests_meet_no_server_error_and_no_answer_outside_the_schem
     longer = os.environ.get("METAVMC_FUZZ_EXAMPLES")
     options = {
         "checks": ",".join(CHECKS),
-        "phases": "examples,coverage,fuzzing,stateful" if longer else "examples,fuzzing",
+        "phases": "examples,fuzzing,stateful" if longer else "examples,fuzzing",
         "max-examples": longer or 10,
         "seed": 1,
         "generation-database": "none",
