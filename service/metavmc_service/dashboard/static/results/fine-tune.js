@@ -92,7 +92,7 @@ function latestStats({ job, curve }) {
   return point
     ? [
         ["The network's mean", estimate(point), "At its latest step."],
-        ["Network steps", number(point.step), "So far."],
+        ["Steps", number(curve.points.at(-1).step), "So far."],
       ]
     : [];
 }
@@ -310,10 +310,12 @@ export function view(state) {
   const choice = remember("problem", { index: first });
   const chosen = rows[choice.index - first];
   const averages = soleGroup(result)?.quantum;
+  // Means matter for a family. For files, each one's own answer comes first.
+  const charts = columns(curves(state, rows), spread(rows));
   return [
     verdict,
     overview(result),
-    columns(curves(state, rows), spread(rows)),
+    result.groups.length > 0 && charts,
     averages && meansCard("Disorder averages", averages),
     groupTable(result),
     problemTable(rows, chosen, (row) => (choice.index = row.index)),
@@ -321,5 +323,6 @@ export function view(state) {
     chosen.quantum && quantumVerdict([chosen]),
     answerStats(job, chosen),
     answer(job, chosen, about(chosen)),
+    result.groups.length === 0 && [h("h2.section", "All problems"), charts],
   ];
 }
