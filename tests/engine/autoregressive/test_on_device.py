@@ -9,7 +9,7 @@ from tests.engine.hosts import Host
 from tests.engine.sampling.boltzmann import enumerated
 from tests.engine.stand_in_device import BACKEND, graphs, jobs_on_device, no_waits
 
-from metavmc.engine.autoregressive import population, population_annealing, trainer
+from metavmc.engine.autoregressive import moves, population, population_annealing, trainer
 from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.networks import NETWORKS
 from metavmc.engine.autoregressive.proposal import Proposal
@@ -89,6 +89,7 @@ def test_a_job_moves_between_devices_at_every_checkpoint(settings, monkeypatch):
     monkeypatch.setattr(population, "_RUNGS", 3)  # Each sweep is slow on the stand-in.
     monkeypatch.setattr(population_annealing, "_FEWEST_RUNGS", 3)
     monkeypatch.setattr(trainer, "_COOLING", 0.0)
+    monkeypatch.setattr(moves, "_MOST_SWEEPS", 1)
     host = Host("yield", 3)
     spec = admit(JOB_SPEC.validate_python(JOB | settings), host.store).spec
     for turn in range(100):
