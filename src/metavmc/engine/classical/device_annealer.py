@@ -77,7 +77,7 @@ class DeviceAnnealer(Annealer):
 
     def _blocks(self, states: Spins, ceilings: Reals, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         spins, highest = self._spread(states, ceilings * self._unit, rng)
-        blocks = spins.unflatten(2, (-1, self._lanes)).transpose(1, 2).flatten(0, 1)
+        blocks = torch.unflatten(spins, 2, (-1, self._lanes)).transpose(1, 2).flatten(0, 1)
         return blocks.contiguous(), highest.reshape(-1, 1, self._lanes)
 
     @cached_property

@@ -16,8 +16,8 @@ from metavmc.engine.kernels.spin_graph import Reals, Spins
 
 _WORK_PER_CALL = 8_000_000
 _PROBES = 48
-_STIFF = 0.45
-"""Without penalties, a repaired kick costs about as much as a single flip. With them, this share or less."""
+USEFUL, DECISIVE = 0.45, 0.1
+"""Below these values of `cost_ratio`, kicks are worth as much time as single flips, and far more."""
 
 
 def _walk(graph: Graph, spins: Spins, temperatures: Reals, rng: np.random.Generator) -> tuple[Spins, Reals]:
@@ -31,10 +31,11 @@ def _walk(graph: Graph, spins: Spins, temperatures: Reals, rng: np.random.Genera
     return best, rises
 
 
-def is_stiff(graph: Graph, spins: Spins, costs: Reals, rng: np.random.Generator) -> bool:
-    """Whether kicks are worth their time. `costs` are those of each flip at the local optimum `spins`."""
+def cost_ratio(graph: Graph, spins: Spins, costs: Reals, rng: np.random.Generator) -> float:
+    """A usual kick's cost over a single flip's, at a local optimum. Without penalties it is near 1."""
     rises = np.abs(_walk(graph, spins.copy(), np.zeros(_PROBES), rng)[1])
-    return bool(np.sort(rises)[_PROBES // 2] < _STIFF * np.sort(costs)[len(costs) // 2])
+    single = np.sort(costs)[len(costs) // 2]
+    return float(np.sort(rises)[_PROBES // 2] / single) if single else 1.0
 
 
 def kicked(

@@ -10,7 +10,7 @@ import numpy as np
 from metavmc.engine.classical.annealer import Annealer, SoloAnnealer, annealer_for
 from metavmc.engine.classical.device_annealer import device_annealer_for
 from metavmc.engine.classical.graph import Graph
-from metavmc.engine.classical.kicks import is_stiff, kicked
+from metavmc.engine.classical.kicks import DECISIVE, USEFUL, cost_ratio, kicked
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
 from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run, same
@@ -27,7 +27,8 @@ _CONFIRMATIONS = 8
 _SCATTER = 4
 """Sweeps for each spin, from which a stalled search divides its runs."""
 _ELITE = 12
-_STIFF_SAVING = 8
+_KICKS_PER_FLIPS = 8
+"""In time, where kicks are decisive."""
 _SPINS_PER_SOLO_SWEEP = 25
 _EXACT_RANGE = 1e-9
 """A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
@@ -89,8 +90,8 @@ class Search:
         return SoloAnnealer(self._core, self._costs)
 
     @cached_property
-    def _is_stiff(self) -> bool:
-        return is_stiff(self._core, self._greedy.spins, self._costs, self._streams(0))
+    def _kick_cost(self) -> float:
+        return cost_ratio(self._core, self._greedy.spins, self._costs, self._streams(0))
 
     def _goes_solo(self, sweeps: int) -> bool:
         """A population overtakes one slower replica only once runs are long for the problem's size."""
@@ -155,15 +156,12 @@ class Search:
         enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
         solo = self._goes_solo(sweeps)
         annealer, steps = (self._solo, sweeps * SoloAnnealer.speed) if solo else (self._annealer, sweeps)
-        if before.rounds and self._is_stiff:  # The kicks get most of the time.
-            steps = max(steps // _STIFF_SAVING, min(steps, FEWEST_SWEEPS))
+        if before.rounds and self._kick_cost < DECISIVE:
+            steps = max(steps // _KICKS_PER_FLIPS, min(steps, FEWEST_SWEEPS))
 
         # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
         retry = not solo and before.rounds % 2 == 1 and 600 < sweeps < 20_000
-
-        scatter = (
-            before.stalled and not before.recombine and steps > _SCATTER * core.order and self._keep == 1
-        )
+        scatter = before.stalled and steps > _SCATTER * core.order and self._keep == 1
 
         def stopping() -> bool:
             return ended or should_stop()
@@ -174,13 +172,14 @@ class Search:
                 mates = warm[:1] + before.elite[: _ELITE if before.rounds else 0]
             rng = self._streams(before.rounds, number)
             plan = Run(annealer, steps, rng, stopping, enough, self._greedy.energy)
-            found = plan.scatter() if scatter and not warm else plan.harvest(warm, mates, self._keep > 1)
-            if found.best.energy <= enough or stopping() or not self._is_stiff:
+            if scatter and not warm and mates is None:
+                found = plan.scatter()
+            else:
+                found = plan.harvest(warm, mates, self._keep > 1)
+            if found.best.energy <= enough or stopping() or self._kick_cost >= USEFUL:
                 return found
             best = kicked(core, found.best, sweeps * self.sweep_work, rng, stopping)
-            return found.improved(
-                best, found.own_energy if same(best.energy, found.best.energy) else best.energy, []
-            )
+            return found if same(best.energy, found.best.energy) else found.improved(best, best.energy, [])
 
         for outcome in mapper(run, range(runs + bool(before.warm))):
             done.append(outcome)

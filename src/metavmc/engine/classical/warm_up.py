@@ -7,7 +7,7 @@ import numpy as np
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
 from metavmc.engine.classical.graph import Graph
-from metavmc.engine.classical.kicks import is_stiff
+from metavmc.engine.classical.kicks import cost_ratio
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.spin_numba import copy_lanes
@@ -21,7 +21,7 @@ def load_kernels(backend: Backend = NUMBA) -> None:
     contract(graph, spins[None])
     copy_lanes(np.ones((1, 32), np.int8), np.zeros(32, np.int8))
     costs = graph.descend(spins)[1]
-    is_stiff(graph, spins, costs, rng)
+    cost_ratio(graph, spins, costs, rng)
     for annealer in (Annealer, DenseAnnealer, SoloAnnealer):
         for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.
             annealer(graph, scale * costs).run(1, rng, lambda: False)

@@ -1,5 +1,8 @@
 """Colour sweeps on a GPU. `color_torch` defines the arguments."""
 
+# Tuples that grow in unrolled loops keep each element in a register.
+# mypy: disable-error-code="assignment, misc"
+
 import triton
 import triton.language as tl
 from torch import Tensor

@@ -29,7 +29,9 @@ def exchange(
     `depths` (block, lane) move with the states. A depth is the coldest rung that a replica has reached
     since it was on rung 0. `swaps` counts by pair, and `arrivals` by rung each time that a depth grows.
     """
-    states, energies, depths = (each.unflatten(0, (len(betas), -1)) for each in (states, energies, depths))
+    states, energies, depths = (
+        torch.unflatten(each, 0, (len(betas), -1)) for each in (states, energies, depths)
+    )
     rungs = torch.arange(len(betas) - 1, device=states.device)[:, None, None]
     counters = torch.arange(energies[1:].numel(), device=states.device).view_as(energies[1:])
     bits = random_bits(substream(counters.new_full((), key), step), counters)
@@ -49,6 +51,6 @@ def exchange(
 
 def pack(spins: Tensor, out: Tensor) -> None:
     """Spins from site 1 on as bits (block, word, lane), lowest bit first. A set bit is a spin of -1."""
-    words = spins[:, 1 : 32 * out.shape[1] + 1].unflatten(1, (-1, 32))
+    words = torch.unflatten(spins[:, 1 : 32 * out.shape[1] + 1], 1, (-1, 32))
     shifts = torch.arange(32, dtype=torch.int32, device=spins.device)[:, None]
     out.copy_(((words < 0).int() << shifts).sum(2, dtype=torch.int32))

@@ -7,6 +7,9 @@ and 1.4 d + 14 or 2.2 d + 14 instructions on sm_90. One hash feeds all 32 replic
 linear map: every threshold is exactly distributed, but they are not independent enough for sampling.
 """
 
+# Tuples that grow in unrolled loops keep each element in a register.
+# mypy: disable-error-code="assignment, misc"
+
 import torch
 import triton
 import triton.language as tl

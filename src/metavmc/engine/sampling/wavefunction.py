@@ -43,9 +43,8 @@ class WavefunctionChains(Sampler):
         if system.quantum and system.quantum.is_turned and system.quantum.probabilities is not None:
             self._cumulative = system.quantum.probabilities.cumsum()
         self.cost = self._chains.tasks[0].work(self._chains.spins.shape[2]) / 8 + 50_000
-        self._spins = system.put(self._chains.spins[0, : system.n + 1].unflatten(1, (-1, LANES)))[
-            :, : len(states)
-        ]
+        by_group = torch.unflatten(self._chains.spins[0, : system.n + 1], 1, (-1, LANES))
+        self._spins = system.put(by_group[:, : len(states)])
         """A view of the chains' own spins, shaped (site, group, lane)."""
         if system.quantum:  # Only its own first states lie in its sector.
             self._copy_states()
