@@ -10,7 +10,7 @@ from metavmc.engine.door import set_threads
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.problems.resolver import Resolver
 from metavmc.engine.randomness import Purpose
-from metavmc.errors import DivergedError
+from metavmc.errors import DivergedError, InvalidInputError
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.problems import pack_problem
 
@@ -171,5 +171,5 @@ def test_variables_without_labels_count_as_named_by_their_positions():
 
 
 def test_a_hessian_without_maml_is_refused():
-    with pytest.raises(metavmc.InvalidInputError, match="only maml uses a Hessian"):
+    with pytest.raises(InvalidInputError, match="only maml uses a Hessian"):
         metavmc.run({"kind": "meta_train", "ensemble": {"type": "sk", "n": 8}, "hessian": "full"})

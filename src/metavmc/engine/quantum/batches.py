@@ -13,7 +13,7 @@ from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.engine.vmc.chains import Task
-from metavmc.engine.vmc.descent import Descent
+from metavmc.engine.vmc.descent import Descent, Row
 from metavmc.spec.optimizers import Optimizer
 
 _RECENCY = 9
@@ -52,10 +52,10 @@ class Batch(Descent[Reconfigurable]):
         sound = self.chains.is_sound(self.adaptation.parameters)
         return torch.where(sound, torch.stack([mean, variance.double()]), torch.nan)
 
-    def _row(self, samples: Reconfigurable) -> Tensor:
+    def _row(self, samples: Reconfigurable) -> Row:
         share = _RECENCY / (self.adaptation.step + _RECENCY - 1)
         self.average.add_(share * (self.adaptation.parameters - self.average))
-        return self._moments(samples)
+        return (self._moments(samples),)
 
     @torch.no_grad()
     def look(self) -> NDArray[np.float64]:
@@ -69,7 +69,7 @@ class Batch(Descent[Reconfigurable]):
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The mean and the variance of the normalised energy before each step, shaped (2, step, task)."""
-        return self.rows(steps).transpose(0, 1).cpu().numpy()
+        return self.rows(steps)[0].transpose(0, 1).cpu().numpy()
 
     def only(self, positions: Sequence[int]) -> "Batch":
         """A copy with some of the tasks."""

@@ -13,6 +13,8 @@ from metavmc.engine.replay import Replayed, can_replay
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
 from metavmc.engine.vmc.chains import Chains
 
+Row = tuple[Tensor, ...]
+
 
 class Descent(ABC, Generic[Measured]):
     kept: dict[str, Tensor]
@@ -21,16 +23,16 @@ class Descent(ABC, Generic[Measured]):
     def __init__(self, chains: Chains, adaptation: Adaptation[Measured]) -> None:
         self.chains, self.adaptation, self.step = chains, adaptation, 0
         self.work = sum(task.work(chains.samples) for task in chains.tasks)
-        self._replayed: Replayed[Tensor] | None = None
+        self._replayed: Replayed[Row] | None = None
 
     @abstractmethod
-    def _row(self, samples: Measured) -> Tensor:
+    def _row(self, samples: Measured) -> Row:
         """What is to be known of the step that these samples have just made."""
 
-    def _take_step(self) -> Tensor:
+    def _take_step(self) -> Row:
         return self._row(self.adaptation.advance()[0])
 
-    def _next_row(self) -> Tensor:
+    def _next_row(self) -> Row:
         chains, device = self.chains, self.chains.backend.device
         # The first step differs from the others: it burns in, and makes the optimiser's moments.
         if not (self.step and chains.replayable and can_replay(device)):
@@ -41,17 +43,17 @@ class Descent(ABC, Generic[Measured]):
             )
             itself = weakref.proxy(self)  # With a cycle, the graph's memory would outlive the batch.
             self._replayed = Replayed(lambda: itself._take_step(), device)
-        return self._replayed().clone()
+        return tuple(part.clone() for part in self._replayed())
 
     @torch.no_grad()
-    def rows(self, steps: int) -> Tensor:
+    def rows(self, steps: int) -> list[Tensor]:
         """Take at least one step, without waiting for the device."""
         rows = []
         with threads_for(self.work):
             for _ in range(steps):
                 rows.append(self._next_row())
                 self.step += 1
-        return torch.stack(rows)
+        return [torch.stack(parts) for parts in zip(*rows, strict=True)]
 
     def tensors(self) -> dict[str, Tensor]:
         """Each has the task as its first axis."""

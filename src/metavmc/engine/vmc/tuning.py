@@ -12,7 +12,7 @@ from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.model import Spins
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc.chains import Chains, Task
-from metavmc.engine.vmc.descent import Descent
+from metavmc.engine.vmc.descent import Descent, Row
 from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.start import Starter
 from metavmc.spec.optimizers import Optimizer
@@ -62,8 +62,8 @@ class _Batch(Descent[Samples]):
         chains, device = Chains(tasks, samples, backend), backend.device
         super().__init__(chains, start.begin(chains, chains.draw, optimizer)[1])
         self.kept = {
-            "best_energies": torch.full((len(tasks), 1), torch.inf, device=device),
-            "best_spins": chains.spins[:, :, 0].clone(),
+            "best_energies": torch.full((len(tasks), 1, 1), torch.inf, device=device),
+            "best_spins": chains.spins[:, :, :1].clone(),
             "diverged_at": torch.zeros(len(tasks), dtype=torch.int64, device=device),
         }
         self.offsets, self.units = np.array([(task.model.offset, task.model.unit) for task in tasks]).T
@@ -72,30 +72,33 @@ class _Batch(Descent[Samples]):
         self.seconds = 1e-10 * self.work if device.type == "cpu" else on_gpu
         """A guess at the time of one step."""
 
-    def _row(self, samples: Samples) -> torch.Tensor:
-        """Each task's energies, its best so far, and the size of its weights."""
+    def _row(self, samples: Samples) -> Row:
+        """Each task's energies, and the size of its weights."""
         best, best_spins = self.kept["best_energies"], self.kept["best_spins"]
-        energies = samples.energies[:, : self.chains.samples]
-        lowest, chain = energies.min(1, keepdim=True)
-        found = samples.spins.gather(2, chain[:, None].expand(-1, best_spins.shape[1], 1))[:, :, 0]
-        torch.where(lowest < best, found, best_spins, out=best_spins)
-        size = torch.linalg.vector_norm(self.adaptation.parameters.flatten(1), dim=1, keepdim=True)
-        return torch.cat([energies, best.clamp_(max=lowest), size], 1)
+        energies = samples.energies[:, None, : self.chains.samples]
+        lowest, chain = energies.min(2, keepdim=True)
+        torch.where(
+            lowest < best, samples.spins.gather(2, chain.expand_as(best_spins)), best_spins, out=best_spins
+        )
+        torch.minimum(best, lowest, out=best)
+        return energies, torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2))
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The fields of Curves, stacked."""
         first, samples, diverged_at = self.step, self.chains.samples, self.kept["diverged_at"]
-        rows = self.rows(steps).double()
-        broken, step = (~rows[:, :, -1].isfinite()).max(0)
+        earlier = self.kept["best_energies"].flatten().double()
+        energies, sizes = self.rows(steps)
+        broken, step = (~sizes.isfinite()).max(0)
         diverged_at.copy_(torch.where(broken & (diverged_at == 0), first + step + 1, diverged_at))
-        means = rows[:, :, :samples].mean(2)
-        spreads = torch.linalg.vector_norm(rows[:, :, :samples] - means[:, :, None], dim=2)
-        mean, spread, best = torch.stack([means, spreads, rows[:, :, -2]]).cpu().numpy()
+        energies = energies[:, :, 0].double()
+        means, bests = energies.mean(2), energies.amin(2).cummin(0).values.minimum(earlier)
+        spreads = torch.linalg.vector_norm(energies - means[:, :, None], dim=2)
+        mean, spread, best = torch.stack([means, spreads, bests]).cpu().numpy()
         error = spread * np.abs(self.units) / np.sqrt(samples * (samples - 1))
         return np.stack([self.offsets + self.units * mean, error, self.offsets + self.units * best])
 
     def best(self) -> list[Spins]:
-        states = self.kept["best_spins"].to(torch.int8).cpu().numpy()
+        states = self.kept["best_spins"][:, :, 0].to(torch.int8).cpu().numpy()
         return [state[: task.model.n + 1] for state, task in zip(states, self.chains.tasks, strict=True)]
 
     def finish(self) -> list[Tuned]:
