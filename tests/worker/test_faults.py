@@ -50,7 +50,7 @@ def heard(*processes):
 def redelivery(postgres, data):
     """Gives how often the job's one message came again."""
     with (
-        with_redis(postgres, METAVMC_BROKER_VISIBILITY_SECONDS="5") as (_, env),
+        with_redis(postgres, METAVMC_BROKER_VISIBILITY_SECONDS="5", METAVMC_THREADS="1") as (_, env),
         Worker(data, env) as busy,
         Service(data, env, workers=0) as service,
     ):
