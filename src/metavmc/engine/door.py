@@ -3,7 +3,7 @@
 import gc
 import platform
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -33,10 +33,14 @@ def execute(spec: JobSpec, context: Context) -> Outcome:
     if getattr(spec, "time_limit", None):
         warm_up("cpu" if spec.device == "cpu" else context.device)
     job = Running(spec, context)
-    device = job.backend.device  # Triton launches on the current GPU, wherever its tensors are.
-    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+    with _launching_on(job.backend.device):
         outcome = _within_memory(spec, job)
     return replace(outcome, result=outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts)}))
+
+
+def _launching_on(device: torch.device) -> AbstractContextManager[object]:
+    """Triton launches on the current GPU, wherever its tensors are."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 def _within_memory(spec: JobSpec, job: Running) -> Outcome:
@@ -60,7 +64,8 @@ def warm_up(device: str) -> str:
     # A GPU has a sweep for each power of two that holds the hidden units.
     for hidden in ("auto",) if backend.device.type == "cpu" else ("auto", 31, 63, 127, 255):
         run(job | {"hidden": hidden}, store=LocalStore(), device=str(backend.device))
-    load_kernels(backend)
+    with _launching_on(backend.device):
+        load_kernels(backend)
     return str(backend.device)
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import triton
 import triton.language as tl
 from torch import Tensor
 from triton import next_power_of_2
@@ -19,15 +18,16 @@ from metavmc.engine.kernels.drawing_triton import (
     share,
     times,
 )
+from metavmc.engine.kernels.jit import jit
 
 
-@triton.jit
+@jit
 def _normalised(token: tl.tensor, real: tl.tensor, width: tl.tensor) -> tl.tensor:
     centred = tl.where(real, token - tl.sum(token) / width, 0.0)
     return centred * tl.rsqrt(tl.sum(centred * centred) / width + 1e-5)
 
 
-@triton.jit
+@jit
 def _attended(
     query: tl.tensor, cache: tl.tensor, count: tl.tensor, width: tl.tensor, HEADS: tl.constexpr,
     TILE: tl.constexpr,

@@ -28,6 +28,7 @@ from metavmc.engine.kernels.drawing_triton import (
     warps_for,
 )
 from metavmc.engine.kernels.gade_triton import graph_rounds
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.streams_triton import substream
 
 __all__ = [
@@ -42,7 +43,7 @@ __all__ = [
 ]
 
 
-@triton.jit(do_not_specialize=["count"])
+@jit(do_not_specialize=["count"])
 def _uniforms(key: tl.tensor, out: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
     places = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     bits = substream(tl.load(key), places) & (2**52 - 1)

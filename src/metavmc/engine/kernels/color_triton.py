@@ -8,13 +8,14 @@ import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.streams_triton import random_bits, substream
 from metavmc.engine.kernels.sweeps_triton import SPANS, launch, tile, unit_interval
 
 _ROWS = 16
 
 
-@triton.jit
+@jit
 def _heat_bath(
     states: tl.tensor,
     neighbours: tl.tensor,
@@ -58,7 +59,7 @@ def _heat_bath(
     return chosen
 
 
-@triton.jit(do_not_specialize=(*SPANS, "colors"), do_not_specialize_on_alignment=("keys", "clock"))
+@jit(do_not_specialize=(*SPANS, "colors"), do_not_specialize_on_alignment=("keys", "clock"))
 def _sweep(
     classes: tl.tensor,
     sites: tl.tensor,

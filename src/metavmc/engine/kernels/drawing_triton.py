@@ -8,17 +8,17 @@ follows each store to that row, since other threads of the program read it.
 from typing import Any
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 from triton import next_power_of_2
 
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.streams_triton import uniform
 
 LOADED = 1024
 """The numbers that four warps load at once."""
 
-drawing = triton.jit(
+drawing = jit(
     do_not_specialize=["n", "channels", "first", "scored", "depth", "width", "units", "reach", "rows"],
     do_not_specialize_on_alignment=["values"],
 )
@@ -42,17 +42,17 @@ def launch(
     return logs
 
 
-@triton.jit
+@jit
 def own_row(array: tl.tensor, length: tl.tensor) -> tl.tensor:
     return array + tl.program_id(0).to(tl.int64) * length
 
 
-@triton.jit
+@jit
 def log_sigmoid(x: tl.tensor) -> tl.tensor:
     return tl.minimum(x, 0.0) - tl.log(1 + tl.exp(-tl.abs(x)))
 
 
-@triton.jit
+@jit
 def settle(
     logits: tl.tensor, site: tl.tensor, draws: tl.tensor, total: tl.tensor, COLORS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
@@ -79,7 +79,7 @@ def settle(
     return inputs, total + tl.where(site < first, 0.0, log).to(tl.float64)
 
 
-@triton.jit
+@jit
 def times(
     vector: tl.tensor, matrix: tl.tensor, rows: tl.tensor, stride: tl.tensor, columns: tl.tensor,
     wanted: tl.tensor, TILE: tl.constexpr = 1024,
@@ -94,7 +94,7 @@ def times(
     return tl.sum(sums, 0)
 
 
-@triton.jit
+@jit
 def share(places: tl.tensor, numbers: tl.tensor, wanted: tl.tensor) -> None:
     """Store numbers that all threads will read, once they have all read what was there."""
     tl.debug_barrier()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import triton
 import triton.language as tl
 from torch import Tensor
 from triton import next_power_of_2
@@ -19,9 +18,10 @@ from metavmc.engine.kernels.drawing_triton import (
     times,
     warps_for,
 )
+from metavmc.engine.kernels.jit import jit
 
 
-@triton.jit
+@jit
 def _product(
     sums: tl.tensor, left: tl.tensor, stride: tl.tensor, row: tl.tensor, rows: tl.tensor, right: tl.tensor,
     inner: tl.tensor, width: tl.tensor,

@@ -7,12 +7,12 @@ The hidden inputs are `x + iy`. With `e = exp(-2 |x|)`, a unit's factor is
 and a real network leaves out all that has to do with y.
 """
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels import pauli_torch
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.rbm_triton import (
     accepts,
     decay,
@@ -30,13 +30,13 @@ _EXCHANGE, _PAIR = tl.constexpr(pauli_torch.EXCHANGE), tl.constexpr(pauli_torch.
 _PARTNERS = tl.constexpr(pauli_torch.PARTNERS)
 
 
-@triton.jit
+@jit
 def _bracket(x: tl.tensor, y: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     e = decay(x)
     return (1 + e) * tl.cos(y), tl.where(x < 0, e - 1, 1 - e) * tl.sin(y)
 
 
-@triton.jit
+@jit
 def _log_sizes(x: tl.tensor, y: tl.tensor, unit: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
     """Each unit's share of `log |psi|`."""
     if PARTS == 1:
@@ -47,7 +47,7 @@ def _log_sizes(x: tl.tensor, y: tl.tensor, unit: tl.tensor, PARTS: tl.constexpr)
     return tl.where(unit == 0, x, logs)
 
 
-@triton.jit
+@jit
 def _angle(real: tl.tensor, imaginary: tl.tensor) -> tl.tensor:
     """`atan2`, by a Chebyshev fit that is good to 2e-8."""
     a, b = tl.abs(real), tl.abs(imaginary)
@@ -61,7 +61,7 @@ def _angle(real: tl.tensor, imaginary: tl.tensor) -> tl.tensor:
     return tl.where(imaginary < 0, -angle, angle)
 
 
-@triton.jit
+@jit
 def _flipped(
     inputs: tl.tensor,
     weights: tl.tensor,
@@ -77,7 +77,7 @@ def _flipped(
     return inputs - 2 * (change + second_spin * tl.load(weights + second * stride, used & (second > 0), 0.0))
 
 
-@triton.jit(do_not_specialize=["height", "count"])
+@jit(do_not_specialize=["height", "count"])
 def _sweep(
     parameters: tl.tensor,
     sizes: tl.tensor,
@@ -141,7 +141,7 @@ def _sweep(
                 tl.debug_barrier()
 
 
-@triton.jit(do_not_specialize=["height", "slots"])
+@jit(do_not_specialize=["height", "slots"])
 def _measure(
     parameters: tl.tensor,
     sizes: tl.tensor,

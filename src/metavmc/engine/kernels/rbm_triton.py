@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.rbm_torch import correlate, project
 from metavmc.engine.kernels.streams_triton import substream, uniform
 
@@ -30,7 +31,7 @@ def on_device(counter: Counter, like: Tensor) -> Tensor:
     return counter if isinstance(counter, Tensor) else like.new_full((), counter)
 
 
-@triton.jit
+@jit
 def share(chains: tl.tensor, CHAINS: tl.constexpr, UNITS: tl.constexpr) -> tuple[tl.tensor, ...]:
     """This program's task, its chains as a column, and their units."""
     task, block = tl.program_id(0) // (chains // CHAINS), tl.program_id(0) % (chains // CHAINS)
@@ -39,13 +40,13 @@ def share(chains: tl.tensor, CHAINS: tl.constexpr, UNITS: tl.constexpr) -> tuple
     return task.to(tl.int64), block * CHAINS + tl.arange(0, CHAINS)[:, None], unit
 
 
-@triton.jit
+@jit
 def decay(x: tl.tensor) -> tl.tensor:
     """`exp(-2 |x|)`."""
     return tl.exp2(tl.abs(x) * -2.885390082)
 
 
-@triton.jit
+@jit
 def log_cosh(x: tl.tensor) -> tl.tensor:
     """`log(2 cosh x)`. A Chebyshev fit of `log(1 + e)`, good to 4e-8, is cheaper than the logarithm."""
     e = decay(x)
@@ -54,19 +55,19 @@ def log_cosh(x: tl.tensor) -> tl.tensor:
     return (fit * e + 0.999999966) * e + tl.abs(x)
 
 
-@triton.jit
+@jit
 def tanh(x: tl.tensor) -> tl.tensor:
     e = decay(x)
     return tl.where(x < 0, e - 1, 1 - e) / (1 + e)
 
 
-@triton.jit
+@jit
 def accepts(log_ratio: tl.tensor, key: tl.tensor, position: tl.tensor) -> tl.tensor:
     """The heat bath's choice of a state whose log psi is this much higher."""
     return uniform(key, position) * (1 + tl.exp(-2 * log_ratio)) < 1
 
 
-@triton.jit
+@jit
 def hidden_inputs(
     weights: tl.tensor,
     stride: tl.tensor,
@@ -85,12 +86,12 @@ def hidden_inputs(
     return inputs
 
 
-@triton.jit
+@jit
 def _log_psi(inputs: tl.tensor, unit: tl.tensor) -> tl.tensor:
     return tl.sum(tl.where(unit == 0, inputs, log_cosh(inputs)), 1, keep_dims=True)
 
 
-@triton.jit(do_not_specialize=["height", "count"])
+@jit(do_not_specialize=["height", "count"])
 def _sweep(
     parameters: tl.tensor,
     sizes: tl.tensor,
@@ -137,7 +138,7 @@ def _sweep(
     tl.store(places, tl.where(unit == 0, 1.0, tanh(inputs)), used)
 
 
-@triton.jit(do_not_specialize=["height"])
+@jit(do_not_specialize=["height"])
 def _energies(
     starts: tl.tensor,
     cols: tl.tensor,

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels import relaxation_numba
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.rbm_triton import tanh
 from metavmc.engine.kernels.relaxation_numba import Array, Graph
 
@@ -16,7 +16,7 @@ _CHANNELS = tl.constexpr(relaxation_numba.CHANNELS)
 _NEIGHBOURS = tl.constexpr(16)
 
 
-@triton.jit
+@jit
 def _field(starts: tl.tensor, cols: tl.tensor, couplings: tl.tensor, values: tl.tensor) -> tl.tensor:
     """The weighted sum of the neighbours' `values`. `starts` points at the site's entry."""
     sums, end = tl.zeros((_NEIGHBOURS, _CHANNELS), tl.float32), tl.load(starts + 1)
@@ -29,12 +29,12 @@ def _field(starts: tl.tensor, cols: tl.tensor, couplings: tl.tensor, values: tl.
     return tl.sum(sums, 0)
 
 
-@triton.jit
+@jit
 def _layer(layer: tl.tensor) -> tuple[tl.tensor, ...]:
     return tl.load(layer), tl.load(layer + 1), tl.load(layer + 2), tl.load(layer + 3)
 
 
-@triton.jit(do_not_specialize=["height", "depth"])
+@jit(do_not_specialize=["height", "depth"])
 def _forward(
     starts: tl.tensor,
     cols: tl.tensor,
@@ -71,7 +71,7 @@ def _forward(
             tl.debug_barrier()
 
 
-@triton.jit(do_not_specialize=["height", "depth"])
+@jit(do_not_specialize=["height", "depth"])
 def _backward(
     starts: tl.tensor,
     cols: tl.tensor,

@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.replica_torch import pack as pack
 from metavmc.engine.kernels.streams_triton import substream, uniform
 from metavmc.engine.kernels.sweeps_triton import on_device
@@ -15,7 +16,7 @@ _TILE = 4096
 _PAIRS_PER_PROGRAM = 4096
 
 
-@triton.jit(do_not_specialize=("count", "order"))
+@jit(do_not_specialize=("count", "order"))
 def _energies(
     pairs: tl.tensor,
     weights: tl.tensor,
@@ -51,7 +52,7 @@ def energies(pairs: Tensor, weights: Tensor, base: float, states: Tensor, out: T
         torch.add(sums.sum(1), base, out=out)
 
 
-@triton.jit(do_not_specialize=("key", "groups"), do_not_specialize_on_alignment=("swaps", "arrivals"))
+@jit(do_not_specialize=("key", "groups"), do_not_specialize_on_alignment=("swaps", "arrivals"))
 def _decide(
     betas: tl.tensor,
     energies: tl.tensor,
@@ -84,7 +85,7 @@ def _decide(
         tl.atomic_add(arrivals + rung + 1, tl.sum((sinking <= rung).to(tl.int64)), sem="relaxed")
 
 
-@triton.jit(do_not_specialize=("groups", "order"))
+@jit(do_not_specialize=("groups", "order"))
 def _swap(
     states: tl.tensor,
     moves: tl.tensor,

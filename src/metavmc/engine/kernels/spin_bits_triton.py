@@ -16,6 +16,7 @@ import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.streams_triton import random_bits, substream
 from metavmc.engine.kernels.sweeps_triton import SPANS, launch, tile
 
@@ -25,7 +26,7 @@ _ROWS = 64
 _SITES = 128
 
 
-@triton.jit(do_not_specialize=("order", "blocks"))
+@jit(do_not_specialize=("order", "blocks"))
 def _convert(
     spins: tl.tensor,
     words: tl.tensor,
@@ -46,7 +47,7 @@ def _convert(
         tl.store(spins, (1 - 2 * ((tl.load(words, live, 0)[:, None] >> lane) & 1)).to(tl.int8), live[:, None])
 
 
-@triton.jit
+@jit
 def _read_pair(neighbours: tl.tensor, weights: tl.tensor, held: tl.tensor) -> tuple[tl.tensor, ...]:
     """Two edges in two loads: rows have even lengths, so each pair is aligned."""
     both = tl.load(neighbours.to(tl.pointer_type(tl.int64)), held, 0)
@@ -59,7 +60,7 @@ def _read_pair(neighbours: tl.tensor, weights: tl.tensor, held: tl.tensor) -> tu
     return both.to(tl.int32), (both >> 32).to(tl.int32), low, high
 
 
-@triton.jit(do_not_specialize=(*SPANS, "blocks"), do_not_specialize_on_alignment=("keys", "clock"))
+@jit(do_not_specialize=(*SPANS, "blocks"), do_not_specialize_on_alignment=("keys", "clock"))
 def _anneal(
     classes: tl.tensor,
     sites: tl.tensor,

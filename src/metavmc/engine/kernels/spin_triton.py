@@ -10,6 +10,7 @@ from torch import Tensor
 
 from metavmc.engine.kernels import spin_bits_triton
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.streams_triton import random_bits, substream, uniform
 from metavmc.engine.kernels.sweeps_triton import SPANS, launch, tile, unit_interval
 
@@ -17,7 +18,7 @@ _TILE = 128
 """Rows times edges."""
 
 
-@triton.jit(do_not_specialize=(*SPANS, "heat_bath"), do_not_specialize_on_alignment=("keys", "clock"))
+@jit(do_not_specialize=(*SPANS, "heat_bath"), do_not_specialize_on_alignment=("keys", "clock"))
 def _sweep(
     classes: tl.tensor,
     sites: tl.tensor,
@@ -95,7 +96,7 @@ def sweep(
     launch(_sweep, blocks, rows, temperatures.shape[1], first, *given, int(heat_bath), **shape)
 
 
-@triton.jit(do_not_specialize=("key", "order", "count"), do_not_specialize_on_alignment=("temperatures",))
+@jit(do_not_specialize=("key", "order", "count"), do_not_specialize_on_alignment=("temperatures",))
 def _dense_sweep(
     matrix: tl.tensor,
     fields: tl.tensor,

@@ -1,9 +1,9 @@
 """The kernels of stochastic reconfiguration for GPUs. See `sr_torch`, whose `solve` serves here too."""
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.sr_torch import solve
 
 __all__ = ["derivatives", "solve"]
@@ -11,7 +11,7 @@ __all__ = ["derivatives", "solve"]
 _PARAMETERS, _CHAINS = 16, 32
 
 
-@triton.jit(do_not_specialize=["most", "height"])
+@jit(do_not_specialize=["most", "height"])
 def _derivatives(
     members: tl.tensor,
     spins: tl.tensor,

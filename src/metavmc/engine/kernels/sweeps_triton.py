@@ -13,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.jit import jit
 from metavmc.engine.kernels.placing import PROGRAMS
 
 TILES_PER_LAUNCH = 24
@@ -46,7 +47,7 @@ def launch(
             kernel[programs, min(tiles, 32 * PROGRAMS)](*arguments, **span, **named)
 
 
-@triton.jit
+@jit
 def tile(sites: tl.tensor, starts: tl.tensor, rows: tl.tensor, tile_end: tl.tensor) -> tuple[tl.tensor, ...]:
     """For the `rows`: which exist, their sites, their first edges and their lengths; and the longest."""
     live = rows < tile_end
@@ -56,6 +57,6 @@ def tile(sites: tl.tensor, starts: tl.tensor, rows: tl.tensor, tile_end: tl.tens
     return live, tl.load(sites + rows, live, 0), begin, length, longest
 
 
-@triton.jit
+@jit
 def unit_interval(bits: tl.tensor) -> tl.tensor:
     return ((bits >> 9).to(tl.float32) + 0.5) * 2.0**-23
