@@ -12,7 +12,7 @@ from metavmc.engine.jobs.running import Running
 from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress
-from metavmc.spec.results import Result, SampleResult, StudyResult, Timing
+from metavmc.spec.results import Result, SampleResult, StudyResult
 from metavmc.spec.sampler_studies import SamplerRow
 from metavmc.spec.starts import Estimate
 
@@ -71,12 +71,12 @@ def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
     job.context.report(Progress(stage="sample", fraction=0))
     cases = list(product(range(len(titles)), spec.samplers, spec.betas))
     children = [spec.sampling_job(spec.panels[panel], sampler, beta) for panel, sampler, beta in cases]
-    results = [outcome.result for outcome in job.context.run_children("sample", children)]
+    outcomes = job.context.run_children("sample", children)
+    results = [outcome.result for outcome in outcomes]
     rows = [
         _row(titles[panel], sampler.label, beta, result)
         for (panel, sampler, beta), result in zip(cases, results, strict=True)
     ]
-    seconds = sum(result.timing.compute_seconds for result in results)
-    fields = job.result_fields() | {"timing": Timing(compute_seconds=seconds, stages={"sample": seconds})}
+    fields = job.parent_fields({"sample": outcomes})
     artifacts = {"samplers.csv": _csv(rows), "figure.png": comparison(rows).png()}
     return Outcome(StudyResult(**fields, reference="none", table=rows), artifacts)
