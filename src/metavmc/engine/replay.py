@@ -42,7 +42,7 @@ def can_replay(device: torch.device) -> bool:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """The default stream cannot be captured, and cuBLAS keeps a workspace for each stream that it meets."""
+    """The default stream cannot be captured, and torch keeps freed memory apart for each stream."""
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
@@ -60,10 +60,14 @@ def _capture(step: Callable[[], Output], device: torch.device) -> tuple[Callable
     """Nothing runs until the graph is replayed."""
     graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
     gc.disable()  # Freeing an older graph would spoil the capture.
+    # Graphs of one stream would share its cuBLAS workspace, which torch 2.13 frees when any of them goes.
+    # With none to find, each takes one from its own memory, and must not leave that to other callers.
+    torch._C._cuda_clearCublasWorkspaces()
     try:
         with torch.cuda.graph(graph, stream=_side_stream(device), capture_error_mode="thread_local"):
             output = step()
     finally:
+        torch._C._cuda_clearCublasWorkspaces()
         if collects:
             gc.enable()
     return graph.replay, output
