@@ -1,5 +1,6 @@
 """Annealing and sampling on a device that is not the CPU."""
 
+import weakref
 from contextlib import nullcontext, suppress
 
 import numpy as np
@@ -121,6 +122,19 @@ def test_tempering_in_triton_follows_the_cpu():
         chains.advance(3)
         ends.append((chains.state(), fetch(chains.energies).round(9), chains.acceptance()))
     np.testing.assert_equal(*ends)
+
+
+def test_tempering_on_a_device_follows_the_cpu_and_is_freed_without_the_collector():
+    ends = []
+    for backend in (NUMBA, STAND_IN):
+        system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
+        chains = Chains(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
+        chains.advance(6)
+        ends.append(chains.state())
+    np.testing.assert_equal(*ends)
+    remaining = weakref.ref(chains)
+    del chains
+    assert remaining() is None
 
 
 def test_a_sampling_job_moves_between_devices(monkeypatch):

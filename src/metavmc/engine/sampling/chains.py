@@ -1,5 +1,6 @@
 """Markov chains at several temperatures: local sweeps, with or without replica exchange."""
 
+import weakref
 from abc import ABC, abstractmethod
 from functools import partial
 from itertools import pairwise, starmap
@@ -136,7 +137,8 @@ class Chains(Sampler):
         self._replayed = None
         only_sweeps = type(self)._move is Chains._move
         if tempering and only_sweeps and system.backend.name != "numba":
-            self._replayed = Replayed(partial(self._tempered_sweep, self._divide(1, 1)), device)
+            itself = weakref.proxy(self)  # With a cycle, each discarded ladder would stay on the device.
+            self._replayed = Replayed(partial(Chains._tempered_sweep, itself, self._divide(1, 1)), device)
 
     def advance(self, sweeps: int) -> None:
         end = self.sweeps + sweeps
