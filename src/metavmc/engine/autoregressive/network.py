@@ -25,7 +25,8 @@ Weights = dict[str, Tensor]
 
 _CACHED_FLOATS = 2**20
 _DRAWN_TOGETHER = 512
-_MOST_ON_DEVICE = 2**16
+_MOST_ON_DEVICE = 2**15
+"""CUDA's fused attention has no gradient for more than 65,535 states."""
 _SCANNED = 16
 
 

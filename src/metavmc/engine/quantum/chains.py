@@ -86,7 +86,9 @@ class QuantumChains(Chains):
         return values
 
     def log_psi(self, parameters: Tensor, position: int) -> LogPsi:
-        return partial(rbm_log_psi, joined(parameters[position], self.parts, 1))
+        # Reported values come from this, and a caller's script may have told a GPU to multiply in TF32.
+        matrix = parameters[position] if self.backend.device.type == "cpu" else parameters[position].double()
+        return partial(rbm_log_psi, joined(matrix, self.parts, 1))
 
     def is_sound(self, parameters: Tensor) -> Tensor:
         return parameters[:, 1:, 1 : self.tasks[0].shape[1]].abs().amax((1, 2)) < _LARGEST_WEIGHT
