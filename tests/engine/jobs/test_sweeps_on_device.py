@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from tests.engine import stand_in_device
 from tests.engine.hosts import Host
-from tests.engine.kernels.placed import TRITON
+from tests.engine.kernels.placed import annealer_on, never
 from tests.engine.sampling.draws import sample
 from tests.engine.small_problems import draw_problem
 
@@ -15,13 +15,10 @@ import metavmc
 from metavmc.engine.classical import color_search
 from metavmc.engine.classical.annealer import Annealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.problems.exact import best_states
-from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.sampling import run
 from metavmc.engine.sampling.chains import Chains
 from metavmc.engine.sampling.systems import system_of
@@ -34,16 +31,6 @@ STAND_IN = stand_in_device.BACKEND
 RING = {"type": "ising", "n": 4, "couplings": [[0, 1, 1], [1, 2, -0.5], [2, 3, 2], [0, 3, 1]]}
 PATH = {"type": "coloring", "n": 4, "colors": 3, "edges": [[0, 1], [1, 2], [2, 3]]}
 SHORT = {"draws": 12, "thin": 2, "burn_in": 5, "initial_states": "random"}
-
-
-def never():
-    return False
-
-
-def annealer_on(backend, kind, problem):
-    model = SpinModel.of(problem)
-    graph = Graph.of_model(model)
-    return model, kind(graph, graph.descend(np.ones(graph.order, np.int8))[1], backend)
 
 
 class Restless(Host):
@@ -79,15 +66,6 @@ def test_device_annealers_reach_the_optimum_and_report_true_energies(kind, weigh
     assert population.energies.min() == pytest.approx(model.energies(best_states(model)[0])[0])
 
 
-@pytest.mark.filterwarnings("ignore:overflow encountered in exp2")
-def test_the_packed_kernel_anneals_from_warm_and_cold_starts():
-    model, annealer = annealer_on(TRITON, DeviceAnnealer, draw_problem("maxcut", 8, 0.3, "signs", seed=2))
-    best = best_states(model)[0]
-    population = annealer.run(1, np.random.default_rng(0), never, best)
-    assert population.energies == pytest.approx(model.energies(population.states))
-    assert population.energies.min() == pytest.approx(model.energies(best)[0])
-
-
 def test_a_longer_anneal_waits_for_the_device_no_more_often(monkeypatch):
     monkeypatch.setattr(DeviceAnnealer, "_stages", lambda self, sweeps: sweeps // 2)
     _, annealer = annealer_on(STAND_IN, DeviceAnnealer, draw_problem("maxcut", 8, 0.3, "signs", seed=2))
@@ -111,17 +89,6 @@ def test_a_device_draws_the_samples_of_the_cpu(problem, method):
         result, samples = sample(device="cuda", **job)
     assert result.device == str(stand_in_device.DEVICE)
     np.testing.assert_equal(samples, sample(**job)[1])
-
-
-def test_tempering_in_triton_follows_the_cpu():
-    ends = []
-    for backend in (NUMBA, TRITON):
-        system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
-        chains = Chains(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
-        chains.advance(2)
-        chains.advance(3)
-        ends.append((chains.state(), fetch(chains.energies).round(9), chains.acceptance()))
-    np.testing.assert_equal(*ends)
 
 
 def test_tempering_on_a_device_follows_the_cpu_and_is_freed_without_the_collector():

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from metavmc.engine.classical.graph import Graph
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.placing import fetch, put
+from metavmc.engine.problems.model import SpinModel
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 TORCH, TRITON = Backend("torch", DEVICE), Backend("triton", DEVICE)
@@ -26,3 +28,13 @@ def call(backend, kernel, *arguments):
     for given, used in zip(arguments, placed, strict=True):
         if given is not used:
             given[...] = fetch(used)
+
+
+def never():
+    return False
+
+
+def annealer_on(backend, kind, problem):
+    model = SpinModel.of(problem)
+    graph = Graph.of_model(model)
+    return model, kind(graph, graph.descend(np.ones(graph.order, np.int8))[1], backend)
