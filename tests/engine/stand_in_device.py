@@ -15,12 +15,15 @@ from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from metavmc.engine.kernels.backends import NUMBA, Backend
 
+if torch.cuda.is_available():
+    pytest.skip("the stand-in would break autograd on the real GPU", allow_module_level=True)
 _setup_privateuseone_for_python_backend("standin")
 
 DEVICE = torch.device("standin", 0)

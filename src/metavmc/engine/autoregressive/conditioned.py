@@ -79,7 +79,7 @@ def _surroundings(sites: Sites, scale: float, members: Indices, owners: Indices)
     sides = edges.col < owners[edges.row], edges.col > owners[edges.row]
     sums = np.stack([np.bincount(edges.row, side * own, len(members)) for side in sides for own in squares])
     sums[:2] += np.square([np.tanh(fields), fields])
-    return sums.T
+    return np.asarray(sums.T, np.float64)
 
 
 def _responses(
