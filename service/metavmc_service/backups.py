@@ -13,7 +13,7 @@ from sqlalchemy.exc import DatabaseError
 from metavmc.errors import ConflictError, InvalidInputError
 from metavmc.spec.starts import builtin_starts
 from metavmc_service.db.database import Database
-from metavmc_service.db.migrate import check_not_newer, migrate, stored_revision
+from metavmc_service.db.migrate import check_known, migrate, stored_revision
 from metavmc_service.db.tables import (
     REVISION,
     Now,
@@ -38,7 +38,7 @@ Key = tuple[object, ...]
 def backup(database: Database, folder: Path) -> Iterator[tuple[Path, Counts]]:
     """A temporary file under `folder` with the database as it was at one moment. Writers are not held up."""
     with _scratch(folder) as (copy, file), _snapshot(database) as source:
-        check_not_newer(revision := stored_revision(source), "the database")
+        check_known(revision := stored_revision(source), "the database")
         if revision != REVISION:
             raise ConflictError(
                 "the database is from an older metavmc; back it up with that version"
@@ -102,7 +102,7 @@ def _check_backup(copy: Database) -> None:
         with copy.read() as connection:
             if connection.exec_driver_sql("PRAGMA application_id").scalar() != _MARK:
                 raise InvalidInputError("this file was not made by metavmc backup")
-            check_not_newer(stored_revision(connection), "the backup")
+            check_known(stored_revision(connection), "the backup")
             whole = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok"
     except DatabaseError:
         whole = False

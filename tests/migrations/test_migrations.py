@@ -5,7 +5,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from alembic.script import ScriptDirectory
-from sqlalchemy import Column, NullPool, Text, create_engine, func, insert, inspect, select
+from sqlalchemy import Column, Text, func, insert, inspect, select
 
 import metavmc_migrations
 from metavmc.errors import MetaVMCError
@@ -25,7 +25,7 @@ def database(deployment, tmp_path):
 
 def test_the_migrations_give_the_declared_schema(database):
     assert ScriptDirectory(metavmc_migrations.__path__[0]).get_current_head() == tables.REVISION
-    with create_engine(database.engine.url, poolclass=NullPool).connect() as connection:
+    with database.read() as connection:  # The kind of connection that later migrations get.
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, tables.metadata) == []
         for table in tables.metadata.sorted_tables:  # Alembic does not compare primary keys and defaults.
@@ -37,11 +37,17 @@ def test_the_migrations_give_the_declared_schema(database):
             assert defaults - {"seq"} == {column.name for column in table.c if column.server_default}
 
 
-def test_a_newer_database_is_refused(database):
-    with database.write() as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
-    with pytest.raises(MetaVMCError, match="newer metavmc"):
-        migrate(database)
+def test_a_database_that_is_not_what_it_should_be_is_refused(database):
+    for damage, words in (
+        ("DROP TABLE workers", "lacks the table workers"),
+        ("ALTER TABLE jobs DROP COLUMN worker_id", "lacks the column jobs.worker_id"),
+        ("UPDATE alembic_version SET version_num = '9999'", "newer metavmc"),
+        ("UPDATE alembic_version SET version_num = '0001f3a9c2d4'", "another program"),
+    ):
+        with database.write() as connection:
+            connection.exec_driver_sql(damage)
+        with pytest.raises(MetaVMCError, match=words):
+            migrate(database)
 
 
 def test_a_shipped_start_becomes_a_new_version_only_when_it_changes(database):

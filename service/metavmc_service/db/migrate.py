@@ -1,6 +1,7 @@
 """Bring a database up to the schema. Any number of processes may try at once."""
 
 import fcntl
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,14 +9,14 @@ from sqlalchemy import Connection, inspect
 
 from metavmc.errors import MetaVMCError
 from metavmc_service.db.database import Database, transaction
-from metavmc_service.db.tables import REVISION
+from metavmc_service.db.tables import REVISION, metadata
 
 _POSTGRES_LOCK = int.from_bytes(b"metavmc")
 
 
 def migrate(database: Database) -> None:
     with schema_change(database) as connection:
-        check_not_newer(stored := stored_revision(connection), "the database")
+        check_known(stored := stored_revision(connection), "the database")
         if stored != REVISION:
             # Imported here, because most starts have nothing to migrate.
             from alembic import command, config
@@ -23,6 +24,20 @@ def migrate(database: Database) -> None:
             setup = config.Config(attributes={"connection": connection})
             setup.set_main_option("script_location", "metavmc_migrations:.")
             command.upgrade(setup, REVISION)
+        _check_tables(connection)
+
+
+def _check_tables(connection: Connection) -> None:
+    """Otherwise the service would start, and take every failed query for an outage."""
+    stored = inspect(connection).get_multi_columns(filter_names=list(metadata.tables))
+    for name, table in metadata.tables.items():
+        columns = {column["name"] for column in stored.get((None, name), ())}
+        if missing := [column.name for column in table.c if column.name not in columns]:
+            lack = f"the column {name}.{missing[0]}" if columns else f"the table {name}"
+            raise MetaVMCError(
+                f"the database does not match its schema {REVISION}: it lacks {lack}; "
+                "restore a backup into an empty database"
+            )
 
 
 def stored_revision(connection: Connection) -> str | None:
@@ -32,7 +47,9 @@ def stored_revision(connection: Connection) -> str | None:
     return revision
 
 
-def check_not_newer(revision: str | None, what: str) -> None:
+def check_known(revision: str | None, what: str) -> None:
+    if revision is not None and not re.fullmatch("(?!0000)[0-9]{4}", revision):
+        raise MetaVMCError(f"{what} belongs to another program: its schema is {revision!r}")
     if revision is not None and revision > REVISION:
         raise MetaVMCError(
             f"{what} has schema {revision} from a newer metavmc; this one knows only {REVISION}"
