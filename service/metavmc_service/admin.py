@@ -89,8 +89,7 @@ def _changing_tokens(data: Path, create: bool = False) -> Iterator[Database]:
 
 @contextmanager
 def _database(data: Path, create: bool = False) -> Iterator[Database]:
-    url = load_settings().database_url
-    database = Database(url.get_secret_value() if url else None, _made(data) if create else data)
+    database = Database(load_settings().postgres_url, _made(data) if create else data)
     if database.file and not (create or database.file.exists()):
         raise NotFoundError(f"{data} holds no database; give --data or set METAVMC_DATABASE_URL")
     try:

@@ -23,10 +23,9 @@ class Backend:
 
 def open_backend(settings: Settings, data: Path) -> Backend:
     """Migrate the database, and register the starts that ship with the package."""
-    url = settings.database_url.get_secret_value() if settings.database_url else None
     try:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        database = Database(url, data)
+        database = Database(settings.postgres_url, data)
         migrate(database)
         for start in builtin_starts():
             with database.write() as connection:

@@ -65,6 +65,10 @@ class Settings(BaseSettings):
             )
         return url
 
+    @property
+    def postgres_url(self) -> str | None:
+        return self.database_url.get_secret_value() if self.database_url else None
+
     def secrets(self) -> list[str]:
         urls = [url.get_secret_value() for url in (self.database_url, self.broker_url) if url]
         passwords = [found[1] for url in urls if (found := re.search(r"(?://[^:]*:)(.*)@", url))]
