@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection, Select, delete, insert, select, update
 
+from metavmc.errors import TooLargeError
 from metavmc_service.db.database import Window, upsert
 from metavmc_service.db.tables import metrics, outputs
 from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
 
 POINTS_PER_ROW = 2000
+MOST_BYTES = 999_000_000
+"""SQLite holds 10^9 bytes in a row, and Postgres 2^30."""
 
 Point = tuple[int, str]
 """A metric's step, and the metric as JSON."""
@@ -17,6 +20,12 @@ Point = tuple[int, str]
 
 def put(connection: Connection, job_id: str, contents: Mapping[str, bytes]) -> None:
     for name, content in contents.items():
+        # Postgres would drop the connection, which passes for an outage.
+        if len(content) > MOST_BYTES:
+            raise TooLargeError(
+                f"the job's {name.removeprefix(ARTIFACTS)} takes {len(content):,} bytes, and at most "
+                f"{MOST_BYTES:,} can be stored; keep fewer samples, or give each job fewer problems"
+            )
         statement = upsert(connection, outputs)
         replaced = {column: statement.excluded[column] for column in ("format_version", "content")}
         connection.execute(
