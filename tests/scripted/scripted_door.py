@@ -61,6 +61,20 @@ def execute(spec, context):
         case "deaf":
             context.report(Progress(stage="deaf", fraction=0, step=0))
             time.sleep(1000)
+        case "unbroken":
+            context.report(Progress(stage="unbroken", fraction=0, step=0))
+            for _ in range(spec.outer_steps):
+                time.sleep(0.01)
+                if context.interruption():
+                    raise Yielded
+            return Outcome(_result(spec, context, "completed", 0, 0))
+        case "two batches":
+            children = [spec.model_copy(update={"name": "count"})]
+            for stage, fraction, until in (("first", 0, 0.7), ("second", 0.7, None)):
+                context.report(Progress(stage=stage, fraction=fraction, until=until))
+                context.run_children(stage, children)
+                time.sleep(0.05)
+            return Outcome(_result(spec, context, "completed", 0, 0))
         case name if name.startswith("parent of "):
             child = {"name": name.removeprefix("parent of ")}
             children = [spec.model_copy(update=child | {"seed": seed}) for seed in range(spec.tasks)]

@@ -141,6 +141,14 @@ def test_a_parents_progress_sums_its_childrens(scripted):
     assert any(fraction not in (0, 0.5, 1) for _, fraction in seen)
 
 
+def test_progress_never_falls_back_between_batches_of_children(scripted):
+    id, seen = scripted.submit(script("two batches", steps=35)), []
+    while (job := scripted.job(id, wait=0.01))["status"] != "succeeded":
+        seen.append(job["progress"]["fraction"] if job["progress"] else 0)
+    assert seen == sorted(seen)
+    assert any(0 < fraction < 0.7 for fraction in seen)
+
+
 def test_a_failed_child_stops_its_siblings_and_a_resume_finishes_all(scripted):
     id = scripted.submit(script("parent of fail once", steps=20, tasks=4))
     job = scripted.job(id, wait=30)

@@ -1,4 +1,4 @@
-"""Jobs of one priority on one worker."""
+"""Jobs that share one worker."""
 
 import re
 
@@ -57,6 +57,18 @@ def test_a_stream_of_short_jobs_starves_no_long_one(service):
     assert len(re.findall(f"{long}: running", service.log)) < 10
 
 
+def test_a_stage_without_checkpoints_ends_under_a_stream_of_urgent_jobs(service):
+    long = service.submit(script("unbroken", steps=70))
+    for _ in range(40):
+        service.reach_step(long, 0)
+        service.run(script(priority=1))
+        if service.job(long)["status"] == "succeeded":
+            break
+    else:
+        pytest.fail("it began anew after every urgent job")
+    assert 1 < len(re.findall(f"{long}: running", service.log)) < 8
+
+
 class Clock:
     now = 0.0
 
@@ -79,11 +91,13 @@ def simulate(monkeypatch, arrivals):
             clock.now += 0.1
             continue
         job = line[0] if policy.favour_oldest else min(line, key=served.__getitem__)
-        turn = policy.begin()
+        turn = policy.begin(0)
         while served[job] + turn.seconds < arrivals[job][1]:
             clock.now += 0.1
             turn.note_progress()
-            if turn.is_over and any(turn.gives_way_to(served[other]) for other in queued(job)):
+            if turn.is_over and any(
+                turn.gives_way_to(served[other], more_urgent=False) for other in queued(job)
+            ):
                 yields += 1
                 break
         else:
@@ -111,11 +125,30 @@ def test_the_oldest_job_gets_about_half_of_an_overloaded_worker(monkeypatch):
 
 def test_a_job_that_is_slow_to_get_going_keeps_the_worker_longer(monkeypatch):
     monkeypatch.setattr(turns, "time", clock := Clock())
-    turn = turns.Turns(3).begin()
+    turn = turns.Turns(3).begin(0)
     clock.now = 10
-    assert not turn.gives_way_to(0)
+    assert not turn.is_over
     turn.note_progress()
     clock.now = 49
-    assert not turn.gives_way_to(0)
+    assert not turn.is_over
     clock.now = 50
-    assert turn.gives_way_to(0)
+    assert turn.gives_way_to(0, more_urgent=False)
+
+
+@pytest.mark.parametrize("more_urgent", [False, True])
+@pytest.mark.parametrize(("loading", "stage", "stages"), [(0, 500, 1), (0, 20, 25), (10, 0.1, 5000)])
+def test_a_job_that_always_has_a_rival_wastes_a_bounded_share(
+    monkeypatch, more_urgent, loading, stage, stages
+):
+    """Each turn begins by loading, and a stage that is cut short is lost."""
+    monkeypatch.setattr(turns, "time", clock := Clock())
+    setback = 0
+    while stages:
+        turn, due = turns.Turns(3).begin(setback), clock.now + loading + stage
+        while stages and not (turn.seconds > 0.1 and turn.gives_way_to(0, more_urgent=more_urgent)):
+            clock.now += 0.1
+            if clock.now >= due:
+                stages, due = stages - 1, due + stage
+                turn.note_progress()
+        setback = turn.setback
+        assert clock.now < 3 * 500

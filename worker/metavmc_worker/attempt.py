@@ -120,8 +120,10 @@ class Attempt:
             self._compute.wire.send(reply)
 
     def _store_news(self, news: Message) -> None:
+        self._renewed_at = (
+            time.monotonic()
+        )  # The lease runs from the start of a write, however long it takes.
         self._patiently(self._records.store, news)
-        self._renewed_at = time.monotonic()
 
     def _look_around(self) -> None:
         """Keep the lease, and pass on any reason to stop."""
@@ -138,7 +140,7 @@ class Attempt:
 
     def _should_make_way(self, connection: Connection) -> bool:
         rival = queue.rival(connection, self._compute.device, self._job)
-        if rival and (rival.priority > self._job.priority or self._turn.gives_way_to(rival.served)):
+        if rival and self._turn.gives_way_to(rival.served, more_urgent=rival.priority > self._job.priority):
             with self._backend.database.write() as writing:
                 return queue.promise(writing, rival.seq)
         # A job takes its threads when it starts, so it starts again when workers have come or gone.

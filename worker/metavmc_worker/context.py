@@ -140,15 +140,14 @@ class WorkerContext:
         with self._sending:
             with self._gathering:
                 news, self._news = self._news, {}
-            columns, blobs = {}, dict(message.blobs)
+            fields, blobs = dict(message.fields), dict(message.blobs)
             if "progress" in news:
-                columns["progress"] = news["progress"].model_dump_json()
+                fields["progress"] = news["progress"].model_dump_json()
             if "choices" in news:
-                columns["choices"] = json.dumps(news["choices"])
+                fields["choices"] = json.dumps(news["choices"])
             if "best" in news and message.verb not in ("succeeded", "cancelled"):
                 blobs[BEST] = news["best"].model_dump_json().encode()
-            points = [(metric.step, metric.model_dump_json()) for metric in news.get("metrics", ())]
-            fields = {**message.fields, "columns": columns, "points": points}
+            fields["points"] = [(metric.step, metric.model_dump_json()) for metric in news.get("metrics", ())]
             self._link.wire.send(Message(message.verb, fields, blobs))
 
     def _keep_reporting(self) -> None:

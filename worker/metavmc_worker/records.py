@@ -29,7 +29,7 @@ class Records:
 
     def __init__(self, backend: Backend, job: Row[Any], turn: Turn) -> None:
         self._backend, self._database, self._job, self._turn = backend, backend.database, job, turn
-        self._progress: str | None = job.progress
+        self._progress = Progress.model_validate_json(job.progress) if job.progress else None
         self._has_parts = False
         self.lease = leases.Lease(job.id, job.lease, backend.settings.lease_seconds)
 
@@ -47,15 +47,16 @@ class Records:
     def store(self, message: Message) -> Status:
         """Renew the lease and write the news. Any verb but `news` also ends the attempt."""
         id, blobs = self._job.id, dict(message.blobs)
-        columns = dict(message.fields.get("columns", {}))
-        self._progress = columns.get("progress", self._progress)
-        if self._progress != self._job.progress:
-            self._turn.note_progress()
+        columns = {"choices": message.fields["choices"]} if "choices" in message.fields else {}
+        if reported := message.fields.get("progress"):
+            self._advance(Progress.model_validate_json(reported))
         if CHECKPOINT in blobs and self._turn.seconds > FORGIVING_LEASES * self.lease.seconds:
             columns["failures"] = 0
-        if message.verb == "succeeded":
-            last = Progress.model_validate_json(self._progress) if self._progress else _DONE
-            columns["progress"] = last.model_copy(update={"fraction": 1.0}).model_dump_json()
+        # A split job waits only once its own part is done.
+        if message.verb == "succeeded" or (message.verb == "waiting" and self._has_parts):
+            self._progress = (self._progress or _DONE).model_copy(update={"fraction": 1.0})
+        if self._progress:
+            columns["progress"] = self._progress.model_dump_json()
         with self._database.write() as connection:
             cancel_requested = leases.renew(connection, self.lease, **columns)
             if START in blobs:
@@ -64,10 +65,18 @@ class Records:
             outputs.put(connection, id, blobs)
             return "running" if message.verb == "news" else self._end(connection, message, cancel_requested)
 
+    def _advance(self, progress: Progress) -> None:
+        """A resumed job passes through what it has reported before, which is no progress."""
+        if self._progress is None or (
+            progress != self._progress and progress.fraction >= self._progress.fraction
+        ):
+            self._progress = progress
+            self._turn.note_progress()
+
     def _end(self, connection: Connection, ending: Message, cancel_requested: bool) -> Status:
         id = self._job.id
         status: Status = "cancelled" if cancel_requested else "queued"
-        columns: dict[str, object] = {}
+        columns: dict[str, object] = {"setback": self._turn.setback if ending.verb == "yielded" else 0}
         match ending.verb:
             case "succeeded":
                 status = "succeeded"
@@ -83,7 +92,7 @@ class Records:
             case "failed":
                 status = "failed"
                 error = ending.fields["error"].replace("\0", "")
-                columns = {"error": error, "error_status": ending.fields["status"]}
+                columns |= {"error": error, "error_status": ending.fields["status"]}
         leases.release(connection, self.lease, status, self._turn.seconds, **columns)
         return status
 

@@ -1,8 +1,8 @@
-"""How a worker shares its time among jobs of one priority.
+"""How a worker shares its time among jobs.
 
-The job that has run least goes first, so short jobs pass long ones. Alone, that would let a stream of short
-jobs starve a long one, and end all jobs of a batch late. So the oldest job gets back the time that it was
-passed for.
+Within one priority, the job that has run least goes first, so short jobs pass long ones. Alone, that would
+let a stream of short jobs starve a long one, and end all jobs of a batch late. So the oldest job gets back
+the time that it was passed for.
 """
 
 import time
@@ -12,30 +12,50 @@ ROUND_TURNS = 3
 RUN_PER_START = 4
 """A job that is slow to get going runs this many times as long before it makes way."""
 LONGEST_TURNS = 40
+SHELTER_PER_SETBACK = 2
 
 
 class Turn:
     """One job's time on the worker."""
 
-    def __init__(self, seconds: float, owed: float) -> None:
+    def __init__(self, seconds: float, owed: float, setback: float) -> None:
         self._began, self._least = time.monotonic(), max(seconds, owed)
         self._length = LONGEST_TURNS * seconds
+        self._earlier_setback, self._shelter = setback, SHELTER_PER_SETBACK * setback
+        self._first_progress: float | None = None
+        self._last_progress = 0.0
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._began
 
     @property
+    def is_sheltered(self) -> bool:
+        """A job that lost work by making way gets longer and longer, whoever waits, or it might never end."""
+        return self.seconds < self._shelter
+
+    @property
     def is_over(self) -> bool:
-        return self.seconds >= self._length
+        return self.seconds >= self._length and not self.is_sheltered
+
+    @property
+    def setback(self) -> float:
+        """What a yield costs now: getting going again, and the work since the last progress."""
+        if self._first_progress is None:
+            return self._earlier_setback + self.seconds
+        return self._first_progress + self.seconds - self._last_progress
 
     def note_progress(self) -> None:
         """The job has got further than it was. Until then, it may be repeating what a yield cost it."""
-        self._length = min(self._length, max(self._least, (1 + RUN_PER_START) * self.seconds))
+        now = self._last_progress = self.seconds
+        if self._first_progress is None:
+            self._first_progress = now
+            self._length = min(self._length, max(self._least, (1 + RUN_PER_START) * now))
+            self._shelter = min(self._shelter, SHELTER_PER_SETBACK * now)
 
-    def gives_way_to(self, served: float) -> bool:
+    def gives_way_to(self, served: float, *, more_urgent: bool) -> bool:
         """A job waits for as long as it has itself run, so long jobs change places ever more rarely."""
-        return self.is_over and served < self.seconds
+        return not self.is_sheltered if more_urgent else self.is_over and served < self.seconds
 
 
 class Turns:
@@ -47,8 +67,8 @@ class Turns:
     def favour_oldest(self) -> bool:
         return self._owed > 0
 
-    def begin(self) -> Turn:
-        return Turn(self._seconds, self._owed)
+    def begin(self, setback: float) -> Turn:
+        return Turn(self._seconds, self._owed, setback)
 
     def end(self, seconds: float, *, passed_older: bool) -> None:
         if self.favour_oldest:

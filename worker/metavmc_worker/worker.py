@@ -101,7 +101,7 @@ class Worker:
             if self._stopping.is_set() or (claimed := self._claim()) is None:
                 return False
             job, passes_older = claimed
-            turn = self._turns.begin()
+            turn = self._turns.begin(job.setback)
             attempt = Attempt(self._backend, self._compute, self._presence, job, turn, self._stopping)
             attempt.run()
         self._turns.end(turn.seconds, passed_older=passes_older)

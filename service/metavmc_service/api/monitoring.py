@@ -6,7 +6,7 @@ from collections import Counter as Tally
 from itertools import product
 from typing import get_args
 
-from prometheus_client import Counter, Gauge, Histogram, generate_latest
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -36,6 +36,7 @@ REQUESTS = Histogram("metavmc_request_seconds", "Time until the reply begins", [
 
 class Monitor:
     def __init__(self, backend: Backend) -> None:
+        disable_created_metrics()  # They would double the series.
         self._backend = backend
         self._counted_until = backend.database.now()
         self._lock = threading.Lock()

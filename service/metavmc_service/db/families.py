@@ -33,17 +33,19 @@ def progress(connection: Connection, row: Row[Any]) -> Progress | None:
         return own
     if not (rows := connection.execute(_PROGRESS_OF_CHILDREN, {"parent": row.id}).all()):
         return own
-    own = own or Progress(stage=WAITING, fraction=0)
     split = rows[-1].batch.startswith(PART_BATCH)
-    rows = rows if split else [child for child in rows if child.batch == rows[-1].batch]
+    # A stage's children are submitted under its name.
+    if own and not split and not (rows := [child for child in rows if child.batch == own.stage]):
+        return own
+    own = own or Progress(stage="child jobs", fraction=0)
     going = [child for child in rows if child.status != "succeeded"]
     ended = len(rows) - len(going)
     done = ended + sum(made.fraction for child in going if (made := progress(connection, child)))
     changes: dict[str, object]
     if split:  # The parent works on a part of its own.
-        changes = {"fraction": ((row.awaits_children or own.fraction) + done) / (1 + len(rows))}
+        changes = {"fraction": (own.fraction + done) / (1 + len(rows))}
     else:
-        changes = {"fraction": own.fraction + (1 - own.fraction) * done / len(rows)}
+        changes = {"fraction": own.fraction + ((own.until or 1) - own.fraction) * done / len(rows)}
     if row.awaits_children and any(child.status in UNFINISHED for child in going):
         changes |= {"stage": WAITING, "step": ended}
     return own.model_copy(update=changes)

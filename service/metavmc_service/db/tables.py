@@ -27,7 +27,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from metavmc.spec.base import FORMAT_VERSION
 from metavmc.spec.records import Status
 
-REVISION = "0002"
+REVISION = "0003"
 """The migration that gives this schema."""
 
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
@@ -125,6 +125,8 @@ jobs = Table(
     # When it may next ask a busy worker to make way.
     Column("asks_at", Double, nullable=False, default=Now() + PATIENCE_SECONDS, server_default="0"),
     Column("awaits_children", Boolean, nullable=False, server_default=false()),
+    # The seconds of work that it lost by making way, since it last got any further.
+    Column("setback", Double, nullable=False, server_default="0"),
     Index(None, "kind", "seq"),
     Index(None, "status", "seq"),
     Index(None, "parent_id", "seq"),

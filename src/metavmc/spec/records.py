@@ -40,6 +40,8 @@ class Progress(Reply):
     step: int | None = None
     best: float | None = None
     """The best value so far, averaged over the problems in hand."""
+    until: float | None = None
+    """Where child jobs do the stage's work: the fraction that they will have brought the job to."""
 
 
 class Metric(Reply):

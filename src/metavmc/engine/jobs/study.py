@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from metavmc.plots.starts import Curve
 
 _TABLE_STEPS = (0, 5, 15, 50, 100)
+_TRAINING_SHARE = 0.7
 
 
 def _titles(ensembles: list[Ensemble]) -> list[str]:
@@ -76,7 +77,7 @@ def run(spec: Study, job: Running) -> Outcome:
     if spec.samplers:
         return sampler_study.run(spec, job, _titles(spec.panels))
     context, pairs = job.context, list(product(range(len(spec.panels)), spec.curves))
-    context.report(Progress(stage="train", fraction=0))
+    context.report(Progress(stage="train", fraction=0, until=_TRAINING_SHARE))
     trainings = [spec.training_job(spec.panels[panel], start.train) for panel, start in pairs if start.train]
     trained = context.run_children("train", trainings) if trainings else []
     learned = (
@@ -93,7 +94,7 @@ def run(spec: Study, job: Running) -> Outcome:
         for panel, start in pairs
     ]
     references = [*map(spec.reference_job, spec.panels, quantum)] if spec.reference != "none" else []
-    context.report(Progress(stage="tune", fraction=0.7 if trainings else 0))
+    context.report(Progress(stage="tune", fraction=_TRAINING_SHARE if trainings else 0))
     outcomes = context.run_children("tune", tunings + references)
 
     divisors, titles = _divisors(spec, outcomes[len(tunings) :]), _titles(spec.panels)

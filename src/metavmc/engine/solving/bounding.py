@@ -22,7 +22,7 @@ def bound(wave: StagedWave, share: float) -> None:
     for batch in wave.batches(pending, _terms, _BATCH_TERMS * threads):
         if should_stop():
             continue
-        wave.report("bound", wave.fraction, wave.mean_best())
+        wave.report("bound", wave.fraction, wave.mean_best(), step=sum(a.certified for a in wave.attempts))
         terms = sum(map(_terms, batch))
         threaded = terms > _THREADED_TERMS * len(batch)
         rate = (deadline - job.seconds) / terms_left * (min(threads, len(batch)) if threaded else 1)
