@@ -5,36 +5,61 @@ The estimators are those of Vehtari, Gelman, Simpson, Carpenter and Buerkner (ar
 
 import math
 from functools import lru_cache
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels import series as sums
+from metavmc.engine.kernels.series import Reals
 from metavmc.spec.sampling import Mixing
 
 Series = NDArray[Any]
 
 _FEWEST_DRAWS = 8
 _FEWEST_BLOCKS = 32
-_FIRST_LAGS = 24
-"""Most sums end within these, for half the work."""
+_DIRECT_LAGS = 64
+"""Most sums end within these. Past them, a Fourier transform is quicker."""
 
 
-def variance(values: Reals) -> float:
-    """Unbiased, and 0 for one value. On the few values that it gets, numpy's own takes five times as long."""
-    deviations = values.ravel() - values.sum() / values.size
-    return float((deviations * deviations).sum()) / max(1, values.size - 1)
+class Moments(NamedTuple):
+    mean: float
+    size: float
+    """The largest deviation from the mean, and the unit of the rest. They are 0 if it is."""
+    deviations: Reals
+    second: float
+    third: float
+    fourth: float
 
 
-def _lag_sums(series: NDArray[np.float32], lags: int) -> Reals:
-    """The sums over all chains of the products of draws that lie 0 to `lags - 1` apart."""
-    length = scipy.fft.next_fast_len(series.shape[1] + lags, real=True)
-    parts = scipy.fft.rfft(series, length).view(np.float32)
+def _reals(series: Series) -> Reals:
+    return np.ascontiguousarray(series, np.float64)
+
+
+def _centred(series: Series) -> tuple[Reals, Reals]:
+    """The deviations from each row's mean, and the means as a column."""
+    centred, means = np.empty(series.shape), np.empty((len(series), 1))
+    sums.centre(_reals(series), centred, means)
+    return centred, means
+
+
+def moments(series: Series) -> Moments:
+    """The central ones, over all chains together."""
+    deviations, mean = _centred(series.reshape(1, -1))
+    size, squares = sums.normalise(deviations), deviations * deviations
+    pairs = (deviations, deviations), (squares, deviations), (squares, squares)
+    return Moments(mean.item(), size, deviations.reshape(series.shape), *starmap(sums.mean_product, pairs))
+
+
+def _lag_sums(centred: Reals) -> Reals:
+    """The sums over all chains of the products of draws, by how far they lie apart."""
+    length = scipy.fft.next_fast_len(2 * centred.shape[1], real=True)
+    parts = scipy.fft.rfft(centred.astype(np.float32), length).view(np.float32)
     power = np.einsum("ck,ck->k", parts, parts)
-    return np.asarray(scipy.fft.irfft(power[::2] + power[1::2], length)[:lags], np.float64)
+    return _reals(scipy.fft.irfft(power[::2] + power[1::2], length)[None, : centred.shape[1]])
 
 
 def integrated_time(series: Series) -> float | None:
@@ -43,20 +68,14 @@ def integrated_time(series: Series) -> float | None:
     Chains that differ from each other count as correlated at every lag. The sum ends where the sums of
     pairs of lags stop being positive (Geyer), which misses less of a slow tail than a fixed window.
     """
-    chains, draws = series.shape
-    means = series.mean(1)
-    if draws < _FEWEST_DRAWS or not (size := float((series.max(1) - series.min(1)).max())):
+    centred, means = _centred(series)
+    if (draws := series.shape[1]) < _FEWEST_DRAWS or not (size := sums.normalise(centred)):
         return None
-    centred = ((series - means[:, None]) * (1 / size)).astype(np.float32)
-    between = variance(means / size)
-    for lags in (min(_FIRST_LAGS, draws), draws):
-        covariances = _lag_sums(centred, lags) / (chains * draws)
-        correlations = 1 - (covariances[0] * draws / (draws - 1) - covariances) / (covariances[0] + between)
-        correlations[0] = 1
-        pairs = np.minimum.accumulate(correlations[: lags - 1 : 2] + correlations[1::2])
-        if pairs[-1] <= 0:
-            break
-    return max(1.0, 2 * float(pairs[pairs > 0].sum()) - 1)
+    between = sums.variance(means / size)
+    total, ended = sums.geyer_sum(centred, between, np.empty((1, min(_DIRECT_LAGS, draws))), False)
+    if not ended and draws > _DIRECT_LAGS:
+        total, _ = sums.geyer_sum(centred, between, _lag_sums(centred), True)
+    return max(1.0, 2 * total - 1)
 
 
 @lru_cache(maxsize=4)
@@ -67,15 +86,16 @@ def _scores_by_half_rank(count: int) -> NDArray[np.float32]:
     return scores
 
 
-def _normal_scores(series: Series) -> NDArray[np.float32]:
+def _normal_scores(series: Series) -> Reals:
     """The normal quantile of each value's rank. Ties share their mean rank."""
     if series.dtype.kind == "i":
-        levels = series - series.min()
-        counts = np.bincount(levels.ravel())
+        levels = np.subtract(series, series.min(), dtype=np.int32).ravel()
     else:
-        _, levels, counts = np.unique(series, return_inverse=True, return_counts=True)
-    scores = _scores_by_half_rank(series.size).take(2 * counts.cumsum() - counts - 1, mode="clip")
-    return np.asarray(scores.take(levels))
+        levels, values = np.empty(series.size, np.int32), _reals(series)
+        sums.number_levels(values, values.argsort(None), levels)
+    scores = np.empty(series.shape)
+    sums.score_ranks(levels, np.zeros(levels.max() + 1, np.int32), _scores_by_half_rank(series.size), scores)
+    return scores
 
 
 def r_hat(series: Series) -> float | None:
@@ -83,13 +103,10 @@ def r_hat(series: Series) -> float | None:
     if (half := series.shape[1] // 2) < _FEWEST_DRAWS // 2:
         return None
     pieces = _normal_scores(np.delete(series, half, 1) if series.shape[1] % 2 else series).reshape(-1, half)
-    firsts = pieces[:, :1].copy()
-    pieces -= firsts  # A piece that never moves then has a variance of exactly 0.
-    shifts = pieces.sum(1).astype(float) / half
-    squares = np.einsum("pd,pd->p", pieces, pieces).astype(float)
-    if (within := (squares.sum() - half * shifts @ shifts) / (len(pieces) * (half - 1))) <= 0:
+    centred, means = _centred(pieces)
+    if not (within := sums.mean_product(centred, centred) * half / (half - 1)):
         return None
-    return math.sqrt((half - 1) / half + variance(firsts[:, 0] + shifts) / within)
+    return math.sqrt((half - 1) / half + sums.variance(means) / within)
 
 
 def mixing(series: Series) -> Mixing:
@@ -97,16 +114,37 @@ def mixing(series: Series) -> Mixing:
     return Mixing(tau=tau, ess=tau and series.size / tau, r_hat=r_hat(series))
 
 
-def block_means(series: Series) -> Reals:
+def block_means(series: Series, blocks: int | None = None) -> Reals:
     """The means of a few equal stretches of each chain, which are nearly independent if it has mixed."""
     chains, draws = series.shape
-    blocks = min(draws, max(4, _FEWEST_BLOCKS // chains))
-    means: Reals = series[:, draws % blocks :].reshape(chains, blocks, -1).mean(2)
+    means = np.empty((chains, blocks or min(draws, max(4, _FEWEST_BLOCKS // chains))))
+    sums.block_means(_reals(series), means)
     return means
 
 
 def standard_error(blocks: Reals) -> float:
     """Of the mean of `block_means`: from the blocks, or from whole chains if those scatter more."""
-    return math.sqrt(
-        max(variance(values) / values.size for values in (blocks, blocks.sum(1) / blocks.shape[1]))
+    chains = block_means(blocks, 1)
+    return math.sqrt(max(sums.variance(_reals(blocks)) / blocks.size, sums.variance(chains) / len(chains)))
+
+
+@lru_cache
+def _student_limit(freedom: int, false_alarms: float) -> float:
+    return float(stdtrit(freedom, 1 - false_alarms / 2))
+
+
+def shifts(series: Series, false_alarms: float) -> tuple[bool, bool]:
+    """Whether the late draws differ from the early ones, and the odd chains from the even ones.
+
+    Student's tests, against the scatter of stretches within each half of a chain.
+    """
+    chains = len(series) // 2 * 2
+    scatter, halves = _centred(block_means(series[:chains], 8).reshape(-1, 4))
+    freedom = 6 * chains
+    error = math.sqrt(sums.mean_product(scatter, scatter) * scatter.size / freedom / (2 * chains))
+    even_early, even_late, odd_early, odd_late = halves.reshape(-1, 4).sum(0).tolist()
+    limit = chains * error * _student_limit(freedom, false_alarms)
+    return (
+        abs((even_late - even_early) + (odd_late - odd_early)) > limit,
+        abs((odd_early - even_early) + (odd_late - even_late)) > limit,
     )

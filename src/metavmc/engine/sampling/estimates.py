@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.sampling import diagnostics
 from metavmc.engine.sampling.diagnostics import Series, block_means, standard_error
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.systems import ColorSystem, System
@@ -33,23 +34,19 @@ def _mean(series: Series, tau: float, step: float = 0.0) -> Estimate:
     A skewed series that has had too few of its excursions shows too little scatter as well. One that takes
     values `step` apart may have had none of them.
     """
-    mean = series[0, 0] + (series - series[0, 0]).mean()
-    deviations, effective, error = series - mean, series.size / tau, 0.0
-    if size := np.abs(deviations).max():
-        squares = np.square(deviations := deviations / size)
-        variance = squares.mean()
+    mean, size, deviations, variance, third, _ = diagnostics.moments(series)
+    effective, error = series.size / tau, 0.0
+    if size:
         error = size * max(standard_error(block_means(deviations)), math.sqrt(variance / effective))
-        error *= 1 + _SKEW_WIDENING * abs((squares * deviations).mean()) / variance**1.5 / math.sqrt(
-            effective
-        )
+        error *= 1 + _SKEW_WIDENING * abs(third) / math.sqrt(variance**3 * effective)
     return Estimate(mean=mean, error=math.hypot(error, _UNSEEN_STEPS * step / effective))
 
 
 def binder(second: Reals, fourth: Reals) -> Estimate | None:
     """From block means of the moments. The error is that of the ratio's tangent."""
-    if not (scale := second.mean()):
+    if not (scale := second.sum() / second.size):
         return None
-    ratio = fourth.mean() / (3 * scale**2)
+    ratio = fourth.sum() / fourth.size / (3 * scale**2)
     return Estimate(
         mean=1 - ratio, error=standard_error(fourth / (3 * scale**2) - 2 * ratio * second / scale)
     )
@@ -113,7 +110,7 @@ def measure(recording: Recording, index: int, evidence: Evidence, failures: list
     for name, values in zip(BINDERS, (magnetization, overlap), strict=True):
         second, fourth = block_means(squared := values * values), block_means(squared * squared)
         fields[name] = binder(second, fourth)
-        moments.append((second.mean(), fourth.mean()))
+        moments.append((second.sum() / second.size, fourth.sum() / fourth.size))
     seen = recording.sums["origins"] > 0
     correlation = recording.sums["correlation"][seen, index] / recording.sums["origins"][seen]
     rates = {name: rate[rung] for name, rate in recording.sampler.acceptance().items()}

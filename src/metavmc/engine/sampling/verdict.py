@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.replica_numba import Reals
@@ -115,9 +114,9 @@ def _variation(evidence: Evidence) -> Iterator[Failure]:
             slow=bool(np.ptp(energy)),
         )
     elif (mixing := evidence.mixing.get("energy")) and mixing.ess and mixing.ess >= _FEWEST_EFFECTIVE:
-        squares = np.square((energy - energy.mean()) / np.ptp(energy))
+        moments = diagnostics.moments(energy)
         # For rare excitations, the effective draws over the kurtosis is their number.
-        if (events := mixing.ess * squares.mean() ** 2 / np.square(squares).mean()) < _FEWEST_EVENTS:
+        if (events := mixing.ess * moments.second**2 / moments.fourth) < _FEWEST_EVENTS:
             yield Failure(
                 f"The energy's error bar rests on about {math.ceil(events)} rare excursions, and needs "
                 f"{_FEWEST_EVENTS}. {broader}, or take more draws.",
@@ -149,36 +148,23 @@ def _agreement(evidence: Evidence) -> Iterator[Failure]:
         )
 
 
-def _shifts(series: diagnostics.Series) -> tuple[bool, bool]:
-    """Whether the late draws differ from the early ones, and the odd chains from the even ones.
-
-    Student's tests, against the scatter of stretches within each half of a chain.
-    """
-    chains, draws = len(series) // 2 * 2, series.shape[1]
-    blocks = series[:chains, draws % 8 :].reshape(chains // 2, 2, 2, 4, -1).mean(4)
-    halves, freedom = blocks.mean(3, keepdims=True), 6 * chains
-    error = math.sqrt(np.square(blocks - halves).sum() / freedom / (2 * chains))
-    means, limit = halves.mean((0, 3)), 2 * error * stdtrit(freedom, 1 - _FALSE_ALARMS / 2)
-    return abs(np.diff(means, axis=1).sum()) > limit, abs(np.diff(means, axis=0).sum()) > limit
-
-
 def stationarity(evidence: Evidence) -> Iterator[Failure]:
     """Finer than R-hat, since each test knows in which direction to look."""
     if evidence.draws < _FEWEST_DRAWS or evidence.chains < _FEWEST_CHAINS:
         return
     for name in evidence.mixing:
-        drifts, is_split = _shifts(evidence.series[name])
+        drifts, is_split = diagnostics.shifts(evidence.series[name], _FALSE_ALARMS)
         if drifts:
             yield Failure(f"The {name} still drifts during the draws. {evidence.remedy}")
             break
         if is_split and name != "overlap":  # That belongs to pairs of chains.
             yield Failure(f"Chains that began apart still differ in the {name}. {evidence.remedy}")
             break
-    memory = evidence.memory
-    error = memory.std() * math.sqrt((diagnostics.integrated_time(memory) or 1) / evidence.draws)
+    memory, tau = diagnostics.moments(evidence.memory), diagnostics.integrated_time(evidence.memory) or 1
+    error = memory.size * math.sqrt(memory.second * tau / evidence.draws)
     if evidence.stuck_pairs:
         yield Failure(f"Some variables never moved, and differ between the chains. {evidence.remedy}")
-    elif memory.mean() > _MEMORY_ERRORS * error:
+    elif memory.mean > _MEMORY_ERRORS * error:
         yield Failure(
             "The chains remember where they were before the first draw: each stays nearer to its own past "
             f"than to another's. {evidence.remedy}"
