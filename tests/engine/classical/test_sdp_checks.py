@@ -9,6 +9,7 @@ from metavmc.engine.classical.sdp_budget import Budget
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_lanczos import eigenvalue_floor
 from metavmc.engine.classical.sdp_low_rank import UnitVectors
+from metavmc.engine.classical.sdp_peeling import eliminate, plan_rounds
 
 
 @pytest.fixture(scope="module", params=["small", "band", "random", "hub", "dense"])
@@ -29,18 +30,34 @@ def case(request):
     return scipy.sparse.csr_array(dense), diagonal, least
 
 
-def test_cholesky_tells_definite_from_indefinite(case):
+@pytest.mark.parametrize("peeled", [False, True])
+def test_cholesky_tells_definite_from_indefinite(case, peeled, monkeypatch):
     matrix, diagonal, least = case
-    cholesky, edge = Cholesky(matrix), least * diagonal
+    if peeled:
+        monkeypatch.setattr(sdp_cholesky, "_FLOPS_PER_ENTRY", 0)
+    cholesky, edge = Cholesky(matrix, Budget()), least * diagonal
     assert edge.sum() < cholesky.certified_trace(edge * (1 + 1e-10), Budget()) < edge.sum() * (1 + 1e-9)
     assert cholesky.certified_trace(edge * (1 - 1e-10), Budget()) == np.inf
     assert cholesky.certified_trace(np.append(2 * edge[1:], np.nan), Budget()) == np.inf
 
 
+def test_peeling_leaves_the_schur_complement_within_its_planned_pattern(case):
+    matrix, diagonal, least = case
+    rounds, pattern = plan_rounds(matrix, 10, 10**6, Budget())
+    assert bool(rounds) == (matrix.nnz < 100_000)
+    full, core = matrix + scipy.sparse.diags_array(2 * least * diagonal), np.arange(len(diagonal))
+    for going in rounds:
+        core = core[~going]
+    found = eliminate(full.tocsr(), rounds, Budget()).toarray()
+    assert np.allclose(found @ np.linalg.inv(full.toarray())[core][:, core], np.eye(len(core)))
+    assert not found[~pattern.toarray()].any()
+    assert not rounds or eliminate(-full.tocsr(), rounds, Budget()) is None
+
+
 def test_a_factorisation_that_was_not_planned_proves_nothing(case, monkeypatch):
     matrix, diagonal, least = case
     monkeypatch.setattr(sdp_cholesky, "MAX_FLOPS", 0)
-    assert Cholesky(matrix).certified_trace(0.999 * least * diagonal, Budget()) == np.inf
+    assert Cholesky(matrix, Budget()).certified_trace(0.999 * least * diagonal, Budget()) == np.inf
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 10, 30, 1000])

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, one_blas_thread, pass_work
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_dense import by_cvxpy, interior_point
@@ -74,14 +75,13 @@ def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iteration
 
 def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
     """The symmetric couplings, without the spins that have none."""
-    full = model.symmetric
-    coupled = np.diff(full.indptr, append=np.int32(-1)) != 0
-    numbers = np.cumsum(coupled, dtype=np.int32) - np.int32(1)
-    order, columns = int(numbers[-1]), np.empty_like(full.indices)
-    for first in range(0, full.nnz, PIECE):
+    starts, columns, weights = Graph.of_model(model).matrix
+    coupled = np.append(starts[1:] > starts[:-1], True)
+    numbers = coupled.cumsum(dtype=np.int32) - np.int32(1)
+    for first in range(0, len(columns), PIECE):
         budget.check()
-        columns[first : first + PIECE] = numbers[full.indices[first : first + PIECE]]
-    return Matrix((full.data, columns, full.indptr[coupled]), shape=(order, order))
+        columns[first : first + PIECE] = numbers[columns[first : first + PIECE]]
+    return Matrix((weights, columns, starts[coupled]), shape=(int(numbers[-1]),) * 2)
 
 
 class _Search:
@@ -98,7 +98,7 @@ class _Search:
         """What some unit vectors attain, so no `sum(d)` is lower."""
         self.randomised = False
         budget.check()
-        self.cholesky = Cholesky(self.matrix)
+        self.cholesky = Cholesky(self.matrix, budget)
 
     @property
     def is_useful(self) -> bool:
