@@ -37,6 +37,12 @@ def paired(rows: Indices, cols: Indices, weights: Reals) -> tuple[Indices, Reals
     return np.pad(np.stack([rows, cols], 1), ((0, odd), (0, 0))), np.pad(weights, (0, odd))
 
 
+def _assembled(order: int, rows: Indices, cols: Indices, values: Reals) -> tuple[Indices, Indices, Reals]:
+    matrix = np.zeros(order + 1, np.int32), np.empty(2 * len(rows), np.int32), np.empty(2 * len(rows))
+    spin_graph.assemble(rows, cols, values, *matrix)
+    return matrix
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """The energy `sum J_ij s_i s_j` over pairs, with J as a symmetric CSR matrix."""
@@ -48,14 +54,15 @@ class Graph:
     @classmethod
     def of(cls, order: int, rows: Indices, cols: Indices, values: Reals) -> Self:
         """The graph on `order` spins, spin 0 included. An edge that is listed twice adds up."""
-        starts, neighbours = np.zeros(order + 1, np.int32), np.empty(2 * len(rows), np.int32)
-        weights = np.empty(2 * len(rows))
-        spin_graph.assemble(rows, cols, values, starts, neighbours, weights, np.empty(order, np.int32))
+        starts, neighbours, weights = _assembled(order, rows, cols, values)
+        spin_graph.merge(starts, neighbours, weights, np.full(order, -1, np.int32))
         return cls(starts, neighbours[: starts[-1]], weights[: starts[-1]])
 
     @classmethod
     def of_model(cls, model: SpinModel) -> Self:
-        return cls.of(model.n + 1, model.rows, model.cols, model.couplings)
+        """A model lists no edge twice, so only a zero needs merging."""
+        edges = model.n + 1, model.rows, model.cols, model.couplings
+        return cls(*_assembled(*edges)) if model.couplings.all() else cls.of(*edges)
 
     @property
     def order(self) -> int:

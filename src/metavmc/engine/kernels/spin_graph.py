@@ -26,21 +26,24 @@ def assemble(
     starts: Indices,
     neighbours: Indices,
     weights: Reals,
-    slots: Indices,
 ) -> None:
-    """Fill the matrix from a list of edges. Repeats add up, and zeros go. `starts` comes zeroed."""
-    order = len(slots)
+    """Fill the matrix from a list of edges. `starts` comes zeroed."""
     for edge in range(len(rows)):
-        starts[rows[edge]] += 1
-        starts[cols[edge]] += 1
-    for site in range(order):
+        starts[np.uint32(rows[edge])] += 1
+        starts[np.uint32(cols[edge])] += 1
+    for site in range(len(starts) - 1):
         starts[site + 1] += starts[site]
-        slots[site] = -1
     for edge in range(len(rows) - 1, -1, -1):
-        for site, other in ((rows[edge], cols[edge]), (cols[edge], rows[edge])):
-            starts[site] -= 1
-            neighbours[starts[site]], weights[starts[site]] = other, values[edge]
-    filled = 0
+        row, col, value = item(rows, edge), item(cols, edge), item(values, edge)
+        for site, other in ((row, col), (col, row)):
+            place = np.uint32(item(starts, site) - 1)
+            starts[np.uint32(site)], neighbours[place], weights[place] = place, other, value
+
+
+@kernel
+def merge(starts: Indices, neighbours: Indices, weights: Reals, slots: Indices) -> None:
+    """Add up repeated entries, and drop zeros. `slots` comes as -1."""
+    order, filled = len(slots), 0
     for site in range(order):
         begin = merged = filled
         for edge in range(starts[site], starts[site + 1]):

@@ -126,20 +126,34 @@ def dense_sweep(
     temperatures: NDArray[np.float64],
     key: int,
 ) -> None:
-    width, lanes = fields.shape[1], simd.lane_count(load(fields, 0))
-    for replica in range(len(spins)):
+    """It tests 32 spins at once, and after each flip the rest of them again."""
+    (replicas, order), width, lanes = spins.shape, fields.shape[1], simd.lane_count(load(fields, 0))
+    padded, zero = np.zeros(width, np.int8), simd.zeros(np.float64, 32)
+    for replica in range(replicas):
         own = replica * width
+        for site in range(order):
+            padded[site] = spins[replica, site]
         for step in range(temperatures.shape[1]):
-            unit = temperatures[replica, step] / 2
-            for site in range(1, spins.shape[1]):
-                key = key * 0x5851F42D4C957F2D + 1
-                noise = item(_EXPONENTIALS, (key >> 48) & (_TABLE_SIZE - 1))
-                spin = item(spins, replica * spins.shape[1] + site)
-                if spin * item(fields, own + site) >= -unit * noise:
-                    spins[replica, site] = -spin
+            unit = -0.5 * temperatures[replica, step]
+            for first in range(0, order, 32):
+                key += 1
+                limit = load_like(_EXPONENTIALS, _window(key, 0), zero) * unit
+                signs = load_like(padded, first, zero)
+                waiting = (1 << (order - first if order - first < 32 else 32)) - (1 if first else 2)
+                while True:
+                    passed = simd.lane_bits(signs * load_like(fields, own + first, zero) >= limit)
+                    passed &= waiting
+                    if not passed:
+                        break
+                    waiting &= ~(passed ^ (passed - 1))
+                    site = first + simd.lowest_bit(passed)
+                    spin = item(padded, site)
+                    padded[np.uint32(site)] = -spin
                     for column in range(0, width, lanes):
                         change = load(matrix, site * width + column) * (2 * spin)
                         store(fields, own + column, load(fields, own + column) - change)
+        for site in range(order):
+            spins[replica, site] = padded[site]
 
 
 @kernel

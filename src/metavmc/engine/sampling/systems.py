@@ -190,7 +190,7 @@ class SpinSystem(System):
         if np.allclose(quarters := np.rint(4 * couplings) / 4, couplings, rtol=1e-15, atol=0):
             couplings = quarters  # Undo the rounding of the model's scale, so that whole energies are whole.
         super().__init__(problem, model.rows, model.cols, 2 * couplings, -float(couplings.sum()), backend)
-        graph = Graph.of(self.n + 1, model.rows, model.cols, model.couplings)
+        graph = Graph.of_model(model)
         layout = graph.layout()
         self._layout = layout._replace(weights=layout.weights.astype(np.float32))
         self.symmetric = not model.has_fields
