@@ -6,6 +6,7 @@ A GPU anneals thousands of replicas; the tabu search is serial, and stays on the
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,20 +47,14 @@ class ColorSearch:
         given: Iterable[ArrayLike] = (),
         backend: Backend = NUMBA,
     ) -> None:
-        self.problem, self._key, self._keep = problem, key, keep
+        self.problem, self._key, self._keep, self._backend = problem, key, keep, backend
         self._graph = graph = conflict_graph(problem)
-        self._palette = min(problem.colors, int(np.diff(graph.starts).max()) + 2)
+        degrees = graph.starts[1:] - graph.starts[:-1]
+        self._palette = min(problem.colors, int(degrees.max()) + 2)
         require_memory(8 * problem.n * self._palette, "use fewer colours")
-        self._system = ColorSystem(problem, backend) if problem.colors <= MAX_SAMPLED_COLORS else None
         self._blocks = max(
             1, min(filling(backend), min(_MOST_COLORS, backend.wave_bytes // 4) // (LANES * problem.n))
         )
-        self._sweep_work = 30.0 * graph.edges + 1e4
-        if system := self._system:
-            self._sweep_work = (
-                system.sweep_cost if backend.name == "numba" else system.device_cost(self._blocks)
-            )
-        self._default_work = float(np.clip(2e5 * graph.edges, 2e7, 3e9)) + 100 * self._sweep_work
         self.found: list[tuple[float, Indices]] = []
         """The best distinct colourings with their conflicts, best first."""
         self.sweeps = 0
@@ -67,7 +62,7 @@ class ColorSearch:
         """`_done` counts the sweeps of this round, and goes on in the same unit through its tabu search."""
         self._lanes: Placed = np.zeros(0, np.int8)
         self._walker = np.full(graph.order, -1, np.int32)
-        by_degree = np.argsort(-np.diff(graph.starts), stable=True).astype(np.int32)
+        by_degree = (-degrees).argsort(stable=True).astype(np.int32)
         color_tabu.fill_greedily(
             *graph.matrix[:2], by_degree, self._walker, np.zeros(self._palette + 1, np.int32)
         )
@@ -75,8 +70,20 @@ class ColorSearch:
         self.given = self.found[0][0] if self.found else None
         """The fewest conflicts of the user's own colourings."""
         self.offer([self._walker[1:]])
-        self._walk_from(self.found[0][1])
+        if not self.is_complete:
+            self._walk_from(self.found[0][1])
         self._done = _FIRST_SWEEPS  # The first round begins with its tabu search.
+
+    @cached_property
+    def _system(self) -> ColorSystem | None:
+        """Not built where the greedy start is enough."""
+        return ColorSystem(self.problem, self._backend) if self.problem.colors <= MAX_SAMPLED_COLORS else None
+
+    @cached_property
+    def _sweep_work(self) -> float:
+        if (system := self._system) is None:
+            return 30.0 * self._graph.edges + 1e4
+        return system.sweep_cost if self._backend.name == "numba" else system.device_cost(self._blocks)
 
     @property
     def step_seconds(self) -> float:
@@ -86,18 +93,21 @@ class ColorSearch:
     @property
     def spent(self) -> float:
         """The share of the default effort."""
-        return self._work / self._default_work
+        return self._work / (min(max(2e5 * self._graph.edges, 2e7), 3e9) + 100 * self._sweep_work)
 
     @property
     def is_complete(self) -> bool:
         return len(self.found) == self._keep and self.found[-1][0] == 0
 
     def offer(self, colorings: Iterable[ArrayLike]) -> None:
-        known = {_canonical(colors).tobytes(): (value, colors) for value, colors in self.found}
-        for coloring in colorings:
-            colors = np.array(coloring, np.int32)
-            known.setdefault(_canonical(colors).tobytes(), (self.problem.value(colors), colors))
-        self.found = sorted(known.values(), key=lambda pair: pair[0])[: self._keep]
+        offered = (np.array(coloring, np.int32) for coloring in colorings)
+        found = self.found + [(self.problem.value(colors), colors) for colors in offered]
+        if self._keep > 1:
+            distinct: dict[bytes, tuple[float, Indices]] = {}
+            for pair in found:
+                distinct.setdefault(_canonical(pair[1]).tobytes(), pair)
+            found = list(distinct.values())
+        self.found = sorted(found, key=lambda pair: pair[0])[: self._keep]
 
     def advance(self) -> None:
         """Some ten milliseconds of work."""
@@ -150,5 +160,5 @@ class ColorSearch:
         self.offer(state["found"])
         self.sweeps, self._round, self._done, self._work = state["counters"].tolist()
         self._lanes, self._walker = state["lanes"].copy(), state["walker"].copy()
-        if self._system and len(self._lanes):  # Another device may have run more replicas, or fewer.
+        if len(self._lanes) and self._system:  # Another device may have run more replicas, or fewer.
             self._lanes = self._system.put(np.resize(self._lanes, (self._blocks, *self._lanes.shape[1:])))
