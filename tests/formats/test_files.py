@@ -183,7 +183,7 @@ def test_matrix_market_with_its_size_line_commented_out():
 
 def test_repeats_count_once_in_a_graph_and_add_up_in_a_qubo():
     text = "source,target,weight\n0,1,2\n1,0,2\n1,1,7\n"
-    graph = read(text)
+    graph = read(text, type="maxcut")
     assert (graph.edges.to_list(), graph.source.lines) == ([(0, 1, 2)], 3)
     assert "Self loops" in " ".join(graph.source.notes)
     assert read(text, type="qubo").terms.to_list() == [(0, 1, 4), (1, 1, 7)]
@@ -352,3 +352,11 @@ def test_reading_imports_no_other_library():
         "print(*sys.modules.keys() & {'scipy', 'networkx', 'dimod', 'torch', 'numba'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+def test_a_weighted_list_with_a_diagonal_has_no_default_type():
+    knapsack = "i,j,q\n0,0,-3\n1,1,-4\n2,2,-5\n0,1,6\n1,2,6"
+    with pytest.raises(InvalidInputError, match=r"diagonal, at line 2 .* give type"):
+        read(knapsack)
+    assert read(knapsack, type="qubo").value([1, 0, 1]) == -8
+    assert len(read("source,target\n0,0\n0,1\n").edges) == 1

@@ -1,23 +1,19 @@
-from unittest import mock
-
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metavmc.formats import names
+from metavmc.formats import arrow
+from metavmc.formats.names import numbered
+
+NAME = st.text("abé", max_size=2)
 
 
-def with_equal_first_hashes(name):
-    return hash(name) if name.endswith(" ") else 0
-
-
-@pytest.mark.parametrize("hashing", [hash, with_equal_first_hashes])
-@given(st.lists(st.lists(st.text("abé", max_size=2), min_size=1), min_size=1))
-def test_names_are_numbered_as_they_first_occur(hashing, blocks):
-    numbering, listed = names.Numbering(), [name for block in blocks for name in block]
-    with mock.patch.object(names, "hash", hashing, create=True):
-        for block in blocks:
-            numbering.add(block)
-    distinct, numbers = numbering.finish()
+@given(st.lists(st.lists(st.tuples(NAME, NAME), min_size=1), min_size=1), st.booleans())
+def test_names_are_numbered_as_they_first_occur(blocks, from_arrow):
+    columns = [list(map(list, zip(*block, strict=True))) for block in blocks]
+    if from_arrow:
+        columns.append(arrow.parse("a , b\nc,a", ["string"] * 2, ",", ".", "").columns)
+        blocks = [*blocks, [("a", "b"), ("c", "a")]]
+    listed = [name for block in blocks for row in block for name in row]
+    distinct, numbers = numbered(columns)
     assert distinct == list(dict.fromkeys(listed))
-    assert [distinct[number] for number in numbers] == listed
+    assert [distinct[number] for number in numbers.ravel()] == listed

@@ -9,7 +9,7 @@ from metavmc.errors import InvalidInputError
 from metavmc.formats.edge_lists import SNAP_SIZES, named_header
 from metavmc.formats.entries import Entries, Reading
 from metavmc.formats.frames import above_row_numbers
-from metavmc.formats.listings import BANNER, HEAD, PROGRAM, VARTYPE
+from metavmc.formats.listings import BANNER, HEAD, VARTYPE, program_line
 from metavmc.formats.matrices import row_names_start
 from metavmc.formats.table import Row, Table, in_ascii, is_number
 
@@ -29,7 +29,7 @@ def text_format(text: str, reading: Reading) -> str:
         return "matrix-market"
     if "#" in head and VARTYPE.search(head):
         return "dimod-coo"
-    if program := PROGRAM.search(head):
+    if program := program_line(text):
         return "qbsolv" if program[1].lower() == "qubo" else "dimacs-col"
     if reading.named(".col"):
         return "dimacs-col"

@@ -10,7 +10,7 @@ from itertools import takewhile
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import Entries, Indices, Reading, from_ids, quote, refuse_first
+from metavmc.formats.entries import Entries, Indices, Reading, from_ids, quote, refuse_first, whole_numbers
 from metavmc.formats.frames import above_row_numbers, begins_with_header, counts_columns
 from metavmc.formats.names import NO_WEIGHT, SOURCE, TARGET, WEIGHT, WHOLE, column_word, typed_names
 from metavmc.formats.table import Row, Table, is_number
@@ -23,6 +23,7 @@ _TOO_WIDE = (
     "more than three columns are either an edge list, whose header names source, target and weight, "
     "or a square matrix, whose rows and columns have the same names or none"
 )
+_PIECE = 2**16
 _LEADING_ZERO = re.compile(r"0(?<![\d.+-]0)\d")
 
 
@@ -40,25 +41,26 @@ def read_snap(text: str, reading: Reading) -> Entries:
 def read_edge_list(text: str, reading: Reading) -> Entries:
     plain = _without_attribute_dicts(text)
     entries = _read_rows(plain, reading)
-    if plain is text and begins_with_header(Table(text), entries, reading):
-        return _read_rows(text, replace(reading, notes=[]), headed=True)
-    return entries
+    if plain is text and begins_with_header(text, entries, reading):
+        entries = _read_rows(text, replace(reading, notes=[]), headed=True)
+    return replace(entries, terms_like=plain is text)
 
 
 def _read_rows(text: str, reading: Reading, headed: bool = False) -> Entries:
     table = Table(text)
-    last = table.peek()[-1:]
-    numbered = bool(last) and all(map(is_number, last[0].cells[:2]))
-    if not numbered:
+    rows = table.peek()
+    numbered = bool(rows) and all(map(is_number, rows[-1].cells[:2]))
+    if not numbered and ("#" in text or "%" in text):
         table = Table(text, _CLEAR_COMMENTS)
-    if not (rows := table.peek()):
+        rows = table.peek()
+    if not rows:
         raise InvalidInputError("the file holds no edges")
     headed = headed or above_row_numbers(rows[0])
     skipped, width = (rows[:1], len(rows[0].cells)) if headed else _above_the_data(rows)
     header = skipped[-1] if skipped and len(skipped[-1].cells) == width else None
     ends, weight = _columns(header, rows[len(skipped) :], width, reading)
     table.skip(skipped, reading)
-    if numbered and not _LEADING_ZERO.search(text):
+    if numbered and not _has_leading_zero(text):
         if entries := _numbered(table, width, ends, weight):
             return entries
         table = Table(text)
@@ -67,15 +69,17 @@ def _read_rows(text: str, reading: Reading, headed: bool = False) -> Entries:
     names, positions = _merge_equivalent(names, positions)
     _check_names(names, positions, lines, reading, named_header(rows) is not None)
     _check_first_rows(skipped, width, names, positions, lines, bool(weight))
-    weights = values[:, 0] if weight else np.ones(len(lines))
+    weights = values[0] if weight else np.ones(len(lines))
     return Entries(len(names), positions[:, 0], positions[:, 1], weights, typed_names(names), lines)
 
 
 def named_header(rows: list[Row]) -> int | None:
     """The position of a row that names the source and the target columns."""
     for position, row in enumerate(rows[:20]):
+        if any(map(is_number, row.cells)):
+            continue
         ends = [cell for end in (SOURCE, TARGET) for cell in _matching(end, row.cells[:100])[:1]]
-        if len(ends) < 2 or any(map(is_number, row.cells)):
+        if len(ends) < 2:
             continue
         if _is_plain_header(row):
             return position
@@ -164,13 +168,26 @@ def _columns(
     return ends, weight
 
 
+def _has_leading_zero(text: str) -> bool:
+    """The search is slow, and needless where no zero stands between a separator and a digit."""
+    for start in range(0, len(text), _PIECE):
+        end = start + _PIECE + 2
+        codes = np.frombuffer(f"{'' if start else ' '}{text[start:end]}".encode(errors="replace"), np.uint8)
+        before, after = codes[:-2], codes[2:]
+        likely = (
+            (codes[1:-1] == ord("0")) & (after >= ord("0")) & (before - ord("0") > 9) & (before != ord("."))
+        )
+        if likely.any() and _LEADING_ZERO.search(text, start, end):
+            return True
+    return False
+
+
 def _numbered(table: Table, width: int, ends: list[int], weight: list[int]) -> Entries | None:
     """The quick way, if all the names turn out to be whole numbers that a float holds exactly."""
     with suppress(InvalidInputError):
-        rows, lines = table.numbers(width)
-        ids = rows[:, ends]
-        if len(ids) and np.all(np.abs(ids) < 2**53) and np.all(ids == np.floor(ids)):
-            return from_ids(ids.astype(np.int64), rows[:, weight[0]] if weight else np.ones(len(rows)), lines)
+        columns, lines = table.numbers(width, ends=ends)
+        if len(lines) and (ids := whole_numbers([columns[k] for k in ends], 1 - 2**53, 2**53 - 1)):
+            return from_ids(ids, columns[weight[0]] if weight else np.ones(len(lines)), lines)
     return None
 
 
@@ -189,6 +206,8 @@ def _check_names(
     """Refuse names that are more likely a gap, a comment or damage."""
 
     def refuse(wrong: list[bool], message: str) -> None:
+        if not any(wrong):
+            return
         ends = positions.ravel()
         refuse_first(
             np.array(wrong)[ends], lambda k: f"line {lines[k // 2]}: {quote(names[ends[k]])} {message}"
@@ -197,11 +216,11 @@ def _check_names(
     joined = "\n" + "\n".join(names) + "\n"
     if "\n\n" in joined:
         refuse([not name for name in names], "is no name: an end of the edge is missing")
-    if re.search("[\0\ufffd]", joined):
+    if "\0" in joined or "\ufffd" in joined:
         refuse(
             ["\0" in name or "\ufffd" in name for name in names], "is not UTF-8 text: save the file as UTF-8"
         )
-    if re.search("\n[#%]", joined):
+    if "\n#" in joined or "\n%" in joined:
         marked = [name[0] in "#%" for name in names]
         if not np.array(marked)[positions[:, 1]].any():
             refuse(marked, "could be a name or begin a comment: put a blank after the sign of a comment")

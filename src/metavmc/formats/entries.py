@@ -13,7 +13,7 @@ from metavmc.formats.colorings import as_coloring
 from metavmc.spec.base import MAX_COEFFICIENT, parse
 from metavmc.spec.limits import limits
 from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
-from metavmc.spec.terms import Terms, sorted_pairs
+from metavmc.spec.terms import Terms, sorted_pairs, within_bounds
 
 ProblemType = Literal["maxcut", "qubo", "ising"]
 Indices = NDArray[np.integer[Any]]
@@ -64,6 +64,7 @@ class Entries:
     first: Indices
     second: Indices
     values: Floats
+    """The problem may keep this array, so it is never the caller's own."""
     names: Sequence[Hashable] | None = None
     lines: Indices | None = None
     """The line of each entry, for messages."""
@@ -77,6 +78,8 @@ class Entries:
     """Whether the entries are one triangle of a symmetric matrix, so that `x'Qx` holds them twice."""
     matrix: bool = False
     """A matrix with a diagonal is more often a QUBO than a graph with loops, so it has no default type."""
+    terms_like: bool = False
+    """The same holds for a weighted list that says nowhere that it is a graph."""
 
     def place(self, entry: int) -> str:
         ends = (int(self.first[entry]), int(self.second[entry]))
@@ -99,17 +102,37 @@ def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], s
         raise InvalidInputError(message(int(wrong.argmax())))
 
 
-def from_ids(ids: Indices, values: Floats, lines: Indices) -> Entries:
-    """Entries between whole-number ids of shape (entry, 2). The variables are the ids that occur."""
-    ends: Indices
-    if ids.min() >= 0 and ids.max() < 4 * ids.size:  # Close ids need no sort.
-        used = np.zeros(ids.max() + 1, bool)
-        used[ids] = True
-        names, ends = np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1).take(ids)
+class _Ids(list[int]):
+    """Distinct whole numbers in rising order, which need no check as labels."""
+
+
+def whole_numbers(columns: Sequence[NDArray[Any]], lowest: int, highest: int) -> list[Indices] | None:
+    """The columns as integers, if all their numbers are whole and in the range."""
+    for column in columns:
+        if len(column) and not lowest <= column.min().item() <= column.max().item() <= highest:
+            return None
+        if column.dtype.kind == "f" and (column != np.floor(column)).any():
+            return None
+    return [column.astype(np.int64) if column.dtype.kind == "f" else column for column in columns]
+
+
+def from_ids(ids: Sequence[Indices], values: Floats, lines: Indices) -> Entries:
+    """Entries between two columns of whole-number ids. The variables are the ids that occur."""
+    names: Sequence[int]
+    lowest, highest = int(min(map(np.min, ids))), int(max(map(np.max, ids)))
+    if lowest >= 0 and highest < 8 * len(lines):  # Close ids need no sort.
+        used = np.zeros(highest + 1, bool)
+        used[ids[0]] = used[ids[1]] = True
+        if used[lowest:].all():
+            names, (first, second) = range(lowest, highest + 1), (column - lowest for column in ids)
+        else:
+            names = _Ids(np.flatnonzero(used).tolist())
+            first, second = map((np.cumsum(used, dtype=np.int32) - 1).take, ids)
     else:
-        names, ends = np.unique(ids, return_inverse=True)
+        distinct, ends = np.unique(np.concatenate(ids), return_inverse=True)
+        names, (first, second) = _Ids(distinct.tolist()), ends.reshape(2, -1)
     check_size(len(names))
-    return Entries(len(names), ends[:, 0], ends[:, 1], values, names.tolist(), lines)
+    return Entries(len(names), first, second, values, names, lines)
 
 
 def as_asked(found: Entries | Problem, reading: Reading) -> Problem:
@@ -125,15 +148,17 @@ def build(entries: Entries, reading: Reading) -> Problem:
     check_size(entries.n, len(entries.values))
     if entries.n == 0:
         raise InvalidInputError("the problem has no variables")
-    refuse_first(
-        ~(np.abs(entries.values) <= MAX_COEFFICIENT),
-        lambda k: f"{entries.place(k)}: a coefficient must be finite and at most {MAX_COEFFICIENT:g} in size",
-    )
-    if entries.matrix and reading.type is None:
+    if not within_bounds(entries.values):
+        place = entries.place(int((np.abs(entries.values) <= MAX_COEFFICIENT).argmin()))
+        raise InvalidInputError(
+            f"{place}: a coefficient must be finite and at most {MAX_COEFFICIENT:g} in size"
+        )
+    if reading.type is None and (entries.matrix or (entries.terms_like and (entries.values != 1).any())):
         refuse_first(
             (entries.first == entries.second) & (entries.values != 0),
             lambda k: (
-                f"the matrix has an entry on its diagonal, at {entries.place(k)}, so it may be no graph: "
+                f"{'the matrix' if entries.matrix else 'the list'} has an entry on its diagonal, "
+                f"at {entries.place(k)}, so it may be no graph: "
                 "give type, qubo for x'Qx, ising for couplings and fields, or maxcut to drop the diagonal"
             ),
         )
@@ -143,15 +168,17 @@ def build(entries: Entries, reading: Reading) -> Problem:
     labels, positions = _labels(entries.names)
     first, second, values = entries.first, entries.second, entries.values
     if positions is not None:
-        first, second = positions[first], positions[second]
+        first, second = positions.take(first), positions.take(second)
     if kind == "maxcut" and (loops := np.count_nonzero(first == second)):
         reading.notes.append(f"Self loops, which no solution can change, were dropped: {loops:,}.")
         values = np.where(first == second, 0.0, values)
+    canonical: Callable[[Any, Any, Any], Terms] = Terms.of
     if (entries.repeats or ("add" if kind == "qubo" else "once")) == "once":
         first, second, values = _each_pair_once(first, second, values, entries, reading)
+        canonical = Terms.of_sorted
     if kind == "qubo" and entries.mirrored:
         values = np.where(first == second, values, 2 * values)
-    terms = Terms.of(first, second, values)
+    terms = canonical(first, second, values)
     body: dict[str, object]
     if kind == "maxcut":
         objective, body = "Max-Cut: maximise the weight of the cut edges.", {"edges": terms}
@@ -166,7 +193,10 @@ def build(entries: Entries, reading: Reading) -> Problem:
         body = {"couplings": terms.without_diagonal(), "offset": entries.offset}
         body["fields"] = fields.tolist() if linear.any() else None
     reading.notes.insert(0, objective)
-    return parse(PROBLEM, {"type": kind, "n": entries.n, "labels": labels, **body})
+    body |= {"type": kind, "n": entries.n}
+    if isinstance(labels, range | _Ids):
+        return parse(PROBLEM, body).model_copy(update={"labels": list(labels)})
+    return parse(PROBLEM, body | {"labels": labels})
 
 
 def _check_agreement(reading: Reading, kind: str, sense: Sense, fixed: bool = True) -> None:
@@ -211,15 +241,17 @@ def _is_whole(name: object) -> bool:
     return isinstance(name, Integral) or (isinstance(name, float) and name.is_integer() and abs(name) < 2**53)
 
 
-def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | None]:
+def _labels(names: Sequence[Any] | None) -> tuple[Sequence[Label] | None, Indices | None]:
     """The labels, and where each name went if they were reordered.
 
     Whole numbers are sorted, so that `solution[i]` belongs to the node i of a graph on 0 to n - 1.
     """
     if names is None:
         return None, None
+    if isinstance(names, _Ids) or (isinstance(names, range) and names.step == 1):
+        return (None if (names[0], names[-1]) == (0, len(names) - 1) else names), None
     labels, positions = list(names), None
-    kinds = {int} if isinstance(names, range) else set(map(type, labels))
+    kinds = set(map(type, labels))
     if not kinds <= {int, str}:
         labels = [int(name) if _is_whole(name) else str(name) for name in names]
         if len(set(labels)) < len(labels):

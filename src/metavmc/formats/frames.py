@@ -19,18 +19,15 @@ def above_row_numbers(row: Row) -> bool:
     return not row.cells[0] and row.cells[1:] in _COLUMNS
 
 
-def begins_with_header(table: Table, entries: Entries, reading: Reading) -> bool:
-    """Whether the first of `entries`, which hold every row of the table as an edge, is such a header."""
-    rows = table.peek()
-    if (
-        len(rows) < 2
-        or rows[0].cells not in _COLUMNS
-        or entries.lines is None
-        or entries.lines[0] != rows[0].line
-    ):
+def begins_with_header(text: str, entries: Entries, reading: Reading) -> bool:
+    """Whether the first of `entries`, which hold every row of the text as an edge, is such a header."""
+    if entries.lines is None or entries.names is None or str(entries.names[entries.second[0]]) != "1":
+        return False
+    rows = (table := Table(text)).peek()
+    if len(rows) < 2 or rows[0].cells not in _COLUMNS or entries.lines[0] != rows[0].line:
         return False
     first, *below = rows
-    names = entries.names or ()
+    names = entries.names
     ends = np.stack([entries.first, entries.second], axis=1)
     edge, others = ends[0], ends[1:]
     weights = [in_ascii(cell) for row in below for cell in row.cells[2:]]

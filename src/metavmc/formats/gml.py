@@ -44,7 +44,7 @@ class _Graph:
 
     def add_edges(self, lines: list[int], columns: Sequence[Sequence[str]]) -> None:
         sources, targets, keys, weights = columns
-        for key in set(keys) - {""}:
+        for key in filter(None, set(keys)):
             self.weights(key).extend([w if k == key else "1" for k, w in zip(keys, weights, strict=True)])
             self.attributes.add(key)
         self.sources += sources

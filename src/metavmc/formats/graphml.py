@@ -1,16 +1,19 @@
 """GraphML, streamed through expat. NetworkX's reader builds a tree and a graph, and names no lines."""
 
+import re
 from xml.parsers import expat
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats.entries import Entries, Reading, quote
+from metavmc.formats.entries import Entries, Indices, Reading, quote
 from metavmc.formats.graphs import Runs, from_edges, weight_name
 from metavmc.spec.limits import limits
 
 _PIECE = 2**14
+_ITEM = re.compile("<(node|edge) ")
 _TEXT = r"[ !#-%'-;=?-\\^-~]*+"  # Printable ASCII without markup, which XML passes on unchanged.
 _GAP = r"(?:\r\n)?+[ \t\n]*+"
-_PLAIN = Runs(
+_PLAIN_NODES = Runs(rf'(?<!\r)<node id="({_TEXT})" ?+(?:/>|>{_GAP}</node>){_GAP}')
+_PLAIN_EDGES = Runs(
     rf'(?<!\r)<edge (?:id="{_TEXT}" )?+source="({_TEXT})" target="({_TEXT})" ?+'
     rf'(?:/>|>{_GAP}(?:<data key="({_TEXT})">({_TEXT})</data>{_GAP})?+</edge>){_GAP}'
 )
@@ -43,24 +46,35 @@ class _GraphMl:
         self.parser.SkippedEntityHandler = self.unknown_entity
 
     def parse(self, data: bytes) -> None:
-        """Expat gets everything but the runs of plain edges, for which its calls cost twice the time."""
+        """Expat gets all but the runs of plain nodes and edges, for which its calls cost twice the time."""
         # Below the last comment, CDATA section and instruction, each `<` begins a tag.
         text, fed = data.decode("latin-1"), 0
-        start = max(0, *map(text.rfind, ("-->", "]]>", "?>")))
-        while (start := text.find("<edge ", start)) >= 0:
+        start = max(0, *(text.rfind(end, 0, text.rfind(end[-2]) + 2) for end in ("-->", "]]>", "?>")))
+        while tag := _ITEM.search(text, start):
+            start, plain = tag.start(), _PLAIN_NODES if tag[1] == "node" else _PLAIN_EDGES
             self.parser.Parse(data[fed:start])
-            if self.path[1:] != ["graph"] or not (run := _PLAIN.take(text, start)):
+            if self.path[1:] != ["graph"] or not (run := plain.take(text, start)):
                 fed, start = start, start + _PIECE
                 continue
-            start, breaks, (sources, targets, keys, weights) = run
-            self.sources += sources
-            self.targets += targets
-            weighted, default = self.weight_keys - {""}, self.default
-            self.weights += [w if key in weighted else default for key, w in zip(keys, weights, strict=True)]
-            self.lines += (self.parser.CurrentLineNumber + breaks[:-1]).tolist()
+            start, breaks, columns = run
+            if plain is _PLAIN_NODES:
+                self.nodes += columns[0]
+            else:
+                self.add_edges(breaks, *columns)
             self.parser.Parse(b"\n" * breaks[-1])
             fed = start
         self.parser.Parse(data[fed:], True)
+
+    def add_edges(
+        self, breaks: Indices, sources: list[str], targets: list[str], keys: list[str], weights: list[str]
+    ) -> None:
+        weighted, default = self.weight_keys, self.default
+        if not weighted.issuperset(keys):
+            weights = [w if key in weighted else default for key, w in zip(keys, weights, strict=True)]
+        self.sources += sources
+        self.targets += targets
+        self.weights += weights
+        self.lines += (self.parser.CurrentLineNumber + breaks[:-1]).tolist()
 
     def unknown_entity(self, name: str, _is_parameter: int) -> None:
         raise ValueError(f"the entity {quote(name)} is defined in another file, which is not read")

@@ -53,15 +53,17 @@ class Runs:
 
     def __init__(self, pattern: str) -> None:
         self._one = re.compile(pattern, re.ASCII)
-        # Whatever follows the run is passed over in one step, as a match of empty groups.
+        # Whatever follows the run is passed over in one step, as a match without groups.
         self._run = re.compile(f"({pattern})|(?s:.+)", re.ASCII)
 
-    def take(self, text: str, start: int) -> tuple[int, Indices, list[tuple[str, ...]]] | None:
-        """The run's end, the line breaks before each item and before the end, and the pattern's groups."""
+    def take(self, text: str, start: int) -> tuple[int, Indices, list[list[Any]]] | None:
+        """The run's end, the line breaks before each item and before the end, and each group or None."""
         if not self._one.match(text, start, start + _RUN):
             return None
-        rows = self._run.findall(text, start, start + _RUN)
-        items, *columns = zip(*(rows if rows[-1][0] else rows[:-1]), strict=True)
+        # One flat list, in which each match is its groups after an empty gap, costs less than tuples.
+        found, step = self._run.split(text[start : start + _RUN]), self._run.groups + 1
+        end = len(found) - 1 - step * (found[-step] is None)
+        items, *columns = (found[group:end:step] for group in range(1, step))
         breaks = np.cumsum([0, *map(str.count, items, repeat("\n"))])
         return start + sum(map(len, items)), breaks, columns
 

@@ -3,28 +3,37 @@
 import re
 from dataclasses import replace
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import (
     Entries,
-    Floats,
     Indices,
     ProblemType,
     Reading,
     check_size,
     from_ids,
+    whole_numbers,
 )
 from metavmc.formats.matrices import from_dense
-from metavmc.formats.table import MAX_LINES, Table
+from metavmc.formats.rows import MAX_LINES
+from metavmc.formats.table import Row, Table
 from metavmc.spec.base import MAX_PROBLEMS
 
 VARTYPE = re.compile(r"(?im)^[ \t]*#.{0,40}?vartype[ \t]*[:=][ \t]*(spin|binary)")
 BANNER = re.compile(r"(?im)^[ \t]*%{1,2}[ \t]*MatrixMarket\b(.*)")
-PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col)[ \t]+\w+[ \t]+\d")
+_PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col)[ \t]+\w+[ \t]+\d")
 HEAD = 2**18
 """Headers are looked for in this many characters."""
+
+
+def program_line(text: str) -> re.Match[str] | None:
+    """The search is slow, so it stops soon after the head's last `p`."""
+    last = max(text.rfind("p", 0, HEAD), text.rfind("P", 0, HEAD))
+    return _PROGRAM.search(text, 0, last + 1000)
 
 
 def read_rudy(text: str, reading: Reading) -> Entries:
@@ -83,7 +92,7 @@ def read_coo(text: str, reading: Reading) -> Entries:
     kind: ProblemType | None = reading.type if reading.type != "maxcut" else None
     if vartype := VARTYPE.search(text, 0, HEAD):
         kind = "ising" if vartype[1].lower() == "spin" else "qubo"
-    if PROGRAM.search(text, 0, HEAD):
+    if program_line(text):
         entries = read_qbsolv(text, reading)  # Its header tells whether the file is whole.
         return replace(entries, type=kind or "qubo", repeats="add")
     if kind is None:
@@ -120,7 +129,7 @@ def read_matrix_market(text: str, reading: Reading) -> Entries:
         )
     _, layout, number, symmetry = words.split()
     # The Network Repository comments the size line out, right below the banner. A real one has three cells.
-    body = "\n" * (line - 1) + text[banner.end() :]
+    body = "\n" * (line - 1) + text[banner.end() :] if line > 1 else text
     table = Table(body)
     if number == "pattern" and [len(row.cells) for row in table.peek(1)] == [2]:
         table = Table(re.sub(r"(?m)^%+(?=([ \t]*\d+[ \t]+\d+[ \t]+\d+[ \t]*)$)", "", body, count=1))
@@ -132,10 +141,10 @@ def read_matrix_market(text: str, reading: Reading) -> Entries:
         entries.matrix = True
     else:
         check_size(n, size := n * n if symmetry == "general" else n * (n + 1) // 2)
-        values, _ = table.numbers(1, size)
+        (values,), _ = table.numbers(1, size)
         _expect_count(table, len(values), size)
         matrix = np.zeros((n, n))
-        matrix.T[np.triu_indices(n, 0 if symmetry == "symmetric" else -n)] = values[:, 0]
+        matrix.T[np.triu_indices(n, 0 if symmetry == "symmetric" else -n)] = values
         entries = from_dense(matrix, reading, range(1, n + 1))
     _expect_end(table)
     return replace(entries, repeats="once", mirrored=True) if symmetry == "symmetric" else entries
@@ -143,9 +152,13 @@ def read_matrix_market(text: str, reading: Reading) -> Entries:
 
 def _at_program_line(text: str, reading: Reading) -> Table:
     table = Table(text, ("c", "C", "#", "%"))
-    rows = table.peek()
-    titles = list(takewhile(lambda row: row.cells[0].lower().split()[:1] != ["p"] and not row.numeric, rows))
-    table.skip(titles if len(titles) < len(rows) else [], reading)
+
+    def is_title(row: Row) -> bool:
+        return row.cells[0].lower().split()[:1] != ["p"] and not row.numeric
+
+    if all(map(is_title, table.peek(1))):
+        titles = list(takewhile(is_title, rows := table.peek()))
+        table.skip(titles if len(titles) < len(rows) else [], reading)
     return table
 
 
@@ -161,31 +174,30 @@ def _listed(
     """`count` rows `i j value` with indices from `base`. The first row chooses among the `widths`."""
     check_size(n, count if exact else 0)
     found = [len(row.cells) - len(tag) for row in table.peek(1)]
-    rows, lines = table.numbers(found[0] if found and found[0] in widths else widths[0], count, tag)
+    width = found[0] if found and found[0] in widths else widths[0]
+    columns, lines = table.numbers(width, count, tag, ends=(0, 1))
     if exact:
-        _expect_count(table, len(rows), count)
-    ends = _indices(rows, lines, base, n - 1 + base, np.int32)
-    ends -= base
-    values = rows[:, 2].copy() if rows.shape[1] == 3 else np.ones(len(rows))
-    return Entries(n, ends[:, 0], ends[:, 1], values, range(1, n + 1) if base else None, lines)
+        _expect_count(table, len(lines), count)
+    first, second = (ends.astype(np.int32, copy=False) for ends in _ends(columns, lines, base, n - 1 + base))
+    if base:
+        first -= base
+        second -= base
+    values = columns[2] if width == 3 else np.ones(len(lines))
+    return Entries(n, first, second, values, range(1, n + 1) if base else None, lines)
 
 
 def _by_id(table: Table, reading: Reading) -> Entries:
     table.skip_titles(reading)
-    rows, lines = table.numbers(3)
-    if not len(rows):
+    columns, lines = table.numbers(3, ends=(0, 1))
+    if not len(lines):
         raise InvalidInputError(f"line {table.line + 1}: the file ends where 'i j value' should follow")
-    return from_ids(_indices(rows, lines, 0, 2**53 - 1, np.int64), rows[:, 2].copy(), lines)
+    return from_ids(_ends(columns, lines, 0, 2**53 - 1), columns[2], lines)
 
 
-def _indices(
-    rows: Floats, lines: Indices, lowest: int, highest: int, dtype: type[np.signedinteger]
-) -> Indices:
-    given, ends = rows[:, :2], np.empty((len(rows), 2), dtype, order="F")
-    with np.errstate(invalid="ignore"):
-        ends[:] = given
-    if len(rows) and (ends.min() < lowest or ends.max() > highest or (ends.T != given.T).any()):
-        row, column = np.argwhere((ends < lowest) | (ends > highest) | (ends != given))[0]
+def _ends(columns: list[NDArray[Any]], lines: Indices, lowest: int, highest: int) -> list[Indices]:
+    if (ends := whole_numbers(columns[:2], lowest, highest)) is None:
+        given = np.transpose(columns[:2])
+        row, column = np.argwhere((given < lowest) | (given > highest) | (given != np.floor(given)))[0]
         raise InvalidInputError(
             f"line {lines[row]}: the index {given[row, column]:.15g} is not a whole number "
             f"from {lowest} to {highest}"

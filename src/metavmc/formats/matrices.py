@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats.entries import Entries, Reading, check_size, quote, refuse_first
+from metavmc.formats.entries import Entries, Indices, Reading, check_size, quote, refuse_first
 from metavmc.formats.names import typed_names
 from metavmc.formats.packing import damage_as_error
 from metavmc.formats.table import Row, Table, is_number
@@ -22,8 +22,9 @@ MAX_ARRAYS = 1000
 
 def from_dense(matrix: NDArray[Any], reading: Reading, names: Sequence[Hashable] | None = None) -> Entries:
     _check_matrix(matrix.shape, matrix.dtype)
-    check_size(len(matrix), np.count_nonzero(matrix) / 2)
-    first, second = np.nonzero(matrix)
+    listed = matrix != 0
+    check_size(len(matrix), np.count_nonzero(listed) / 2)
+    first, second = _places(listed)
     values = matrix[first, second].astype(np.float64)
     entries = Entries(len(matrix), first, second, values, names, matrix=True)
     if reading.type != "qubo" and (first < second).any() and (first > second).any():
@@ -43,11 +44,23 @@ def from_dense(matrix: NDArray[Any], reading: Reading, names: Sequence[Hashable]
     return entries
 
 
+def _places(listed: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+    """As `np.nonzero`, which is several times slower in two dimensions."""
+    places = np.flatnonzero(listed)
+    rows = places // max(1, len(listed))
+    return rows, places - rows * len(listed)
+
+
 def from_sparse(matrix: Any) -> Entries:
     _check_matrix(matrix.shape, matrix.dtype)
-    listed = matrix.astype(np.float64).tocsr().tocoo()  # Adds up repeats, as SciPy defines them.
-    kept = listed.data != 0
-    return Entries(matrix.shape[0], listed.row[kept], listed.col[kept], listed.data[kept], matrix=True)
+    listed = matrix.astype(np.float64).tocsr().tocoo(copy=False)  # Adds up repeats, as SciPy defines them.
+    return _nonzero(matrix.shape[0], listed.row, listed.col, listed.data)
+
+
+def _nonzero(n: int, first: Indices, second: Indices, values: NDArray[np.float64]) -> Entries:
+    if not (kept := values != 0).all():
+        first, second, values = first[kept], second[kept], values[kept]
+    return Entries(n, first, second, values, matrix=True)
 
 
 def _check_matrix(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -83,7 +96,8 @@ def read_text_matrix(text: str, reading: Reading) -> Entries:
     if (start := row_names_start(rows)) is not None:
         n = len(rows[start + 1].cells) - 1
         table.skip(rows[: start + 1], reading)
-        names, _, matrix, lines = table.named_rows(n + 1, [0], range(1, n + 1))
+        names, _, numbers, lines = table.named_rows(n + 1, [0], range(1, n + 1))
+        matrix = np.transpose(numbers)
         header, listed = rows[start].cells[-n:], names
         if sorted(header) != sorted(listed):  # Some headers are typed in capitals.
             header, listed = list(map(str.casefold, header)), list(map(str.casefold, names))
@@ -98,7 +112,7 @@ def read_text_matrix(text: str, reading: Reading) -> Entries:
             raise InvalidInputError(f"line {rows[-1].line if rows else 1}: expected a row of numbers")
         table.skip(titles, reading)
         n = len(rows[len(titles)].cells)
-        matrix, lines = table.numbers(n)
+        matrix, lines = table.matrix(n)
         if len(matrix) == n + 1 and any(np.array_equal(matrix[0], np.arange(n) + base) for base in (0, 1)):
             names, matrix = rows[len(titles)].cells, matrix[1:]
             reading.notes.append(f"Line {lines[0]} numbers the columns.")
@@ -137,10 +151,31 @@ def read_npz(data: bytes, reading: Reading) -> Entries:
             for member in members
         }
         if {"format", "shape", "data"} <= arrays.keys():
-            return from_sparse(_saved_sparse(data, arrays))
+            return _compressed_rows(arrays) or from_sparse(_saved_sparse(data, arrays))
     name = list(arrays)[reading.choose(len(arrays))]
     reading.notes.append(f"The array {quote(name)}.")
     return from_dense(arrays[name], reading)
+
+
+def _compressed_rows(arrays: dict[str, NDArray[Any]]) -> Entries | None:
+    """The usual content, a sound CSR matrix with its columns in order. SciPy would read it all again."""
+    if arrays["format"].item() not in ("csr", b"csr"):
+        return None
+    starts, columns, values = arrays["indptr"], arrays["indices"], arrays["data"]
+    _check_matrix(shape := tuple(arrays["shape"].tolist()), values.dtype)
+    check_size(n := shape[0], values.size / 2)
+    if not (
+        starts.dtype.kind == columns.dtype.kind == "i"
+        and (starts.shape, starts[0]) == ((n + 1,), 0)
+        and columns.shape == values.shape == (starts[-1],)
+        and (starts[1:] >= starts[:-1]).all()
+        and 0 <= columns.min(initial=0) <= columns.max(initial=0) < n
+    ):
+        return None
+    rows = np.bincount(starts[1:-1], minlength=len(columns))[: len(columns)].cumsum(dtype=np.int32)
+    if ((columns[1:] <= columns[:-1]) & (rows[1:] == rows[:-1])).any():
+        return None
+    return _nonzero(n, rows, columns, values.astype(np.float64))
 
 
 def _saved_sparse(data: bytes, arrays: dict[str, NDArray[Any]]) -> Any:

@@ -1,12 +1,15 @@
 """The names of vertices and of columns in a table."""
 
 import re
-from collections.abc import Hashable, Sequence
-from itertools import compress
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError
+from metavmc.formats import arrow
 from metavmc.formats.entries import Indices, check_size, quote
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,19}")
@@ -34,41 +37,30 @@ def typed_names(names: Sequence[str]) -> Sequence[Hashable]:
     return list(map(int, names)) if all(map(WHOLE.fullmatch, names)) else names
 
 
-class Numbering:
-    """Numbers names in the order in which they first occur.
+def numbered(blocks: Sequence[Sequence[Any]]) -> tuple[list[str], Indices]:
+    """The distinct names in the order in which they first occur, and their numbers by row and column.
 
-    A dict of millions of names misses the cache on every look-up. Sorting their hashes does not.
-    Two hashes make 128 bits, so distinct names are told apart as surely as problems are by their ids.
+    Each block is a list of columns, which are lists or Arrow's. Blanks around a name do not count.
     """
+    columns = [block[k] for k in range(len(blocks[0])) for block in blocks]
+    if all(isinstance(column, list) for column in columns):
+        names, numbers = _distinct(chain.from_iterable(columns))
+    else:
+        names, numbers = arrow.encode(columns)
+        if (stripped := list(map(str.strip, names))) != names:
+            names, merged = _distinct(stripped)
+            numbers = merged.take(numbers)
+    check_size(len(names))
+    numbers = numbers.reshape(len(blocks[0]), -1)
+    firsts = np.full(len(names), numbers.size, np.int32)
+    for k, column in enumerate(numbers):
+        np.minimum.at(firsts, column, np.arange(k, numbers.size, len(numbers), dtype=np.int32))
+    order, ranks = np.argsort(firsts), np.empty_like(firsts)
+    ranks[order] = np.arange(len(order))
+    return list(map(names.__getitem__, order.tolist())), ranks.take(numbers).T
 
-    def __init__(self) -> None:
-        self._blocks: list[str] = []
-        self._hashes: list[Indices] = []
 
-    def add(self, names: list[str]) -> None:
-        self._blocks.append(block := "\n".join(names))
-        salted = (block + "\n").replace("\n", " \n").split("\n")[:-1]
-        self._hashes.append(np.fromiter(map(hash, names + salted), np.int64).reshape(2, -1))
-
-    def finish(self) -> tuple[list[str], Indices]:
-        """The distinct names, and the number of each name that was added."""
-        sizes = [block.shape[1] for block in self._hashes]
-        hashes = np.concatenate(self._hashes, axis=1)
-        self._hashes.clear()
-        order = np.argsort(hashes[0])
-        differs = [np.diff(row[order]) != 0 for row in hashes]
-        if np.any(differs[1] & ~differs[0]):  # Two names share their first hash.
-            order = np.lexsort(hashes)
-            differs = [np.diff(row[order]) != 0 for row in hashes]
-        del hashes
-        starts = np.flatnonzero(np.append(True, differs[0] | differs[1]))
-        check_size(len(starts))
-        firsts = np.minimum.reduceat(order, starts)
-        is_first, numbers = np.zeros(len(order), bool), np.empty(len(order), np.int32)
-        is_first[firsts] = True
-        ranks = np.cumsum(is_first, dtype=np.int32)[firsts] - 1
-        numbers[order] = np.repeat(ranks, np.diff(starts, append=len(order)))
-        names: list[str] = []
-        for block, wanted in zip(self._blocks, np.split(is_first, np.cumsum(sizes)[:-1]), strict=True):
-            names += compress(block.split("\n"), wanted.tolist())
-        return names, numbers
+def _distinct(names: Iterable[str]) -> tuple[list[str], Indices]:
+    known: defaultdict[str, int] = defaultdict(count().__next__)
+    numbers = np.fromiter(map(known.__getitem__, names), np.int32)
+    return list(known), numbers

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from metavmc.errors import InvalidInputError, MetaVMCError
 from metavmc.spec.limits import limits
 
+_USUAL_RATIO = 16
+
 
 @contextmanager
 def damage_as_error(kind: str) -> Iterator[None]:
@@ -26,6 +28,10 @@ def unpack(data: bytes) -> bytes:
         limits().check_unpacked(len(data))
         return data
     with damage_as_error("gzip"), gzip.open(io.BytesIO(data)) as stream:
-        # Measuring first keeps nothing, so a refusal costs no memory.
+        usual = min(_USUAL_RATIO * len(data), limits().unpacked_bytes)
+        if len(content := stream.read(usual + 1)) <= usual:
+            return content
+        del content
+        # Measuring the rest keeps nothing, so a refusal costs little memory.
         limits().check_unpacked(stream.seek(limits().unpacked_bytes + 1))
         return gzip.decompress(data)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +13,19 @@ from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, MAX_VARIABLES
 
 
+def within_bounds(values: NDArray[np.float64]) -> bool:
+    return -MAX_COEFFICIENT <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= MAX_COEFFICIENT
+
+
+def _is_canonical(rows: NDArray[Any], cols: NDArray[Any]) -> bool:
+    return bool(
+        rows.size == cols.size > 1
+        and (rows[1:] >= rows[:-1]).all()
+        and (rows <= cols).all()
+        and ((rows[1:] > rows[:-1]) | (cols[1:] > cols[:-1])).all()
+    )
+
+
 def sorted_pairs(
     first: ArrayLike, second: ArrayLike, span: int
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int64] | None, NDArray[np.bool_]]:
@@ -20,6 +33,9 @@ def sorted_pairs(
 
     Also gives where each came from, or None if none moved, and whether each but the first is a repeat.
     """
+    first, second = np.asarray(first), np.asarray(second)
+    if _is_canonical(first, second):
+        return first.astype(np.int32), second.astype(np.int32), None, np.zeros(len(first) - 1, bool)
     width, order = span.bit_length(), None
     keys = np.minimum(first, second).astype(np.int64, copy=False)
     keys <<= width
@@ -73,9 +89,15 @@ class Terms:
             firsts = np.append(True, ~repeated)
             rows, cols = rows[firsts], cols[firsts]
             weights = np.asarray(np.bincount(firsts.cumsum() - 1, weights), np.float64)
-        if not max(weights.max(initial=0), -weights.min(initial=0)) <= MAX_COEFFICIENT:
+        return cls.of_sorted(rows, cols, weights)
+
+    @classmethod
+    def of_sorted(cls, rows: NDArray[np.int32], cols: NDArray[np.int32], values: NDArray[np.float64]) -> Self:
+        """For distinct pairs in the order of `sorted_pairs`. The arrays are kept, not copied."""
+        if not within_bounds(values):
             raise InvalidInputError(f"coefficients must be finite and at most {MAX_COEFFICIENT:g} in size")
-        return cls(rows, cols, weights, span)._where(weights != 0)
+        values = values.astype(np.float64, copy=False)
+        return cls(rows, cols, values, int(cols.max(initial=-1)) + 1)._where(values != 0)
 
     def without_diagonal(self) -> Self:
         return self._where(self.rows != self.cols)
