@@ -1,42 +1,111 @@
-"""Jobs that a running job submits, and waits for."""
+"""The processes that read heavy bodies. They wait for the next one, since a start takes half a second."""
 
-import time
-from collections.abc import Sequence
-from typing import Any
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from contextlib import suppress
+from typing import IO, Any, cast
 
-from sqlalchemy import Row
-
-from metavmc.spec.admission import Admitted, admit
-from metavmc.spec.jobs import JobSpec
+from metavmc.errors import TooLargeError, UnavailableError
 from metavmc_service.backend import Backend
-from metavmc_service.db import families, jobs, leases
-from metavmc_service.jobs.submission import Catalogue
+from metavmc_service.db.database import Database
+from metavmc_service.settings import Settings
+
+_WARM_UP_SECONDS = 5.0
+"""The workers start first, and a service that is gone by then needs no child."""
+# Each thread and each of its arenas sets memory aside, which counts against the cap.
+_FEW_THREADS = {"OPENBLAS_NUM_THREADS": "1", "OMP_THREAD_LIMIT": "4", "MALLOC_ARENA_MAX": "1"}
+
+_idle: weakref.WeakKeyDictionary[Database, list["_Child"]] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
 
 
-def submit(
-    backend: Backend, parent: Row[Any], lease: leases.Lease, batch: str, requests: Sequence[JobSpec]
-) -> None:
-    """Queue a running job's children at its own priority, unless it is being cancelled."""
-    database, catalogue = backend.database, Catalogue(backend.database)
-    admitted, renewed_at = [], time.monotonic()
-    for request in requests:
-        # A part names only what its parent was admitted with, and keeps in use.
-        is_part = getattr(request, "part", None) is not None
-        admitted.append(Admitted(request, set(), set()) if is_part else admit(request, catalogue))
-        if time.monotonic() - renewed_at > lease.seconds / 4:
-            with database.write() as connection:
-                leases.renew(connection, lease)
-            renewed_at = time.monotonic()
-    inherited = {"parent_id": parent.id, "priority": parent.priority, "submitted_by": parent.submitted_by}
-    with database.write() as connection:
-        cancelled, earlier = leases.renew(connection, lease), families.children(connection, parent.id)
-        if cancelled or any(child.batch == batch for child in earlier):
-            return
-        # Each stands a turn behind the one before, so hundreds of them hold up a newcomer no more than one.
-        places = range(len(earlier), len(earlier) + len(admitted))
-        served = (parent.served + place * backend.settings.turn_seconds for place in places)
-        rows = [inherited | {"batch": batch, "served": seconds} for seconds in served]
-        catalogue.store(connection)
-        jobs.add_many(connection, admitted, rows)
-    for request in requests:
-        backend.broker.wake(request.device)
+class _Child:
+    """It ends when its input does, so it never outlives the API."""
+
+    def __init__(self, database: Database) -> None:
+        module, data = "metavmc_service.jobs.reading_process", database.file.parent if database.file else ""
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, data],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            env=os.environ | _FEW_THREADS,
+        )
+
+    def ask(self, order: dict[str, object], body: IO[bytes]) -> bytes:
+        """The answer, which lacks its line end if the process died."""
+        pipe = cast(IO[bytes], self.process.stdin)
+        body.seek(0)
+        with suppress(BrokenPipeError):
+            pipe.write(json.dumps(order).encode() + b"\n")
+            shutil.copyfileobj(body, pipe)
+            pipe.flush()
+        return cast(IO[bytes], self.process.stdout).readline()
+
+    def end(self) -> str:
+        """Gives what it wrote to its standard error."""
+        self.process.communicate()
+        with self._errors:
+            self._errors.seek(0)
+            return self._errors.read().decode(errors="replace")[-4000:]
+
+
+def warm_up(backend: Backend) -> None:
+    timer = threading.Timer(_WARM_UP_SECONDS, _have_one, [backend.database])
+    timer.daemon = True
+    timer.start()
+
+
+def ask(backend: Backend, order: dict[str, object], body: IO[bytes]) -> dict[str, Any]:
+    child, answer = _take(backend.database), {"last": True}
+    try:
+        if (line := child.ask(order, body)).endswith(b"\n"):
+            answer = json.loads(line)
+            return answer
+    finally:
+        if answer["last"]:
+            errors = child.end()
+            warm_up(backend)
+        else:
+            with _lock:
+                _idle[backend.database].append(child)
+    raise _failure(child.process.returncode, errors, backend.settings)
+
+
+def _have_one(database: Database) -> None:
+    with _lock, suppress(OSError):  # The next request tries again, and reports it.
+        if not _idle.setdefault(database, []):
+            _idle[database].append(_Child(database))
+
+
+def _take(database: Database) -> _Child:
+    with _lock:
+        while _idle.setdefault(database, []):
+            if (child := _idle[database].pop()).process.poll() is None:
+                return child
+            child.end()
+    return _Child(database)
+
+
+def _failure(code: int, errors: str, settings: Settings) -> Exception:
+    if code == -signal.SIGALRM:
+        return TooLargeError(
+            f"reading it takes more than the limit of {settings.max_read_seconds} s "
+            "(METAVMC_MAX_READ_SECONDS)"
+        )
+    if code == -signal.SIGABRT:
+        return TooLargeError(
+            f"reading it takes more than the limit of {settings.max_read_memory_gb:g} GiB of memory "
+            "(METAVMC_MAX_READ_MEMORY_GB)"
+        )
+    if -code in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        return UnavailableError("the process that read the request was stopped, perhaps for want of memory")
+    return RuntimeError(f"the reading process ended with {code}: {errors}")

@@ -4,22 +4,18 @@ Parsing holds the interpreter's lock, and can take many times the body's size. S
 bodies itself. The same code reads the others in a child process, under a cap on memory and time.
 """
 
-import json
 import logging
-import os
-import signal
-import subprocess
-import sys
 import threading
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from metavmc.errors import BusyError, MetaVMCError, TooLargeError, UnavailableError
+from metavmc.errors import BusyError, MetaVMCError
 from metavmc.spec.base import Reply
 from metavmc.spec.records import Job, ProblemInfo
 from metavmc.spec.starts import Initialization
 from metavmc_service.backend import Backend
 from metavmc_service.failures import database_error
+from metavmc_service.jobs import children
 from metavmc_service.jobs.bodies import LIGHT_BYTES, FileOptions, Reader, looks_light
 from metavmc_service.jobs.submission import HeavyError
 
@@ -80,40 +76,7 @@ def _read(backend: Backend, upload: Upload, shape: type[Stored], task: str, **ar
 
 
 def _in_child(backend: Backend, upload: Upload, order: dict[str, object]) -> object:
-    settings, file = backend.settings, backend.database.file
-    upload.file.fileno()  # Moves a small body from memory to the disk.
-    upload.file.flush()
-    os.lseek(upload.file.fileno(), 0, os.SEEK_SET)
-    child = subprocess.run(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "metavmc_service.jobs.reading_process",
-            str(file.parent if file else ""),
-        ],
-        stdin=upload.file,
-        capture_output=True,
-        # Each BLAS thread would set aside memory that counts against the cap.
-        env=os.environ | {"METAVMC_ORDER": json.dumps(order), "OPENBLAS_NUM_THREADS": "1"},
-    )
-    if child.returncode == -signal.SIGALRM:
-        raise TooLargeError(
-            f"reading it takes more than the limit of {settings.max_read_seconds} s "
-            "(METAVMC_MAX_READ_SECONDS)"
-        )
-    if child.returncode == -signal.SIGABRT:
-        raise TooLargeError(
-            f"reading it takes more than the limit of {settings.max_read_memory_gb:g} GiB of memory "
-            "(METAVMC_MAX_READ_MEMORY_GB)"
-        )
-    if -child.returncode in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        raise UnavailableError("the process that read the request was stopped, perhaps for want of memory")
-    if child.returncode:
-        raise RuntimeError(
-            f"the reading process ended with {child.returncode}: {child.stderr.decode()[-4000:]}"
-        )
-    answer = json.loads(child.stdout)
+    answer = children.ask(backend, order | {"size": upload.size}, upload.file)
     if "stored" in answer:
         return answer["stored"]
     if "database" in answer:

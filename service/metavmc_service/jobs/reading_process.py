@@ -1,11 +1,16 @@
-"""The child process that reads one heavy body from its standard input, and answers in JSON."""
+"""The child process that reads heavy bodies, one after another, until its standard input ends.
 
+Each follows a line of JSON that says what to do with it, and gets one in answer.
+"""
+
+import gc
 import json
 import os
 import resource
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from sqlalchemy import event, exc
@@ -15,19 +20,38 @@ from metavmc_service.db.database import Database, describe_failure
 from metavmc_service.jobs.bodies import Reader
 from metavmc_service.settings import load_settings
 
+_WORN_RSS = 2**19 * (1024 if sys.platform == "darwin" else 1)
+"""A process that has once held half a GiB leaves, since it may never give all of it back."""
 
-def main(data: Path, task: str, arguments: dict[str, object]) -> dict[str, object]:
+
+def main(data: Path) -> None:
     settings = load_settings()
     url = settings.database_url.get_secret_value() if settings.database_url else None
     database = Database(url, data)
+    with suppress(ImportError):
+        import_module("pyarrow.csv")
     with suppress(ValueError):  # A lower cap holds already.
         resource.setrlimit(resource.RLIMIT_AS, (int(settings.max_read_memory_gb * 2**30),) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    signal.alarm(settings.max_read_seconds)
     # What is about to be stored must not be reported as refused.
     event.listen(database.engine, "commit", lambda _: signal.alarm(0))
+    reader, worn = Reader(database, settings, light=False), False
+    gc.freeze()
+    while not worn and (order := sys.stdin.buffer.readline()):
+        signal.alarm(settings.max_read_seconds)
+        gc.disable()  # A body's millions of lists hold no cycle.
+        answer = _read(reader, **json.loads(order))
+        signal.alarm(0)
+        worn = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _WORN_RSS
+        print(json.dumps(answer | {"last": worn}), flush=True)
+        gc.collect()
+
+
+def _read(reader: Reader, task: str, size: int, arguments: dict[str, object]) -> dict[str, object]:
     try:
-        stored = getattr(Reader(database, settings, light=False), task)(sys.stdin.buffer.read(), **arguments)
+        if len(body := sys.stdin.buffer.read(size)) < size:
+            sys.exit()  # The API has ended. The first part of a file may read as another problem.
+        stored = getattr(reader, task)(body, **arguments)
         return {"stored": stored.model_dump(mode="json")}
     except MetaVMCError as error:
         return {"status": error.status, "detail": str(error), "retry_after": getattr(error, "retry_after", 0)}
@@ -41,5 +65,5 @@ def main(data: Path, task: str, arguments: dict[str, object]) -> dict[str, objec
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(Path(sys.argv[1]), **json.loads(os.environ["METAVMC_ORDER"]))), flush=True)
-    os._exit(0)  # Freeing a large problem object by object would keep the caller waiting.
+    main(Path(sys.argv[1]))
+    os._exit(0)
