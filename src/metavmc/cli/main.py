@@ -1,10 +1,14 @@
 """The `metavmc` command. Commands import the client when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
-from typing import Annotated
+from types import ModuleType
+from typing import Annotated, cast
 
 import typer
 
+from metavmc import spec
 from metavmc.cli import (
     admin,
     initializations,
@@ -91,5 +95,15 @@ def run(arguments: list[str]) -> int:
     return code
 
 
+def _prepare_short_run() -> None:
+    """Most of a command's own time goes into imports."""
+    spec.BUILD_ON_USE = True
+    sys.modules.setdefault("httpx._main", cast(ModuleType, None))  # Its own command, which it can do without.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)  # Spares the last collections.
+
+
 def main() -> None:
+    if sys.argv[1:2] not in (["serve"], ["worker"]):
+        _prepare_short_run()
     sys.exit(run(sys.argv[1:]))

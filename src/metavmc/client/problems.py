@@ -6,7 +6,7 @@ from pathlib import Path
 
 from metavmc.client.connection import Connection, read, route
 from metavmc.errors import InvalidInputError
-from metavmc.formats.files import ProblemType
+from metavmc.formats.entries import ProblemType
 from metavmc.formats.objects import coerce_problems, to_problem
 from metavmc.spec.ensembles import Draw, ProblemRef
 from metavmc.spec.problems import PROBLEM, Problem, Sense

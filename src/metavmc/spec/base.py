@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from metavmc import spec
 from metavmc.errors import InvalidInputError
 
 FORMAT_VERSION = 1
@@ -25,18 +26,24 @@ Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
 T = TypeVar("T")
 
 _FAULTS_TOLD = 5
+_BUILDING = ConfigDict(defer_build=spec.BUILD_ON_USE, use_attribute_docstrings=not spec.BUILD_ON_USE)
 
 
 class Request(BaseModel):
     """Something that users send. A misspelt field is an error, never a silent default."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+    model_config = _BUILDING | ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
 class Reply(BaseModel):
     """Something that users get. Unknown fields are dropped, so a client can read a newer service."""
 
-    model_config = ConfigDict(allow_inf_nan=False, frozen=True, use_attribute_docstrings=True)
+    model_config = _BUILDING | ConfigDict(allow_inf_nan=False, frozen=True)
+
+
+def one_of(models: Any, told_by: str) -> TypeAdapter[Any]:
+    """For a union of models, which one field tells apart."""
+    return TypeAdapter(Annotated[models, Field(discriminator=told_by)], config=_BUILDING)
 
 
 def describe_errors(errors: Sequence[Mapping[str, Any]], total: int = 0) -> str:

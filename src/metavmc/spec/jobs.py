@@ -1,9 +1,8 @@
 """Every job kind."""
 
-from typing import Annotated
+from pydantic import TypeAdapter
 
-from pydantic import Field, TypeAdapter
-
+from metavmc.spec.base import one_of
 from metavmc.spec.sampling import Sample
 from metavmc.spec.settings import unless_auto
 from metavmc.spec.studies import Study
@@ -22,4 +21,4 @@ __all__ = [
 ]
 
 JobSpec = MetaTrain | FineTune | Match | Study | Sample
-JOB_SPEC: TypeAdapter[JobSpec] = TypeAdapter(Annotated[JobSpec, Field(discriminator="kind")])
+JOB_SPEC: TypeAdapter[JobSpec] = one_of(JobSpec, "kind")

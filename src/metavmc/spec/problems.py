@@ -11,7 +11,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, StrictInt, TypeAdapter, ValidationError, field_validator, model_validator
 
-from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, Coefficient, Reply, Request, Text, Variables
+from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, Coefficient, Reply, Request, Text, Variables, one_of
 from metavmc.spec.pauli import MAX_SPINS, PauliString, PauliTerms
 from metavmc.spec.terms import Terms
 
@@ -207,7 +207,7 @@ class Pauli(_QuadraticProblem):
 
 Problem = MaxCut | Qubo | Ising | Coloring | Pauli
 _TYPES: dict[str, type[Problem]] = {kind.model_fields["type"].default: kind for kind in get_args(Problem)}
-PROBLEM: TypeAdapter[Problem] = TypeAdapter(Annotated[Problem, Field(discriminator="type")])
+PROBLEM: TypeAdapter[Problem] = one_of(Problem, "type")
 
 
 def pack_problem(problem: Problem) -> bytes:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PrivateAttr, TypeAdapter
+from pydantic import PrivateAttr, TypeAdapter
 
 from metavmc.errors import InvalidInputError, NotFoundError
-from metavmc.spec.base import Reply
+from metavmc.spec.base import Reply, one_of
 from metavmc.spec.outputs import Assignment, Curves, Outputs, ReplyWithArrays
 from metavmc.spec.problems import Label, Sense, Source
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
@@ -233,4 +233,4 @@ class SampleResult(_Result):
 
 
 Result = MetaTrainResult | FineTuneResult | MatchResult | StudyResult | SampleResult
-RESULT: TypeAdapter[Result] = TypeAdapter(Annotated[Result, Field(discriminator="kind")])
+RESULT: TypeAdapter[Result] = one_of(Result, "kind")
