@@ -84,3 +84,9 @@ def test_colors_makes_any_graph_a_colouring_of_its_plain_edges():
         read_problem(b"# vartype=SPIN\n0 1 1\n", colors=3)
     with pytest.raises(InvalidInputError, match="colors"):
         read_problem(b"2 1\n1 2 1\n", colors=1)
+
+
+def test_fewer_colourings_than_asked_for_get_a_note():
+    found = solve({"type": "coloring", "n": 2, "edges": [[0, 1]], "colors": 2}, keep=3).problems[0]
+    assert [each.value for each in found.solutions] == [0, 1]
+    assert found.notes == ["Only 2 of the 3 solutions to keep were found."]

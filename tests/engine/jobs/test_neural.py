@@ -16,9 +16,9 @@ from metavmc.engine.autoregressive import run as neural_run
 from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.door import set_threads
+from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.local import LocalStore
 from metavmc.engine.sampling.systems import system_of
-from metavmc.engine.solving.threads import thread_count
 from metavmc.errors import DivergedError, InvalidInputError, TooLargeError
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC

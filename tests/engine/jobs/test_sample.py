@@ -8,8 +8,8 @@ from tests.engine.sampling.draws import sample
 
 import metavmc
 from metavmc.engine.door import set_threads
+from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.sampling import chains, run
-from metavmc.engine.solving.threads import thread_count
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.sites import Sites, Values
 from metavmc.engine.kernels.autoregressive_torch import encode, log_conditionals
+from metavmc.engine.kernels.threads import in_parallel
 from metavmc.engine.memory import require_memory
-from metavmc.engine.solving.threads import in_parallel
 
 Weights = dict[str, Tensor]
 

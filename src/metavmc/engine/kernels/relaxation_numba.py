@@ -29,7 +29,7 @@ from metavmc.engine.kernels.simd import (
     total,
 )
 from metavmc.engine.kernels.simd_math import exp
-from metavmc.engine.solving.threads import in_parallel
+from metavmc.engine.kernels.threads import in_parallel
 
 Array = NDArray[Any]
 Graph = tuple[Array, Array, Array, Array, Array]

@@ -23,7 +23,6 @@ from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import MaxCut
 from metavmc.spec.results import ProblemResult, Solution, Stage, StartChoice, Variational
 
-_MOST_KEPT_ENTRIES = 20_000_000
 _WARM_STATES = 8
 _PLAIN_FIELDS = ("found_by", "stage_values", "steps", "notes", "enumerated", "proven", "certified")
 
@@ -40,7 +39,7 @@ class Attempt:
         self.spec, self.member = spec, member
         model = self.model = SpinModel.of(member.problem)
         self.sign = -1.0 if model.problem.maximise else 1.0
-        self.keep = min(spec.keep, max(1, _MOST_KEPT_ENTRIES // model.n))
+        self.keep = member.kept(spec.keep)
         self.answers: list[Answer] = []
         """The best distinct solutions, best first."""
         self.found_by: Stage | None = None
@@ -56,8 +55,6 @@ class Attempt:
         self.warm: list[Spins] = []
         """States that wait for the refinement."""
         self.search: Search | None = None
-        if self.keep < spec.keep:
-            self.note(f"At this size, keep is limited to {self.keep}.")
 
     def note(self, *sentences: str) -> None:
         self.notes = tuple(dict.fromkeys((*self.notes, *sentences)))

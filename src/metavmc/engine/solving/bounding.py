@@ -1,9 +1,9 @@
 """The stage that bounds each problem's optimum."""
 
 from metavmc.engine.classical.bound import Certificate, certify
+from metavmc.engine.kernels.threads import in_parallel, thread_count
 from metavmc.engine.solving.attempt import Attempt
 from metavmc.engine.solving.stages import StagedWave
-from metavmc.engine.solving.threads import in_parallel, thread_count
 from metavmc.engine.solving.wave import FAILURES, explained
 
 _BATCH_TERMS = 50_000

@@ -6,16 +6,12 @@ import numpy as np
 
 from metavmc.engine.checkpoints import Checkpoint, nested
 from metavmc.engine.classical.color_search import ColorSearch
+from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.solving.threads import in_parallel, launchers
-from metavmc.engine.solving.wave import Ending, Member, Wave
+from metavmc.engine.solving.wave import PATIENCE, Ending, Member, Wave
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Coloring, Problem
 from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason
-
-_PATIENCE = 8
-"""A target earns this many times the default effort."""
-_MOST_KEPT_ENTRIES = 20_000_000
 
 
 class ColoringWave(Wave):
@@ -33,9 +29,7 @@ class ColoringWave(Wave):
         sized = (colors for colors in spec.initial_solutions or () if len(colors) == problem.n)
         given = [colors for colors in sized if 0 <= min(colors) <= max(colors) < problem.colors]
         key = int(stream(spec.seed, Purpose.REFINEMENT, member.number).integers(2**63))
-        return ColorSearch(
-            problem, key, min(spec.keep, _MOST_KEPT_ENTRIES // problem.n), given, self.job.backend
-        )
+        return ColorSearch(problem, key, member.kept(spec.keep), given, self.job.backend)
 
     def _stop_reason(self, search: ColorSearch) -> StopReason | None:
         target = self.spec.target
@@ -46,7 +40,7 @@ class ColoringWave(Wave):
         return "completed" if not self.timed and self._spent(search) >= 1 else None
 
     def _spent(self, search: ColorSearch) -> float:
-        return search.spent / (1 if self.spec.target is None else _PATIENCE)
+        return search.spent / (1 if self.spec.target is None else PATIENCE)
 
     def run(self) -> None:
         # Those that have had least come first, so that a resume goes on where it stopped.
@@ -71,6 +65,9 @@ class ColoringWave(Wave):
         spec, (value, colors) = self.spec, search.found[0]
         given: dict[Stage, float] = {} if search.given is None else {"initial": search.given}
         solutions = (Solution(value=value, solution=colors) for value, colors in search.found)
+        notes = member.notes_on_keeping(spec.keep, len(search.found))
+        if spec.steps not in ("auto", 0):
+            notes.append("A colouring has no wavefunction, so no steps were taken.")
         return member.result(
             value=value,
             solution=colors,
@@ -81,8 +78,7 @@ class ColoringWave(Wave):
             bound=0.0 if spec.bound else None,
             gap=float(np.sign(value)) if spec.bound else None,
             optimal=value == 0,
-            notes=["A colouring has no wavefunction, so no steps were taken."]
-            * (spec.steps not in ("auto", 0)),
+            notes=notes,
         )
 
     def finish(self, cancelled: bool) -> list[Ending]:

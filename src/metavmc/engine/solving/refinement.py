@@ -11,14 +11,13 @@ from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search, Standing
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.exact import best_states, is_tiny
 from metavmc.engine.solving.attempt import Attempt
 from metavmc.engine.solving.stages import StagedWave
-from metavmc.engine.solving.threads import in_parallel, launchers
+from metavmc.engine.solving.wave import PATIENCE
 from metavmc.spec.problems import Ising
 
-_PATIENCE = 8
-"""A target earns this many times the default effort."""
 _BATCH_WORK = 3e8
 _OVERHEAD_WORK = 1e6
 _THREADED_WORK = 1_000_000
@@ -56,7 +55,7 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
     Without `effort`, all of a time limit is used, or else all of the default work.
     """
     deadline, job = wave.at(until), wave.job
-    patience = 1 if wave.spec.target is None else _PATIENCE
+    patience = 1 if wave.spec.target is None else PATIENCE
     for batch in wave.batches(wave.attempts, lambda attempt: len(attempt.model.couplings) + 2000, 500_000):
         for attempt in batch:
             setup = 0.0 if attempt.search else _SETUP_SECONDS_PER_TERM * len(attempt.model.couplings)

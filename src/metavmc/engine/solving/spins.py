@@ -82,10 +82,8 @@ class SpinWave(StagedWave):
         for attempt in self.views():
             if not attempt.answers and not attempt.error and self.spec.refine:
                 answer_quickly(attempt)
-            if 0 < len(attempt.answers) < attempt.keep and not attempt.enumerated:
-                attempt.note(
-                    f"Only {len(attempt.answers)} of the {attempt.keep} solutions to keep were found."
-                )
+            found = None if attempt.enumerated else len(attempt.answers) or None
+            attempt.note(*attempt.member.notes_on_keeping(self.spec.keep, found))
             if self.spec.bound and not attempt.certified and not attempt.error:
                 attempt.certificate = attempt.certificate or cheap_bound(attempt.model)
                 cause = "was cancelled" if cancelled else "ran out of time"

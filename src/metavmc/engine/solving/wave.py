@@ -20,6 +20,10 @@ from metavmc.spec.results import ProblemResult, StopReason
 FAILURES = (MetaVMCError, MemoryError, ArithmeticError, np.linalg.LinAlgError)
 """What one problem may raise without ending the job."""
 
+PATIENCE = 8
+"""A target earns this many times the default effort."""
+
+_MOST_KEPT_ENTRIES = 20_000_000
 _PUBLISH_SECONDS = 0.25
 
 Item = TypeVar("Item")
@@ -46,6 +50,19 @@ class Member(NamedTuple):
         sense = "max" if problem.maximise else "min"
         about = {"id": self.id, "type": problem.type, "n": problem.n, "sense": sense}
         return ProblemResult(**about | fields, labels=problem.labels, source=problem.source)
+
+    def kept(self, wanted: int) -> int:
+        """How many solutions there is room for."""
+        return min(wanted, max(1, _MOST_KEPT_ENTRIES // self.problem.n))
+
+    def notes_on_keeping(self, wanted: int, found: int | None) -> list[str]:
+        """Why fewer solutions are listed. `found` is None where no more exist, or none was found."""
+        kept, notes = self.kept(wanted), []
+        if kept < wanted:
+            notes.append(f"At this size, keep is limited to {kept}.")
+        if found is not None and found < kept:
+            notes.append(f"Only {found} of the {kept} solutions to keep were found.")
+        return notes
 
 
 class Ending(NamedTuple):
