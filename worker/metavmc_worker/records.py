@@ -13,7 +13,7 @@ from metavmc.spec.starts import export_start, import_start
 from metavmc_service.backend import Backend
 from metavmc_service.db import families, initializations, leases, outputs, problems, workers
 from metavmc_service.db.tables import UNFINISHED
-from metavmc_service.jobs import children
+from metavmc_service.jobs import child_jobs
 from metavmc_service.output_names import ARTIFACTS, BEST, CHECKPOINT, PART_BATCH, RESULT
 from metavmc_worker.outcomes import START
 from metavmc_worker.turns import Turn
@@ -149,7 +149,7 @@ class Records:
         asked = [child for child in family if child.batch == batch]
         if specs and not asked:
             requests = [parse(JOB_SPEC, spec.encode()) for spec in specs]
-            children.submit(self._backend, self._job, self.lease, batch, requests)
+            child_jobs.submit(self._backend, self._job, self.lease, batch, requests)
             return Message("waiting")
         if any(child.status in UNFINISHED for child in asked):
             return Message("waiting")
