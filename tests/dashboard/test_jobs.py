@@ -1,9 +1,11 @@
 """From a file or a form to a result."""
 
+import io
 import json
 import re
 from typing import get_args
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 from tests.dashboard.browsing import RING
@@ -68,6 +70,24 @@ def test_a_file_that_could_mean_two_things_asks_and_leaves_the_others_alone(stra
     tab.start()
     expect(tab.card("Problems")).to_contain_text(re.compile("q.csvQUBO3\u22124.*ringMax-Cut54"))
     assert "422" in stranger.errors.pop()
+
+
+def test_a_dropped_file_is_solved_at_once_unless_its_type_is_assumed(tab, site):
+    tab.open("new/fine_tune")
+    tab.sees("Request")
+    tab.fill({"Time limit in seconds": "500"})
+    tab.page.get_by_role("link", name="Jobs", exact=True).click()
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("Jobs")
+    tab.drop({"ring": RING})
+    tab.sees_status("Succeeded")
+    expect(tab.page.locator(".stats dd").first).to_have_text("4")
+    assert site.job(tab.page.url.rpartition("/")[2])["spec"]["time_limit"] is None
+
+    tab.drop({"couplings.csv": "0,3,1,0\n3,0,2,0\n1,2,0,5\n0,0,5,0\n"})
+    expect(tab.page.locator("form [type=submit]")).to_be_focused()
+    expect(tab.page.locator(".files li")).to_have_count(1)
+    tab.field("Type").select_option("ising")
+    tab.sees("Ising · 4 variables")
 
 
 SMALL_GRAPHS = {"Vertices": "12"}
@@ -149,6 +169,28 @@ def test_the_picture_is_of_the_problem_that_the_job_drew(tab, site):
         expect(tab.card("Spins")).to_contain_text(
             re.compile(f"6 . 5.*Frustrated bonds{frustrated:.0f} of 60")
         )
+
+
+def test_the_picture_of_a_draw_is_of_the_chosen_problem_temperature_and_chain(tab, site):
+    problems = [{"ensemble": LATTICE, "count": 2}]
+    id = site.run({"kind": "sample", "problems": problems, "betas": [2, 0.1], "draws": 50})["job_id"]
+    energies = np.load(io.BytesIO(site.http.get(f"/v1/jobs/{id}/artifacts/samples.npz").content))["energies"]
+    tab.open(f"jobs/{id}")
+    for problem, (beta, place), chain in ((0, ("2", 0), 0), (1, ("0.1", 1), 3), (1, ("2", 0), 1)):
+        for label, choice in {"Problem": problem, "Temperature": beta, "Chain": chain}.items():
+            name = f"β = {choice}" if label == "Temperature" else f"{label} {choice}"
+            tab.card("Last draw").get_by_label(label, exact=True).select_option(label=name)
+        frustrated = (energies[problem, place, chain, -1] + 60) / 2
+        expect(tab.card("Last draw")).to_contain_text(f"Frustrated bonds{frustrated:.0f} of 60")
+
+
+def test_a_sampled_file_says_how_it_was_read(tab, site):
+    ring = {"id": site.http.post("/v1/problems?filename=ring", content=RING).json()["id"]}
+    result = site.run({"kind": "sample", "problem": ring, "betas": [1], "keep": "energies"})
+    tab.open(f"jobs/{result['job_id']}")
+    tab.sees("The energy is minus the cut")
+    tab.sees("was read as rudy")
+    expect(tab.card("Last draw")).to_have_count(0)
 
 
 def test_a_failed_verdict_comes_first(tab, site):

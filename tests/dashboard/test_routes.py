@@ -1,10 +1,13 @@
 """The dashboard's own routes."""
 
+import io
 import re
 
 import httpx
+import numpy as np
 from tests.harness import Service
 
+from metavmc_service.dashboard import draws
 from metavmc_service.db import outputs
 from metavmc_service.db.database import Database
 
@@ -20,7 +23,7 @@ def test_files_are_open_compressed_and_kept_and_data_is_not_open(site):
         assert "immutable" in script.headers["cache-control"]
         for path in (f"/{folder}/..%2Fassets.py", "/static/dashboard/older/main.js"):
             assert anyone.get(path).status_code == 404
-        for part in ("curve", "answer", "couplings/0"):
+        for part in ("curve", "answer", "couplings/0", "states/0"):
             assert anyone.get(f"/dashboard/jobs/any/{part}").status_code == 401
 
 
@@ -37,3 +40,18 @@ def test_a_long_curve_is_thinned_evenly_and_a_huge_problem_is_not_drawn(tmp_path
         assert [point["step"] for point in curve["points"]] == sorted({*ends, *range(0, 123_456, 64), 77_777})
         assert service.get(f"/dashboard/jobs/{id}/couplings/0") is None
         assert service.get(f"/dashboard/jobs/{id}/answer") is None
+
+
+def test_draws_are_chosen_from_hot_to_cold_within_a_budget(monkeypatch):
+    rng = np.random.default_rng(0)
+    betas, states = rng.permutation(30), rng.integers(-1, 9, (30, 6, 3, 7), np.int8)
+    np.savez(file := io.BytesIO(), betas=betas, states=states)
+    shown = draws.last_draws(file.getvalue(), 0)
+    chosen = [betas[each["temperature"]] for each in shown]
+    assert (len(chosen), chosen[0], chosen[-1], sorted(chosen)) == (12, 0, 29, chosen)
+    assert all(each["states"] == states[each["temperature"], :4, -1].tolist() for each in shown)
+    monkeypatch.setattr(draws, "MOST_VALUES", 10)
+    coldest = int(betas.argmax())
+    assert draws.last_draws(file.getvalue(), 0) == [
+        {"temperature": coldest, "states": states[coldest, :1, -1].tolist()}
+    ]

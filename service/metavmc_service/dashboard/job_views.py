@@ -11,8 +11,9 @@ from sqlalchemy import Connection
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.ensembles import Draw, Generated, ProblemEntry, ProblemRef, count_of
 from metavmc.spec.fit import FitCheck
-from metavmc.spec.jobs import JOB_SPEC, FineTune
+from metavmc.spec.jobs import JOB_SPEC, FineTune, Sample
 from metavmc_service.api.parts import JsonText, TheBackend
+from metavmc_service.dashboard.draws import last_draws
 from metavmc_service.db import initializations, jobs, outputs, problems
 from metavmc_service.db.database import Window
 from metavmc_service.jobs import control
@@ -56,22 +57,33 @@ def get_answer(backend: TheBackend, id: str, most_bytes: int | None = None) -> R
     return JsonText("null")
 
 
+@router.get("/states/{index}")
+def get_states(backend: TheBackend, id: str, index: Annotated[int, Path(ge=0)]) -> Response:
+    """A few of the draws of one of a sampling job's problems."""
+    return JsonText(to_json(last_draws(control.artifact(backend, id, "samples.npz"), index)))
+
+
 @router.get("/couplings/{index}")
 def get_couplings(backend: TheBackend, id: str, index: Annotated[int, Path(ge=0)]) -> Response:
-    """The pairs of one of a fine-tuning job's problems. A drawn one is drawn again from its seed."""
+    """The pairs and labels of one of a job's problems. A drawn one is drawn again from its seed."""
     from metavmc.engine.problems.resolver import Resolver  # SciPy would slow every start of the API.
 
     with backend.database.read() as connection:
         spec = JOB_SPEC.validate_python(jobs.get(connection, id).spec)
-        if not isinstance(spec, FineTune) or index >= sum(map(count_of, spec.problems)):
-            raise NotFoundError(f"the job solves no problem {index}")
-        entry = [entry for entry in spec.problems for _ in range(count_of(entry))][index]
+        named = (
+            spec.named if isinstance(spec, Sample) else spec.problems if isinstance(spec, FineTune) else []
+        )
+        if index >= sum(map(count_of, named)):
+            raise NotFoundError(f"the job has no problem {index}")
+        entry = [entry for entry in named for _ in range(count_of(entry))][index]
         if _most_terms(connection, entry) > 10 * MOST_TERMS:
             return JsonText("null")
         resolver = Resolver(partial(problems.load, connection))
-        pairs = resolver.entries(spec.problems, spec.seed)[index].load().pairs
-    shown = {name: getattr(pairs, name).tolist() for name in ("rows", "cols", "values")}
-    return JsonText(to_json(shown if len(pairs) <= MOST_TERMS else None))
+        problem = resolver.entries(named, spec.seed)[index].load()
+    if len(problem.pairs) > MOST_TERMS:
+        return JsonText("null")
+    shown = {name: getattr(problem.pairs, name).tolist() for name in ("rows", "cols", "values")}
+    return JsonText(to_json(shown | {"labels": problem.labels}))
 
 
 def _most_terms(connection: Connection, entry: ProblemEntry) -> float:

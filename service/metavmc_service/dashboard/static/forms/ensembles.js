@@ -40,6 +40,7 @@ export function ensembleFields(values, { family, without = [] }) {
     isWide: true,
   });
   const type = valueOf(choice, values);
+  if (QUANTUM_FAMILIES.includes(type)) choice.hint = "In Pauli matrices: a coupling is four times S·S.";
   return [choice, ...FIELDS[type].map((field) => ({ ...field, key: `${type}-${field.name}` }))];
 }
 

@@ -1,7 +1,7 @@
 // Where a job's problems come from: the user's files, or a random family.
 
-import { get, post } from "../lib/api.js";
-import { problemName, TYPES } from "../lib/describe.js";
+import { get, path, post } from "../lib/api.js";
+import { problemName, readingOf, TYPES } from "../lib/describe.js";
 import { h, redraw } from "../lib/dom.js";
 import { number, plural, sentence } from "../lib/format.js";
 import { go, loaded } from "../lib/visit.js";
@@ -10,14 +10,17 @@ import { filePicker, iconButton, segments, select } from "../ui/parts.js";
 import { ensembleFields, ensembleOf } from "./ensembles.js";
 import { choiceField, fieldGrid, FormError, numberField, requestOf, textField } from "./fields.js";
 
+const SOLVE_FORM = "#/new/fine_tune";
 const ORIGINS = { files: "Your files", family: "A random family" };
 const READING = [
-  choiceField("type", "Type", { "": "As the file says", maxcut: "Max-Cut", qubo: "QUBO", ising: "Ising" }),
+  choiceField("type", "Type", { "": "As the file says, or Max-Cut", maxcut: "Max-Cut", qubo: "QUBO", ising: "Ising" }),
   choiceField("sense", "Sense of a QUBO", { "": "As the format says", min: "Minimise", max: "Maximise" }),
   numberField("colors", "Colours", { key: "read-colors", hint: "Makes a graph a colouring problem." }),
   numberField("index", "Index", { hint: "In a file of several problems, from 1." }),
   textField("format", "Format", { placeholder: "Told from the content" }),
 ];
+/** These formats hold graphs to cut. In the others, Max-Cut is only the default, which the user should see. */
+const CUT_FORMATS = ["rudy", "gml", "graphml", "node-link-json", "snap-edgelist", "json"];
 const COUNT = numberField("count", "Problems", { initial: "1", hint: "Several give a mean with its error." });
 const NOISE = numberField("sigma", "Noise σ", {
   initial: "0.1",
@@ -59,12 +62,30 @@ function keepOnly(isKept) {
   entries = entries.filter(isKept);
 }
 
-export function addFiles(files) {
+const isAssumed = ({ info }) => info?.type === "maxcut" && !CUT_FORMATS.includes(info.source?.format);
+
+/** A refusal leaves the files in the form, whose own button shows the cause. */
+async function solveAtOnce() {
+  const body = JSON.stringify({ kind: "fine_tune", problems: storedProblems() });
+  const job = await post("v1/jobs", body).catch(() => null);
+  if (!job) return;
+  clearFiles(body);
+  go(path`#/jobs/${job.id}`);
+}
+
+/** Files that are dropped outside a form, and that say what they hold, are solved without a click. */
+export async function addFiles(files) {
   const added = files.map((file) => ({ file }));
   [entries, origin] = [[...entries, ...added], "files"];
-  added.forEach(upload);
-  if (!/^#\/new\/(?!json)/.test(location.hash)) go("#/new/fine_tune");
+  const isInForm = /^#\/new\/(?!json)/.test(location.hash);
+  if (!isInForm) go(SOLVE_FORM);
+  const uploads = Promise.all(added.map(upload));
   redraw();
+  await uploads;
+  const isUntouched = entries.length === added.length && added.every((entry) => entries.includes(entry));
+  if (isInForm || !added.length || !isUntouched || location.hash !== SOLVE_FORM) return;
+  if (added.every((entry) => entry.info && !isAssumed(entry))) await solveAtOnce();
+  else requestAnimationFrame(() => document.querySelector("form [type=submit]")?.focus());
 }
 
 /** Forgets the files that a request has used. */
@@ -111,7 +132,7 @@ function fileRow(entry) {
   const { file, info, error } = entry;
   const name = file?.name ?? problemName(info);
   const about = info && `${TYPES[info.type]} · ${plural(info.n, "variable")} · ${plural(info.terms, "term")}`;
-  const how = info?.source && `Read as ${info.source.format}: ${info.source.notes.join("; ")}`;
+  const how = info?.source && `Read as ${readingOf(info.source)}`;
   return h(
     "li",
     { class: error ? "bad" : info && "good" },
@@ -148,10 +169,11 @@ function files(values, source) {
         ? `the ${targets.length} unclear files`
         : "the files";
   const options = fieldGrid(READING, reading, () => targets.forEach(upload));
+  const isOpen = isUnclear || hasOptions() || targets.some(isAssumed);
   return [
     entries.length > 0 && h("ul.files", entries.map(fileRow)),
     targets.length > 0 &&
-      h("details.more", { open: isUnclear || hasOptions() }, h("summary", `How to read ${which}`), options),
+      h("details.more", { open: isOpen }, h("summary", `How to read ${which}`), options),
     dropZone(false),
     earlierFiles(),
     source.isFamily && h("p.muted", "Several files are the family. One file is varied by noise."),

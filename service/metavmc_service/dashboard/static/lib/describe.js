@@ -54,7 +54,9 @@ export const shortId = (id) => id.slice(0, 8);
 export const startName = (start) => (start ? `${start.name}@${start.version}` : "random");
 export const problemCount = (entries) => entries.reduce((sum, entry) => sum + (entry.count ?? 1), 0);
 export const problemName = (info) => info.source?.filename ?? `${TYPES[info.type]}, n = ${number(info.n)}`;
+export const readingOf = (source) => source && `${source.format}. ${source.notes.join(" ")}`;
 
+export const storedProblem = (id) => loaded(`problem ${id}`, () => get(path`v1/problems/${id}`));
 export const storedStarts = () => loaded("starts", () => everyItem("v1/initializations")) ?? [];
 
 export function runSeconds(job) {
@@ -78,7 +80,7 @@ export function ensembleName(ensemble) {
 
 export function entryName(entry) {
   if (entry.ensemble) return ensembleName(entry.ensemble);
-  const info = entry.id ? loaded(`problem ${entry.id}`, () => get(path`v1/problems/${entry.id}`)) : entry;
+  const info = entry.id ? storedProblem(entry.id) : entry;
   return info ? problemName(info) : "…";
 }
 
@@ -93,8 +95,10 @@ export function jobTitle({ kind, spec }) {
   if (kind === "study")
     return spec.ensemble ? ensembleName(spec.ensemble) : (PRESETS[spec.preset] ?? "Ensembles");
   if (spec.state) return `The wavefunction of job ${shortId(spec.state.job_id)}`;
-  const name = listName(spec.problems ?? [spec.problem]);
-  return spec.part ? `Problems ${number(spec.part.first)} to ${number(spec.part.end - 1)} of ${name}` : name;
+  if (!spec.part) return listName(spec.problems ?? [spec.problem]);
+  const { first, end } = spec.part;
+  const which = end - first > 1 ? `Problems ${number(first)} to` : "Problem";
+  return `${which} ${number(end - 1)} of ${listName(spec.problems)}`;
 }
 
 /** The kind, with the setting that best tells a job from its siblings. */

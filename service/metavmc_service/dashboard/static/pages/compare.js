@@ -1,11 +1,11 @@
 // Several jobs' curves on one chart.
 
 import { get } from "../lib/api.js";
-import { jobSetting, jobTitle, shortId } from "../lib/describe.js";
+import { jobSetting, jobTitle, problemCount, shortId } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { seriesColor } from "../lib/theme.js";
 import { showAddress, watch } from "../lib/visit.js";
-import { CURVES, curveSeries, STEP_AXIS } from "../results/curves.js";
+import { CURVES, curveSeries, FIRST_PART, STEP_AXIS } from "../results/curves.js";
 import { chart } from "../ui/chart.js";
 import { JOB_COLUMNS } from "../ui/job-table.js";
 import { card, empty, heading, loading, note, segments } from "../ui/parts.js";
@@ -62,10 +62,11 @@ export function comparePage(query) {
     const options = Object.fromEntries(names.map((each) => [each, CURVES[each].label]));
     const tools = segments("Curve", options, name, (each) => change(() => (wanted = each)));
     const about = "In each problem's own units. A band is one standard error.";
+    const footer = shown.some(({ job }) => problemCount(job.spec.problems ?? []) > 1) && FIRST_PART;
     return chart(
       "Curves",
       { x: STEP_AXIS, y: { title: CURVES[name].label }, series },
-      { about, tools, scale: "linear" },
+      { about, footer, tools, scale: "linear" },
     );
   }
 

@@ -98,13 +98,14 @@ function top(job, changed) {
 
 export function jobPage(_, id) {
   const state = followJob(id);
-  const children = jobTable({ parent: id });
+  const children = jobTable({ parent: id }, () => !state.job || isLive(state.job));
   const changed = (_, after) => (after ? state.watcher.refresh() : go("#/"));
 
   return () => {
     const { job, watcher } = state;
     if (watcher.error) return failure(watcher.error);
     if (!job) return loading();
+    state.isSplit = Boolean(children.jobs()?.some((child) => child.spec.part));
     return [
       top(job, changed),
       status(job, state.result),

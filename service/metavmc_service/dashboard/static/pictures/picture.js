@@ -1,4 +1,4 @@
-// A solution as a picture: on its lattice, on its graph, or sorted by value.
+// A solution or a draw as a picture: on its lattice, on its graph, or sorted by value.
 
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -85,13 +85,15 @@ function latest(name, key, make) {
   return state.value;
 }
 
-export function pictureCard(job, problem) {
-  const { index, n, type, solution, labels } = problem;
+/** `value` tells one solution of a problem from another. `controls` go above the picture. */
+export function pictureCard(job, problem, { title = TYPES[problem.type].title, controls } = {}) {
+  const { index, n, type, solution } = problem;
   const pairs =
-    type === "pauli"
+    type === "pauli" || job.spec.state
       ? null
       : loaded(`pairs ${index}`, () => get(path`dashboard/jobs/${job.id}/couplings/${index}`));
-  if (pairs === undefined) return card(TYPES[type].title, {}, loading());
+  if (pairs === undefined) return card(title, {}, loading());
+  const labels = problem.labels ?? pairs?.labels;
   const sides = latest("sides", index, () => pairs && latticeSides(n, pairs));
   const views = viewsFor(n, pairs, sides);
   const state = remember("picture", {});
@@ -147,9 +149,10 @@ export function pictureCard(job, problem) {
   const shape = view === "lattice" && `${sides.toReversed().join(" × ")}${folding}. `;
   const cut = view === "mosaic" && n > MOST_IN_MOSAIC && ` These are the first ${number(MOST_IN_MOSAIC)}.`;
   return card(
-    style.title,
+    title,
     { about: [shape, VIEWS[view][1], cut], tools },
-    h("spin-canvas", { scene, role: "img", "aria-label": `${style.title}: ${VIEWS[view][1]}` }),
+    controls && h(".actions.body", controls),
+    h("spin-canvas", { scene, role: "img", "aria-label": `${title}: ${VIEWS[view][1]}` }),
     h(".legend", legend),
   );
 }

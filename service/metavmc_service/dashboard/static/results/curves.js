@@ -13,6 +13,8 @@ export const CURVES = {
   best: { label: "Best so far", style: "steps", read: (point) => point.best },
   validation: { label: "Validation", style: "joined", read: (point) => point.validation },
 };
+export const FIRST_PART =
+  "A job that workers share draws only its first part; each child job has its own curve.";
 const MOST_STAGES = 6;
 
 export const curveSeries = (curve, name, look) =>

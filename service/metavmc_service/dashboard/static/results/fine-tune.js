@@ -1,6 +1,6 @@
 // A solving job: its value and bound, its curves, and a picture of the answer.
 
-import { isLive, startName, TYPES } from "../lib/describe.js";
+import { isLive, readingOf, startName, TYPES } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
 import { aligned, number, percent, plural, sentence, words } from "../lib/format.js";
@@ -10,7 +10,7 @@ import { pictureCard } from "../pictures/picture.js";
 import { chart, seriesOf } from "../ui/chart.js";
 import { badge, button, card, columns, estimate, facts, note, notes, stats } from "../ui/parts.js";
 import { numeric, table } from "../ui/table.js";
-import { curveChart } from "./curves.js";
+import { curveChart, FIRST_PART } from "./curves.js";
 import { startLink } from "./meta-train.js";
 import { groundState, meansCard, QUANTUM_COLUMNS, quantumStats, quantumVerdict } from "./quantum.js";
 import { convergence } from "./verdict.js";
@@ -35,10 +35,14 @@ const average = (values) =>
 const valueOf = (problem, show = number) =>
   problem.quantum ? estimate(problem.variational) : show(problem.value);
 const gapOf = (problem) => (problem.optimal ? badge("succeeded", "Optimal") : percent(problem.gap));
-const objectiveOf = (problems) =>
-  problems.length && problems.every(({ type }) => type === problems[0].type)
-    ? OBJECTIVES[problems[0].type]
-    : "Value";
+/** A problem that the job has not begun has no size yet, and its `error` only says so. */
+const isBegun = (problem) => problem.n > 0;
+
+function objectiveOf(problems) {
+  const types = new Set(problems.filter(isBegun).map(({ type }) => type));
+  return types.size === 1 ? OBJECTIVES[[...types][0]] : "Value";
+}
+
 const soleGroup = ({ groups, problems }) => groups.find((group) => group.count === problems.length);
 
 export function headline(result) {
@@ -147,13 +151,13 @@ function curves(state, problems) {
   ];
   const hasMean = state.curve.points.some((point) => "mean" in point);
   const band = hasMean ? "The band is one standard error." : "The best value as the search goes on.";
-  const footer =
-    problems.length > 1 && "Each point is a mean over the problems that were being solved at that step.";
+  const means = "Each point is a mean over the problems that were being solved at that step.";
+  const footer = state.isSplit ? `${means} ${FIRST_PART}` : problems.length > 1 && means;
   const names = { mean: "Network's mean", best: "Best so far" };
   return curveChart("Learning curve", state, {
     y: objectiveOf(problems),
     names,
-    levels,
+    levels: state.isSplit ? [] : levels,
     shaded: "refine",
     about: band,
     footer,
@@ -181,15 +185,17 @@ function problemTable(rows, chosen, choose) {
   const isQuantum = rows.some((row) => row.quantum);
   const show = aligned(rows.flatMap((row) => [row.value, row.bound]));
   const name = (row) => h("button.link", { type: "button", "aria-pressed": row === chosen }, row.name);
+  const remark = (row) =>
+    row.error && h(isBegun(row) ? ".clamped" : "span.muted", { title: row.error }, sentence(row.error));
   const columns = [
     { title: "Problem", cell: name, order: (row) => row.index },
     { title: "Type", cell: (row) => TYPES[row.type] },
-    numeric("Variables", (row) => row.n),
+    numeric("Variables", (row) => row.n || null),
     { title: objectiveOf(rows), cell: (row) => valueOf(row, show), order: (row) => row.value, numeric: true },
     numeric("Bound", (row) => row.bound, show),
     { title: "Gap", cell: gapOf, order: (row) => (row.optimal ? 0 : row.gap), numeric: true },
     ...(isQuantum ? QUANTUM_COLUMNS : [{ title: "Found by", cell: (row) => words(FINDERS[row.found_by]) }]),
-    { title: "Error", cell: (row) => row.error && h(".clamped", { title: row.error }, row.error) },
+    { title: "Remark", cell: remark },
   ];
   const record = ({
     index,
@@ -253,8 +259,8 @@ function about(problem) {
     "How it was solved",
     {},
     facts({
-      Problem: `${TYPES[type]} with ${plural(n, "variable")}`,
-      "Read as": source && `${source.format}: ${source.notes.join("; ")}`,
+      Problem: isBegun(problem) && `${TYPES[type]} with ${plural(n, "variable")}`,
+      "Read as": readingOf(source),
       Start: start && [
         start.initialization ? startLink(start.initialization) : startName(null),
         h("span.muted", ` · ${start.reason}`),
@@ -284,7 +290,8 @@ function missedTarget(job, problems) {
 
 /** `beside` shares a row with the picture. */
 const answer = (job, problem, beside) => [
-  problem.error && note("bad", "This problem has no answer", h("p", sentence(problem.error))),
+  problem.error &&
+    note(isBegun(problem) ? "bad" : "plain", "This problem has no answer", h("p", sentence(problem.error))),
   columns(beside, problem.solution && pictureCard(job, problem), problem.quantum && groundState(problem)),
   notes(problem.notes.filter((text) => !problem.quantum?.reasons.some((reason) => text.includes(reason)))),
 ];

@@ -1,5 +1,6 @@
 // A sampling job: the verdict, then how the chains forgot their past, then the physics.
 
+import { readingOf, storedProblem, TYPES } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
 import { fixed, number, percent, plural, short, words } from "../lib/format.js";
@@ -9,12 +10,13 @@ import { chart, seriesOf } from "../ui/chart.js";
 import { button, card, columns, estimate, notes, segments, select, stats } from "../ui/parts.js";
 import { numeric, table } from "../ui/table.js";
 import { curveChart } from "./curves.js";
+import { betaName, drawCard } from "./draws.js";
 import { startLink } from "./meta-train.js";
 import { convergence, verdict } from "./verdict.js";
 
 const QUANTITIES = {
   energy: "Energy",
-  specific_heat: "Specific heat",
+  specific_heat: "Specific heat / n",
   entropy: "Entropy",
   free_energy: "Free energy",
   abs_magnetization: "|Magnetisation|",
@@ -23,10 +25,15 @@ const QUANTITIES = {
   overlap_binder: "Overlap's Binder ratio",
 };
 const TABLED = ["energy", "specific_heat", "entropy", "abs_magnetization", "overlap"];
+const ENERGIES = {
+  maxcut: "The energy is minus the cut.",
+  ising: "The energy is ΣJss + Σhs.",
+  qubo: "The energy is the objective, negated if that is maximised.",
+  coloring: "The energy counts the conflicts.",
+};
 const MOST_CURVES = 8;
 export const HOLLOW = "A hollow mark did not converge.";
 
-const betaName = ({ beta }) => (beta == null ? "|ψ|²" : `β = ${number(beta, 4)}`);
 const byBeta = (rows) => rows.toSorted((a, b) => a.beta - b.beta);
 
 export function headline({ converged, temperatures }) {
@@ -58,11 +65,13 @@ function judgement({ converged, temperatures }) {
 
 function summary({ problems, temperatures, initialization }) {
   const [{ plan }] = problems;
+  const types = [...new Set(problems.map((problem) => problem.type))];
   const known = (name) => temperatures.map((row) => row[name]).filter((value) => value != null);
   const worst = (name, pick) => (known(name).length === temperatures.length ? pick(...known(name)) : null);
   const methods = new Set(problems.map((problem) => words(problem.plan.method)));
   const schedule = `Burn-in ${number(plan.burn_in)}, then a draw every ${plan.thin > 1 ? plural(plan.thin, "sweep") : "sweep"}.`;
   return stats(
+    ["Model", types.map((type) => TYPES[type]).join(", "), types.map((type) => ENERGIES[type]).join(" ")],
     [
       "Method",
       [...methods].join(", "),
@@ -188,10 +197,11 @@ function temperatureTable(rows) {
     const { beta, converged, ess, r_hat, tau } = row;
     return { beta, converged, ...Object.fromEntries(means(row)), ess, r_hat, tau };
   };
+  const about = "The energy and the entropy are of the whole system.";
   const tools = button("temperatures.csv", "download", () =>
     save("temperatures.csv", writeCsv(rows.map(record))),
   );
-  return card("Temperatures", { tools }, table("temperatures", columns, rows));
+  return card("Temperatures", { about, tools }, table("temperatures", columns, rows));
 }
 
 function networkTable(rows) {
@@ -218,6 +228,13 @@ function networkTable(rows) {
   );
 }
 
+/** How the first file was read, since that sets the sign and the scale of the energy. */
+function reading({ spec }) {
+  const { id } = spec.problem ?? spec.problems?.[0] ?? {};
+  const source = id && storedProblem(id)?.source;
+  return source ? [`The file ${source.filename ?? "of the problem"} was read as ${readingOf(source)}`] : [];
+}
+
 function problemTable(problems) {
   const failures = (problem) => problem.temperatures.filter((row) => !row.converged);
   const columns = [
@@ -238,7 +255,8 @@ function problemTable(problems) {
 
 export function view(state) {
   const { job, result } = state;
-  const about = "The chains' mean energy at the lowest temperature, with one standard error.";
+  const whose = job.spec.problems ? " It follows one problem at a time." : "";
+  const about = `The chains' mean energy at the lowest temperature, with one standard error.${whose}`;
   const trace = curveChart("Course of the run", state, {
     x: "Round",
     y: "Energy",
@@ -252,11 +270,16 @@ export function view(state) {
   return [
     judgement(result),
     summary(result),
-    columns(timeCorrelation(temperatures), thermodynamics(result), overlaps(temperatures)),
+    columns(
+      timeCorrelation(temperatures),
+      drawCard(job, result),
+      thermodynamics(result),
+      overlaps(temperatures),
+    ),
     temperatureTable(temperatures),
     networkTable(temperatures.filter((row) => row.network)),
     problemTable(problems.map((problem, place) => ({ ...problem, index: first + place }))),
-    notes(result.notes),
+    notes([...result.notes, ...reading(job)]),
     trace,
   ];
 }

@@ -15,15 +15,17 @@ const PAGE_JOBS = 25;
 const MOST_RESULT_BYTES = 300_000;
 const [LIVE_MS, IDLE_MS] = [700, 3000];
 
+const isWithChildren = (progress) => progress?.stage === "waiting for child jobs";
+
 /** A job that waits for its children is at work, though the queue holds it. */
 export const statusBadge = (job) =>
-  job.status === "queued" && job.progress?.stage === "waiting for child jobs"
+  job.status === "queued" && isWithChildren(job.progress)
     ? badge("running", "Running")
     : badge(job.status, capital(job.status));
 
 export function progressBar({ progress }) {
   const share = Math.floor(100 * (progress?.fraction ?? 0));
-  const best = progress?.best != null && ` · best ${number(progress.best, 6)}`;
+  const best = progress?.best != null && !isWithChildren(progress) && ` · best ${number(progress.best, 6)}`;
   const aria = { role: "progressbar", "aria-label": "Progress", "aria-valuenow": share };
   return h(
     ".progress",
@@ -58,7 +60,8 @@ export const JOB_COLUMNS = [
   { ...numeric("Time", runSeconds, duration, "From its start to its end"), order: null, class: "wide-only" },
 ];
 
-export function jobTable(filter) {
+/** While `isGrowing`, new jobs are looked for as often as live ones are followed. */
+export function jobTable(filter, isGrowing = () => false) {
   const chosen = new Set();
   let [page, cursors] = [null, []];
   const watcher = watch(async () => {
@@ -67,7 +70,7 @@ export function jobTable(filter) {
     if (asked !== cursors) return;
     if (!found.items.length && asked.length) return turnTo(asked.slice(0, -1));
     page = found;
-    return page.items.some(isLive) ? LIVE_MS : IDLE_MS;
+    return page.items.some(isLive) || isGrowing() ? LIVE_MS : IDLE_MS;
   });
 
   function turnTo(trail) {
