@@ -33,6 +33,15 @@ def test_temperatures_are_sorted_and_failures_are_marked():
     assert figure.get_suptitle().startswith("Not converged at 2 of 2")
     crosses = found["Energy"].lines[-1]
     assert crosses.get_xydata().tolist() == [[t.beta, t.energy.mean] for t in result.temperatures[::-1]]
+    levels = [line.get_ydata()[0] for line in found["Overlap with the past"].lines if line.get_ls() == "--"]
+    assert levels == [t.overlap.mean for t in result.temperatures[::-1]]
+
+
+def test_several_answers_keep_the_legend_off_the_data():
+    result = metavmc.run({"kind": "fine_tune", "problems": [RING, RING], "steps": 2})
+    curves, values = charts(result)[1].values()
+    assert "only some problems" in curves.get_xlabel()
+    assert not values.get_legend().get_window_extent().overlaps(values.get_window_extent())
 
 
 def test_a_wavefunctions_draws_have_no_beta():

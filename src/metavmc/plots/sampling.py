@@ -10,7 +10,7 @@ from metavmc.spec.results import SampleResult
 
 _AVERAGES = {
     "energy": "Energy",
-    "specific_heat": "Specific heat",
+    "specific_heat": "Specific heat / n",
     "abs_magnetization": "|Magnetisation|",
     "overlap": "Overlap between chains",
 }
@@ -38,6 +38,8 @@ def temperatures(result: SampleResult) -> Picture:
         figure.add_legend(dict(zip(labels, lines, strict=True)), _MOST_CURVES)
     failed = sum(not each.converged for each in found)
     verdict = f"Not converged at {failed} of {len(found)} temperatures" if failed else "Converged"
+    if len(result.problems) > 1:
+        verdict += f", averaged over {len(result.problems)} problems"
     key = " (red crosses)" if failed and averages else ""
     figure.suptitle(verdict + key, color="C3" if failed else "black", fontweight="bold")
     return figure
@@ -68,7 +70,10 @@ def _draw_decay(result: SampleResult, axes: Axes) -> None:
     for index, style in _shown(result):
         if curve := result.temperatures[index].time_correlation:
             axes.plot(curve.sweeps, curve.overlaps, ".-")[0].set(**style)
-    axes.set(title="Overlap with the past", xlabel="sweeps", xscale="log")
+            if overlap := result.temperatures[index].overlap:
+                axes.axhline(overlap.mean, color=style["color"], linestyle="--", linewidth=0.8)
+    axes.set(title="Overlap with the past", xlabel="sweeps; dashed is between chains", xscale="log")
+    axes.set_ylim(min(0, axes.get_ylim()[0]), 1.03)
 
 
 def _draw_overlaps(result: SampleResult, axes: Axes) -> None:

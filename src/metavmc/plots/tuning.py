@@ -33,7 +33,12 @@ def answers(result: FineTuneResult) -> Picture:
         found, levels = partial(_draw_spins, first), {"exact": first.quantum.exact}
     else:
         found, levels = partial(_draw_solution, first), {"bound": first.bound}
-    return _figure([partial(_draw_curves, result.curves, levels), found] if result.curves else [found])
+    if not result.curves:
+        return _figure([found])
+    figure = _figure([partial(_draw_curves, result.curves, levels), found])
+    if others:  # Problems take turns, and a job that workers share has the curves of its first part.
+        figure.axes[0].set_xlabel("step; a mean that may cover only some problems")
+    return figure
 
 
 def _figure(charts: Sequence[Chart]) -> Picture:
@@ -68,9 +73,10 @@ def _draw_values(result: FineTuneResult, axes: Axes) -> None:
         axes.plot(places, bounds, "_", markersize=2 * size, color="0.3", label="bound")
     if means := [(g.value.mean, g.first - 0.4, g.first + g.count - 0.6) for g in result.groups if g.value]:
         axes.hlines(*np.transpose(means), color="C1", label="mean")
-    axes.set(title="Each problem", xlabel="problem", ylabel="value")
+    axes.set(title="Each problem", xlabel="problem", ylabel="value", xlim=(-0.6, len(places) - 0.4))
     axes.locator_params(axis="x", integer=True)
-    axes.legend(frameon=False)
+    # Inside the chart, the legend's marks would pass for data.
+    axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=3)
 
 
 def _draw_solution(problem: ProblemResult, axes: Axes) -> None:
