@@ -37,6 +37,17 @@ def test_fast_kernels_make_the_moves_of_the_float64_reference(backend, n, hidden
     assert torch.allclose(fast.features.cpu()[..., same], reference.features[..., same], atol=1e-3)
 
 
+@pytest.mark.parametrize(("bias", "spread"), [(1.0, 0.02), (2.0, 0.05), (2.0, 0.15), (4.0, 0.2)])
+def test_the_bound_on_a_sharp_network_refuses_no_flip_that_is_due(bias, spread):
+    """Few chains flip, so the bound decides most sites. One site is too strong for the tables."""
+    matrix = spread * torch.randn(61, 41, generator=torch.Generator().manual_seed(0))
+    matrix[1:, 0], matrix[30, 7] = bias, 6.0
+    both = [chains_for([glass(60, 0)], 40, 256, each) for each in (NUMBA, TORCH)]
+    for _ in range(3):
+        fast, reference = (chains.draw(chains.stack([matrix]), sweeps=2) for chains in both)
+        assert (fast.spins == reference.spins).all(1).sum() >= 255
+
+
 @every_backend
 def test_energies_of_mixed_sizes_match_the_problems(backend):
     models = [glass(9, 0), glass(14, 1, fields=False)]

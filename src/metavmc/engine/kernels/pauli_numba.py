@@ -5,12 +5,13 @@ A hidden unit with the input x is held as `up, down = exp(+-x) / (2 cosh x)`. A 
 visible bias is a unit with `up = 1`. A real network uses the first two of a unit's four vectors.
 """
 
-import numpy as np
+from typing import Any
+
 import torch
-from numba import prange
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.parallel import in_threads
 from metavmc.engine.kernels.pauli_torch import EXCHANGE, FLIP, MIRROR, PAIR, PARTNERS
 from metavmc.engine.kernels.rbm_numba import LANE_NUMBERS, Array, aligned, compute_inputs
 from metavmc.engine.kernels.simd import (
@@ -24,10 +25,10 @@ from metavmc.engine.kernels.simd import (
     kernel,
     load,
     load_wide,
-    parallel_kernel,
     select,
     splat_like,
     store,
+    subroutine,
 )
 from metavmc.engine.kernels.simd_math import absolute, cos_sin, exp, random_bits, substream, uniform
 
@@ -58,7 +59,7 @@ def _get(state: Array, at: int) -> Complex:
     return load_wide(state, at), load_wide(state, at + 2 * WIDE)
 
 
-@kernel
+@subroutine
 def _split(inputs: Array, width: int, parts: int, units: int, state: Array) -> None:
     zero = splat_like(0, load_wide(inputs, 0))
     _put(state, 0, (zero + 1.0, zero))
@@ -168,18 +169,22 @@ def _accepts(weight: Vector, key: int, position: int) -> Vector:
     return chance < weight * (1.0 - chance)
 
 
-@kernel
+@subroutine
 def _sweep_block(
-    parameters: Array,
+    job: int,
     parts: int,
-    size: Array,
-    rules: Array,
+    all_parameters: Array,
+    sizes: Array,
+    all_rules: Array,
     partners: Array,
-    spins: Array,
-    chain: int,
-    key: int,
+    all_spins: Array,
+    keys: Array,
+    index: int,
 ) -> None:
-    sites, units, chains, width = size[0], size[1], spins.shape[1], parameters.shape[1] // parts
+    chains, width = all_spins.shape[2], all_parameters.shape[2] // parts
+    task, chain = divmod(job * WIDE, chains)
+    parameters, rules, spins = all_parameters[task], all_rules[task], all_spins[task]
+    sites, units, key = sizes[task, 0], sizes[task, 1], substream(keys[task], index)
     inputs, state, table = aligned(parts * width * WIDE), aligned(width * _UNIT), aligned(4 * width)
     compute_inputs(inputs, parameters, sites, (parts - 1) * width + (units + 3) // 4 * 4, spins, chain)
     for move in range(2, 3 * sites):
@@ -194,7 +199,9 @@ def _sweep_block(
         applies = spin == spin
         if turn:
             bits = random_bits(~key, move)
-            partner = partners[site, (bits >> 2) % PARTNERS] if bits & 3 else 1 + (bits >> 2) % (sites - 1)
+            partner = (
+                partners[task, site, (bits >> 2) % PARTNERS] if bits & 3 else 1 + (bits >> 2) % (sites - 1)
+            )
             relation = 1 if turn == 2 and rules[PAIR] else -1
             applies = spin * load_wide(spins, partner * chains + chain) == relation
             if partner == site or not any_lane(applies):
@@ -221,43 +228,25 @@ def _sweep_block(
         _apply(state, table, width, parts, units, spin, moved)
 
 
-@parallel_kernel
-def _sweep(
-    parameters: Array,
-    parts: int,
-    sizes: Array,
-    rules: Array,
-    partners: Array,
-    spins: Array,
-    keys: Array,
-    first: int,
-    count: int,
-) -> None:
-    tasks, _, chains = spins.shape
-    for job in prange(tasks * chains // WIDE):
-        task, chain = divmod(np.intp(job) * WIDE, chains)
-        for index in range(first, first + count):
-            key = substream(keys[task], index)
-            _sweep_block(
-                parameters[task], parts, sizes[task], rules[task], partners[task], spins[task], chain, key
-            )
-
-
-@kernel
+@subroutine
 def _measure_block(
-    parameters: Array,
+    job: int,
     parts: int,
-    size: Array,
+    all_parameters: Array,
+    sizes: Array,
+    starts: Array,
     entries: Array,
     amplitudes: Array,
-    spins: Array,
-    chain: int,
-    features: Array,
-    values: Array,
+    all_spins: Array,
+    all_features: Array,
+    all_values: Array,
 ) -> None:
-    units, chains, width = size[1], spins.shape[1], parameters.shape[1] // parts
+    chains, width = all_spins.shape[2], all_parameters.shape[2] // parts
+    task, chain = divmod(job * WIDE, chains)
+    parameters, spins = all_parameters[task], all_spins[task]
+    sites, units, features, values = sizes[task, 0], sizes[task, 1], all_features[task], all_values[task]
     inputs, state, table = aligned(parts * width * WIDE), aligned(width * _UNIT), aligned(4 * width)
-    compute_inputs(inputs, parameters, size[0], (parts - 1) * width + (units + 3) // 4 * 4, spins, chain)
+    compute_inputs(inputs, parameters, sites, (parts - 1) * width + (units + 3) // 4 * 4, spins, chain)
     _split(inputs, width, parts, units, state)
     spin = load_wide(spins, chain)
     zero = splat_like(0, spin)
@@ -272,7 +261,7 @@ def _measure_block(
             store(features, at + 2 * width * chains, tanh[1] * -1.0)
             store(features, at + (2 * width + 1) * chains, tanh[0])
     move, ratio = (0, 0, 0), (spin, zero)
-    for entry in range(len(entries)):
+    for entry in range(starts[task], starts[task + 1]):
         first, second, relation = entries[entry, 0] + 0, entries[entry, 1] + 0, entries[entry, 2] + 0
         if (first, second, relation) != move:
             move, spin = (first, second, relation), load_wide(spins, first * chains + chain)
@@ -290,33 +279,14 @@ def _measure_block(
             store(values, at + chains, load_wide(values, at + chains) + term[1])
 
 
-@parallel_kernel
-def _measure(
-    parameters: Array,
-    parts: int,
-    sizes: Array,
-    starts: Array,
-    entries: Array,
-    amplitudes: Array,
-    spins: Array,
-    features: Array,
-    values: Array,
-) -> None:
-    tasks, _, chains = spins.shape
-    for job in prange(tasks * chains // WIDE):
-        task, chain = divmod(np.intp(job) * WIDE, chains)
-        rows, numbers = entries[starts[task] : starts[task + 1]], amplitudes[starts[task] : starts[task + 1]]
-        _measure_block(
-            parameters[task],
-            parts,
-            sizes[task],
-            rows,
-            numbers,
-            spins[task],
-            chain,
-            features[task],
-            values[task],
-        )
+@kernel
+def _sweep(jobs: int, *arguments: Any) -> None:
+    in_threads(_sweep_block, jobs, arguments)
+
+
+@kernel
+def _measure(jobs: int, *arguments: Any) -> None:
+    in_threads(_measure_block, jobs, arguments)
 
 
 def sweep(
@@ -330,8 +300,9 @@ def sweep(
     first: Counter,
     count: int,
 ) -> None:
-    arrays = sizes.numpy(), rules.numpy(), partners.numpy(), spins.numpy(), keys.numpy()
-    _sweep(parameters.numpy(), parts, *arrays, int(first), count)
+    arrays = [tensor.numpy() for tensor in (parameters, sizes, rules, partners, spins, keys)]
+    for index in range(int(first), int(first) + count):
+        _sweep(len(spins) * spins.shape[2] // WIDE, parts, *arrays, index)
 
 
 def measure(
@@ -347,5 +318,5 @@ def measure(
     tasks, columns = len(spins), parts * spins.shape[2]
     features, values = torch.empty(tasks, parameters.shape[2], columns), torch.zeros(tasks, slots, columns)
     arrays = (tensor.numpy() for tensor in (sizes, starts, entries, amplitudes, spins, features, values))
-    _measure(parameters.numpy(), parts, *arrays)
+    _measure(tasks * spins.shape[2] // WIDE, parts, parameters.numpy(), *arrays)
     return features, values

@@ -2,8 +2,11 @@
 
 A hidden unit's factor `cosh(x)` is held as `up + down`, which start as `sigmoid(2x)` and `sigmoid(-2x)`.
 Flipping a spin s with weight w multiplies `up` by `exp(-4 s w)` and the whole by `exp(2 s w)`, so the
-inner loop has no division and no transcendental function, and nothing saturates. Each (task, block of
-chains) is computed by one thread in a fixed order, so results do not depend on the number of threads.
+inner loop has no division and no transcendental function, and nothing saturates. The inputs x catch up
+with the flips only when the factors are made afresh, as one matrix product. Once a network is sharp,
+few flips are taken, and a bound from the slope of log psi refuses most of the others without the product.
+Each (task, block of chains) is computed by one thread in a fixed order, so results do not depend on the
+number of threads.
 """
 
 import math
@@ -11,39 +14,50 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import get_num_threads, prange
+from numba import get_num_threads
 from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
+from metavmc.engine.kernels.parallel import in_threads
 from metavmc.engine.kernels.simd import (
     LANES,
     WIDE,
     Vector,
     any_lane,
+    bitcast,
     fma,
     inlined,
     item,
     kernel,
     largest_lane,
     load,
+    load_like,
     load_wide,
     maximum,
-    parallel_kernel,
     select,
     splat,
     splat_like,
     store,
+    subroutine,
     to_float,
     total,
+    transpose_tile,
+    zeros,
 )
-from metavmc.engine.kernels.simd_math import LN_2, absolute, exp, log, split_exponent, substream, uniform
+from metavmc.engine.kernels.simd_math import LN_2, absolute, exp, log, substream, uniform
 
 Array = NDArray[Any]
+Move = tuple[int, Vector, Vector]
+"""Where a site's tables begin, which chains had its spin up, and which of them flip it."""
 
 _DRIFT = 10.0
 """How far an input may move before `up` and `down` are made afresh. Four factors then stay within float32."""
-_TILE = 256
+_CREDIT = 8
+"""A sweep stops trying the bound once it has failed this many times more often than it has served."""
+_LENGTH, _REACH, _SUM = range(3)
+"""What a site's flip adds to the inputs: its length, its largest entry (-1 at first), and its sum."""
+_TILE = 128
 """Sites whose spins stay in the first-level cache."""
 LANE_NUMBERS = np.arange(WIDE, dtype=np.uint32)
 
@@ -55,40 +69,83 @@ def aligned(size: int) -> Array:
     return space[(LANES - space.ctypes.data // 4 % LANES) % LANES :]
 
 
-@kernel
-def _tabulate(parameters: Array, size: Array, tables: Array, summaries: Array) -> None:
-    """For each site: exp(-4w) and exp(4w); how far a flip moves any input; its linear share of log psi."""
+@inlined
+def _hidden_weights(parameters: Array, site: int, unit: int) -> Vector:
+    weights = load(parameters, site * parameters.shape[1] + unit)
+    return select(load(LANE_NUMBERS, 0) + unit > 0, weights, 0.0)
+
+
+@inlined
+def _summarise(parameters: Array, sites: int, summaries: Array) -> None:
+    for site in range(sites):
+        squares = splat(0, np.float32)
+        for unit in range(0, parameters.shape[1], LANES):
+            weights = _hidden_weights(parameters, site, unit)
+            squares = fma(weights, weights, squares)
+        summaries[site, _LENGTH], summaries[site, _REACH] = 2 * math.sqrt(total(squares)), -1
+
+
+@inlined
+def _tabulate(parameters: Array, site: int, tables: Array, summaries: Array) -> None:
+    """exp(-4w) and exp(4w), for a site that needs them."""
     width = parameters.shape[1]
-    for site in range(1, size[0]):
-        largest = sums = splat(0, np.float32)
-        for unit in range(0, width, LANES):
-            weights = select(load(LANE_NUMBERS, 0) + unit > 0, load(parameters, site * width + unit), 0.0)
-            largest, sums = maximum(largest, absolute(weights)), sums + weights
-            factor = exp(weights * -4.0)
-            store(tables, 2 * site * width + unit, factor)
-            store(tables, (2 * site + 1) * width + unit, 1.0 / factor)
-        summaries[site, 0] = 2 * largest_lane(largest)
-        summaries[site, 1] = 2 * (total(sums) - parameters[site, 0])
+    largest = sums = splat(0, np.float32)
+    for unit in range(0, width, LANES):
+        weights = _hidden_weights(parameters, site, unit)
+        largest, sums = maximum(largest, absolute(weights)), sums + weights
+        factor = exp(weights * -4.0)
+        store(tables, 2 * site * width + unit, factor)
+        store(tables, (2 * site + 1) * width + unit, 1.0 / factor)
+    summaries[site, _REACH], summaries[site, _SUM] = 2 * largest_lane(largest), 2 * total(sums)
 
 
-@kernel
+@subroutine
+def _add_rows(inputs: Array, units: int, parameters: Array, rows: Array, amounts: Array, count: int) -> None:
+    """Add the rows of the parameters that begin at these flat indices, each times a vector of amounts."""
+    for unit in range(0, units if count else 0, 4):
+        a, b = load_wide(inputs, unit * WIDE), load_wide(inputs, (unit + 1) * WIDE)
+        c, d = load_wide(inputs, (unit + 2) * WIDE), load_wide(inputs, (unit + 3) * WIDE)
+        for entry in range(count):
+            amount, at = load_wide(amounts, entry * WIDE), item(rows, entry) + unit
+            a, b = fma(amount, item(parameters, at), a), fma(amount, item(parameters, at + 1), b)
+            c, d = fma(amount, item(parameters, at + 2), c), fma(amount, item(parameters, at + 3), d)
+        store(inputs, unit * WIDE, a)
+        store(inputs, (unit + 1) * WIDE, b)
+        store(inputs, (unit + 2) * WIDE, c)
+        store(inputs, (unit + 3) * WIDE, d)
+
+
+@inlined
+def _slopes(parameters: Array, site: int, units: int, tanh: Array, slopes: Array) -> None:
+    """The derivatives of log psi by four spins."""
+    a = b = c = d = splat_like(0, load_wide(tanh, 0))
+    width = parameters.shape[1]
+    for unit in range(units):
+        feature, at = load_wide(tanh, unit * WIDE), site * width + unit
+        a, b = fma(feature, item(parameters, at), a), fma(feature, item(parameters, at + width), b)
+        c = fma(feature, item(parameters, at + 2 * width), c)
+        d = fma(feature, item(parameters, at + 3 * width), d)
+    store(slopes, 0, a)
+    store(slopes, WIDE, b)
+    store(slopes, 2 * WIDE, c)
+    store(slopes, 3 * WIDE, d)
+
+
+@subroutine
 def compute_inputs(inputs: Array, parameters: Array, sites: int, units: int, spins: Array, at: int) -> None:
-    inputs[: units * WIDE] = 0
+    """The spins are copied side by side: their own rows would share a few sets of the cache."""
+    rows, amounts = np.empty(_TILE, np.intp), aligned(_TILE * WIDE)
+    for unit in range(units):
+        store(inputs, unit * WIDE, splat_like(0, load_wide(spins, at)))
     for first in range(0, sites, _TILE):
-        for unit in range(0, units, 4):
-            a, b = load_wide(inputs, unit * WIDE), load_wide(inputs, (unit + 1) * WIDE)
-            c, d = load_wide(inputs, (unit + 2) * WIDE), load_wide(inputs, (unit + 3) * WIDE)
-            for site in range(first, min(first + _TILE, sites)):
-                spin, weight = load_wide(spins, at + site * spins.shape[1]), site * parameters.shape[1] + unit
-                a, b = fma(spin, item(parameters, weight), a), fma(spin, item(parameters, weight + 1), b)
-                c, d = fma(spin, item(parameters, weight + 2), c), fma(spin, item(parameters, weight + 3), d)
-            store(inputs, unit * WIDE, a)
-            store(inputs, (unit + 1) * WIDE, b)
-            store(inputs, (unit + 2) * WIDE, c)
-            store(inputs, (unit + 3) * WIDE, d)
+        count = min(_TILE, sites - first)
+        for entry in range(count):
+            rows[entry] = (first + entry) * parameters.shape[1]
+            store(amounts, entry * WIDE, load_wide(spins, at + (first + entry) * spins.shape[1]))
+        _add_rows(inputs, units, parameters, rows, amounts, count)
 
 
-@kernel
+@subroutine
 def _split_inputs(inputs: Array, units: int, up: Array, down: Array) -> None:
     for at in range(0, units * WIDE, WIDE):
         x = load_wide(inputs, at)
@@ -96,18 +153,19 @@ def _split_inputs(inputs: Array, units: int, up: Array, down: Array) -> None:
         larger = 1.0 / (1.0 + ratio)
         store(up, at, select(x > 0.0, larger, larger * ratio))
         store(down, at, select(x > 0.0, larger * ratio, larger))
-    up[:WIDE], down[:WIDE] = 0, 1  # Column 0 is no hidden unit.
+    store(up, 0, splat_like(0, load_wide(up, 0)))  # Column 0 is no hidden unit.
+    store(down, 0, splat_like(1, load_wide(up, 0)))
 
 
-@kernel
-def _direct_log_ratio(inputs: Array, row: Array, units: int, spin: Vector) -> Vector:
+@subroutine
+def _direct_log_ratio(inputs: Array, parameters: Array, row: int, units: int, spin: Vector) -> Vector:
     """The hidden units' share of a flip's change in log psi. Slower than the tables, but for any weights."""
     log_ratio = splat_like(0, spin)
     for first in range(1, units, 64):
         product = splat_like(1, spin)
         for unit in range(first, min(first + 64, units)):
             x = load_wide(inputs, unit * WIDE)
-            old, new = absolute(x), absolute(fma(spin, -2 * row[unit], x))
+            old, new = absolute(x), absolute(fma(spin, -2 * item(parameters, row + unit), x))
             log_ratio += new - old
             product *= (1.0 + exp(new * -2.0)) / (1.0 + exp(old * -2.0))
         log_ratio += log(product)
@@ -115,180 +173,198 @@ def _direct_log_ratio(inputs: Array, row: Array, units: int, spin: Vector) -> Ve
 
 
 @inlined
-def _factor(up: Array, down: Array, table: Array, unit: int, width: int, is_up: Vector) -> Vector:
-    change = select(is_up, item(table, unit), item(table, width + unit))
-    return fma(load_wide(up, unit * WIDE), change, load_wide(down, unit * WIDE))
+def _factor(up: Array, down: Array, tables: Array, width: int, unit: int, last: Move, offer: Move) -> Vector:
+    """Make the last flip in one unit, and give its `up + down` after the flip on offer."""
+    at, old = last[0] + unit, load_wide(up, unit * WIDE)
+    new = select(last[2], old * select(last[1], item(tables, at), item(tables, at + width)), old)
+    store(up, unit * WIDE, new)
+    change = select(offer[1], item(tables, offer[0] + unit), item(tables, offer[0] + unit + width))
+    return fma(new, change, load_wide(down, unit * WIDE))
 
 
 @inlined
-def _log_product(up: Array, down: Array, table: Array, units: int, is_up: Vector) -> Vector:
-    """The log of the product of `up + down` after a flip."""
-    width = len(table) // 2
-    mantissa, exponent = split_exponent(select(is_up, 1.0, 1.0))
-    for unit in range(0, units, 4):
-        first = _factor(up, down, table, unit, width, is_up) * _factor(
-            up, down, table, unit + 1, width, is_up
-        )
-        last = _factor(up, down, table, unit + 2, width, is_up) * _factor(
-            up, down, table, unit + 3, width, is_up
-        )
-        mantissa, more = split_exponent(mantissa * (first * last))
-        exponent += more
-    return fma(to_float(exponent), LN_2, log(mantissa))
+def _product(
+    up: Array, down: Array, tables: Array, width: int, units: int, step: int, last: Move, offer: Move
+) -> tuple[Vector, Vector]:
+    """The product of the factors, as a mantissa and an exponent. `step` is 4 or -4."""
+    mantissa, unit = select(offer[1], 1.0, 1.0), 0 if step > 0 else units - 4
+    exponent = splat_like(-127 * (units // 4), bitcast(mantissa, np.int32))
+    for _ in range(units // 4):
+        a = _factor(up, down, tables, width, unit, last, offer)
+        b = _factor(up, down, tables, width, unit + 1, last, offer)
+        c = _factor(up, down, tables, width, unit + 2, last, offer)
+        d = _factor(up, down, tables, width, unit + 3, last, offer)
+        bits = bitcast(mantissa * ((a * b) * (c * d)), np.int32)
+        mantissa, exponent = bitcast(bits & 0x7FFFFF | 0x3F800000, np.float32), exponent + (bits >> 23)
+        unit += step
+    return mantissa, to_float(exponent)
 
 
 @inlined
-def _heat_bath(log_ratio: Vector, key: int, position: int) -> Vector:
-    chance = uniform(key, load_wide(LANE_NUMBERS, 0) + position)
-    return fma(chance, exp(log_ratio * -2.0), chance) < 1.0
+def _features(up: Array, down: Array, units: int, tanh: Array) -> None:
+    store(tanh, 0, splat_like(1, load_wide(up, 0)))
+    for at in range(WIDE, units * WIDE, WIDE):
+        rising, falling = load_wide(up, at), load_wide(down, at)
+        store(tanh, at, (rising - falling) / (rising + falling))
 
 
-@kernel
-def _flip_all(
-    inputs: Array, biases: Array, sites: int, units: int, spins: Array, chain: int, key: int
+@inlined
+def _mirror(
+    inputs: Array, biases: Array, table: Array, units: int, up: Array, down: Array, flip: Vector
 ) -> None:
-    """Offer the mirror image of each state: only the biases tell the two apart."""
-    log_ratio = _direct_log_ratio(inputs, biases, units, load_wide(spins, chain))
-    flip = _heat_bath(log_ratio + 2.0 * (biases[0] - load_wide(inputs, 0)), key, chain)
+    """Flipping all spins takes x to 2b - x: as if the constant spin had flipped, and then the sign of x."""
     for unit in range(units):
-        x = load_wide(inputs, unit * WIDE)
-        store(inputs, unit * WIDE, select(flip, 2 * biases[unit] - x, x))
-    for at in range(chain + spins.shape[1], sites * spins.shape[1], spins.shape[1]):
-        store(spins, at, load_wide(spins, at) * select(flip, -1.0, 1.0))
+        x, at = load_wide(inputs, unit * WIDE), unit * WIDE
+        store(inputs, at, select(flip, 2 * item(biases, unit) - x, x))
+        rising, falling = load_wide(up, at) * item(table, unit), load_wide(down, at)
+        store(up, at, select(flip, falling, load_wide(up, at)))
+        store(down, at, select(flip, rising, falling))
 
 
-@kernel
+@inlined
 def _sweep_block(
     parameters: Array,
     tables: Array,
     summaries: Array,
-    size: Array,
+    sites: int,
+    units: int,
     spins: Array,
-    features: Array,
     chain: int,
-    stream: int,
-    first: int,
-    count: int,
+    key: int,
+    inputs: Array,
+    up: Array,
+    down: Array,
 ) -> None:
-    sites, units, width = size[0], (size[1] + 3) // 4 * 4, parameters.shape[1]
-    inputs, up, down = aligned(units * WIDE), aligned(units * WIDE), aligned(units * WIDE)
-    compute_inputs(inputs, parameters, sites, units, spins, chain)
-    for index in range(first, first + count):
-        key = substream(stream, index)
-        _flip_all(inputs, parameters[0], sites, units, spins, chain, key)
-        drift, log_product = np.inf, load_wide(inputs, 0)
-        for site in range(1, sites):
-            at, row, table = site * spins.shape[1] + chain, parameters[site], tables[site]
-            reach, slope = summaries[site, 0], summaries[site, 1]
-            spin = load_wide(spins, at)
-            is_up = spin > 0.0
-            if reach > _DRIFT:
-                proposed = log_product
-                log_ratio = fma(spin, -2 * row[0], _direct_log_ratio(inputs, row, units, spin))
-            else:
-                if drift + reach > _DRIFT:
-                    _split_inputs(inputs, units, up, down)
-                    drift, log_product = 0.0, splat_like(0, spin)
-                proposed = _log_product(up, down, table, units, is_up)
-                log_ratio = fma(spin, slope, proposed - log_product)
-            flip = _heat_bath(log_ratio, key, at)
-            if any_lane(flip):
-                change = select(flip, spin * -2.0, 0.0)
-                store(spins, at, spin + change)
-                drift, log_product = drift + reach, select(flip, proposed, log_product)
-                for unit in range(units):
-                    old = load_wide(up, unit * WIDE)
-                    new = old * select(is_up, item(table, unit), item(table, width + unit))
-                    store(up, unit * WIDE, select(flip, new, old))
-                    store(inputs, unit * WIDE, fma(change, item(row, unit), load_wide(inputs, unit * WIDE)))
-    _split_inputs(inputs, units, up, down)
-    for unit in range(width):
-        tanh = splat_like(unit == 0, load_wide(up, 0))
-        if 0 < unit < size[1]:
-            tanh = load_wide(up, unit * WIDE) - load_wide(down, unit * WIDE)
-        store(features, unit * spins.shape[1] + chain, tanh)
+    """Site 0 offers the mirror image of each state, which only the biases tell apart."""
+    width, chains, one = parameters.shape[1], spins.shape[1], load_wide(spins, chain)
+    rows, changes, waiting = np.empty(_TILE, np.intp), aligned(_TILE * WIDE), 0
+    last, drift, step = (0, one < 0.0, one < 0.0), np.inf, 4
+    tanh, slopes, credit = aligned(units * WIDE), aligned(4 * WIDE), 0
+    mantissa, exponent, distance = one, one, one - one
+    for site in range(sites):
+        at, length = site * chains + chain, summaries[site, _LENGTH]
+        spin, chance = load_wide(spins, at), uniform(key, load_wide(LANE_NUMBERS, 0) + at)
+        if site == 1 and drift <= _DRIFT:
+            _features(up, down, units, tanh)
+            credit = _CREDIT
+        if credit:
+            if site == 1 or site % 4 == 0:
+                _slopes(parameters, site // 4 * 4, units, tanh, slopes)
+            # log cosh bends by at most 1, and the inputs are within `distance` of those of the slopes.
+            most = fma(spin * -2.0, load_wide(slopes, site % 4 * WIDE), (distance + length / 2) * length)
+            if not any_lane(chance * exp(most * -2.0) < 1.0 - chance):
+                credit += 1
+                continue
+            credit -= 1
+        if summaries[site, _REACH] < 0:
+            _tabulate(parameters, site, tables, summaries)
+        reach = summaries[site, _REACH]
+        if drift + reach > _DRIFT or waiting == _TILE:
+            _add_rows(inputs, units, parameters, rows, changes, waiting)
+            waiting = 0
+        if drift + reach > _DRIFT >= reach:
+            _split_inputs(inputs, units, up, down)
+            last, drift, mantissa, exponent = (0, one < 0.0, one < 0.0), 0.0, one, one - one
+        bias = item(parameters, site * width)
+        linear = -2.0 * (spin * bias if site else load_wide(inputs, 0) - bias)
+        if not reach <= _DRIFT:
+            proposed, power, drift = mantissa, exponent, np.inf
+            linear += _direct_log_ratio(inputs, parameters, site * width, units, spin)
+        else:
+            offer, step = (2 * site * width, spin > 0.0, spin > 0.0), -step  # What was read last is cached.
+            proposed, power = _product(up, down, tables, width, units, step, last, offer)
+            linear += fma(power - exponent, LN_2, spin * summaries[site, _SUM])
+        flip = chance * mantissa * mantissa * exp(linear * -2.0) < (1.0 - chance) * proposed * proposed
+        last = 2 * site * width, spin > 0.0, flip
+        if not any_lane(flip):
+            continue
+        drift, mantissa, exponent = (
+            drift + reach,
+            select(flip, proposed, mantissa),
+            select(flip, power, exponent),
+        )
+        if site:
+            change = select(flip, spin * -2.0, 0.0)
+            store(spins, at, spin + change)
+            store(changes, waiting * WIDE, change)
+            rows[waiting], waiting = site * width, waiting + 1
+            distance += select(flip, length, 0.0)
+        else:
+            _mirror(inputs, parameters, tables, units, up, down, flip)
+            last = 0, one < 0.0, one < 0.0
+            for other in range(chain + chains, sites * chains, chains):
+                store(spins, other, load_wide(spins, other) * select(flip, -1.0, 1.0))
+    _add_rows(inputs, units, parameters, rows, changes, waiting)
 
 
-@parallel_kernel
-def _sweep(
-    parameters: Array,
+@subroutine
+def _sweep_share(
+    job: int,
+    shares: int,
+    all_parameters: Array,
     sizes: Array,
-    spins: Array,
+    all_spins: Array,
     features: Array,
     keys: Array,
     first: int,
     count: int,
-    threads: int,
 ) -> None:
-    tasks, sites, width = parameters.shape
-    blocks = spins.shape[2] // WIDE
-    # Each share of a task makes its own tables, so tasks are split only as far as evens out the threads.
-    shares = 1 if tasks >= 8 * threads else min(blocks, threads // math.gcd(threads, tasks))
-    for job in prange(tasks * shares):
-        task, share = np.intp(job) // shares, np.intp(job) % shares
-        tables, summaries = np.empty((sites, 2 * width), np.float32), np.empty((sites, 2), np.float32)
-        _tabulate(parameters[task], sizes[task], tables, summaries)
-        for block in range(share, blocks, shares):
-            _sweep_block(
-                parameters[task],
-                tables,
-                summaries,
-                sizes[task],
-                spins[task],
-                features[task],
-                block * WIDE,
-                int(keys[task]),
-                first,
-                count,
-            )
+    task, (_, width, chains) = job // shares, features.shape
+    parameters, spins = all_parameters[task], all_spins[task]
+    sites, units = sizes[task, 0], (sizes[task, 1] + 3) // 4 * 4
+    tables, summaries = aligned(2 * sites * width), np.empty((sites, 3), np.float32)
+    inputs, up, down = aligned(units * WIDE), aligned(units * WIDE), aligned(units * WIDE)
+    _summarise(parameters, sites, summaries)
+    for chain in range(job % shares * WIDE, chains, shares * WIDE):
+        compute_inputs(inputs, parameters, sites, units, spins, chain)
+        for index in range(first, first + count):
+            key = substream(keys[task], index)
+            _sweep_block(parameters, tables, summaries, sites, units, spins, chain, key, inputs, up, down)
+        _split_inputs(inputs, units, up, down)
+        for unit in range(width):
+            tanh = splat_like(unit == 0, load_wide(up, 0))
+            if 0 < unit < sizes[task, 1]:
+                tanh = load_wide(up, unit * WIDE) - load_wide(down, unit * WIDE)
+            store(features, (task * width + unit) * chains + chain, tanh)
 
 
-@parallel_kernel
-def _energies(starts: Array, cols: Array, couplings: Array, spins: Array, energies: Array) -> None:
-    tasks, sites, chains = spins.shape
-    for job in prange(tasks * chains // WIDE):
-        task, chain = divmod(np.intp(job) * WIDE, chains)
-        _block_energies(starts, cols, couplings, spins, task * sites, chain, energies[task])
-
-
-@kernel
+@subroutine
 def _block_energies(
-    starts: Array, cols: Array, couplings: Array, spins: Array, first: int, chain: int, energies: Array
+    job: int, starts: Array, cols: Array, couplings: Array, spins: Array, energies: Array
 ) -> None:
     _, sites, chains = spins.shape
-    zero = energy = splat_like(0, load_wide(spins, chain))
+    first, own = job * WIDE // chains * sites, aligned(sites * WIDE)
+    for site in range(sites):
+        store(own, site * WIDE, load_wide(spins, (first + site) * chains + job * WIDE % chains))
+    zero = energy = splat_like(0, load_wide(own, 0))
     for tile in range(first, first + sites, _TILE):
         subtotal = zero  # Adding in two levels keeps the rounding small on large problems.
         for site in range(tile, min(tile + _TILE, first + sites)):
-            even, odd, end = zero, zero, starts[site + 1]
-            for entry in range(starts[site], end - 1, 2):
-                even = fma(load_wide(spins, item(cols, entry) * chains + chain), item(couplings, entry), even)
-                odd = fma(
-                    load_wide(spins, item(cols, entry + 1) * chains + chain), item(couplings, entry + 1), odd
-                )
-            if (end - starts[site]) % 2:
-                even = fma(load_wide(spins, cols[end - 1] * chains + chain), couplings[end - 1], even)
-            subtotal = fma(even + odd, load_wide(spins, site * chains + chain), subtotal)
+            a = b = c = d = zero
+            entry, end = item(starts, site), item(starts, site + 1)
+            while entry + 4 <= end:
+                a = fma(load_wide(own, (item(cols, entry) - first) * WIDE), item(couplings, entry), a)
+                b = fma(load_wide(own, (item(cols, entry + 1) - first) * WIDE), item(couplings, entry + 1), b)
+                c = fma(load_wide(own, (item(cols, entry + 2) - first) * WIDE), item(couplings, entry + 2), c)
+                d = fma(load_wide(own, (item(cols, entry + 3) - first) * WIDE), item(couplings, entry + 3), d)
+                entry += 4
+            for rest in range(entry, end):
+                a = fma(load_wide(own, (item(cols, rest) - first) * WIDE), item(couplings, rest), a)
+            subtotal = fma((a + b) + (c + d), load_wide(own, (site - first) * WIDE), subtotal)
         energy += subtotal
-    store(energies, chain, energy)
+    store(energies, job * WIDE, energy)
 
 
-@kernel
+@inlined
 def _correlate_columns(
-    sites: int, spins: Array, features: Array, weights: Array, unit: int, sums: Array
+    sites: int, spins: Array, columns: Array, unit: int, sums: Array, zero: Vector
 ) -> None:
+    """As many units as `zero` has lanes."""
     chains, width = spins.shape[1], sums.shape[1]
-    columns = aligned(chains * LANES)
-    for lane in range(LANES):
-        for chain in range(chains):
-            columns[np.uintp(chain * LANES + lane)] = item(features, (unit + lane) * chains + chain) * item(
-                weights, chain
-            )
-    zero = splat(0, np.float32)
     for site in range(0, len(spins), 8):
         a = b = c = d = e = f = g = h = zero
         for chain in range(chains if site < sites else 0):
-            column, at = load(columns, chain * LANES), site * chains + chain
+            column, at = load_like(columns, chain * WIDE, zero), site * chains + chain
             a, b = fma(column, item(spins, at), a), fma(column, item(spins, at + chains), b)
             c, d = fma(column, item(spins, at + 2 * chains), c), fma(column, item(spins, at + 3 * chains), d)
             e, f = fma(column, item(spins, at + 4 * chains), e), fma(column, item(spins, at + 5 * chains), f)
@@ -297,71 +373,92 @@ def _correlate_columns(
             store(sums, (site + offset) * width + unit, row)
 
 
-@parallel_kernel
-def _correlate(sizes: Array, spins: Array, features: Array, weights: Array, sums: Array) -> None:
-    tasks, _, width = sums.shape
-    for job in prange(tasks * width // LANES):
-        task, unit = divmod(np.intp(job) * LANES, width)
-        _correlate_columns(sizes[task, 0], spins[task], features[task], weights[task], unit, sums[task])
+@subroutine
+def _correlate_panel(
+    job: int, sizes: Array, spins: Array, features: Array, weights: Array, sums: Array
+) -> None:
+    """WIDE units of one task, or the LANES that are left."""
+    _, width, chains = features.shape
+    task, panel = divmod(job, -(-width // WIDE))
+    unit, columns = panel * WIDE, aligned(chains * WIDE)
+    for chain in range(0, chains, LANES):
+        for lane in range(0, min(WIDE, width - unit), LANES):
+            at, to = (task * width + unit + lane) * chains + chain, chain * WIDE + lane
+            transpose_tile(features, at, chains, columns, to, WIDE)
+            for row in range(LANES):
+                weight = item(weights, task * chains + chain + row)
+                store(columns, to + row * WIDE, load(columns, to + row * WIDE) * weight)
+    if unit + WIDE <= width:
+        _correlate_columns(sizes[task, 0], spins[task], columns, unit, sums[task], zeros(np.float32, WIDE))
+    else:
+        _correlate_columns(sizes[task, 0], spins[task], columns, unit, sums[task], zeros(np.float32, LANES))
+
+
+@subroutine
+def _project_block(
+    job: int, direction: Array, sizes: Array, spins: Array, features: Array, changes: Array, bends: Array
+) -> None:
+    _, units, chains = features.shape
+    task, chain = divmod(job * WIDE, chains)
+    inputs, change = aligned(units * WIDE), splat_like(0, load_wide(spins, 0))
+    compute_inputs(inputs, direction[task], sizes[task, 0], units, spins[task], chain)
+    for unit in range(units):
+        at = (task * units + unit) * chains + chain
+        moved, feature = load_wide(inputs, unit * WIDE), load_wide(features, at)
+        change = fma(moved, feature, change)
+        store(bends, at, moved * (1.0 - feature * feature))
+    store(changes, job * WIDE, change)
 
 
 @kernel
-def _project_block(
-    direction: Array, sites: int, spins: Array, features: Array, chain: int, bends: Array
-) -> Vector:
-    units, chains = features.shape
-    inputs, change = aligned(units * WIDE), splat_like(0, load_wide(spins, 0))
-    compute_inputs(inputs, direction, sites, units, spins, chain)
-    for unit in range(units):
-        moved, feature = load_wide(inputs, unit * WIDE), load_wide(features, unit * chains + chain)
-        change = fma(moved, feature, change)
-        store(bends, unit * chains + chain, moved * (1.0 - feature * feature))
-    return change
+def _sweep(jobs: int, *arguments: Any) -> None:
+    in_threads(_sweep_share, jobs, arguments)
 
 
-@parallel_kernel
-def _project(
-    direction: Array, sizes: Array, spins: Array, features: Array, changes: Array, bends: Array
-) -> None:
-    tasks, chains = changes.shape
-    for job in prange(tasks * chains // WIDE):
-        task, chain = divmod(np.intp(job) * WIDE, chains)
-        change = _project_block(
-            direction[task], sizes[task, 0], spins[task], features[task], chain, bends[task]
-        )
-        store(changes[task], chain, change)
+@kernel
+def _energies(jobs: int, *arguments: Array) -> None:
+    in_threads(_block_energies, jobs, arguments)
+
+
+@kernel
+def _correlate(jobs: int, *arguments: Array) -> None:
+    in_threads(_correlate_panel, jobs, arguments)
+
+
+@kernel
+def _project(jobs: int, *arguments: Array) -> None:
+    in_threads(_project_block, jobs, arguments)
 
 
 def sweep(
     parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: Counter, count: int
 ) -> Tensor:
-    features = torch.empty(spins.shape[0], parameters.shape[2], spins.shape[2])
-    _sweep(
-        parameters.numpy(),
-        sizes.numpy(),
-        spins.numpy(),
-        features.numpy(),
-        keys.numpy(),
-        int(first),
-        count,
-        get_num_threads(),
-    )
+    (tasks, _, chains), threads = spins.shape, get_num_threads()
+    features = torch.empty(tasks, parameters.shape[2], chains)
+    # Each share of a task makes its own tables, so tasks are split only as far as evens out the threads.
+    shares = 1 if tasks >= 8 * threads else min(chains // WIDE, threads // math.gcd(threads, tasks))
+    arrays = (tensor.numpy() for tensor in (parameters, sizes, spins, features, keys))
+    _sweep(tasks * shares, shares, *arrays, int(first), count)
     return features
 
 
 def energies(starts: Tensor, cols: Tensor, couplings: Tensor, spins: Tensor) -> Tensor:
     values = torch.empty(spins.shape[0], spins.shape[2])
-    _energies(starts.numpy(), cols.numpy(), couplings.numpy(), spins.numpy(), values.numpy())
+    _energies(
+        values.numel() // WIDE, *(tensor.numpy() for tensor in (starts, cols, couplings, spins, values))
+    )
     return values
 
 
 def correlate(sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -> Tensor:
     sums = torch.empty(*spins.shape[:2], features.shape[1])
-    _correlate(sizes.numpy(), spins.numpy(), features.numpy(), weights.numpy(), sums.numpy())
+    arrays = (tensor.numpy() for tensor in (sizes, spins, features, weights.contiguous(), sums))
+    _correlate(len(sums) * -(-sums.shape[2] // WIDE), *arrays)
     return sums
 
 
 def project(direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
     changes, bends = torch.empty(spins.shape[0], spins.shape[2]), torch.empty_like(features)
-    _project(*(tensor.numpy() for tensor in (direction.contiguous(), sizes, spins, features, changes, bends)))
+    arrays = (tensor.numpy() for tensor in (direction.contiguous(), sizes, spins, features, changes, bends))
+    _project(changes.numel() // WIDE, *arrays)
     return changes, bends

@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
 LANES = 16
@@ -28,23 +28,22 @@ Vector = Any
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def kernel(function: Function) -> Function:
     """Compile a function once, and keep its machine code on disk."""
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
 
 
-def parallel_kernel(function: Function) -> Function:
-    """A kernel whose `numba.prange` loops, and nothing else, run on all threads."""
-    options = dict.fromkeys(
-        ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
-    )
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", parallel=options))
+def subroutine(function: Function) -> Function:
+    """A helper that only kernels can call. It compiles faster, but a call from Python would crash."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def inlined(function: Function) -> Function:
-    """A helper that LLVM folds into the kernels that call it."""
-    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))
+    """A subroutine that LLVM folds into the kernels that call it."""
+    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -124,16 +123,22 @@ def _compare(builder: Any, element: Any, symbol: str, left: Any, right: Any) -> 
 
 
 def _define_operator(name: str, emit: Callable[..., Any], *, gives_mask: bool = False) -> None:
-    @_intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
+    """An `overload` would be shorter, but compiles a function for each pair of types."""
+
+    def lanewise(left: Any, right: Any) -> Any:
         mask = VectorType(types.boolean, _first_vector(left, right).lanes)
         return _lanewise((left, right), emit, mask if gives_mask else None)
 
-    def implement(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-        return (lambda left, right: apply(left, right)) if _first_vector(left, right) else None
+    def result_type(left: Any, right: Any) -> Any:
+        return lanewise(left, right)[0].return_type if _first_vector(left, right) else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return lanewise(*signature.args)[1](context, builder, signature, values)
 
     for spelling in (name,) if gives_mask else (name, f"i{name.rstrip('_')}"):
-        overload(getattr(operator, spelling), jit_options={"forceinline": True})(implement)
+        type_callable(function := getattr(operator, spelling))(lambda _: result_type)
+        for operands in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+            lower_builtin(function, *operands)(generate)
 
 
 def _instruction(*names: str) -> Callable[..., Any]:
@@ -397,3 +402,30 @@ def lane_bits(_: Any, mask: Any) -> Any:
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest set bit, of which there must be one."""
     return bits(bits), lambda context, builder, _, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@_intrinsic
+def transpose_tile(
+    _: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, target_stride: Any
+) -> Any:
+    """Copy LANES rows of LANES elements as columns. Each side has a flat index and a step between rows."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        def address(kind: Any, array: Any, first: Any, step: Any, row: int) -> Any:
+            place = array, builder.add(first, builder.mul(step, step.type(row)))
+            return _address(context, builder, types.void(kind, types.intp), place, _full_vector(source.dtype))
+
+        rows, half = (
+            [builder.load(address(source, *values[:3], row), align=1) for row in range(LANES)],
+            LANES // 2,
+        )
+        zipped = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+        masks = [ir.VectorType(cgutils.int32_t, LANES)([lane + k for lane in zipped]) for k in (0, half)]
+        for _round in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(rows[k], rows[k + half], mask) for k in range(half) for mask in masks
+            ]
+        for row, vector in enumerate(rows):
+            builder.store(vector, address(target, *values[3:], row), align=1)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate

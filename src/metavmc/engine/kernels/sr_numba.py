@@ -1,18 +1,20 @@
 """The kernels of stochastic reconfiguration for CPUs. See `sr_torch`.
 
 `solve` builds the Gram matrix and its Cholesky factor `U' U` together, tile by tile, from one product
-kernel. Matrices are held as panels of WIDE columns. One thread solves one task, in a fixed order.
+kernel. Matrices are held as panels of WIDE columns. Each sum has a fixed order.
 """
 
 import math
 
 import numpy as np
 import torch
-from numba import prange
+from numba import get_num_threads
 from torch import Tensor
 
+from metavmc.engine.kernels.parallel import in_threads
 from metavmc.engine.kernels.rbm_numba import Array, aligned
 from metavmc.engine.kernels.simd import (
+    LANES,
     WIDE,
     Vector,
     any_lane,
@@ -21,14 +23,20 @@ from metavmc.engine.kernels.simd import (
     item,
     kernel,
     load_wide,
-    parallel_kernel,
     splat_like,
     store,
+    subroutine,
     total,
+    transpose_tile,
 )
 from metavmc.engine.kernels.sr_torch import PRECISION
 
 _TILE = 8
+_WORTH_SPREADING = 256
+_BAND = 2
+"""The blocks of WIDE rows that are finished together, so that each panel is read from memory less often."""
+Work = tuple[Array, int, int, Array, int, int, Array, Array, float]
+"""Both packed matrices with their heights and depths; the factor; its inverse pivots; the shift."""
 
 
 @inlined
@@ -45,7 +53,7 @@ def _products(panels: Array, height: int, row: int, panel: int, depth: int) -> t
     return a, b, c, d, e, f, g, h
 
 
-@kernel
+@subroutine
 def _pack(matrix: Array, scales: Array, squares: Array) -> tuple[Array, int]:
     """The scaled rows that are not zero, as panels, and their number. `squares` gains their norms."""
     height, columns = matrix.shape
@@ -63,12 +71,53 @@ def _pack(matrix: Array, scales: Array, squares: Array) -> tuple[Array, int]:
     return panels, depth
 
 
-@kernel
-def _solve_task(left: Array, right: Array, scales: Array, targets: Array, shift: float, x: Array) -> None:
+@subroutine
+def _factor_block(work: Work, block: int, panel: int) -> None:
+    """WIDE rows of one panel of the factor, from the rows above and from the block on the diagonal."""
+    rows, row_height, row_depth, columns, column_height, column_depth, factor, inverse_pivots, shift = work
+    size = len(inverse_pivots)
+    for row in range(block * WIDE, (block + 1) * WIDE, _TILE):
+        tile, own = (panel * size + row) * WIDE, (block * size + row) * WIDE + row % WIDE
+        if panel * WIDE < size:
+            for line, vector in enumerate(_products(rows, row_height, row, panel, row_depth)):
+                store(factor, tile + line * WIDE, vector)
+            for line, vector in enumerate(_products(columns, column_height, row, panel, column_depth)):
+                store(factor, tile + line * WIDE, vector * load_wide(factor, tile + line * WIDE))
+        for line, vector in enumerate(_products(factor, size, row, panel, row)):
+            rest = load_wide(factor, tile + line * WIDE) - vector
+            for above in range(line):
+                rest -= load_wide(factor, tile + above * WIDE) * item(factor, own + above * WIDE + line)
+            if panel == block:
+                store(factor, tile + line * WIDE, rest)
+                pivot = max(item(factor, own + line * WIDE + line), 0.0) + shift
+                inverse_pivots[row + line] = 1 / math.sqrt(pivot)
+            store(factor, tile + line * WIDE, rest * item(inverse_pivots, row + line))
+
+
+@subroutine
+def _factor_panel(job: int, work: Work, first: int, end: int) -> None:
+    """The blocks from `first` to `end` of the panel `end + job`. The panels before `end` are complete."""
+    for block in range(first, end):
+        _factor_block(work, block, end + job)
+
+
+@subroutine
+def _solve_task(
+    task: int,
+    lefts: Array,
+    rights: Array,
+    scales: Array,
+    all_targets: Array,
+    shift: float,
+    xs: Array,
+    spread: bool,
+) -> None:
+    """If `spread`, the threads share the work of this one task. That changes no bit of the result."""
+    left, right, targets, x = lefts[task], rights[task], all_targets[task], xs[task]
     size, sides = len(x), len(targets)
     last, diagonal = size // WIDE, np.ones(size, np.float32)
     rows, row_depth = _pack(left, diagonal.copy(), diagonal)
-    columns, column_depth = _pack(right, scales, diagonal)
+    columns, column_depth = _pack(right, scales[task], diagonal)
     shift = max(shift, PRECISION * diagonal.sum())
     factor, inverse_pivots = aligned((last + 1) * size * WIDE), np.empty(size, np.float32)
     # The targets are one more panel, so the forward substitution comes with the factor.
@@ -77,23 +126,16 @@ def _solve_task(left: Array, right: Array, scales: Array, targets: Array, shift:
         store(solved, row * WIDE, splat_like(0, load_wide(x, 0)))
         for side in range(sides):
             solved[row * WIDE + side] = targets[side, row]
-    for panel in range(last + 1):
-        for row in range(0, min((panel + 1) * WIDE, size), _TILE):
-            tile, own = (panel * size + row) * WIDE, (row // WIDE * size + row) * WIDE + row % WIDE
-            if panel < last:
-                for line, vector in enumerate(_products(rows, len(left), row, panel, row_depth)):
-                    store(factor, tile + line * WIDE, vector)
-                for line, vector in enumerate(_products(columns, len(right), row, panel, column_depth)):
-                    store(factor, tile + line * WIDE, vector * load_wide(factor, tile + line * WIDE))
-            for line, vector in enumerate(_products(factor, size, row, panel, row)):
-                rest = load_wide(factor, tile + line * WIDE) - vector
-                for above in range(line):
-                    rest -= load_wide(factor, tile + above * WIDE) * item(factor, own + above * WIDE + line)
-                if panel == row // WIDE:
-                    store(factor, tile + line * WIDE, rest)
-                    pivot = max(item(factor, own + line * WIDE + line), 0.0) + shift
-                    inverse_pivots[row + line] = 1 / math.sqrt(pivot)
-                store(factor, tile + line * WIDE, rest * item(inverse_pivots, row + line))
+    work = rows, len(left), row_depth, columns, len(right), column_depth, factor, inverse_pivots, shift
+    for first in range(0, last, _BAND):
+        end = min(first + _BAND, last)
+        for panel in range(first, end):
+            for block in range(first, panel + 1):
+                _factor_block(work, block, panel)
+        if spread:
+            in_threads(_factor_panel, last + 1 - end, (work, first, end))
+        for job in range(0 if spread else last + 1 - end):
+            _factor_panel(job, work, first, end)
     for side in range(sides - 1, 0, -1):
         for other in range(side):
             square = overlap = 0.0
@@ -109,10 +151,13 @@ def _solve_task(left: Array, right: Array, scales: Array, targets: Array, shift:
         x[row] = (solved[row * WIDE] - total(known)) * inverse_pivots[row]
 
 
-@parallel_kernel
-def _solve(left: Array, right: Array, scales: Array, targets: Array, shift: float, x: Array) -> None:
-    for task in prange(len(x)):
-        _solve_task(left[task], right[task], scales[task], targets[task], shift, x[task])
+@kernel
+def _solve(
+    whole: int, tasks: int, left: Array, right: Array, scales: Array, targets: Array, shift: float, x: Array
+) -> None:
+    in_threads(_solve_task, whole, (left, right, scales, targets, shift, x, whole < 0))
+    for task in range(whole, tasks):
+        _solve_task(task, left, right, scales, targets, shift, x, whole >= 0)
 
 
 @kernel
@@ -126,9 +171,31 @@ def _add_derivatives(members: Array, spins: Array, features: Array, sums: Array)
                 store(sums, at, fma(spin, load_wide(features, unit * chains + chain), load_wide(sums, at)))
 
 
+@kernel
+def _transpose(source: Array, target: Array) -> None:
+    tasks, height, width = source.shape
+    for task in range(tasks):
+        for column in range(0, width, LANES):
+            for row in range(0, height, LANES):
+                at, to = (task * height + row) * width + column, (task * width + column) * height + row
+                transpose_tile(source, at, width, target, to, height)
+
+
+def _contiguous(matrices: Tensor) -> Tensor:
+    """torch transposes a batch one element at a time."""
+    if matrices.is_contiguous() or matrices.shape[1] % LANES:
+        return matrices.contiguous()
+    target = torch.empty(matrices.shape)
+    _transpose(matrices.mT.contiguous().numpy(), target.numpy())
+    return target
+
+
 def solve(left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: float) -> Tensor:
-    x = torch.zeros_like(scales)
-    _solve(left.numpy(), right.numpy(), scales.numpy(), targets.numpy(), shift, x.numpy())
+    x, threads = torch.zeros_like(scales), get_num_threads()
+    arrays = [tensor.numpy() for tensor in (left, _contiguous(right), scales, targets)]
+    # Whole tasks go to the threads, and they share those that are left over.
+    whole = len(x) - len(x) % threads * (x.shape[1] >= _WORTH_SPREADING)
+    _solve(whole, len(x), *arrays, shift, x.numpy())
     return x
 
 

@@ -43,9 +43,7 @@ class Reconfigurable(Samples, ABC):
         ones, wanted = rows.new_ones(tasks, 1, min(count, columns)), (roots * changes)[:, None]
         if count >= columns:
             return (rows * self.backend.sr.solve(ones, rows, ones[:, 0], wanted, shift)[:, None]).sum(2)
-        return self.backend.sr.solve(
-            ones, rows.mT.contiguous(), ones[:, 0], (rows * wanted).sum(2)[:, None], shift
-        )
+        return self.backend.sr.solve(ones, rows.mT, ones[:, 0], (rows * wanted).sum(2)[:, None], shift)
 
     def reconfiguration(self, shift: float | None, moments: Moments) -> Tensor:
         changes = 2 * self.centred(self.energies)
