@@ -49,7 +49,7 @@ def serve(data: Path, host: str, port: int, workers: int | None, address: Path |
             draft = url_file.with_suffix(f".{os.getpid()}")
             draft.write_text(url)
             draft.replace(url_file)
-            log.info("Listening on %s, with the API docs at %s/docs", url, url)
+            log.info("Listening: the dashboard is at %s, and the API docs at %s/docs", url, url)
 
         def withdraw() -> None:
             local.ask_to_stop()

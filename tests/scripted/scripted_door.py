@@ -58,6 +58,8 @@ def execute(spec, context):
             raise DivergedError("step 3 diverged")
         case "bug":
             raise KeyError("oops")
+        case "baffle":
+            context._ask("what no worker knows")
         case "deaf":
             context.report(Progress(stage="deaf", fraction=0, step=0))
             time.sleep(1000)

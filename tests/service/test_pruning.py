@@ -13,10 +13,13 @@ def test_only_what_is_old_and_unused_is_pruned(deployment, tmp_path, operate):
     migrate(database)
     old, recent = database.now() - 10 * 86_400, database.now() - 86_400
 
-    def job(id, status="succeeded", finished_at=old, samples=None, parent_id=None):
-        spec = json.dumps({"state": samples and {"job_id": samples}})
+    def job(id, status="succeeded", finished_at=old, samples=None, tunes=None, parent_id=None):
+        spec = json.dumps(
+            {"quantum": {"state": {"job_id": tunes}}} if tunes else {"state": samples and {"job_id": samples}}
+        )
+        kind = "fine_tune" if tunes else "sample"
         row = {"id": id, "status": status, "finished_at": finished_at, "parent_id": parent_id, "spec": spec}
-        connection.execute(insert(tables.jobs).values(kind="sample", device="cpu", priority=0, **row))
+        connection.execute(insert(tables.jobs).values(kind=kind, device="cpu", priority=0, **row))
         outputs.put(connection, id, {"checkpoint": b""})
 
     def problem(id, user=None, created_at=old):
@@ -39,6 +42,8 @@ def test_only_what_is_old_and_unused_is_pruned(deployment, tmp_path, operate):
         job("kept, sampled child", parent_id="kept, parent")
         job("kept, resumable", "cancelled", recent, samples="kept, sampled")
         job("kept, sampled")
+        job("kept, tuning on", "queued", None, tunes="kept, tuned")
+        job("kept, tuned")
         job("kept, cancelled parent", "cancelled")
         job("kept, running child", "running", None, parent_id="kept, cancelled parent")
         problem("of an old job", "old")

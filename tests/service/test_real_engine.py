@@ -66,3 +66,11 @@ def test_a_tuned_state_is_sampled(service):
     assert abs(drawn["mean"] - network["mean"]) < 4 * np.hypot(drawn["error"], network["error"])
     samples = service.http.get(f"/v1/jobs/{result['job_id']}/artifacts/samples.npz").content
     assert np.load(io.BytesIO(samples))["states"].shape == (1, 4, 1000, 8)
+
+    path = f"/v1/jobs/{tuned['job_id']}"
+    waiting = service.submit({"kind": "sample", "state": {"job_id": tuned["job_id"]}, "thin": 10**5})
+    assert waiting in service.http.delete(path).json()["detail"]
+    service.http.post(f"/v1/jobs/{waiting}/cancel")
+    service.job(waiting, wait=30)
+    assert service.http.delete(path).status_code == 204
+    assert f"{tuned['job_id']}: a request to delete" in service.log

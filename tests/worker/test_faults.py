@@ -157,7 +157,7 @@ def test_a_job_outlasts_the_api_a_stopped_worker_and_a_killed_one(deployment, tm
         assert worker.stop() == 0
         job = service.job(id)
         assert (job["status"], job["attempts"]) == ("queued", 1)
-        assert job["progress"]["stage"] == "waiting for a worker: none is ready"
+        assert job["progress"]["stage"].startswith("waiting for a worker: none is ready")
         assert service.workers() == []
 
         with Worker(tmp_path, env) as worker:
@@ -304,3 +304,10 @@ def test_the_api_answers_through_long_outage(slow):
 
 def test_an_idle_worker_keeps_hearing_through_two_restarts(slow):
     slow[two_restarts].result()
+
+
+def test_an_error_in_the_worker_itself_is_named_at_once(tmp_path):
+    with Service(tmp_path, SCRIPTED_ENGINE | {"METAVMC_MAX_ATTEMPTS": "1"}) as service:
+        job = service.job(service.submit(script("baffle")), wait=60)
+        assert (job["status"], "an error of its own (AttributeError)" in job["error"]) == ("failed", True)
+        assert any("Traceback" in line and job["id"] in line for line in service.log.splitlines())

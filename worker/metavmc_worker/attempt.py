@@ -50,7 +50,8 @@ class Attempt:
         self._interruption: str | None = None
         self._kill_at = math.inf
         self._computing = False
-        self.met_full_disk = False
+        self.is_workers_fault = False
+        """The next job would likely fare no better on this worker, as with a full disk."""
 
     def run(self) -> None:
         self._log.info("Job %s: running %s, attempt %d", self._job.id, self._job.kind, self._job.attempts)
@@ -58,6 +59,10 @@ class Attempt:
             self._run_to_an_end()
         except leases.LeaseLostError:
             self._log.info("Job %s: deleted, or given to another worker", self._job.id)
+        except Exception as error:
+            self._log.exception("Job %s: the worker met an error of its own", self._job.id)
+            self.is_workers_fault = True
+            self._count_loss(f"its worker met an error of its own ({type(error).__name__}); see its log")
         finally:
             self._abandon()
 
@@ -73,8 +78,7 @@ class Attempt:
             self._computing = False
             cause = self._compute.post_mortem()
             self._log.warning("Job %s: %s", self._job.id, cause)
-            self._patiently(self._records.count_loss, cause, most=math.inf)
-            self._patiently(self._records.stop_relatives)
+            self._count_loss(cause)
             return
         except MetaVMCError as error:
             self._log.warning("Job %s: %s", self._job.id, error)
@@ -84,6 +88,10 @@ class Attempt:
             self._patiently(self._records.stop_relatives)
         elif status == "queued" and self._interruption:
             self._backend.broker.wake(self._job.device)
+
+    def _count_loss(self, cause: str) -> None:
+        self._patiently(self._records.count_loss, cause, most=math.inf)
+        self._patiently(self._records.stop_relatives)
 
     def _supervise(self) -> Message:
         """Serve the compute process until it sends the message that ends the attempt."""
@@ -177,6 +185,6 @@ class Attempt:
             except DBAPIError as error:
                 refusals += not is_passing(error)
                 if refusals >= most:
-                    self.met_full_disk = is_full(error)
+                    self.is_workers_fault = is_full(error)
                     raise MetaVMCError(f"cannot store the job's data: {describe_failure(error)}") from None
             time.sleep(RETRY_SECONDS)

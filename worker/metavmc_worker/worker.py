@@ -50,6 +50,7 @@ class Worker:
 
         from celery.worker import WorkController  # Loaded while the compute process warms up.
 
+        log.info("A worker is starting on %s; after an install, it first compiles its kernels", self._device)
         self._compute.await_warm()
         self._presence.enter()
         threading.Thread(target=self._watch_queue, name="queue", daemon=True).start()
@@ -105,7 +106,7 @@ class Worker:
             attempt = Attempt(self._backend, self._compute, self._presence, job, turn, self._stopping)
             attempt.run()
         self._turns.end(turn.seconds, passed_older=passes_older)
-        if attempt.met_full_disk:  # Otherwise the whole queue would fail within moments.
+        if attempt.is_workers_fault:  # Otherwise the whole queue would fail within moments.
             self._stopping.wait(self._backend.settings.lease_seconds)
         return True
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import logging
 from asyncio import create_task
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -13,7 +15,7 @@ from starlette.concurrency import run_in_threadpool
 
 from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.jobs import JobSpec
-from metavmc.spec.records import FINISHED, Job, Metric, Page, Progress, Status
+from metavmc.spec.records import FINISHED, Identity, Job, Metric, Page, Progress, Status
 from metavmc.spec.results import Result
 from metavmc_service.api.parts import (
     Caller,
@@ -38,6 +40,7 @@ EVENT_BATCH = 5000
 KINDS = sorted({spec.model_fields["kind"].default for spec in get_args(JobSpec)})
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+log = logging.getLogger(__name__)
 
 
 @router.post("", status_code=202, openapi_extra=takes("JobSpec"))
@@ -180,18 +183,30 @@ async def _events(backend: Backend, room: WaitingRoom, job: Job, step: int | Non
 
 
 @router.post("/{id}/cancel")
-def cancel_job(backend: TheBackend, id: str) -> Job:
+def cancel_job(backend: TheBackend, caller: Caller, id: str) -> Job:
     """Stop a job and its children. A running job takes a moment to save what it has."""
-    return control.cancel(backend, id)
+    with _logged("cancel", id, caller):
+        return control.cancel(backend, id)
 
 
 @router.post("/{id}/resume")
-def resume_job(backend: TheBackend, id: str) -> Job:
+def resume_job(backend: TheBackend, caller: Caller, id: str) -> Job:
     """Go on with a cancelled or failed job, from its last checkpoint."""
-    return control.resume(backend, id)
+    with _logged("resume", id, caller):
+        return control.resume(backend, id)
 
 
 @router.delete("/{id}", status_code=204)
-def delete_job(backend: TheBackend, id: str) -> None:
+def delete_job(backend: TheBackend, caller: Caller, id: str) -> None:
     """Stop and delete a job with its children and its outputs. An initialization that it made stays."""
-    control.delete(backend, id)
+    with _logged("delete", id, caller):
+        control.delete(backend, id)
+
+
+@contextmanager
+def _logged(action: str, id: str, caller: Identity) -> Iterator[None]:
+    """Any token that may write can steer anyone's job, so the log tells which did."""
+    yield
+    log.info(
+        "Job %s: a request to %s it is granted", id, action, extra={"job_id": id, "asked_by": caller.name}
+    )

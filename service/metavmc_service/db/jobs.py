@@ -96,7 +96,9 @@ class _Reader:
             return made
         awaited = "waiting for a CUDA worker" if row.device == "cuda" else "waiting for a worker"
         if not self._able(row.device):
-            awaited += ": none is ready"
+            awaited += ": none is ready" + (
+                "" if row.device == "cuda" else " (a new one first compiles its kernels)"
+            )
         elif made and made.stage == families.WAITING:
             return made
         return made.model_copy(update={"stage": awaited}) if made else Progress(stage=awaited, fraction=0)

@@ -3,10 +3,19 @@
 import json
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, Select, delete, exists, select
+from sqlalchemy import ColumnElement, Connection, Select, delete, exists, select
 
 from metavmc.spec.records import FINISHED
-from metavmc_service.db.tables import initialization_problems, job_problems, jobs, problems
+from metavmc_service.db.tables import (
+    RESUMABLE,
+    UNFINISHED,
+    initialization_problems,
+    job_problems,
+    jobs,
+    outputs,
+    problems,
+)
+from metavmc_service.output_names import WEIGHTS
 
 
 def old_jobs(connection: Connection, before: float) -> Sequence[str]:
@@ -44,17 +53,36 @@ def _ended(before: float) -> Select[str]:
 
 
 def _needed(connection: Connection, before: float) -> set[str]:
-    """The jobs whose wavefunctions a live or resumable job samples, and the parents of both kinds."""
-    live = jobs.c.status.in_(("queued", "running")) | (
-        jobs.c.status.in_(("failed", "cancelled")) & (jobs.c.finished_at >= before)
-    )
-    specs = select(jobs.c.spec).where(live, jobs.c.kind == "sample", jobs.c.spec.contains('"job_id"'))
-    needed = {state["job_id"] for spec in connection.scalars(specs) if (state := json.loads(spec)["state"])}
+    """The jobs whose wavefunctions a live or resumable job reads, and the parents of both kinds."""
+    live = jobs.c.status.in_(UNFINISHED) | (jobs.c.status.in_(RESUMABLE) & (jobs.c.finished_at >= before))
+    needed = set(_states_read(connection, live))
     parents = select(jobs.c.parent_id).where(jobs.c.parent_id.is_not(None)).distinct()
     needed |= set(connection.scalars(parents.where(live)))
     while older := set(connection.scalars(parents.where(jobs.c.id.in_(needed)))) - needed:
         needed |= older
     return needed
+
+
+def reader_of(connection: Connection, id: str) -> str | None:
+    """A job that has not ended, and reads a wavefunction of this job or of one of its children."""
+    family = select(jobs.c.id).where((jobs.c.id == id) | (jobs.c.parent_id == id))
+    weights = select(outputs.c.job_id).where(outputs.c.job_id.in_(family), outputs.c.name == WEIGHTS)
+    if not (owners := connection.scalars(weights).all()):  # That spares most deletions a search of the queue.
+        return None
+    readers = _states_read(connection, jobs.c.status.in_(UNFINISHED))
+    return next((readers[owner] for owner in owners if owner in readers), None)
+
+
+def _states_read(connection: Connection, among: ColumnElement[bool]) -> dict[str, str]:
+    """For each job whose wavefunction these jobs name, one that does. They load it anew on every turn."""
+    readers = {}
+    for row in connection.execute(
+        select(*jobs.c["id", "parent_id", "spec"]).where(among, jobs.c.spec.contains('"job_id"'))
+    ):
+        spec = json.loads(row.spec)
+        if state := spec.get("state") or (spec.get("quantum") or {}).get("state"):
+            readers[state["job_id"]] = row.parent_id or row.id
+    return readers
 
 
 def _unused(before: float) -> Select[str]:

@@ -5,7 +5,7 @@ import json
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.records import Job
 from metavmc_service.backend import Backend
-from metavmc_service.db import families, jobs, outputs, workers
+from metavmc_service.db import families, jobs, outputs, pruning, workers
 from metavmc_service.db.tables import RESUMABLE, UNFINISHED
 from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
 
@@ -42,6 +42,8 @@ def delete(backend: Backend, id: str) -> None:
     with backend.database.write() as connection:
         if parent_id := jobs.state(connection, id).parent_id:
             raise ConflictError(f"the job is part of the job {parent_id}; delete that one")
+        if reader := pruning.reader_of(connection, id):
+            raise ConflictError(f"the job's wavefunction is in use by the job {reader}, which has not ended")
         jobs.remove(connection, id)
 
 
