@@ -6,10 +6,12 @@ import json
 import os
 import pickle
 import resource
+import time
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from tests.harness import Service, script
 
@@ -114,6 +116,22 @@ def test_heavy_input_within_the_limits_is_stored_and_costs_the_api_little(limite
     )
     assert limited.get(f"/v1/problems/{job.json()['spec']['problem']['id']}/content")["edges"] == edges
     assert "line 2" in post(FILE, gzip.compress(b"2 1\n1 7 1" + b"\n" * 2**22)).json()["detail"]
+
+
+def test_one_reading_process_takes_body_after_body_and_is_replaced_if_it_dies(limited, post):
+    def upload(n):
+        ring = "".join(f"{k + 1} {(k + 1) % n + 1} 0.25\n" for k in range(n))
+        assert post(FILE, f"{n} {n}\n{ring}").json()["terms"] == n
+        children = psutil.Process(limited.process.pid).children()
+        return [child for child in children if "reading_process" in " ".join(child.cmdline())]
+
+    earlier, readers = upload(250_000), upload(250_001)
+    assert set(earlier) & set(readers)
+    for reader in readers:
+        reader.kill()
+        while reader.status() != psutil.STATUS_ZOMBIE or reader.num_threads() > 1:
+            time.sleep(0.01)
+    assert upload(250_002)
 
 
 def test_uploads_run_no_code_and_open_no_file(post, tmp_path):

@@ -9,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from metavmc_service.api.app import create_app
 from metavmc_service.backend import Backend
-from metavmc_service.jobs import children
+from metavmc_service.jobs import readers
 from metavmc_service.jobs.pruning import keep_pruning
 
 MAX_HEAD_BYTES = 64 * 2**10
@@ -57,7 +57,7 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         gc.freeze()  # Otherwise each full collection walks all that the imports made, in mid-request.
-        children.warm_up(self._app.state.backend)
+        readers.warm_up(self._app.state.backend)
         self._on_start()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

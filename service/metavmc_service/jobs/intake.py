@@ -15,7 +15,7 @@ from metavmc.spec.records import Job, ProblemInfo
 from metavmc.spec.starts import Initialization
 from metavmc_service.backend import Backend
 from metavmc_service.failures import database_error
-from metavmc_service.jobs import children
+from metavmc_service.jobs import readers
 from metavmc_service.jobs.bodies import LIGHT_BYTES, FileOptions, Reader, looks_light
 from metavmc_service.jobs.submission import HeavyError
 
@@ -76,7 +76,7 @@ def _read(backend: Backend, upload: Upload, shape: type[Stored], task: str, **ar
 
 
 def _in_child(backend: Backend, upload: Upload, order: dict[str, object]) -> object:
-    answer = children.ask(backend, order | {"size": upload.size}, upload.file)
+    answer = readers.ask(backend, order | {"size": upload.size}, upload.file)
     if "stored" in answer:
         return answer["stored"]
     if "database" in answer:

@@ -26,8 +26,7 @@ _WORN_RSS = 2**19 * (1024 if sys.platform == "darwin" else 1)
 
 def main(data: Path) -> None:
     settings = load_settings()
-    url = settings.database_url.get_secret_value() if settings.database_url else None
-    database = Database(url, data)
+    database = Database(settings.postgres_url, data)
     with suppress(ImportError):
         import_module("pyarrow.csv")
     with suppress(ValueError):  # A lower cap holds already.

@@ -65,7 +65,8 @@ def warm_up(backend: Backend) -> None:
 
 
 def ask(backend: Backend, order: dict[str, object], body: IO[bytes]) -> dict[str, Any]:
-    child, answer = _take(backend.database), {"last": True}
+    child = _take(backend.database)
+    answer: dict[str, Any] = {"last": True}
     try:
         if (line := child.ask(order, body)).endswith(b"\n"):
             answer = json.loads(line)
