@@ -45,7 +45,7 @@ ODD_ROWS = ["", " ", "# note", ",,", ";;", "|,|", "7", "7 8 9 10", "7,8,9,10,11,
 def short_stretches(monkeypatch):
     for name, size in {"_FIRST_BLOCK": 50, "_BLOCK": 100, "_STRETCH": 700}.items():
         monkeypatch.setattr(rows, name, size)
-    monkeypatch.setattr(table, "_WORTH_ARROW", 1)
+    monkeypatch.setattr(table, "_WORTH_ARROW", 0)
 
 
 def outcome(text, format, installed):

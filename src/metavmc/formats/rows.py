@@ -29,8 +29,7 @@ class Rows:
         self._start, self._next_line = 0, 1
         self._block, self._stretch, self._offered = _FIRST_BLOCK, _STRETCH, 0
         self._end = len(text) - len(tail := text[-100:]) + len(tail.rstrip("\n"))
-        if len(text) > MAX_LINES and text.count("\n") > MAX_LINES:
-            raise TooLargeError(f"the file has more than the limit of {MAX_LINES:,} lines")
+        self._may_be_too_long = len(text) > MAX_LINES
 
     def fill(self, wanted: int) -> bool:
         """Have this many rows waiting, or all that are left. Whether there are any."""
@@ -49,7 +48,7 @@ class Rows:
         if self._start < self._offered or self._offered > self._end:
             return None
         self._offered = self._after(self._stretch)
-        self._stretch = _BLOCK  # Unless this one is accepted, so that an odd row costs little.
+        self._stretch = self._block = _BLOCK  # Unless this one is accepted, so that an odd row costs little.
         return "\n".join([*self.waiting, self._text[self._start : min(self._offered, self._end)]])
 
     def accept(self, count: int) -> Indices:
@@ -71,6 +70,10 @@ class Rows:
         return (self._end if end < 0 else end) + 1
 
     def _split_block(self) -> None:
+        if self._may_be_too_long and self._block == _BLOCK:  # Counting is worth it before a slow read only.
+            self._may_be_too_long = False
+            if self._text.count("\n") > MAX_LINES:
+                raise TooLargeError(f"the file has more than the limit of {MAX_LINES:,} lines")
         after = self._after(self._block)
         block, self._start = self._text[self._start : after - 1], after
         self._block = min(_BLOCK, max(_FIRST_BLOCK, 2 * self._block))

@@ -158,7 +158,8 @@ class Table:
             arrow.installed() and all(kinds) and len(kinds) <= _ARROW_COLUMNS and len(rows.waiting) <= most
         )
         block = rows.offer() if suited else None
-        if block is None or len(block) < _WORTH_ARROW:
+        plain = "string" not in kinds and self.separator != ";"  # NumPy is as quick on a short one.
+        if block is None or len(block) < _WORTH_ARROW * (8 if plain else 1):
             return None
         first, blank = _QUOTED.sub("0", rows.waiting[0]), self.separator is None
         indent = len(first) - len(first.lstrip(delimiter)) if blank or self._indented else 0

@@ -48,8 +48,13 @@ def sorted_pairs(
         order <<= bits
         order |= np.arange(len(keys), dtype=np.int32)
         order.sort()
+        # Fetching whole keys from their old places would miss the cache on each one.
+        lowest = keys.astype(np.min_scalar_type((1 << dropped) - 1)) & (1 << dropped) - 1 if dropped else None
+        np.right_shift(order, bits, out=keys)
         order &= (1 << bits) - 1
-        keys = keys.take(order)
+        if lowest is not None:
+            keys <<= dropped
+            keys |= lowest.take(order)
         if dropped and (keys[1:] < keys[:-1]).any():  # They are all but sorted, which this sort is quick at.
             order = order.take(keys.argsort(kind="stable"))
             keys.sort(kind="stable")
