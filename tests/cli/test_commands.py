@@ -27,7 +27,7 @@ def test_help_loads_neither_the_client_nor_numpy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout
     assert "initializations" in printed
-    assert not {"httpx", "numpy", "metavmc.spec"} & set(printed.split())
+    assert not {"httpx", "numpy", "pydantic"} & set(printed.split())
 
 
 def test_solve_prints_a_summary(cli):
@@ -61,6 +61,11 @@ def test_a_table_gives_the_notes_on_its_files(cli):
 def test_a_missed_target_is_named(cli, type, target, missed):
     printed = cli("solve", "ring.txt", "--type", type, f"--target={target}", "--strict", code=4 * missed)
     assert ("not reached" in printed.out) == missed
+
+
+def test_each_command_says_how_its_files_were_read(cli):
+    assert "Read as rudy. Max-Cut" in cli("sample", "ring.txt", "--beta", "0.1", "--draws", "20").err
+    assert "All: Ising: minimise sum J" in cli("solve", "ring.txt", "ring.txt", "--type", "ising").out
 
 
 def test_every_kept_solution_is_saved(cli):
@@ -126,6 +131,10 @@ def test_users_text_stays_text(cli):
         ("solve ring.txt --n 3", "--n describes a family"),
         ("solve --ensemble sk --sense max", "--sense says how to read a file"),
         ("solve --ensemble sk --shape 3x3", "shape"),
+        ("solve --ensemble edwards_anderson --n 64", "takes --shape"),
+        ("solve --ensemble sk --n 20 --n 40", "--n is given 2 times"),
+        ("sample ring.txt --beta 0.5 1 2", "commas"),
+        ("sample ring.txt --beta 0.1:2:10", "as in --beta 0.5,1"),
         ("solve ring.txt --plot cut.gif", ".svg"),
         ("train --ensemble sk -o start.csv", ".safetensors"),
         ("study --ensemble sk --beta 1 --sampler gibbs", "parallel_tempering"),

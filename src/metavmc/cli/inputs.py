@@ -1,6 +1,7 @@
 """Users' files and families on their way into a request. `-` is standard input."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -11,11 +12,15 @@ from typer import Option
 
 from metavmc.cli import completion
 from metavmc.cli.options import given
+from metavmc.cli.terminal import tell
 from metavmc.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from metavmc.client import Client
     from metavmc.spec.records import ProblemInfo
+
+
+_LATTICES = ("edwards_anderson", "ferromagnet")
 
 
 def _is_stdin(file: Path) -> bool:
@@ -27,6 +32,8 @@ def check_readable(files: Iterable[Path]) -> None:
     for file in files:
         if file.is_dir():
             raise InvalidInputError(f"{file} is a folder; name its files, as in {file / '*'}")
+        if re.fullmatch(r"[\d.]*\d", str(file)) and not file.exists():
+            raise InvalidInputError(f"{file} is no file; join numbers with commas, as in --beta 0.5,1")
         if not _is_stdin(file):
             file.stat()
 
@@ -72,8 +79,14 @@ class Reading:
                 raise InvalidInputError(f"{file}: {str(error).removeprefix(f'{name}: ')}") from None
         return stored
 
-    def references(self, client: "Client", files: Iterable[Path]) -> list[dict[str, str]]:
-        return [{"id": problem.id} for problem in self.upload(client, files)]
+    def references(self, client: "Client", files: Iterable[Path], told: bool = False) -> list[dict[str, str]]:
+        """`told` is for a job whose summary does not say how its files were read."""
+        from metavmc.cli.summaries.values import reading_text
+
+        stored = self.upload(client, files)
+        for text in dict.fromkeys(reading_text(each.source) for each in stored if told and each.source):
+            tell(f"Read as {text}")
+        return [{"id": problem.id} for problem in stored]
 
 
 @dataclass(frozen=True)
@@ -114,5 +127,7 @@ class Family:
         options = given(**asdict(reading)) if reading else {}
         if stray := sorted(options.keys() - {"colors"}):
             raise InvalidInputError(f"--{stray[0]} says how to read a file, so it cannot go with --ensemble")
+        if self.n is not None and named.get("type") in _LATTICES:
+            raise InvalidInputError(f"{named['type']} takes --shape, as in 8x8, and not --n")
         sides = self.shape and self.shape.lower().replace(",", "x").split("x")
         return named | given(n=self.n, shape=sides, p=self.p, sigma=self.sigma) | options

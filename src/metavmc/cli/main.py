@@ -3,10 +3,12 @@
 import atexit
 import gc
 import sys
+from collections import Counter
 from types import ModuleType
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
+from typer.core import TyperCommand
 
 from metavmc import spec
 from metavmc.cli import (
@@ -23,9 +25,20 @@ from metavmc.cli import (
 )
 from metavmc.cli.delivery import DoubtfulResultError
 from metavmc.cli.terminal import tell
-from metavmc.errors import JobError, MetaVMCError, UnauthorizedError, UnavailableError
+from metavmc.errors import InvalidInputError, JobError, MetaVMCError, UnauthorizedError, UnavailableError
 
 FAILED, BAD_INPUT, NO_SERVICE, DOUBTFUL = 1, 2, 3, 4
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Left alone, `--n 20 --n 40` would silently run only the last."""
+        for parameter, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            repeatable = parameter.multiple or getattr(parameter, "is_flag", False)
+            if count > 1 and not (repeatable or ctx.resilient_parsing):
+                raise InvalidInputError(f"{parameter.opts[0]} is given {count} times, but takes one value")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     name="metavmc",
@@ -49,7 +62,7 @@ for _command in (
     admin.restore,
     admin.prune,
 ):
-    app.command()(_command)
+    app.command(cls=_Command)(_command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(problems.app, name="problems")
 app.add_typer(initializations.app, name="initializations")

@@ -67,7 +67,7 @@ def sample(
         raise InvalidInputError(
             "name problem files, or a family as in --ensemble ferromagnet --shape 16x16, or a --state"
         )
-    if not (betas or state):
+    if not (betas or state) or ":" in "".join(betas or ()):
         raise InvalidInputError("give the inverse temperatures, as in --beta 0.5,1")
     check_readable(files)
     body = given(
@@ -94,7 +94,7 @@ def sample(
         body |= {"problem": drawn} if count is None else {"problems": [drawn | {"count": count}]}
 
     def add_problems(client: "Client") -> dict[str, Any]:
-        problems = reading.references(client, files)
+        problems = reading.references(client, files, told=not delivery.quiet)
         return {"problem": problems[0]} if len(problems) == 1 else given(problems=problems or None)
 
     run_jobs([Order(body, replace(delivery, inputs=files + family.files), add_problems)], wait)

@@ -121,7 +121,7 @@ def train(
     )
 
     def add_problems(client: "Client") -> dict[str, Any]:
-        if not (problems := reading.references(client, files)):
+        if not (problems := reading.references(client, files, told=not delivery.quiet)):
             return {}
         return {"ensemble": ensemble | ({"base": problems[0]} if takes_base else {"problems": problems})}
 

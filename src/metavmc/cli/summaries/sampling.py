@@ -33,7 +33,8 @@ def say_sampling(result: SampleResult) -> None:
         )
         for t in result.temperatures
     )
-    say_table(rows, ("beta", "converged", *(name.replace("_", " ") for name in shown), "ESS", "R-hat"))
+    titles = (name.replace("_", " ").replace("specific heat", "heat per spin") for name in shown)
+    say_table(rows, ("beta", "converged", *titles, "ESS", "R-hat"))
     say()
     if len(result.problems) == 1:
         plan = result.problems[0].plan

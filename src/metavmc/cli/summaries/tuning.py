@@ -63,10 +63,10 @@ def _say_group(group: Group) -> None:
 
 
 def _say_remarks(named: Sequence[tuple[str, ProblemResult]]) -> None:
-    """Each remark once, with its problems. A file's first note is the objective, which the table shows."""
+    """Each remark once, with its problems."""
     subjects: dict[str, list[str]] = {}
     for number, (name, problem) in enumerate(named):
-        reading = problem.source.notes[1:] if problem.source else ()
+        reading = problem.source.notes if problem.source else ()
         for remark in filter(None, (problem.error, *problem.notes, *reading)):
             subjects.setdefault(remark, []).append(name or f"#{number}")
     for remark, names in subjects.items():

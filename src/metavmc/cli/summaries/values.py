@@ -18,7 +18,7 @@ def estimate_text(estimate: Estimate | None) -> str | None:
 
 
 def reading_text(source: Source | None) -> str | None:
-    return None if source is None else "; ".join((source.format, *source.notes))
+    return None if source is None else " ".join((f"{source.format}.", *source.notes))
 
 
 def score_fields(scores: Scores | None) -> dict[str, object]:
