@@ -204,6 +204,9 @@ def test_a_failed_verdict_comes_first(tab, site):
     expect(verdict).to_contain_text(result["temperatures"][1]["reasons"][0])
     cold, hot = (row["energy"]["mean"] for row in reversed(result["temperatures"]))
     assert tab.curves("Energy against temperature") == {"Energy": [[5, 0.05], [hot, cold]]}
+    first, second, *_ = tab.curves("Overlap distribution")["β = 0.2"][1]
+    shares = result["temperatures"][0]["overlap_distribution"]["probabilities"]
+    assert first / second == pytest.approx(2 * shares[0] / shares[1])  # |q| = 0 has half a bin.
 
 
 def test_jobs_are_filtered_paged_cancelled_and_compared(tab, site):
@@ -256,3 +259,18 @@ def test_a_start_shows_its_versions_lineage_and_gain(tab, site):
     expect(tab.page.get_by_role("heading", level=1)).to_have_text("line@3")
     tab.page.keyboard.press("w")
     tab.sees(site.workers()[0]["device_name"])
+
+
+def test_a_shared_jobs_curve_is_not_set_against_the_bound_of_all_problems(tab, site):
+    problems = [{"ensemble": LATTICE, "count": 2}]
+    id = site.run({"kind": "fine_tune", "problems": problems, "steps": 2})["job_id"]
+    tab.open(f"jobs/{id}")
+    expect(tab.card("Learning curve")).to_contain_text("Mean bound")
+    child = site.job(id)
+    child["spec"]["part"] = {"first": 1, "end": 2}
+    tab.page.route(re.compile(f"parent={id}"), lambda route: route.fulfill(json={"items": [child]}))
+    tab.page.reload()
+    tab.sees("draws only its first part")
+    expect(tab.card("Child jobs")).to_contain_text("Problem 1 of")
+    expect(tab.card("Learning curve")).to_contain_text("Best so far")
+    expect(tab.card("Learning curve")).not_to_contain_text("Mean bound")

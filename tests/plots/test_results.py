@@ -37,6 +37,15 @@ def test_temperatures_are_sorted_and_failures_are_marked():
     assert levels == [t.overlap.mean for t in result.temperatures[::-1]]
 
 
+@pytest.mark.parametrize(("fields", "peak"), [([0] * 6, 2), ([1] * 6, 1)])
+def test_the_overlaps_density_has_no_false_dip_at_zero(fields, peak):
+    problem = {"type": "ising", "n": 6, "couplings": [[0, 1, 1]], "fields": fields}
+    _, found = charts(metavmc.run({"kind": "sample", "problem": problem, "betas": [0], "seed": 1}))
+    density, edges, _ = found["Distribution of the overlap"].patches[0].get_data()
+    assert density @ np.diff(edges) == pytest.approx(1)
+    assert density.max() == pytest.approx(peak * (20 / 64) / (2 / 6), rel=0.05)  # The binomial's middle.
+
+
 def test_several_answers_keep_the_legend_off_the_data():
     result = metavmc.run({"kind": "fine_tune", "problems": [RING, RING], "steps": 2})
     curves, values = charts(result)[1].values()

@@ -86,7 +86,7 @@ def get_couplings(backend: TheBackend, id: str, index: Annotated[int, Path(ge=0)
     return JsonText(to_json(shown | {"labels": problem.labels}))
 
 
-def _most_terms(connection: Connection, entry: ProblemEntry) -> float:
+def _most_terms(connection: Connection, entry: ProblemEntry | Draw) -> float:
     """Known without loading or drawing the problem, which could take the API minutes."""
     if isinstance(entry, ProblemRef):
         return problems.info(connection, entry.id).terms

@@ -10,7 +10,7 @@ from metavmc.spec.results import SampleResult
 
 _AVERAGES = {
     "energy": "Energy",
-    "specific_heat": "Specific heat / n",
+    "specific_heat": "Specific heat per spin",
     "abs_magnetization": "|Magnetisation|",
     "overlap": "Overlap between chains",
 }
@@ -77,7 +77,11 @@ def _draw_decay(result: SampleResult, axes: Axes) -> None:
 
 
 def _draw_overlaps(result: SampleResult, axes: Axes) -> None:
+    """As a density: the first bin of a modulus is narrower than the rest, and would look like a dip at 0."""
     for index, style in _shown(result):
         if histogram := result.temperatures[index].overlap_distribution:
-            axes.stairs(histogram.probabilities, histogram.edges, linewidth=1.4).set(**style)
-    axes.set(title="Distribution of the overlap", xlabel="overlap", ylabel="probability")
+            modulus = histogram.edges[0] > -1 and result.problems[0].type != "coloring"
+            edges = np.maximum(histogram.edges, 0 if modulus else -np.inf)
+            axes.stairs(histogram.probabilities / np.diff(edges), edges, linewidth=1.4).set(**style)
+            axes.set_xlabel("|overlap|" if modulus else "overlap")
+    axes.set(title="Distribution of the overlap", ylabel="probability density")

@@ -13,7 +13,7 @@ import { choiceField, fieldGrid, FormError, numberField, requestOf, textField } 
 const SOLVE_FORM = "#/new/fine_tune";
 const ORIGINS = { files: "Your files", family: "A random family" };
 const READING = [
-  choiceField("type", "Type", { "": "As the file says, or Max-Cut", maxcut: "Max-Cut", qubo: "QUBO", ising: "Ising" }),
+  choiceField("type", "Type", { "": "Automatic", maxcut: "Max-Cut", qubo: "QUBO", ising: "Ising" }),
   choiceField("sense", "Sense of a QUBO", { "": "As the format says", min: "Minimise", max: "Maximise" }),
   numberField("colors", "Colours", { key: "read-colors", hint: "Makes a graph a colouring problem." }),
   numberField("index", "Index", { hint: "In a file of several problems, from 1." }),
@@ -82,8 +82,9 @@ export async function addFiles(files) {
   const uploads = Promise.all(added.map(upload));
   redraw();
   await uploads;
-  const isUntouched = entries.length === added.length && added.every((entry) => entries.includes(entry));
-  if (isInForm || !added.length || !isUntouched || location.hash !== SOLVE_FORM) return;
+  const isAlone = entries.length === added.length && added.every((entry) => entries.includes(entry));
+  const hasMovedOn = location.hash !== SOLVE_FORM || document.activeElement?.closest("form");
+  if (isInForm || !added.length || !isAlone || hasMovedOn) return;
   if (added.every((entry) => entry.info && !isAssumed(entry))) await solveAtOnce();
   else requestAnimationFrame(() => document.querySelector("form [type=submit]")?.focus());
 }

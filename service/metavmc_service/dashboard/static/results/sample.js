@@ -16,7 +16,7 @@ import { convergence, verdict } from "./verdict.js";
 
 const QUANTITIES = {
   energy: "Energy",
-  specific_heat: "Specific heat / n",
+  specific_heat: "Specific heat per spin",
   entropy: "Entropy",
   free_energy: "Free energy",
   abs_magnetization: "|Magnetisation|",
@@ -112,13 +112,19 @@ function timeCorrelation(rows) {
   return series.length > 0 && chart("Time correlation", { ...CORRELATION_AXES, series }, { about });
 }
 
-function overlaps(rows) {
-  const series = someTemperatures(rows.filter((row) => row.overlap_distribution)).map(([row, color]) => {
-    const { edges, probabilities, errors } = row.overlap_distribution;
+/** As a density: the first bin of a modulus is narrower than the rest, and would look like a dip at 0. */
+function overlaps({ temperatures, problems }) {
+  const rows = temperatures.filter((row) => row.overlap_distribution);
+  const isModulus = problems[0].type !== "coloring" && rows[0]?.overlap_distribution.edges[0] > -1;
+  const series = someTemperatures(rows).map(([row, color]) => {
+    const { probabilities, errors } = row.overlap_distribution;
+    const edges = row.overlap_distribution.edges.map((edge) => (isModulus ? Math.max(edge, 0) : edge));
+    const density = (shares) => shares.map((share, bin) => share / (edges[bin + 1] - edges[bin]));
     const x = probabilities.map((_, bin) => (edges[bin] + edges[bin + 1]) / 2);
-    return { name: betaName(row), color, x, y: probabilities, error: errors };
+    return { name: betaName(row), color, x, y: density(probabilities), error: density(errors) };
   });
-  const figure = { x: { title: "Overlap q" }, y: { title: "Probability" }, series };
+  const title = isModulus ? "Overlap |q|" : "Overlap q";
+  const figure = { x: { title }, y: { title: "Probability density" }, series };
   return series.length > 0 && chart("Overlap distribution", figure, { about: "Between independent chains." });
 }
 
@@ -274,7 +280,7 @@ export function view(state) {
       timeCorrelation(temperatures),
       drawCard(job, result),
       thermodynamics(result),
-      overlaps(temperatures),
+      overlaps(result),
     ),
     temperatureTable(temperatures),
     networkTable(temperatures.filter((row) => row.network)),
