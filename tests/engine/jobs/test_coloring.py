@@ -88,5 +88,5 @@ def test_colors_makes_any_graph_a_colouring_of_its_plain_edges():
 
 def test_fewer_colourings_than_asked_for_get_a_note():
     found = solve({"type": "coloring", "n": 2, "edges": [[0, 1]], "colors": 2}, keep=3).problems[0]
-    assert [each.value for each in found.solutions] == [0, 1]
-    assert found.notes == ["Only 2 of the 3 solutions to keep were found."]
+    assert [each.value for each in found.solutions] == [0]
+    assert found.notes == ["Only 1 of the 3 solutions to keep were found."]

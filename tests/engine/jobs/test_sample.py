@@ -75,6 +75,13 @@ def test_threads_change_nothing(job, monkeypatch):
     assert_same(*outcomes)
 
 
+@pytest.mark.parametrize("job", ["local", "auto"])
+def test_the_compiled_loop_draws_what_single_calls_do(job, monkeypatch):
+    compiled = sample(**JOBS[job])
+    monkeypatch.setattr(chains, "_SHORT_CALL", 0)
+    assert_same(compiled, sample(**JOBS[job]))
+
+
 def test_a_given_burn_in_is_run_exactly():
     plan = sample(**JOBS["burn_in"])[0].problems[0].plan
     assert (plan.burn_in, plan.draws) == (1100, 50)

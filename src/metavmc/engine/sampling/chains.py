@@ -2,6 +2,7 @@
 
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, starmap
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels import spin_chains
 from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.placing import Placed, copied, fetch, library
 from metavmc.engine.kernels.replica_numba import Reals
@@ -18,7 +20,7 @@ from metavmc.engine.kernels.streams import substream
 from metavmc.engine.kernels.threads import in_parallel
 from metavmc.engine.memory import require_memory
 from metavmc.engine.replay import Replayed
-from metavmc.engine.sampling.systems import System
+from metavmc.engine.sampling.systems import SpinSystem, System
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 
@@ -26,6 +28,8 @@ _WATCHED = 64
 """One sweep in so many is watched for its acceptance."""
 _CALL_COST = 1200.0
 _LAUNCH_COST = 15_000.0
+_SHORT_CALL = 100_000.0
+"""Kernels that return sooner than this are called from a compiled loop."""
 _THREAD_COST = 300_000.0
 """Less work than this is not worth handing to another thread."""
 
@@ -49,6 +53,14 @@ class Sampler(ABC):
     @abstractmethod
     def advance(self, sweeps: int) -> None:
         """The states must not depend on how a run is cut into calls."""
+
+    def draw(self, wait: int, thin: int, rungs: Placed, states: Placed, energies: Placed) -> None:
+        """Fill a row of `states`, and of `energies` if they are kept, after `wait` sweeps and each `thin`."""
+        for draw in range(len(states)):
+            self.advance(thin if draw else wait)
+            states[draw] = self.states[rungs]
+            if self.energies is not None:
+                energies[draw] = self.energies
 
     def reset_counts(self) -> None:  # noqa: B027  # A sampler need not count anything.
         """Begin the counts behind `acceptance` and `round_trips` anew."""
@@ -136,6 +148,8 @@ class Chains(Sampler):
         """The number of the next sweep, for steps that are replayed."""
         self._replayed = None
         only_sweeps = type(self)._move is Chains._move
+        compiled = only_sweeps and system.backend.name == "numba" and isinstance(system, SpinSystem)
+        self._run = self._compiled_run(betas) if compiled else None
         if tempering and only_sweeps and system.backend.name != "numba":
             itself = weakref.proxy(self)  # With a cycle, each discarded ladder would stay on the device.
             self._replayed = Replayed(partial(Chains._tempered_sweep, itself, self._divide(1, 1)), device)
@@ -160,6 +174,31 @@ class Chains(Sampler):
                 self._exchange(first, self._swaps, self._arrivals)
             if self._replayed:
                 self._clock += 1
+
+    def draw(self, wait: int, thin: int, rungs: Placed, states: Placed, energies: Placed) -> None:
+        if not self._run or self.cost * (1 if self.tempering else thin) > _SHORT_CALL:
+            super().draw(wait, thin, rungs, states, energies)
+            return
+        due, rungs = self.sweeps + wait, np.arange(len(self.betas))[rungs]
+        end = due + (len(states) - 1) * thin
+        while (first := self.sweeps) < end:
+            last = min(end, first + -first % _WATCHED)
+            if last == first:
+                self.advance(1)
+                first = last = self.sweeps
+            self._run(first, last, due, thin, rungs, states, energies)
+            self.sweeps = last
+
+    def _compiled_run(self, betas: Reals) -> Callable[..., None]:
+        hot, temperatures = self._heat_bath_blocks, np.tile(self._temperatures, LANES)
+        shares = tuple(
+            (self._blocks[own], temperatures[own], self._keys[own], heat_bath)
+            for own, heat_bath in ((slice(hot), True), (slice(hot, None), False))
+        )
+        ladder = betas, self._blocks, self._energies, self._depths, self._key, self._swaps, self._arrivals
+        system = self.system
+        terms = system.pairs, system.weights, system.base
+        return partial(spin_chains.run, tuple(system.layout), terms, shares, ladder, self.tempering)
 
     def _tempered_sweep(self, shares: list[_Share]) -> None:
         for share in shares:

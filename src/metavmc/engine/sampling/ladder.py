@@ -11,12 +11,13 @@ from metavmc.engine.sampling.systems import System
 _STEP = 1.05
 """The length of a step, as the integral of the energy's spread over beta. It swaps 46% of the time."""
 _MOST_RUNGS = 400
+_GRID = np.append(0, np.geomspace(0.1, 1e12, 200))
 
 
 def first_ladder(system: System, betas: Reals) -> Reals:
     """From 0 through the sorted `betas`, for an energy whose spread fades as the variables freeze."""
     scale = system.spread * np.sqrt(2 / system.n) or 1.0
-    grid = np.union1d(betas, np.append(0, np.geomspace(0.1, 1e12, 200) / scale))
+    grid = np.union1d(betas, _GRID / scale)
     grid = grid[grid <= betas[-1]]
     lengths = system.spread / scale * np.arctan(grid * scale / 2) * 2 + np.log1p(np.minimum(grid * scale, 30))
     return _spaced(grid, np.diff(lengths), betas, _MOST_RUNGS)

@@ -109,12 +109,9 @@ class Recording:
         snapshots = np.empty((count, *self.references.shape), self.references.dtype)
         for start in range(0, count, batch):
             stop = min(start + batch, count)
-            for draw in range(start, stop):
-                sampler.advance(self.thin if draw else wait)
-                states[draw - start] = sampler.states[self._recorded]
-                if sampler.energies is not None:
-                    energies[draw] = sampler.energies
-            self._compact(states[: stop - start], snapshots[start:stop], energies[start:stop])
+            drawn, own = states[: stop - start], slice(start, stop)
+            sampler.draw(self.thin if start else wait, self.thin, self._recorded, drawn, energies[own])
+            self._compact(drawn, snapshots[own], energies[own])
         self._measure(first, snapshots, fetch(energies))
         self.swept = self.lead + (first + count) * self.thin
 

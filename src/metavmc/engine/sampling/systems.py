@@ -59,7 +59,7 @@ class System(ABC):
     rounding = 0.0
     """The error of a local field in the sweep kernel, in the user's units."""
     _family: str
-    _layout: tuple[Any, ...]
+    layout: tuple[Any, ...]
     """The sweep kernel's arguments before the states."""
     sweep_cost: float
     measure_cost: float
@@ -89,7 +89,7 @@ class System(ABC):
 
         replica = backend.kernels("replica")
         return Kernels(
-            partial(backend.kernels(self._family).sweep, *placed(*self._layout)),
+            partial(backend.kernels(self._family).sweep, *placed(*self.layout)),
             partial(replica.energies, *placed(self.pairs, self.weights, self.base)),
             replica.pack,
         )
@@ -123,7 +123,7 @@ class System(ABC):
         """Of one sweep on a GPU, which takes a class of sites at a time however few the blocks."""
         if self.backend.name == "numba":
             return np.inf
-        steps = len(self._layout[0]) - 1
+        steps = len(self.layout[0]) - 1
         return _CLASS_COST * steps + self.sweep_cost * max(blocks, _FEWEST_BLOCKS) / filling(self.backend)
 
     def states(self, variables: ArrayLike) -> States:
@@ -192,7 +192,7 @@ class SpinSystem(System):
         super().__init__(problem, model.rows, model.cols, 2 * couplings, -float(couplings.sum()), backend)
         graph = Graph.of_model(model)
         layout = graph.layout()
-        self._layout = layout._replace(weights=layout.weights.astype(np.float32))
+        self.layout = layout._replace(weights=layout.weights.astype(np.float32))
         self.symmetric = not model.has_fields
         self.spread = self.unit * float(np.sqrt(np.square(model.couplings).sum()))
         self.metropolis_from = 0.5 / self.unit
@@ -231,7 +231,7 @@ class ColorSystem(System):
         super().__init__(problem, edges.rows + 1, edges.cols + 1, edges.values, 0.0, backend)
         graph = conflict_graph(problem)
         self.values = np.arange(colors, dtype=np.int8)
-        self._layout = *graph.layout()[:4], colors
+        self.layout = *graph.layout()[:4], colors
         self.spread = float(np.sqrt(np.square(edges.values).sum() * (colors - 1))) / colors
         self.sweep_cost = self.n * (20.0 + 2 * colors) + 2 * graph.edges * -(-colors // 16)
         self.measure_cost = self.energy_cost + 6 * LANES * (self.n + 10 * colors**2)
