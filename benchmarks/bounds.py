@@ -101,7 +101,7 @@ def large():
         "Random, 1,000,000 vertices": partial(_random_graph, 10**6, 10**7),
     }.items():
         model = SpinModel.of(build())
-        _ = model.symmetric, cheap_bound(model)  # Made once, and shared with the other stages.
+        _ = model.adjacency, cheap_bound(model)  # Made once, and shared with the other stages.
         looks = [time.perf_counter()]
         found = certify(model, lambda looks=looks: looks.append(time.perf_counter()))
         waits = np.diff([*looks, time.perf_counter()])

@@ -33,14 +33,10 @@ class Norms(NamedTuple):
 
 def paired(rows: Indices, cols: Indices, weights: Reals) -> tuple[Indices, Reals]:
     """The pairs and weights of `replica_torch.energies`."""
-    odd = len(weights) % 2
-    return np.pad(np.stack([rows, cols], 1), ((0, odd), (0, 0))), np.pad(weights, (0, odd))
-
-
-def _assembled(order: int, rows: Indices, cols: Indices, values: Reals) -> tuple[Indices, Indices, Reals]:
-    matrix = np.zeros(order + 1, np.int32), np.empty(2 * len(rows), np.int32), np.empty(2 * len(rows))
-    spin_graph.assemble(rows, cols, values, *matrix)
-    return matrix
+    count = len(weights)
+    pairs, padded = np.zeros((count + count % 2, 2), np.int32), np.zeros(count + count % 2)
+    pairs[:count, 0], pairs[:count, 1], padded[:count] = rows, cols, weights
+    return pairs, padded
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +50,13 @@ class Graph:
     @classmethod
     def of(cls, order: int, rows: Indices, cols: Indices, values: Reals) -> Self:
         """The graph on `order` spins, spin 0 included. An edge that is listed twice adds up."""
-        starts, neighbours, weights = _assembled(order, rows, cols, values)
+        starts, neighbours, weights = spin_graph.assemble(order, rows, cols, values)
         spin_graph.merge(starts, neighbours, weights, np.full(order, -1, np.int32))
         return cls(starts, neighbours[: starts[-1]], weights[: starts[-1]])
 
     @classmethod
     def of_model(cls, model: SpinModel) -> Self:
-        """A model lists no edge twice, so only a zero needs merging."""
-        edges = model.n + 1, model.rows, model.cols, model.couplings
-        return cls(*_assembled(*edges)) if model.couplings.all() else cls.of(*edges)
+        return cls(*model.adjacency)
 
     @property
     def order(self) -> int:

@@ -13,7 +13,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, one_blas_thread, pass_work
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_dense import by_cvxpy, interior_point
@@ -75,12 +74,12 @@ def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iteration
 
 def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
     """The symmetric couplings, without the spins that have none."""
-    starts, columns, weights = Graph.of_model(model).matrix
+    starts, neighbours, weights = model.adjacency
     coupled = np.append(starts[1:] > starts[:-1], True)
-    numbers = coupled.cumsum(dtype=np.int32) - np.int32(1)
+    numbers, columns = coupled.cumsum(dtype=np.int32) - np.int32(1), np.empty_like(neighbours)
     for first in range(0, len(columns), PIECE):
         budget.check()
-        columns[first : first + PIECE] = numbers[columns[first : first + PIECE]]
+        columns[first : first + PIECE] = numbers[neighbours[first : first + PIECE]]
     return Matrix((weights, columns, starts[coupled]), shape=(int(numbers[-1]),) * 2)
 
 

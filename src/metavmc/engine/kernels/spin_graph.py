@@ -18,8 +18,15 @@ _STRONG = 0.1
 """A coupling below this share of its spin's largest binds no block."""
 
 
+def assemble(order: int, rows: Indices, cols: Indices, values: Reals) -> tuple[Indices, Indices, Reals]:
+    """The matrix of a list of edges."""
+    matrix = np.zeros(order + 1, np.int32), np.empty(2 * len(rows), np.int32), np.empty(2 * len(rows))
+    _fill(rows, cols, values, *matrix)
+    return matrix
+
+
 @kernel
-def assemble(
+def _fill(
     rows: Indices,
     cols: Indices,
     values: Reals,
@@ -27,7 +34,6 @@ def assemble(
     neighbours: Indices,
     weights: Reals,
 ) -> None:
-    """Fill the matrix from a list of edges. `starts` comes zeroed."""
     for edge in range(len(rows)):
         starts[np.uint32(rows[edge])] += 1
         starts[np.uint32(cols[edge])] += 1

@@ -45,7 +45,8 @@ def _interpolation(layers: int) -> NDArray[np.float32]:
 
 
 def _graph(task: Task) -> Graph:
-    model, couplings = task.model, task.model.symmetric
+    model = task.model
+    starts, neighbours, couplings = model.adjacency
     squares = np.square(model.couplings)
     sizes = np.sqrt(
         np.bincount(model.rows, squares, model.n + 1) + np.bincount(model.cols, squares, model.n + 1)
@@ -53,7 +54,7 @@ def _graph(task: Task) -> Graph:
     scales = (1 / np.maximum(sizes, 1e-20)).astype(np.float32)
     # A random order of visits makes the map blind to the order of the vertices.
     order = task.rng.permutation(model.n) + 1
-    return couplings.indptr, couplings.indices, couplings.data.astype(np.float32), scales, order
+    return starts, neighbours, couplings.astype(np.float32), scales, order
 
 
 def _first_drives(task: Task) -> NDArray[np.float32]:

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
+from metavmc.engine.kernels.spin_graph import assemble
 from metavmc.spec.problems import Coloring, Ising, MaxCut, Pauli, Problem
 
 Spins = NDArray[np.int8]
@@ -72,9 +73,15 @@ class SpinModel:
         return scipy.sparse.csr_array((self.couplings, self.cols, starts), shape=(self.n + 1, self.n + 1))
 
     @cached_property
+    def adjacency(self) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float64]]:
+        """The row starts, columns and values of `symmetric`, which every stage shares."""
+        edges = slice(None) if self.couplings.all() else self.couplings != 0
+        return assemble(self.n + 1, self.rows[edges], self.cols[edges], self.couplings[edges])
+
+    @cached_property
     def symmetric(self) -> "scipy.sparse.csr_array[np.float64]":
         """The matrix whose product with the spins gives the local fields."""
-        return (self.upper + self.upper.T).tocsr()
+        return scipy.sparse.csr_array(self.adjacency[::-1], shape=(self.n + 1, self.n + 1))
 
     def energies(self, spins: Spins) -> NDArray[np.float64]:
         """The energy of each state. `spins` has the shape (state, n + 1)."""
