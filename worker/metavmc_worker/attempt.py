@@ -15,6 +15,7 @@ from metavmc.errors import MetaVMCError
 from metavmc_service.backend import Backend
 from metavmc_service.db import leases, queue
 from metavmc_service.db.database import describe_failure, is_full, is_passing
+from metavmc_worker.answers import Answers
 from metavmc_worker.presence import Presence
 from metavmc_worker.process import ComputeProcess, Pulse
 from metavmc_worker.records import Records
@@ -44,6 +45,7 @@ class Attempt:
         self._backend, self._compute, self._presence = backend, compute, presence
         self._job, self._turn, self._stopping = job, turn, stopping
         self._records = Records(backend, job, turn)
+        self._answers = Answers(backend, job, self._records.lease)
         self._log = logging.LoggerAdapter(log, {"job_id": job.id, "worker_id": presence.id})
         self._threads = presence.threads
         self._renewed_at = time.monotonic()
@@ -123,7 +125,7 @@ class Attempt:
     def _answer(self, question: Message) -> None:
         reply = Message.failure(MetaVMCError("the worker has given the job up"))
         try:
-            reply = self._patiently(lambda: self._records.answer(**question.fields))
+            reply = self._patiently(lambda: self._answers.answer(**question.fields))
         finally:
             self._compute.wire.send(reply)
 

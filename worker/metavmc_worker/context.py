@@ -62,6 +62,7 @@ class WorkerContext:
         self._next_checkpoint: float = time.monotonic() + self._checkpoint_seconds
         self._choices: dict[str, JsonValue] = json.loads(order.fields["choices"])
         self._news: dict[str, Any] = {}
+        self._has_parts = False
         self._gathering, self._sending, self._asking = threading.Lock(), threading.RLock(), threading.Lock()
         self._ended = threading.Event()
         self._reporter = threading.Thread(target=self._keep_reporting, daemon=True)
@@ -129,8 +130,11 @@ class WorkerContext:
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         self._flush()  # The choices that shaped the children are stored before they are.
         if any(getattr(spec, "part", None) for spec in specs):
-            name = PART_BATCH + name
-        reply = self._ask("run_children", batch=name, specs=[spec.model_dump_json() for spec in specs])
+            name, self._has_parts = PART_BATCH + name, True
+        asked = {"batch": name, "specs": [spec.model_dump_json() for spec in specs]}
+        cancelled = self.interruption() == "cancel"
+        while (reply := self._ask("run_children", cancelled=cancelled, **asked)).verb == "stopping":
+            time.sleep(0.02)
         if reply.verb == "waiting":
             raise Yielded
         return [unpack_outcome(self._ask("load_outcome", id=id).blobs) for id in reply.fields["ids"]]
@@ -140,7 +144,7 @@ class WorkerContext:
         with self._sending:
             with self._gathering:
                 news, self._news = self._news, {}
-            fields, blobs = dict(message.fields), dict(message.blobs)
+            fields, blobs = {**message.fields, "has_parts": self._has_parts}, dict(message.blobs)
             if "progress" in news:
                 fields["progress"] = news["progress"].model_dump_json()
             if "choices" in news:

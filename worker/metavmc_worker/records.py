@@ -1,20 +1,15 @@
-"""The database's side of one attempt: it answers the compute process and stores what that sends."""
+"""The database's side of one attempt: the order for the compute process, and storing what that sends."""
 
 import json
 from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from metavmc.errors import MetaVMCError, NotFoundError
-from metavmc.spec.base import parse
-from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.records import Progress, Status
-from metavmc.spec.starts import export_start, import_start
+from metavmc.spec.starts import import_start
 from metavmc_service.backend import Backend
-from metavmc_service.db import families, initializations, leases, outputs, problems, workers
-from metavmc_service.db.tables import UNFINISHED
-from metavmc_service.jobs import child_jobs
-from metavmc_service.output_names import ARTIFACTS, BEST, CHECKPOINT, PART_BATCH, RESULT
+from metavmc_service.db import families, initializations, leases, outputs
+from metavmc_service.output_names import BEST, CHECKPOINT, RESULT
 from metavmc_worker.outcomes import START
 from metavmc_worker.turns import Turn
 from metavmc_worker.wire import Message
@@ -30,7 +25,6 @@ class Records:
     def __init__(self, backend: Backend, job: Row[Any], turn: Turn) -> None:
         self._backend, self._database, self._job, self._turn = backend, backend.database, job, turn
         self._progress = Progress.model_validate_json(job.progress) if job.progress else None
-        self._has_parts = False
         self.lease = leases.Lease(job.id, job.lease, backend.settings.lease_seconds)
 
     def order(self, threads: int) -> Message:
@@ -53,7 +47,7 @@ class Records:
         if CHECKPOINT in blobs and self._turn.seconds > FORGIVING_LEASES * self.lease.seconds:
             columns["failures"] = 0
         # A split job waits only once its own part is done.
-        if message.verb == "succeeded" or (message.verb == "waiting" and self._has_parts):
+        if message.verb == "succeeded" or (message.verb == "waiting" and message.fields["has_parts"]):
             self._progress = (self._progress or _DONE).model_copy(update={"fraction": 1.0})
         if self._progress:
             columns["progress"] = self._progress.model_dump_json()
@@ -81,7 +75,7 @@ class Records:
             case "succeeded":
                 status = "succeeded"
                 outputs.drop(connection, id, BEST, CHECKPOINT)
-                if self._has_parts:
+                if ending.fields["has_parts"]:
                     families.drop_parts(connection, id)
             case "cancelled":
                 outputs.drop(connection, id, BEST)
@@ -105,63 +99,7 @@ class Records:
         with self._database.write() as connection:
             families.stop_relatives(connection, self._job.id)
 
-    def answer(self, question: str, arguments: dict[str, Any]) -> Message:
-        """The reply to one of the context's questions. Each is a method below."""
-        try:
-            with self._database.read() as connection:
-                reply: Message = getattr(self, f"_{question}")(connection, **arguments)
-        except MetaVMCError as error:
-            return Message.failure(error)
-        return reply
-
     def _register(self, connection: Connection, start: bytes, result: bytes) -> bytes:
         stored = initializations.add(connection, import_start(start), self._job.id)
         named = {"initialization": stored.ref.model_dump()}
         return json.dumps(json.loads(result) | named).encode()
-
-    def _load_problem(self, connection: Connection, id: str) -> Message:
-        packed, source = problems.load_packed(connection, id)
-        return Message("reply", {"source": source.model_dump() if source else None}, {"problem": packed})
-
-    def _list_initializations(self, connection: Connection) -> Message:
-        items = [item.model_dump(mode="json") for item in initializations.every(connection)]
-        return Message("reply", {"items": items})
-
-    def _load_initialization(self, connection: Connection, ref: str) -> Message:
-        found = initializations.find(connection, ref)
-        with self._database.write() as writing:  # What `auto` chose must still be there after a resume.
-            leases.renew(writing, self.lease)
-            initializations.mark_used(writing, found.id, self._job.id)
-        weights = initializations.weights(connection, found.id)
-        return Message("reply", found.model_dump(mode="json"), {"weights": weights})
-
-    def _load_artifact(self, connection: Connection, job_id: str, name: str) -> Message:
-        if (content := outputs.get(connection, job_id, ARTIFACTS + name)) is None:
-            raise NotFoundError(f"no job with the id {job_id!r} has an artifact named {name!r}")
-        return Message("reply", blobs={"artifact": content})
-
-    def _workers(self, connection: Connection) -> Message:
-        return Message("reply", {"count": max(1, workers.count_able(connection, self._job.device))})
-
-    def _run_children(self, connection: Connection, batch: str, specs: list[str]) -> Message:
-        self._has_parts |= batch.startswith(PART_BATCH)
-        family = families.children(connection, self._job.id)
-        asked = [child for child in family if child.batch == batch]
-        if specs and not asked:
-            requests = [parse(JOB_SPEC, spec.encode()) for spec in specs]
-            child_jobs.submit(self._backend, self._job, self.lease, batch, requests)
-            return Message("waiting")
-        if any(child.status in UNFINISHED for child in asked):
-            return Message("waiting")
-        if stopped := [child for child in asked if child.status != "succeeded"]:
-            # A child that fails has its siblings cancelled, so it is the one to name.
-            cause = next((child for child in family if child.status == "failed"), stopped[0])
-            fate = f"failed: {cause.error}" if cause.error else "was cancelled"
-            raise MetaVMCError(f"the child job {cause.id} {fate}")
-        return Message("reply", {"ids": [child.id for child in asked]})
-
-    def _load_outcome(self, connection: Connection, id: str) -> Message:
-        blobs = outputs.final(connection, id)
-        if made := initializations.made_by(connection, id):
-            blobs[START] = export_start(initializations.load(connection, made))
-        return Message("reply", blobs=blobs)

@@ -57,12 +57,12 @@ def cancel(connection: Connection, id: str) -> None:
 
 
 def cancel_after_gathering(connection: Connection, id: str) -> bool:
-    """Let a split job that waits for its parts run once more, before all others, to keep their answers."""
+    """Let a split job that is queued run once more, before all others, to keep its parts' answers."""
     child = jobs.alias("child")
     split = exists().where(child.c.parent_id == id, child.c.batch.startswith(PART_BATCH))
-    waiting = update(jobs).where(jobs.c.id == id, jobs.c.status == "queued", jobs.c.awaits_children, split)
+    waiting = update(jobs).where(jobs.c.id == id, jobs.c.status == "queued", split)
     statement = waiting.where(~jobs.c.cancel_requested).values(
-        cancel_requested=True, priority=jobs.c.priority + _BOOST
+        cancel_requested=True, awaits_children=True, priority=jobs.c.priority + _BOOST
     )
     if gathers := connection.execute(statement).rowcount > 0:
         _cancel(connection, jobs.c.parent_id == id)

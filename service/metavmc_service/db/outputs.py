@@ -41,8 +41,13 @@ def get(connection: Connection, job_id: str, *names: str) -> bytes | None:
     return content
 
 
+def has(connection: Connection, job_id: str, name: str) -> bool:
+    query = select(outputs.c.name).where(outputs.c.job_id == job_id, outputs.c.name == name)
+    return connection.scalar(query) is not None
+
+
 def final(connection: Connection, job_id: str) -> dict[str, bytes]:
-    """The result and the artifacts of a job that succeeded."""
+    """The result and the artifacts of a job that has ended."""
     rows = connection.execute(select(outputs.c.name, outputs.c.content).where(outputs.c.job_id == job_id))
     return {row.name: row.content for row in rows}
 
