@@ -7,7 +7,7 @@ import gzip
 import json
 import math
 import tempfile
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import networkx
@@ -66,16 +66,16 @@ _graph = lru_cache(maxsize=4)(_Graph)
 
 
 def _table(skip=0, named=False, **options):
-    def read(path):
+    def read(path, engine):
         import pandas
 
-        frame = pandas.read_csv(path, skiprows=skip, header=None, **options).to_dict("series")
+        frame = pandas.read_csv(path, skiprows=skip, header=None, engine=engine, **options).to_dict("series")
         ends = np.concatenate([frame.pop(column) for column in list(frame)[:2]])
         first, second = (pandas.factorize(ends)[0] if named else ends).reshape(2, -1)
         weights = next(iter(frame.values()), np.ones(len(first)))
         return scipy.sparse.csr_array((weights, (first, second)))
 
-    return {"pandas": read}
+    return {"pandas": partial(read, engine="c"), "pandas, pyarrow": partial(read, engine="pyarrow")}
 
 
 def _igraph(method):

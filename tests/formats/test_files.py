@@ -360,3 +360,8 @@ def test_a_weighted_list_with_a_diagonal_has_no_default_type():
         read(knapsack)
     assert read(knapsack, type="qubo").value([1, 0, 1]) == -8
     assert len(read("source,target\n0,0\n0,1\n").edges) == 1
+
+
+def test_a_damaged_cell_in_the_first_row_of_a_matrix_is_named():
+    with pytest.raises(InvalidInputError, match="line 1: 'n/a' is not a number"):
+        read("0,1,n/a,0\n1,0,0,0\n2,0,0,1\n0,0,1,0\n")

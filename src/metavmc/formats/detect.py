@@ -51,6 +51,9 @@ def _table_format(table: Table) -> str:
         return "csv"
     table.skip_titles()
     numeric = table.peek()
+    last = numeric[-1].cells if numeric else []
+    if 3 < len(last) == len(numeric[0].cells) and all(map(is_number, last)):
+        return "matrix"  # Even with a damaged cell in the first row, which its reader names.
     if not numeric or not all(map(is_number, numeric[0].cells)) or not numeric[-1].numeric:
         return "csv"
     widths = [len(row.cells) for row in numeric]
