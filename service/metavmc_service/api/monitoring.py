@@ -36,7 +36,8 @@ REQUESTS = Histogram("metavmc_request_seconds", "Time until the reply begins", [
 
 class Monitor:
     def __init__(self, backend: Backend) -> None:
-        disable_created_metrics()  # They would double the series.
+        # They would double the series.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._backend = backend
         self._counted_until = backend.database.now()
         self._lock = threading.Lock()
