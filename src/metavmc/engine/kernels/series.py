@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels import simd
-from metavmc.engine.kernels.simd import item, kernel, load
+from metavmc.engine.kernels.simd import item, kernel, load, subroutine
 
 Indices = NDArray[np.int32]
 Reals = NDArray[np.float64]
@@ -15,7 +15,7 @@ Reals = NDArray[np.float64]
 _LANES = 8
 
 
-@kernel
+@subroutine
 def _sum(values: Reals, first: int, count: int) -> float:
     """From a flat index on."""
     lanes, rest, whole = simd.splat(0, np.float64), 0.0, first + count - count % _LANES
@@ -26,7 +26,7 @@ def _sum(values: Reals, first: int, count: int) -> float:
     return float(simd.total(lanes) + rest)
 
 
-@kernel
+@subroutine
 def _dot(left: Reals, right: Reals, first: int, count: int, lag: int) -> float:
     lanes, rest, whole = simd.splat(0, np.float64), 0.0, first + count - count % _LANES
     for place in range(first, whole, _LANES):
