@@ -8,8 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: .venv/server.installed
 	$(BIN)/python examples/demo.py
 
+# Many tests wait for servers, so more processes than cores pay.
 test: .venv/dev.installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
