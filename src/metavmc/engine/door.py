@@ -15,6 +15,7 @@ from metavmc.engine.context import Context, Outcome
 from metavmc.engine.jobs import fine_tune, match, meta_train, sample, study
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.backends import select_backend, set_threads
+from metavmc.engine.kernels.compiling import pause_collection_while_compiling
 from metavmc.spec.jobs import JobSpec
 
 __all__ = ["device_name", "execute", "set_threads", "warm_up"]
@@ -26,6 +27,8 @@ _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
     "sample": sample.run,
     "study": study.run,
 }
+
+pause_collection_while_compiling()
 
 
 def execute(spec: JobSpec, context: Context) -> Outcome:
@@ -61,9 +64,10 @@ def warm_up(device: str) -> str:
         warm_up("cpu")  # A GPU's worker takes jobs for the CPU too.
     problems = [{"ensemble": {"type": "erdos_renyi", "n": n}} for n in (12, 40)]
     job = {"kind": "fine_tune", "problems": problems, "steps": 5, "seed": 0}
-    # A GPU has a sweep for each power of two that holds the hidden units.
-    for hidden in ("auto",) if backend.device.type == "cpu" else ("auto", 31, 63, 127, 255):
-        run(job | {"hidden": hidden}, store=LocalStore(), device=str(backend.device))
+    # A CPU has a kernel for SGD alone, and a GPU has a sweep for each power of two that holds the units.
+    on_gpu = [{"hidden": hidden} for hidden in (31, 63, 127, 255)]
+    for variant in {}, *([{"optimizer": "adam"}] if backend.device.type == "cpu" else on_gpu):
+        run(job | variant, store=LocalStore(), device=str(backend.device))
     with _launching_on(backend.device):
         load_kernels(backend)
     return str(backend.device)

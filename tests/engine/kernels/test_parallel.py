@@ -15,7 +15,7 @@ def visit(job, visits, size):
 
 @numba.njit
 def visit_all(jobs, *arguments):
-    in_threads(visit, jobs, arguments)
+    in_threads(visit, jobs, arguments, True)
 
 
 @pytest.mark.parametrize("jobs", [0, 1, 2, 7])

@@ -1,9 +1,11 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 import torch
 from tests.engine.exact_rbm import all_states, compiled_backends, glass, mean_energy
 
-from metavmc.engine.kernels.backends import NUMBA, set_threads
+from metavmc.engine.kernels.backends import NUMBA, TORCH, set_threads
 from metavmc.engine.local import LocalContext, LocalStore
 from metavmc.engine.meta.stored import load_start
 from metavmc.engine.problems.model import SpinModel
@@ -104,3 +106,15 @@ def test_an_overflow_names_its_step_and_gives_no_estimate():
 def test_a_network_too_large_for_memory_is_refused_at_once():
     with pytest.raises(TooLargeError, match="lower `hidden`"):
         tuning_of([SpinModel.of(MaxCut(n=5_000_000, edges=[]))], hidden=65_536)
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_the_fused_steps_are_those_of_the_reference(start):
+    """40 samples leave chains that only fill a vector, and the builtin start has a rate for each step."""
+    models = [glass(18, 0), glass(20, 1, fields=False), glass(21, 2)]
+    fused, plain = (tuning_of(models, Sgd(), each, start, samples=40) for each in (NUMBA, TORCH))
+    for steps in (1, 3):
+        found, expected = fused.advance(steps), plain.advance(steps)
+        assert np.allclose(astuple(found), astuple(expected), atol=1e-4)
+    for name, array in plain.state().items():
+        assert np.allclose(fused.state()[name], array, atol=1e-5), name

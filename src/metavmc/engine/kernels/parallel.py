@@ -34,8 +34,11 @@ def _inner_loop(context: Any, module: Any, job: Any, shared_type: Any) -> Any:
     return loop
 
 
-def _in_threads(typing: Any, function: Any, jobs: Any, arguments: Any) -> Any:
-    """In a kernel: `function(job, *arguments)` for each job below `jobs`. It may fail only for memory."""
+def _in_threads(typing: Any, function: Any, jobs: Any, arguments: Any, spread: Any) -> Any:
+    """In a kernel: `function(job, *arguments)` for each job below `jobs`. It may fail only for memory.
+
+    Without `spread`, this thread runs them all. A job that runs in the pool must not spread its own.
+    """
     signature = function.get_call_type(typing, (types.intp, *arguments), {})
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
@@ -52,12 +55,16 @@ def _in_threads(typing: Any, function: Any, jobs: Any, arguments: Any) -> Any:
             )
         )
         pointers = [builder.bitcast(each, _POINTER) for each in (loop, *slots)]
-        with builder.if_then(builder.icmp_signed(">", values[1], _SIZE(0))):
-            builder.call(run, [*pointers, _SIZE(0), _SIZE(1), builder.call(threads, [])])
+        several = builder.and_(values[3], builder.icmp_signed(">", values[1], _SIZE(1)))
+        with builder.if_else(several) as (in_pool, here):
+            with in_pool:
+                builder.call(run, [*pointers, _SIZE(0), _SIZE(1), builder.call(threads, [])])
+            with here:
+                builder.call(loop, [*slots[:3], pointers[-1]])
         with builder.if_then(builder.load(cgutils.gep_inbounds(builder, slots[-1], 0, 1))):
             context.call_conv.return_user_exc(builder, MemoryError, ())
 
-    return types.void(function, types.intp, arguments), generate
+    return types.void(function, types.intp, arguments, types.boolean), generate
 
 
-in_threads = cast(Callable[[Callable[..., None], int, tuple[Any, ...]], None], intrinsic(_in_threads))
+in_threads = cast(Callable[[Callable[..., None], int, tuple[Any, ...], bool], None], intrinsic(_in_threads))

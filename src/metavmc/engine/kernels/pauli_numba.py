@@ -281,12 +281,12 @@ def _measure_block(
 
 @kernel
 def _sweep(jobs: int, *arguments: Any) -> None:
-    in_threads(_sweep_block, jobs, arguments)
+    in_threads(_sweep_block, jobs, arguments, True)
 
 
 @kernel
 def _measure(jobs: int, *arguments: Any) -> None:
-    in_threads(_measure_block, jobs, arguments)
+    in_threads(_measure_block, jobs, arguments, True)
 
 
 def sweep(

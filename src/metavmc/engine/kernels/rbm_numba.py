@@ -173,18 +173,22 @@ def _direct_log_ratio(inputs: Array, parameters: Array, row: int, units: int, sp
 
 
 @inlined
-def _factor(up: Array, down: Array, tables: Array, width: int, unit: int, last: Move, offer: Move) -> Vector:
-    """Make the last flip in one unit, and give its `up + down` after the flip on offer."""
-    at, old = last[0] + unit, load_wide(up, unit * WIDE)
-    new = select(last[2], old * select(last[1], item(tables, at), item(tables, at + width)), old)
-    store(up, unit * WIDE, new)
+def _factor(
+    up: Array, down: Array, tables: Array, width: int, unit: int, last: Move | None, offer: Move
+) -> Vector:
+    """Make the last flip, if there was one, in one unit, and give its `up + down` after the flip on offer."""
+    new = load_wide(up, unit * WIDE)
+    if last is not None:  # Settled at compile time.
+        at = last[0] + unit
+        new = select(last[2], new * select(last[1], item(tables, at), item(tables, at + width)), new)
+        store(up, unit * WIDE, new)
     change = select(offer[1], item(tables, offer[0] + unit), item(tables, offer[0] + unit + width))
     return fma(new, change, load_wide(down, unit * WIDE))
 
 
 @inlined
 def _product(
-    up: Array, down: Array, tables: Array, width: int, units: int, step: int, last: Move, offer: Move
+    up: Array, down: Array, tables: Array, width: int, units: int, step: int, last: Move | None, offer: Move
 ) -> tuple[Vector, Vector]:
     """The product of the factors, as a mantissa and an exponent. `step` is 4 or -4."""
     mantissa, unit = select(offer[1], 1.0, 1.0), 0 if step > 0 else units - 4
@@ -238,7 +242,8 @@ def _sweep_block(
     """Site 0 offers the mirror image of each state, which only the biases tell apart."""
     width, chains, one = parameters.shape[1], spins.shape[1], load_wide(spins, chain)
     rows, changes, waiting = np.empty(_TILE, np.intp), aligned(_TILE * WIDE), 0
-    last, drift, step = (0, one < 0.0, one < 0.0), np.inf, 4
+    last = no_move = 0, one < 0.0, one < 0.0
+    drift, step = np.inf, 4
     tanh, slopes, credit = aligned(units * WIDE), aligned(4 * WIDE), 0
     mantissa, exponent, distance = one, one, one - one
     for site in range(sites):
@@ -264,7 +269,7 @@ def _sweep_block(
             waiting = 0
         if drift + reach > _DRIFT >= reach:
             _split_inputs(inputs, units, up, down)
-            last, drift, mantissa, exponent = (0, one < 0.0, one < 0.0), 0.0, one, one - one
+            last, drift, mantissa, exponent = no_move, 0.0, one, one - one
         bias = item(parameters, site * width)
         linear = -2.0 * (spin * bias if site else load_wide(inputs, 0) - bias)
         if not reach <= _DRIFT:
@@ -272,10 +277,13 @@ def _sweep_block(
             linear += _direct_log_ratio(inputs, parameters, site * width, units, spin)
         else:
             offer, step = (2 * site * width, spin > 0.0, spin > 0.0), -step  # What was read last is cached.
-            proposed, power = _product(up, down, tables, width, units, step, last, offer)
+            if last[0]:
+                proposed, power = _product(up, down, tables, width, units, step, last, offer)
+            else:
+                proposed, power = _product(up, down, tables, width, units, step, None, offer)
             linear += fma(power - exponent, LN_2, spin * summaries[site, _SUM])
         flip = chance * mantissa * mantissa * exp(linear * -2.0) < (1.0 - chance) * proposed * proposed
-        last = 2 * site * width, spin > 0.0, flip
+        last = no_move
         if not any_lane(flip):
             continue
         drift, mantissa, exponent = (
@@ -284,21 +292,20 @@ def _sweep_block(
             select(flip, power, exponent),
         )
         if site:
-            change = select(flip, spin * -2.0, 0.0)
+            last, change = (2 * site * width, spin > 0.0, flip), select(flip, spin * -2.0, 0.0)
             store(spins, at, spin + change)
             store(changes, waiting * WIDE, change)
             rows[waiting], waiting = site * width, waiting + 1
             distance += select(flip, length, 0.0)
         else:
             _mirror(inputs, parameters, tables, units, up, down, flip)
-            last = 0, one < 0.0, one < 0.0
             for other in range(chain + chains, sites * chains, chains):
                 store(spins, other, load_wide(spins, other) * select(flip, -1.0, 1.0))
     _add_rows(inputs, units, parameters, rows, changes, waiting)
 
 
 @subroutine
-def _sweep_share(
+def sweep_share(
     job: int,
     shares: int,
     all_parameters: Array,
@@ -329,13 +336,15 @@ def _sweep_share(
 
 
 @subroutine
-def _block_energies(
-    job: int, starts: Array, cols: Array, couplings: Array, spins: Array, energies: Array
+def block_energies(
+    job: int, before: int, starts: Array, cols: Array, couplings: Array, spins: Array, energies: Array
 ) -> None:
+    """The couplings have `before` more tasks at their start than the spins."""
     _, sites, chains = spins.shape
-    first, own = job * WIDE // chains * sites, aligned(sites * WIDE)
+    task, chain = divmod(job * WIDE, chains)
+    first, own = (before + task) * sites, aligned(sites * WIDE)
     for site in range(sites):
-        store(own, site * WIDE, load_wide(spins, (first + site) * chains + job * WIDE % chains))
+        store(own, site * WIDE, load_wide(spins, (task * sites + site) * chains + chain))
     zero = energy = splat_like(0, load_wide(own, 0))
     for tile in range(first, first + sites, _TILE):
         subtotal = zero  # Adding in two levels keeps the rounding small on large problems.
@@ -374,7 +383,7 @@ def _correlate_columns(
 
 
 @subroutine
-def _correlate_panel(
+def correlate_panel(
     job: int, sizes: Array, spins: Array, features: Array, weights: Array, sums: Array
 ) -> None:
     """WIDE units of one task, or the LANES that are left."""
@@ -412,22 +421,22 @@ def _project_block(
 
 @kernel
 def _sweep(jobs: int, *arguments: Any) -> None:
-    in_threads(_sweep_share, jobs, arguments)
+    in_threads(sweep_share, jobs, arguments, True)
 
 
 @kernel
-def _energies(jobs: int, *arguments: Array) -> None:
-    in_threads(_block_energies, jobs, arguments)
+def _energies(jobs: int, *arguments: Any) -> None:
+    in_threads(block_energies, jobs, arguments, True)
 
 
 @kernel
 def _correlate(jobs: int, *arguments: Array) -> None:
-    in_threads(_correlate_panel, jobs, arguments)
+    in_threads(correlate_panel, jobs, arguments, True)
 
 
 @kernel
 def _project(jobs: int, *arguments: Array) -> None:
-    in_threads(_project_block, jobs, arguments)
+    in_threads(_project_block, jobs, arguments, True)
 
 
 def sweep(
@@ -445,7 +454,7 @@ def sweep(
 def energies(starts: Tensor, cols: Tensor, couplings: Tensor, spins: Tensor) -> Tensor:
     values = torch.empty(spins.shape[0], spins.shape[2])
     _energies(
-        values.numel() // WIDE, *(tensor.numpy() for tensor in (starts, cols, couplings, spins, values))
+        values.numel() // WIDE, 0, *(tensor.numpy() for tensor in (starts, cols, couplings, spins, values))
     )
     return values
 

@@ -5,6 +5,7 @@ kernel. Matrices are held as panels of WIDE columns. Each sum has a fixed order.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -132,10 +133,7 @@ def _solve_task(
         for panel in range(first, end):
             for block in range(first, panel + 1):
                 _factor_block(work, block, panel)
-        if spread:
-            in_threads(_factor_panel, last + 1 - end, (work, first, end))
-        for job in range(0 if spread else last + 1 - end):
-            _factor_panel(job, work, first, end)
+        in_threads(_factor_panel, last + 1 - end, (work, first, end), spread)
     for side in range(sides - 1, 0, -1):
         for other in range(side):
             square = overlap = 0.0
@@ -152,12 +150,8 @@ def _solve_task(
 
 
 @kernel
-def _solve(
-    whole: int, tasks: int, left: Array, right: Array, scales: Array, targets: Array, shift: float, x: Array
-) -> None:
-    in_threads(_solve_task, whole, (left, right, scales, targets, shift, x, whole < 0))
-    for task in range(whole, tasks):
-        _solve_task(task, left, right, scales, targets, shift, x, whole >= 0)
+def _solve(tasks: int, *arguments: Any) -> None:
+    in_threads(_solve_task, tasks, arguments, not arguments[-1])
 
 
 @kernel
@@ -194,8 +188,10 @@ def solve(left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: f
     x, threads = torch.zeros_like(scales), get_num_threads()
     arrays = [tensor.numpy() for tensor in (left, _contiguous(right), scales, targets)]
     # Whole tasks go to the threads, and they share those that are left over.
-    whole = len(x) - len(x) % threads * (x.shape[1] >= _WORTH_SPREADING)
-    _solve(whole, len(x), *arrays, shift, x.numpy())
+    whole = len(x) - len(x) % threads * (x.shape[1] >= _WORTH_SPREADING and 2 * (len(x) % threads) <= threads)
+    for tasks, spread in (slice(whole), False), (slice(whole, None), True):
+        if len(own := x.numpy()[tasks]):
+            _solve(len(own), *(array[tasks] for array in arrays), shift, own, spread)
     return x
 
 

@@ -65,7 +65,7 @@ class QuantumChains(Chains):
         return stacked_parts.transpose(1, 2).flatten(2).contiguous()
 
     def sweep(self, parameters: Tensor, sweeps: int = 1) -> None:
-        sweeps = self._counted(sweeps)
+        sweeps = self.counted(sweeps)
         self._sweep(parameters, sweeps)
         self.sweeps += sweeps
 

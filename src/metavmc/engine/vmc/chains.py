@@ -111,7 +111,7 @@ class Chains:
         """All on the device that tells these chains from others of their kind."""
         return [self.sizes, self.keys, self.spins, *self.couplings]
 
-    def _counted(self, sweeps: int) -> int:
+    def counted(self, sweeps: int) -> int:
         """A count that has moved to the device is past the burn-in."""
         return sweeps + self.burn_in * (isinstance(self.sweeps, int) and self.sweeps == 0)
 
@@ -124,7 +124,7 @@ class Chains:
 
     def draw(self, parameters: Tensor, sweeps: int = 1) -> Samples:
         """The states after more sweeps. The samples share `spins`, which the next draw overwrites."""
-        kernels, sweeps = self.backend.rbm, self._counted(sweeps)
+        kernels, sweeps = self.backend.rbm, self.counted(sweeps)
         features = kernels.sweep(parameters, self.sizes, self.spins, self.keys, self.sweeps, sweeps)
         self.sweeps += sweeps
         energies = kernels.energies(*self.couplings, self.spins)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays, nested, within
-from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.problems.model import Spins
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc.chains import Chains, Task
@@ -40,7 +41,7 @@ class Tuned:
     """The best state seen at any step."""
     samples: Spins
     """The fresh samples, shaped (chain, n + 1)."""
-    parameters: torch.Tensor
+    parameters: Tensor
     """The tuned network, in the layout of `rbm`."""
     variational: Variational | None
     failure: str | None
@@ -69,7 +70,8 @@ class _Batch(Descent[Samples]):
         self.offsets, self.units = np.array([(task.model.offset, task.model.unit) for task in tasks]).T
         # On a GPU, the launches and a chain's serial pass over the sites set a floor.
         on_gpu = 1e-4 + 5e-7 * tasks[0].model.n + 2e-12 * self.work
-        self.seconds = 1e-10 * self.work if device.type == "cpu" else on_gpu
+        self._fused = backend.name == "numba" and self.adaptation.optimizer.type == "sgd"
+        self.seconds = (4e-11 if self._fused else 1e-10) * self.work if device.type == "cpu" else on_gpu
         """A guess at the time of one step."""
 
     def _row(self, samples: Samples) -> Row:
@@ -82,6 +84,21 @@ class _Batch(Descent[Samples]):
         )
         torch.minimum(best, lowest, out=best)
         return energies, torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2))
+
+    def rows(self, steps: int) -> list[Tensor]:
+        if not self._fused:
+            return super().rows(steps)
+        chains, adaptation, first = self.chains, self.adaptation, int(self.chains.sweeps)
+        rates = torch.stack([adaptation.rates(self.step + step) for step in range(steps)])
+        own = adaptation.parameters, chains.sizes, chains.spins, chains.keys, chains.couplings
+        best, burn_in = (self.kept["best_energies"], self.kept["best_spins"]), chains.counted(0)
+        with threads_for(self.work):
+            energies, sizes = chains.backend.kernels("descent").descend(
+                *own, rates, best, first, burn_in, chains.samples
+            )
+        chains.sweeps = first + burn_in + steps
+        self.step = adaptation.step = self.step + steps
+        return [energies[:, :, None, : chains.samples], sizes]
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The fields of Curves, stacked."""
