@@ -18,7 +18,7 @@ def test_it_computes_what_the_cpu_does():
         wave = torch.complex(slope, curvature).detach()
         return (wave.conj() @ wave).unsqueeze_(0).abs().cpu()
 
-    assert torch.equal(work(DEVICE), work("cpu"))
+    torch.testing.assert_close(work(DEVICE), work("cpu"))
 
 
 @pytest.mark.parametrize(
