@@ -50,14 +50,16 @@ def _against_limit(figures, operations, streamed=0, cores=CORES):
 
 
 def rbm(n):
-    figures, _ = measured(metavmc.run, wavefunctions.tuning_job("sgd", 40, 32, n))
-    return _against_limit(figures, 9 * n * n * wavefunctions.SAMPLES * 40 * 32)
+    """The rate is so low that the network stays flat, and the sweep can skip no work."""
+    job = wavefunctions.tuning_job({"type": "sgd", "learning_rate": 1e-6}, 40, 32, n)
+    figures, _ = measured(metavmc.run, job)
+    return _against_limit(figures, 8 * n * n * wavefunctions.SAMPLES * 40 * 32)
 
 
 def reconfiguration(n):
     job, samples = wavefunctions.tuning_job("sr", 10, 2, n), 1024
     figures, _ = measured(metavmc.run, job | {"samples": samples})
-    return _against_limit(figures, (samples**2 * n + samples**3 / 6 + 11 * n * n * samples) * 10 * 2)
+    return _against_limit(figures, (samples**2 * n + samples**3 / 6 + 10 * n * n * samples) * 10 * 2)
 
 
 def pauli(n):
@@ -67,7 +69,7 @@ def pauli(n):
     figures, _ = measured(
         metavmc.run, job | {"quantum": {"symmetry": False, "final_sweeps": 8, "restarts": 1}}
     )
-    return _against_limit(figures, 13 * n * n * 1024 * 108)
+    return _against_limit(figures, 12 * n * n * 1024 * 108)
 
 
 def annealing(n):

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.parallel import in_threads
-from metavmc.engine.kernels.rbm_numba import Array, block_energies, correlate_panel, sweep_share
+from metavmc.engine.kernels.rbm_inputs import Array
+from metavmc.engine.kernels.rbm_numba import block_energies, correlate_panel
+from metavmc.engine.kernels.rbm_sweep import sweep_share
 from metavmc.engine.kernels.simd import (
     LANES,
     WIDE,

@@ -13,7 +13,7 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.parallel import in_threads
 from metavmc.engine.kernels.pauli_torch import EXCHANGE, FLIP, MIRROR, PAIR, PARTNERS
-from metavmc.engine.kernels.rbm_numba import LANE_NUMBERS, Array, aligned, compute_inputs
+from metavmc.engine.kernels.rbm_inputs import LANE_NUMBERS, Array, aligned, compute_inputs
 from metavmc.engine.kernels.simd import (
     LANES,
     WIDE,

@@ -411,12 +411,13 @@ def transpose_tile(
     """Copy LANES rows of LANES elements as columns. Each side has a flat index and a step between rows."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        def address(kind: Any, array: Any, first: Any, step: Any, row: int) -> Any:
+        def address(kind: Any, side: Any, row: int) -> Any:
+            array, first, step = side
             place = array, builder.add(first, builder.mul(step, step.type(row)))
             return _address(context, builder, types.void(kind, types.intp), place, _full_vector(source.dtype))
 
         rows, half = (
-            [builder.load(address(source, *values[:3], row), align=1) for row in range(LANES)],
+            [builder.load(address(source, values[:3], row), align=1) for row in range(LANES)],
             LANES // 2,
         )
         zipped = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
@@ -426,6 +427,6 @@ def transpose_tile(
                 builder.shuffle_vector(rows[k], rows[k + half], mask) for k in range(half) for mask in masks
             ]
         for row, vector in enumerate(rows):
-            builder.store(vector, address(target, *values[3:], row), align=1)
+            builder.store(vector, address(target, values[3:], row), align=1)
 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate

@@ -13,7 +13,7 @@ from numba import get_num_threads
 from torch import Tensor
 
 from metavmc.engine.kernels.parallel import in_threads
-from metavmc.engine.kernels.rbm_numba import Array, aligned
+from metavmc.engine.kernels.rbm_inputs import Array, aligned
 from metavmc.engine.kernels.simd import (
     LANES,
     WIDE,
