@@ -109,7 +109,8 @@ def descend(
     # Whole tasks go to the threads, and they share the few that are left over.
     shares = min(threads, chains // WIDE)
     whole = tasks - tasks % threads * (tasks % threads < shares)
-    edges = sorted({whole * part // threads for part in range(threads + 1)})
+    spans = 4 * threads if threads > 1 else 1  # A thread that is held up then takes fewer.
+    edges = sorted({whole * span // spans for span in range(spans + 1)})
     list(in_parallel(run, list(pairwise(edges))))
     if whole < tasks:
         run((whole, tasks), shares)
