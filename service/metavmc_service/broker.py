@@ -4,6 +4,7 @@ import logging
 import threading
 import uuid
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from queue import Empty, Full, Queue
 from typing import Any
@@ -68,10 +69,27 @@ class FolderTransport(filesystem.Transport):
     Channel = _FolderChannel
 
 
+@cache
+def _survive_lost_acks() -> None:
+    """Kombu counts a message whose ack met an outage as still in hand, and so would never take another."""
+    from kombu.transport import redis
+
+    class QoS(redis.QoS):
+        def ack(self, delivery_tag: Any) -> None:
+            try:
+                super().ack(delivery_tag)
+            except Exception:
+                virtual.QoS.ack(self, delivery_tag)
+                raise
+
+    redis.Channel.QoS = QoS  # type: ignore[misc]
+
+
 def celery_app(settings: Settings, data: Path) -> Celery:
     app = Celery("metavmc", set_as_current=False, fixups=[])
     options: dict[str, object]
     if settings.broker_url:
+        _survive_lost_acks()
         url = settings.broker_url.get_secret_value()
         options = {
             "socket_timeout": TIMEOUT_SECONDS,

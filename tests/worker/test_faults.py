@@ -66,6 +66,8 @@ def redelivery(postgres, data):
 def long_outage(postgres, data):
     with with_redis(postgres) as (broker, env), Service(data, env) as service:
         service.run(script())
+        # The broker goes while the worker holds a message, whose ack is then lost.
+        service.reach_step(service.submit(script(steps=100)), 1)
         broker.stop()
         back_at = time.monotonic() + 30
         service.http.timeout = 5
