@@ -46,7 +46,7 @@ ENDED = {
 }
 INTERRUPTED = {
     "tuning": {"kind": "fine_tune", "problems": [RING], "steps": 400, "samples": 16_384},
-    "training": TRAINING | {"name": "resumed", "conditioned": False, "outer_steps": 60, "samples": 4096},
+    "training": TRAINING | {"name": "resumed", "conditioned": False, "outer_steps": 240, "samples": 4096},
     "sampling": SAMPLING | {"method": "local", "draws": 400, "thin": 20_000, "burn_in": 10},
 }
 
