@@ -82,7 +82,7 @@ def _survive_lost_acks() -> None:
                 virtual.QoS.ack(self, delivery_tag)
                 raise
 
-    redis.Channel.QoS = QoS  # type: ignore[misc]
+    redis.Channel.QoS = QoS
 
 
 def celery_app(settings: Settings, data: Path) -> Celery:
