@@ -69,7 +69,7 @@ def ask(backend: Backend, order: dict[str, object], body: IO[bytes]) -> dict[str
     answer: dict[str, Any] = {"last": True}
     try:
         if (line := child.ask(order, body)).endswith(b"\n"):
-            answer = json.loads(line)
+            answer = dict(json.loads(line))
             return answer
     finally:
         if answer["last"]:
