@@ -305,3 +305,11 @@ def test_any_module_is_tuned_in_place(problem, dtype):
 def test_a_real_module_is_refused_where_signs_stay():
     with pytest.raises(InvalidInputError, match="must be complex"):
         metavmc.tune_module(generic(3, 0), Perceptron(3, torch.float32))
+
+
+def test_the_default_rate_of_sgd_suits_a_long_ring():
+    ring = {"ensemble": {"type": "transverse_ising", "shape": [100]}}
+    job = {"kind": "fine_tune", "problems": [ring], "initialization": "random", "optimizer": "sgd", "seed": 1}
+    job |= {"hidden": 100, "samples": 512, "steps": 100, "quantum": {"symmetry": False, "final_sweeps": 8}}
+    # The exact energy is -4 / pi a site, and random weights give -1.
+    assert -1.28 < metavmc.run(job).problems[0].value / 100 < -1.15

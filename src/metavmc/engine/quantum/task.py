@@ -105,7 +105,10 @@ class QuantumTask(Task):
         return max(512, min(1024, -(-self.model.n // 8) * 128) // self.parts)
 
     def rate(self, optimizer: Optimizer) -> float:
-        return _RATES[optimizer.type] if optimizer.learning_rate == "auto" else optimizer.learning_rate
+        if optimizer.learning_rate != "auto":
+            return optimizer.learning_rate
+        # The energy's largest curvature grows with n, and plain descent diverges past its inverse.
+        return min(_RATES["sgd"], 1 / self.model.n) if optimizer.type == "sgd" else _RATES[optimizer.type]
 
     def work(self, samples: int) -> int:
         (sites, units), columns = self.shape, self.parts * samples
