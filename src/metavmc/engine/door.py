@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from metavmc.engine.classical.warm_up import load_kernels
@@ -29,6 +30,9 @@ _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
 }
 
 pause_collection_while_compiling()
+# glibc keeps freed memory up to twice the largest block that it has unmapped, 32 MB at most. Without this
+# one, a step's temporaries of a few MB go back to the system and are paged in again each time.
+np.empty(31 << 20, np.uint8)
 
 
 def execute(spec: JobSpec, context: Context) -> Outcome:
@@ -65,8 +69,9 @@ def warm_up(device: str) -> str:
     problems = [{"ensemble": {"type": "erdos_renyi", "n": n}} for n in (12, 40)]
     job = {"kind": "fine_tune", "problems": problems, "steps": 5, "seed": 0}
     # A CPU has a kernel for SGD alone, and a GPU has a sweep for each power of two that holds the units.
-    on_gpu = [{"hidden": hidden} for hidden in (31, 63, 127, 255)]
-    for variant in {}, *([{"optimizer": "adam"}] if backend.device.type == "cpu" else on_gpu):
+    on_cpu: list[dict[str, object]] = [{"optimizer": "adam"}]
+    on_gpu: list[dict[str, object]] = [{"hidden": hidden} for hidden in (31, 63, 127, 255)]
+    for variant in {}, *(on_cpu if backend.device.type == "cpu" else on_gpu):
         run(job | variant, store=LocalStore(), device=str(backend.device))
     with _launching_on(backend.device):
         load_kernels(backend)
