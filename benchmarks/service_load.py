@@ -97,8 +97,10 @@ def scaling():
 
     job = {"kind": "fine_tune", "initialization": "random", "steps": 300, "seed": 0}
     loads = {
-        "A batch of 24 jobs": [job | {"problems": graphs(8)}] * 24,
-        "One job with 192 problems": [job | {"problems": graphs(192)}],
+        "24 jobs of 300 steps": [job | {"problems": graphs(8)}] * 24,
+        "192 problems, 300 steps": [job | {"problems": graphs(192)}],
+        "8 jobs of 2,000 steps": [job | {"problems": graphs(8), "steps": 2000}] * 8,
+        "64 problems, 2,000 steps": [job | {"problems": graphs(64), "steps": 2000}],
     }
     with deployment(workers=0) as (service, _), ExitStack() as stack:
 

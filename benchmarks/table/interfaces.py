@@ -49,11 +49,12 @@ def _beside_library(figures, work, call, *arguments):
     return figures
 
 
-def served(interface, make, smallest, size):
+def served(interface, make, size):
     """The client's whole wait. Both sides start from the request as plain data."""
     with metavmc.Client(_service()) as client:
-        client.run(make(smallest) | {"seed": 0})  # The worker loads its kernels.
         body = json.loads((path := _saved(make(size))).read_text())
+        # The library is timed with its kernels loaded, and large problems need more of them than small ones.
+        client.run(body | {"seed": 1})
         if interface == "HTTP":
             figures, _ = measured(client.run, body, children=True)
         else:

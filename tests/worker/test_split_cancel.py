@@ -4,7 +4,7 @@ PROBLEMS = [{"ensemble": {"type": "erdos_renyi", "n": 60}, "count": 32}]
 
 
 def test_a_split_job_that_is_cancelled_keeps_its_parts_answers(tmp_path):
-    spec = {"kind": "fine_tune", "problems": PROBLEMS, "steps": 2000, "refine": False, "bound": False}
+    spec = {"kind": "fine_tune", "problems": PROBLEMS, "steps": 5000, "refine": False, "bound": False}
     with Service(tmp_path, workers=2) as service:
         service.wait_for(lambda: len(service.workers()) == 2)
         id = service.submit(spec)

@@ -11,7 +11,7 @@ from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.starts import export_start
 from metavmc_service.backend import Backend
-from metavmc_service.db import families, initializations, leases, outputs, problems, workers
+from metavmc_service.db import families, initializations, leases, outputs, problems, queue, workers
 from metavmc_service.db.tables import UNFINISHED
 from metavmc_service.jobs import child_jobs
 from metavmc_service.output_names import ARTIFACTS, PART, PART_BATCH
@@ -56,8 +56,11 @@ class Answers:
             raise NotFoundError(f"no job with the id {job_id!r} has an artifact named {name!r}")
         return Message("reply", blobs={"artifact": content})
 
-    def _workers(self, connection: Connection) -> Message:
-        return Message("reply", {"count": max(1, workers.count_able(connection, self._job.device))})
+    def _workers(self, connection: Connection, free: bool) -> Message:
+        count = workers.count_able(connection, self._job.device)
+        if free:
+            count -= queue.count_rivals(connection, self._job.id, self._job.device, count)
+        return Message("reply", {"count": max(1, count)})
 
     def _run_children(self, connection: Connection, batch: str, specs: list[str], cancelled: bool) -> Message:
         family = families.children(connection, self._job.id)

@@ -124,8 +124,8 @@ class WorkerContext:
     def load_artifact(self, job_id: str, name: str) -> bytes:
         return self._ask("load_artifact", job_id=job_id, name=name).blobs["artifact"]
 
-    def workers(self) -> int:
-        return int(self._ask("workers").fields["count"])
+    def workers(self, *, free: bool) -> int:
+        return int(self._ask("workers", free=free).fields["count"])
 
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         self._flush()  # The choices that shaped the children are stored before they are.

@@ -51,6 +51,16 @@ def _rivalling(cuda: bool) -> Select[Any]:
     )
 
 
+def count_rivals(connection: Connection, job_id: str, device: str, most: int) -> int:
+    """The other jobs that hold or want a worker which this one could use, counted up to `most`."""
+    rivals = select(jobs.c.seq).where(
+        jobs.c.status.in_(UNFINISHED), ~jobs.c.awaits_children, jobs.c.id != job_id
+    )
+    # Queued CUDA jobs may wait for a GPU that never comes, and jobs of the other kinds leave GPUs free.
+    rivals = rivals.where((jobs.c.device == "cuda") == (device == "cuda"))
+    return connection.execute(select(func.count()).select_from(rivals.limit(most).subquery())).scalar_one()
+
+
 def claim(
     connection: Connection, worker_id: str, device: str, seconds: float, *, oldest: bool
 ) -> Row[Any] | None:

@@ -60,8 +60,11 @@ class Context(Protocol):
     def load_artifact(self, job_id: str, name: str) -> bytes:
         """A file of an earlier job. Raises NotFoundError."""
 
-    def workers(self) -> int:
-        """How many workers could run this job's children, this one included."""
+    def workers(self, *, free: bool) -> int:
+        """How many workers could run this job's children, this one included.
+
+        With `free`, it leaves out those that other jobs hold or wait for.
+        """
 
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:
         """The outcomes of child jobs, which are submitted once for each `name`.

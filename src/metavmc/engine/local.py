@@ -151,7 +151,7 @@ class LocalContext:
     def load_artifact(self, job_id: str, name: str) -> bytes:
         return self.store.artifact(job_id, name)
 
-    def workers(self) -> int:
+    def workers(self, *, free: bool) -> int:
         return 1
 
     def run_children(self, name: str, specs: Sequence[JobSpec]) -> list[Outcome]:

@@ -24,7 +24,7 @@ class Lab(Host):
         self._looks += 1
         return self._stop if self._looks > 3 and not self.yields else None
 
-    def workers(self):
+    def workers(self, free):
         return self._workers
 
     def run_children(self, name, specs):

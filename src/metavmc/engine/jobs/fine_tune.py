@@ -31,7 +31,7 @@ _SOLVERS: dict[str, type[Wave]] = {
 
 _MOST_CURVE_ENTRIES = 4_000_000
 _SECONDS_PER_BYTE = 7e-8
-"""Refining a problem, or 200 steps on it, takes about this long for each byte that it needs."""
+"""Refining a problem, or 500 steps on it, takes about this long for each byte that it needs."""
 _MARGIN_SECONDS = 0.02
 """Kernels notice a deadline a little late."""
 _GRACE_SECONDS = 0.05
@@ -141,7 +141,7 @@ class _FineTuning:
 
     def _rough_seconds(self) -> float:
         spec = self.spec
-        effort = spec.refine + (15 if spec.steps == "auto" else spec.steps) / 200
+        effort = spec.refine + (15 if spec.steps == "auto" else spec.steps) / 500
         usual = _SECONDS_PER_BYTE * effort * self._typical_memory * len(self.entries)
         return min(usual, spec.time_limit or usual) if not spec.refine else spec.time_limit or usual
 

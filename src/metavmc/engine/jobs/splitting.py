@@ -41,12 +41,13 @@ class Split(Generic[Spec]):
 
     def _parts(self, seconds: Callable[[], float]) -> list[Part]:
         count, context = self._count, self._job.context
-        most = min(count, _MOST_PARTS, int(seconds() / _LEAST_SECONDS[self._device])) if count > 1 else 1
-        if most < 2:
+        worth = int(seconds() / _LEAST_SECONDS[self._device]) if count > 1 else 1
+        if (most := min(count, _MOST_PARTS, worth)) < 2:
             return [Part(first=0, end=count)]
 
         def plan() -> JsonValue:
-            if (workers := context.workers()) < 2:
+            # Busy workers gain nothing from a split, but a long job will see them come free.
+            if (workers := context.workers(free=worth < _MOST_PARTS)) < 2:
                 return {"parts": 1}
             parts = min(most, _PARTS_PER_WORKER * workers)
             newest = max(info.created_at for info in context.list_initializations())
