@@ -50,7 +50,7 @@ def execute(spec, context):
         case "spoil device":  # As a job does that catches a CUDA error.
             usable = False
         case "workers":
-            context.pinned("workers", context.workers)
+            context.pinned("workers", lambda: context.workers(free=False))
         case "fail once" if spec.seed == 0 and context.load_checkpoint() is None:
             context.save_checkpoint(b"0")
             raise DivergedError("it failed this once")
