@@ -12,6 +12,9 @@ Steps = Annotated[int, Field(ge=0, le=10_000_000)]
 Samples = Annotated[int, Field(ge=2, le=65_536)]
 Hidden = Annotated[int, Field(ge=1, le=65_536)]
 
+PART_ARTIFACT = "part.safetensors"
+"""What a child job with a `part` hands to its parent."""
+
 Setting = TypeVar("Setting")
 
 

@@ -76,7 +76,7 @@ class _FineTuning:
                 self.job.context.save_checkpoint(self._snapshot(None).to_bytes())
         for handed in split.gather():
             ledger.absorb(handed)
-        if split.has_children and self.job.context.interruption() == "cancel":
+        if split.is_cancelled:
             ledger.reasons.add("cancelled")
         result = self._result(ledger.stop_reason(), {})
         if self.spec.part:
@@ -141,9 +141,11 @@ class _FineTuning:
 
     def _rough_seconds(self) -> float:
         spec = self.spec
+        if spec.refine and spec.time_limit:  # Refinement uses all the time that it is given.
+            return spec.time_limit
         effort = spec.refine + (15 if spec.steps == "auto" else spec.steps) / 500
         usual = _SECONDS_PER_BYTE * effort * self._typical_memory * len(self.entries)
-        return min(usual, spec.time_limit or usual) if not spec.refine else spec.time_limit or usual
+        return min(usual, spec.time_limit or math.inf)
 
     def _allot_time(self, wave: Wave, loading_seconds: float) -> None:
         """Keep back what it takes to give every waiting problem some answer, and share the rest by size."""

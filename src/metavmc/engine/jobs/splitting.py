@@ -17,9 +17,8 @@ from metavmc.engine.jobs.running import Running
 from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune, Sample
 from metavmc.spec.results import Result
-from metavmc.spec.settings import Part
+from metavmc.spec.settings import PART_ARTIFACT, Part
 
-_HANDOVER = "part.safetensors"
 _PARTS_PER_WORKER = 4
 """Several, so that a slow worker or a hard problem holds up little."""
 _MOST_PARTS = 64
@@ -71,6 +70,10 @@ class Split(Generic[Spec]):
     def has_children(self) -> bool:
         return bool(self._others)
 
+    @property
+    def is_cancelled(self) -> bool:
+        return self.has_children and self._job.context.interruption() == "cancel"
+
     def queue_children(self) -> None:
         for part in self._others:
             with suppress(Yielded):
@@ -79,9 +82,9 @@ class Split(Generic[Spec]):
     def gather(self) -> Iterator[Checkpoint]:
         """What each child handed over. It raises Yielded while one runs, so checkpoint first.
 
-        After a cancel, it gives those that had finished.
+        After a cancel, it gives what the parts have.
         """
-        cancelled = self._job.context.interruption() == "cancel" if self._others else False
+        cancelled = self.is_cancelled
         for part in self._others:
             try:
                 outcome = self._outcome(part)
@@ -90,9 +93,9 @@ class Split(Generic[Spec]):
                     continue
                 raise
             self._job.resume(outcome.result.timing)
-            yield Checkpoint.from_bytes(outcome.artifacts[_HANDOVER])
+            yield Checkpoint.from_bytes(outcome.artifacts[PART_ARTIFACT])
 
 
 def hand_over(result: Result, work: Checkpoint) -> Outcome:
     """A child's outcome. Only its parent makes the artifacts."""
-    return Outcome(result, {_HANDOVER: work.to_bytes()})
+    return Outcome(result, {PART_ARTIFACT: work.to_bytes()})
