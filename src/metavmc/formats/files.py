@@ -70,13 +70,14 @@ def read_problem(
     index: int | None = None,
     type: ProblemType | None = None,
     colors: int | None = None,
+    encoding: str | None = None,
 ) -> Problem:
     """The problem in a file, with `source` saying how it was read.
 
     `format` is one of `FORMATS`; by default it is told from the content and the file's name. `type` says
     what a graph, an edge list or a matrix means, by default Max-Cut. `sense` overrides the convention of
     a QUBO format. `index` chooses from a file of several problems, and counts from 1. `colors`
-    makes a graph a colouring problem.
+    makes a graph a colouring problem. `encoding` names the codec of a text that is not UTF-8.
     """
     if format is not None:
         known = {name.lower(): name for name in FORMATS}
@@ -84,7 +85,7 @@ def read_problem(
             raise InvalidInputError(f"format {quote(format)} is not one of {', '.join(FORMATS)}")
         format = known[format.lower()]
     reading = Reading(filename, format, sense, index, type, colors)
-    format, found = _read(unpack(data), reading)
+    format, found = _read(unpack(data), reading, encoding)
     reading.choose(1)  # Refuses an index that no reader has used.
     problem, lines = (
         as_asked(found, reading),
@@ -102,11 +103,18 @@ def read_file(
     index: int | None = None,
     type: ProblemType | None = None,
     colors: int | None = None,
+    encoding: str | None = None,
 ) -> Problem:
     """The problem in the file at `path`. The options are those of `read_problem`."""
-    data = Path(path).read_bytes()
     return read_problem(
-        data, filename=Path(path).name, format=format, sense=sense, index=index, type=type, colors=colors
+        Path(path).read_bytes(),
+        filename=Path(path).name,
+        format=format,
+        sense=sense,
+        index=index,
+        type=type,
+        colors=colors,
+        encoding=encoding,
     )
 
 
@@ -123,7 +131,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
+def _read(data: bytes, reading: Reading, encoding: str | None) -> tuple[str, Entries | Problem]:
     for magic, advice in _NOT_READ.items():
         if data.startswith(magic):
             raise InvalidInputError(f"the file is {advice}")
@@ -133,7 +141,10 @@ def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
     if format in _FROM_BYTES:
         return format, _FROM_BYTES[format](data, reading)
     # Bytes that are not text may stay in a comment. In a name or a number they are refused.
-    text = data.decode(json.detect_encoding(data), "replace")
+    try:
+        text = data.decode(encoding or json.detect_encoding(data), "replace")
+    except (LookupError, ValueError):
+        raise InvalidInputError(f"encoding {quote(encoding)} is no text encoding, such as cp1252") from None
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text or text.isspace():
