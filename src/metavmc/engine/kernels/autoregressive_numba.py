@@ -1,7 +1,9 @@
 """Autoregressive drawing on the CPU, for `WIDE` states at a time. See `autoregressive_layers`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -10,9 +12,11 @@ from torch import Tensor
 
 from metavmc.engine.kernels import autoregressive_torch, simd
 from metavmc.engine.kernels.autoregressive_layers import SiteNetworks
-from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import WIDE, Vector, fma, inlined, item, kernel, load_wide, select, store
 from metavmc.engine.kernels.simd_math import absolute, exp, log, substream, uniform
+
+if TYPE_CHECKING:
+    from metavmc.engine.kernels.replica_numba import Reals, States
 
 Floats = NDArray[np.float32]
 Arrays = tuple[Any, ...]

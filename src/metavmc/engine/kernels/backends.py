@@ -8,10 +8,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal, Protocol, cast
 
-import numba
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.threads import set_thread_count, thread_count
 from metavmc.engine.memory import wave_bytes
 from metavmc.errors import InvalidInputError
 
@@ -104,17 +104,16 @@ def select_backend(requested: str, host: str = "auto") -> Backend:
 
 def set_threads(count: int) -> None:
     """Give torch and numba the same number of threads."""
-    count = max(1, min(count, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(count)
-    numba.set_num_threads(count)
+    set_thread_count(count)
+    torch.set_num_threads(thread_count())
 
 
 @contextmanager
 def threads_for(work: float) -> Iterator[None]:
     """Keep numba to one thread while each call has too few multiplications to be worth waking another."""
-    threads = numba.get_num_threads()
-    numba.set_num_threads(max(1, min(threads, int(work / _WORK_PER_THREAD))))
+    threads = thread_count()
+    set_thread_count(min(threads, int(work / _WORK_PER_THREAD)))
     try:
         yield
     finally:
-        numba.set_num_threads(threads)
+        set_thread_count(threads)

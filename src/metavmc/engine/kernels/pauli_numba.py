@@ -5,12 +5,13 @@ A hidden unit with the input x is held as `up, down = exp(+-x) / (2 cosh x)`. A 
 visible bias is a unit with `up = 1`. A real network uses the first two of a unit's four vectors.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.parallel import in_threads
 from metavmc.engine.kernels.pauli_torch import EXCHANGE, FLIP, MIRROR, PAIR, PARTNERS
 from metavmc.engine.kernels.rbm_inputs import LANE_NUMBERS, Array, aligned, compute_inputs
@@ -31,6 +32,9 @@ from metavmc.engine.kernels.simd import (
     subroutine,
 )
 from metavmc.engine.kernels.simd_math import absolute, cos_sin, exp, random_bits, substream, uniform
+
+if TYPE_CHECKING:
+    from metavmc.engine.kernels.backends import Counter
 
 Complex = tuple[Vector, Vector]
 _UNIT = 4 * WIDE

@@ -12,15 +12,20 @@ Shapes are those of `rbm_torch`, with these additions. `parts` is 1 for a real R
 The functions that take `log_psi` serve any wavefunction.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.streams import random_bits, substream
+
+if TYPE_CHECKING:
+    from metavmc.engine.kernels.backends import Counter
 
 MIRROR, FLIP, EXCHANGE, PAIR = range(4)
 """Flip all spins; one; two that differ; two that agree."""

@@ -1,14 +1,14 @@
 """The RBM kernels for CPUs, with chains as the SIMD lanes. `rbm_torch` gives the signatures and shapes."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numba import get_num_threads
 from torch import Tensor
 
-from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.parallel import in_threads
 from metavmc.engine.kernels.rbm_inputs import TILE, Array, aligned, compute_inputs
 from metavmc.engine.kernels.rbm_sweep import sweep_share
@@ -29,6 +29,10 @@ from metavmc.engine.kernels.simd import (
     transpose_tile,
     zeros,
 )
+from metavmc.engine.kernels.threads import thread_count
+
+if TYPE_CHECKING:
+    from metavmc.engine.kernels.backends import Counter
 
 
 @subroutine
@@ -138,7 +142,7 @@ def _project(jobs: int, *arguments: Array) -> None:
 def sweep(
     parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: Counter, count: int
 ) -> Tensor:
-    (tasks, _, chains), threads = spins.shape, get_num_threads()
+    (tasks, _, chains), threads = spins.shape, thread_count()
     features = torch.empty(tasks, parameters.shape[2], chains)
     # Each share of a task makes its own tables, so tasks are split only as far as evens out the threads.
     shares = 1 if tasks >= 8 * threads else min(chains // WIDE, threads // math.gcd(threads, tasks))

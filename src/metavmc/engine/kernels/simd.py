@@ -17,6 +17,8 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
 
+from metavmc.engine.kernels.caching import compile_cached
+
 LANES = 16
 """Lanes in a vector of 32-bit elements."""
 
@@ -33,7 +35,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compile a function once, and keep its machine code on disk."""
-    return cast(Function, numba.njit(function, cache=True, nogil=True, **_OPTIONS))
+    return cast(Function, compile_cached(function, nogil=True, **_OPTIONS))
 
 
 def subroutine(function: Function) -> Function:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import get_num_threads
 from torch import Tensor
 
 from metavmc.engine.kernels.parallel import in_threads
@@ -31,6 +30,7 @@ from metavmc.engine.kernels.simd import (
     transpose_tile,
 )
 from metavmc.engine.kernels.sr_torch import PRECISION
+from metavmc.engine.kernels.threads import thread_count
 
 _TILE = 8
 _WORTH_SPREADING = 256
@@ -185,7 +185,7 @@ def _contiguous(matrices: Tensor) -> Tensor:
 
 
 def solve(left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: float) -> Tensor:
-    x, threads = torch.zeros_like(scales), get_num_threads()
+    x, threads = torch.zeros_like(scales), thread_count()
     arrays = [tensor.numpy() for tensor in (left, _contiguous(right), scales, targets)]
     # Whole tasks go to the threads, and they share those that are left over.
     whole = len(x) - len(x) % threads * (x.shape[1] >= _WORTH_SPREADING and 2 * (len(x) % threads) <= threads)
