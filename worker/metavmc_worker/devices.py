@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from metavmc.errors import InvalidInputError, MetaVMCError
-from metavmc_service.gpus import Gpu, visible_gpus
+from metavmc_service.gpus import Gpu, find_gpus
 
 
 @dataclass(frozen=True)
@@ -17,19 +17,22 @@ class Device:
     id: str
     """`cpu` or `cuda:K`."""
     name: str
+    why_no_gpu: str = ""
+    """For a worker that got the CPU, though its machine seems to have a GPU."""
 
 
 def take_device(wanted: str, data: Path) -> Device:
     """`auto` and `cuda` take the first GPU that no worker of this data folder has; `auto` else the CPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
         raise InvalidInputError(f"the device must be auto, cpu or cuda:K, not {wanted!r}")
-    gpus = [] if wanted == "cpu" else list(enumerate(visible_gpus()))
-    candidates = [(index, gpu) for index, gpu in gpus if wanted in ("auto", "cuda", f"cuda:{index}")]
+    gpus, cause = ([], "") if wanted == "cpu" else find_gpus()
+    candidates = [(index, gpu) for index, gpu in enumerate(gpus) if wanted in ("auto", "cuda", f"cuda:{index}")]
     free = next(((index, gpu) for index, gpu in candidates if _reserve(gpu, data)), None)
     if free is None and wanted in ("auto", "cpu"):
-        return Device("cpu", _processor())
+        return Device("cpu", _processor(), "other workers have them all" if gpus else cause)
     if not candidates:
-        raise InvalidInputError(f"the device {wanted} is not available here: torch sees {len(gpus)} GPUs")
+        cause = cause or f"torch sees {len(gpus)} GPUs"
+        raise InvalidInputError(f"the device {wanted} is not available here: {cause}")
     index, gpu = free or candidates[0]
     return Device(f"cuda:{index}", gpu.name)
 

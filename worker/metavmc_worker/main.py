@@ -37,6 +37,8 @@ def run_worker(data: Path, device: str) -> None:
 
             settings = load_settings()
             configure_logging(settings)
+            if taken.why_no_gpu:
+                logging.getLogger(__name__).warning("This worker uses no GPU: %s", taken.why_no_gpu)
             backend = open_backend(settings, data)
             Reconciler(backend).start()
             worker = Worker(backend, compute, taken)
