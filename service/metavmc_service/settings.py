@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from metavmc import cgroups
 from metavmc.errors import InvalidInputError
 from metavmc.spec.base import describe_settings
 from metavmc.spec.limits import limits
@@ -53,6 +54,12 @@ class Settings(BaseSettings):
         # People also give a host with its port, or as a URL.
         given = hosts.replace(",", " ").split()
         return [urlsplit(host if "//" in host else f"//{host}").hostname or host for host in given]
+
+    @field_validator("max_read_memory_gb")
+    @classmethod
+    def _within_container(cls, gb: float) -> float:
+        """A reading process needs the field's minimum to start."""
+        return min(gb, max(0.5, cgroups.memory_limit() / 2**30))
 
     @field_validator("broker_url")
     @classmethod

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 
+from metavmc import cgroups
 from metavmc.errors import TooLargeError
 from metavmc.spec.limits import limits
 
@@ -19,7 +20,7 @@ Item = TypeVar("Item")
 def _usable_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return int(0.8 * torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+    return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.memory_limit()) // 2
 
 
 def require_memory(needed: int, advice: str, device: torch.device = _HOST) -> None:
@@ -35,17 +36,17 @@ def require_memory(needed: int, advice: str, device: torch.device = _HOST) -> No
 def wave_bytes(device: torch.device) -> int:
     """A GPU is fastest on large waves. The host holds their problems, and a graph keeps its temporaries."""
     if device.type != "cuda":
-        return WAVE_BYTES
+        return min(WAVE_BYTES, _usable_bytes(_HOST) // 2)
     return min(_usable_bytes(device), _usable_bytes(_HOST), limits().job_bytes) // 8
 
 
-def waves(items: Iterable[Item], memory: Callable[[Item], int], most: int = 0) -> Iterator[list[Item]]:
+def waves(items: Iterable[Item], memory: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
     """Consecutive items in groups that just fill `most` bytes."""
     wave: list[Item] = []
     used = 0
     for item in items:
         wave.append(item)
-        if (used := used + memory(item)) >= (most or WAVE_BYTES):
+        if (used := used + memory(item)) >= most:
             yield wave
             wave, used = [], 0
     if wave:
