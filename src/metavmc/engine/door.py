@@ -2,8 +2,9 @@
 
 import gc
 import platform
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 
 from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.context import Context, Outcome
+from metavmc.engine.entry_points import entry_point
 from metavmc.engine.jobs import fine_tune, match, meta_train, sample, study
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.backends import select_backend, set_threads
@@ -28,6 +30,7 @@ _JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
     "sample": sample.run,
     "study": study.run,
 }
+_GPU_LOCKS: dict[torch.device, threading.RLock] = {}
 
 pause_collection_while_compiling()
 # glibc keeps freed memory up to twice the largest block that it has unmapped, 32 MB at most. Without this
@@ -35,6 +38,7 @@ pause_collection_while_compiling()
 np.empty(31 << 20, np.uint8)
 
 
+@entry_point()
 def execute(spec: JobSpec, context: Context) -> Outcome:
     """Run a job that `spec.admission.admit` has passed."""
     if getattr(spec, "time_limit", None):
@@ -45,9 +49,17 @@ def execute(spec: JobSpec, context: Context) -> Outcome:
     return replace(outcome, result=outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts)}))
 
 
-def _launching_on(device: torch.device) -> AbstractContextManager[object]:
-    """Triton launches on the current GPU, wherever its tensors are."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+@contextmanager
+def _launching_on(device: torch.device) -> Iterator[None]:
+    """Triton launches on the current GPU, wherever its tensors are.
+
+    Threads take turns at a GPU, since a graph that one of them captures would take in the work of another.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    with _GPU_LOCKS.setdefault(device, threading.RLock()), torch.cuda.device(device):
+        yield
 
 
 def _within_memory(spec: JobSpec, job: Running) -> Outcome:
@@ -59,6 +71,7 @@ def _within_memory(spec: JobSpec, job: Running) -> Outcome:
 
 
 @cache
+@entry_point()
 def warm_up(device: str) -> str:
     """Compile or load the kernels of a usual job, so that no time limit pays for it. Give the device."""
     from metavmc.engine.local import LocalStore, run

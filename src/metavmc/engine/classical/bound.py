@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from metavmc.engine.classical.sdp import Solver, solve_relaxation
 from metavmc.engine.classical.sdp_budget import Budget
+from metavmc.engine.entry_points import entry_point
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import Ising, Problem, Qubo
 
@@ -44,6 +45,7 @@ def cheap_bound(model: SpinModel) -> Certificate:
     return _objective_of(model).certificate()
 
 
+@entry_point()
 def certify(
     model: SpinModel,
     should_stop: Callable[[], bool] = lambda: False,

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from metavmc.engine.entry_points import entry_point
 from metavmc.engine.kernels.enumeration import LIMB_BITS, scan
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.errors import TooLargeError
@@ -30,6 +31,7 @@ def is_tiny(model: SpinModel) -> bool:
     return _free_bits(model.problem) <= TINY_BITS
 
 
+@entry_point()
 def best_states(
     model: SpinModel, keep: int = 1, should_stop: Callable[[], bool] = lambda: False
 ) -> tuple[Spins, bool]:
