@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
-from threadpoolctl import threadpool_limits
 
+from metavmc.engine.classical.sdp_budget import one_blas_thread
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.exact import Vector, ground_energy, ground_weight, matrix_of
 from metavmc.engine.quantum.measurement import Measured
@@ -57,7 +57,7 @@ class Audit:
         def meets(tolerance: float, above: float, fidelity: float) -> bool:
             return above <= tolerance * size and 1 - fidelity <= tolerance
 
-        with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        with one_blas_thread, np.errstate(all="ignore"):
             above, fidelity = judge(vector := state_vector(batch.chains, batch.average, column))
             wanted, parameters = settings.tolerance, batch.average[column]
             if (

@@ -7,8 +7,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 from scipy.sparse.linalg import eigsh
-from threadpoolctl import threadpool_limits
 
+from metavmc.engine.classical.sdp_budget import one_blas_thread
 from metavmc.engine.memory import require_memory
 from metavmc.spec.pauli import PauliString
 from metavmc.spec.problems import Pauli
@@ -52,7 +52,7 @@ def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
         inside = np.flatnonzero(np.bitwise_count(np.arange(2**problem.n)) == (problem.n - magnetization) // 2)
         matrix = matrix[inside][:, inside]
     size, diagonal = matrix.shape[0], matrix.diagonal().real
-    with threadpool_limits(1, "blas"):  # Rounding must not depend on the number of threads.
+    with one_blas_thread:  # Rounding must not depend on the number of threads.
         if matrix.nnz == np.count_nonzero(diagonal):
             lowest = diagonal.min()
         elif size <= _DENSE_SIZE:

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.entry_points import entry_point
 from metavmc.engine.kernels import pauli_torch
 from metavmc.engine.kernels.backends import Backend, select_backend
 from metavmc.engine.kernels.simd import WIDE
@@ -164,6 +165,7 @@ class _ModuleStart(QuantumStart):
         return _ModuleChains(cast(Sequence[QuantumTask], tasks), samples, backend)
 
 
+@entry_point()
 def tune_module(problem: object, module: nn.Module, **settings: Any) -> ProblemResult:
     """Tune `module`, in place, to the ground state of a `pauli` problem.
 
