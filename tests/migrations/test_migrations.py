@@ -1,16 +1,18 @@
+import json
 from dataclasses import replace
 
 import pytest
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from alembic.script import ScriptDirectory
-from sqlalchemy import Column, Text, func, insert, inspect, select
+from sqlalchemy import Column, Text, func, insert, inspect, select, text
 
 import metavmc_migrations
 from metavmc.errors import MetaVMCError
 from metavmc.spec.starts import builtin_starts
-from metavmc_service.db import initializations, outputs, tables
+from metavmc_service.db import initializations, jobs, outputs, problems, tables
 from metavmc_service.db.database import Database
 from metavmc_service.db.migrate import migrate, schema_change
 
@@ -48,6 +50,35 @@ def test_a_database_that_is_not_what_it_should_be_is_refused(database):
             connection.exec_driver_sql(damage)
         with pytest.raises(MetaVMCError, match=words):
             migrate(database)
+
+
+def test_jobs_from_before_uploads_had_owners_keep_their_file_names(deployment, tmp_path):
+    def source(filename):
+        return {"filename": filename, "format": "csv", "lines": 1, "notes": []}
+
+    database, named = Database(deployment.get("METAVMC_DATABASE_URL"), tmp_path), {"id": "p"}
+    specs = {
+        "solved": {"kind": "fine_tune", "problems": [named], "seed": 2**63 - 1},
+        "queued": {"kind": "meta_train", "ensemble": {"type": "perturbed_weights", "base": named}},
+    }
+    result = {"problems": [named | {"n": 2, "source": source("mon.csv")}]}
+    with schema_change(database) as connection:
+        setup = config.Config(attributes={"connection": connection})
+        setup.set_main_option("script_location", "metavmc_migrations:.")
+        command.upgrade(setup, "0003")
+        problems.add(connection, problems.Packed("p", "maxcut", 2, 1, "max", b""))
+        connection.execute(text("UPDATE problems SET source = :s"), {"s": json.dumps(source("tue.csv"))})
+        for id, spec in specs.items():
+            row = {"id": id, "kind": spec["kind"], "device": "cpu", "priority": 0, "spec": json.dumps(spec)}
+            connection.execute(insert(tables.jobs).values(row))
+        outputs.put(connection, "solved", {"result": json.dumps(result).encode()})
+    migrate(database)
+    with database.read() as connection:
+        solved, queued = (jobs.get(connection, id).spec for id in specs)
+        assert solved == specs["solved"] | {"problems": [named | {"source": source("mon.csv")}]}
+        assert queued["ensemble"]["base"] == named | {"source": source("tue.csv")}
+        assert {problems.info(connection, "p", user).source.filename for user in (None, "ada")} == {"tue.csv"}
+    database.engine.dispose()
 
 
 def test_a_shipped_start_becomes_a_new_version_only_when_it_changes(database):

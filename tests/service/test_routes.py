@@ -30,8 +30,8 @@ def test_a_problem_has_one_id_however_it_is_sent(scripted):
         headers={"Content-Type": "application/x-www-form-urlencoded"},
     )
     assert as_file.status_code == as_form.status_code == 201
-    assert as_form.json() == as_file.json()
-    assert as_form.json()["source"]["filename"] == "t.rudy"
+    assert as_form.json() == as_file.json() | {"source": None}
+    assert as_file.json()["source"]["filename"] == "t.rudy"
     assert scripted.get(as_form.headers["location"] + "/content")["edges"] == edges
 
 
@@ -73,6 +73,15 @@ def test_type_and_colors_say_what_a_file_means(scripted):
     assert content(type="ising")["fields"] == [-1, -1, -1]
     assert (coloring["type"], coloring["colors"], len(coloring["edges"])) == ("coloring", 3, 2)
     assert_refused(upload(type="qubo", colors=3), 422, "colors")
+
+
+def test_encoding_says_how_a_text_is_decoded(scripted):
+    def upload(encoding):
+        text = "source,target\nJosé,Zoë\n".encode("cp1252")
+        return scripted.http.post(f"/v1/problems?filename=excel.csv&encoding={encoding}", content=text)
+
+    assert scripted.get(upload("cp1252").headers["location"] + "/content")["labels"] == ["José", "Zoë"]
+    assert_refused(upload("excel"), 422, "encoding")
 
 
 def test_a_file_that_curl_has_altered_is_refused(scripted):

@@ -96,7 +96,8 @@ def test_the_recorded_spec_names_things_by_id_and_reads_back(store):
     around = {"ensemble": {"type": "perturbed_graph", "base": TRIANGLE}, "count": 2}
     admitted = admit(parse(JOB_SPEC, tune(TRIANGLE, around, initialization="three@1")), store)
     recorded, (problem_id,) = admitted.spec.model_dump(mode="json"), admitted.problem_ids
-    assert recorded["problems"][0] == recorded["problems"][1]["ensemble"]["base"] == {"id": problem_id}
+    named = {"id": problem_id, "source": None}
+    assert recorded["problems"][0] == recorded["problems"][1]["ensemble"]["base"] == named
     assert (
         {recorded["initialization"]} == admitted.initialization_ids == {store.find_initialization("three").id}
     )

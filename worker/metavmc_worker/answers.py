@@ -36,8 +36,7 @@ class Answers:
         return reply
 
     def _load_problem(self, connection: Connection, id: str) -> Message:
-        packed, source = problems.load_packed(connection, id)
-        return Message("reply", {"source": source.model_dump() if source else None}, {"problem": packed})
+        return Message("reply", blobs={"problem": problems.load_packed(connection, id)})
 
     def _list_initializations(self, connection: Connection) -> Message:
         items = [item.model_dump(mode="json") for item in initializations.every(connection)]

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from metavmc.engine.context import Outcome, Yielded
 from metavmc.spec.jobs import JobSpec
-from metavmc.spec.problems import Problem, Source, unpack_problem
+from metavmc.spec.problems import Problem, unpack_problem
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import Result
 from metavmc.spec.starts import Initialization, Weights
@@ -108,9 +108,7 @@ class WorkerContext:
         return self._choices[name]
 
     def load_problem(self, problem_id: str) -> Problem:
-        reply = self._ask("load_problem", id=problem_id)
-        source = reply.fields["source"]
-        return unpack_problem(reply.blobs["problem"], Source.model_validate(source) if source else None)
+        return unpack_problem(self._ask("load_problem", id=problem_id).blobs["problem"])
 
     def list_initializations(self) -> list[Initialization]:
         return [

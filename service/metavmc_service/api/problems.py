@@ -7,7 +7,7 @@ from fastapi.responses import StreamingResponse
 
 from metavmc.spec.problems import Problem
 from metavmc.spec.records import Page, ProblemInfo
-from metavmc_service.api.parts import JsonText, ListWindow, TheBackend, TheUpload
+from metavmc_service.api.parts import Caller, JsonText, ListWindow, TheBackend, TheUpload
 from metavmc_service.api.schema import takes
 from metavmc_service.db import problems
 from metavmc_service.jobs import downloads, intake
@@ -18,32 +18,36 @@ router = APIRouter(prefix="/v1/problems", tags=["problems"])
 
 @router.post("", status_code=201, openapi_extra=takes("OneProblem", file=True))
 def add_problem(
-    backend: TheBackend, options: Annotated[FileOptions, Query()], upload: TheUpload, response: Response
+    backend: TheBackend,
+    caller: Caller,
+    options: Annotated[FileOptions, Query()],
+    upload: TheUpload,
+    response: Response,
 ) -> ProblemInfo:
     """Store a problem, given as JSON, as a file or as a draw. The same problem always gets the same id."""
-    info = intake.add_problem(backend, upload, options)
+    info = intake.add_problem(backend, upload, options, caller.name)
     response.headers["Location"] = f"{router.prefix}/{info.id}"
     return info
 
 
 @router.get("")
-def list_problems(backend: TheBackend, window: ListWindow) -> Page[ProblemInfo]:
+def list_problems(backend: TheBackend, caller: Caller, window: ListWindow) -> Page[ProblemInfo]:
     """Newest first."""
     with backend.database.read() as connection:
-        return problems.page(connection, window)
+        return problems.page(connection, window, caller.name)
 
 
 @router.get("/{id}")
-def get_problem(backend: TheBackend, id: str) -> ProblemInfo:
+def get_problem(backend: TheBackend, caller: Caller, id: str) -> ProblemInfo:
     with backend.database.read() as connection:
-        return problems.info(connection, id)
+        return problems.info(connection, id, caller.name)
 
 
 @router.get("/{id}/content", response_model=Problem)
-async def get_problem_content(backend: TheBackend, id: str) -> Response:
+async def get_problem_content(backend: TheBackend, caller: Caller, id: str) -> Response:
     """The problem itself, in the form that a job or an upload takes."""
     return StreamingResponse(
-        await downloads.problem_json(backend.database, id), media_type=JsonText.media_type
+        await downloads.problem_json(backend.database, id, caller.name), media_type=JsonText.media_type
     )
 
 

@@ -1,15 +1,18 @@
-"""Stored problems. The id is a hash of the content."""
+"""Stored problems. The id is a hash of the content; a file's name and reading belong to its uploader."""
 
+import json
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from sqlalchemy import Connection, Row, delete, select, update
+from sqlalchemy import Connection, Row, Select, delete, select
 
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.problems import Problem, Source, pack_problem, problem_id, unpack_problem
 from metavmc.spec.records import Page, ProblemInfo
 from metavmc_service.db.database import Item, Window, newest_first, upsert, without_content
-from metavmc_service.db.tables import initialization_problems, job_problems, problems
+from metavmc_service.db.tables import initialization_problems, job_problems, problems, uploads
+
+_NO_TOKEN = ""
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,13 @@ class Packed:
     n: int
     terms: int
     sense: str
-    source: str | None
     content: bytes
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
         content = pack_problem(problem)
         sense = "max" if problem.maximise else "min"
-        source = problem.source.model_dump_json() if problem.source else None
-        return cls(problem_id(content), problem.type, problem.n, len(problem.pairs), sense, source, content)
+        return cls(problem_id(content), problem.type, problem.n, len(problem.pairs), sense, content)
 
 
 def add(connection: Connection, packed: Packed) -> None:
@@ -40,27 +41,29 @@ def add(connection: Connection, packed: Packed) -> None:
         is None
     ):
         connection.execute(upsert(connection, problems).on_conflict_do_nothing(), asdict(packed))
-    elif packed.source:
-        changed = problems.c.source.is_distinct_from(packed.source)
-        connection.execute(update(problems).where(this, changed).values(source=packed.source))
 
 
-def info(connection: Connection, id: str) -> ProblemInfo:
-    return _info(_found(connection.execute(without_content(problems).where(problems.c.id == id)).first(), id))
+def add_upload(connection: Connection, id: str, user: str | None, source: Source | None) -> None:
+    latest = {"source": source.model_dump_json() if source else None}
+    statement = upsert(connection, uploads).values(problem_id=id, uploaded_by=user or _NO_TOKEN, **latest)
+    connection.execute(statement.on_conflict_do_update(index_elements=uploads.primary_key, set_=latest))
 
 
-def load_packed(connection: Connection, id: str) -> tuple[bytes, Source | None]:
-    query = select(problems.c.source, problems.c.content).where(problems.c.id == id)
-    row = _found(connection.execute(query).first(), id)
-    return row.content, _source(row)
+def info(connection: Connection, id: str, user: str | None = None) -> ProblemInfo:
+    return _info(_found(connection.execute(_seen_by(user).where(problems.c.id == id)).first(), id))
 
 
-def load(connection: Connection, id: str) -> Problem:
-    return unpack_problem(*load_packed(connection, id))
+def load_packed(connection: Connection, id: str) -> bytes:
+    content: bytes | None = connection.scalar(select(problems.c.content).where(problems.c.id == id))
+    return _found(content, id)
 
 
-def page(connection: Connection, window: Window) -> Page[ProblemInfo]:
-    return newest_first(connection, without_content(problems), window, _info)
+def load(connection: Connection, id: str, source: Source | None = None) -> Problem:
+    return unpack_problem(load_packed(connection, id), source)
+
+
+def page(connection: Connection, window: Window, user: str | None) -> Page[ProblemInfo]:
+    return newest_first(connection, _seen_by(user), window, _info)
 
 
 def remove(connection: Connection, id: str) -> None:
@@ -77,9 +80,15 @@ def _found(row: Item | None, id: str) -> Item:
     return row
 
 
-def _source(row: Any) -> Source | None:
-    return Source.model_validate_json(row.source) if row.source else None
+def _seen_by(user: str | None) -> Select[Any]:
+    """The problems, each with the source of the user's own upload, or else of one made without a token."""
+    by = uploads.c.uploaded_by
+    visible = select(uploads.c.source).where(
+        uploads.c.problem_id == problems.c.id, by.in_([user or _NO_TOKEN, _NO_TOKEN])
+    )
+    source = visible.order_by(by == _NO_TOKEN).limit(1).scalar_subquery()
+    return without_content(problems).add_columns(source.label("source"))
 
 
 def _info(row: Row[Any]) -> ProblemInfo:
-    return ProblemInfo.model_validate(row._asdict() | {"source": _source(row)})
+    return ProblemInfo.model_validate(row._asdict() | {"source": json.loads(row.source or "null")})

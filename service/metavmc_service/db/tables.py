@@ -27,7 +27,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from metavmc.spec.base import FORMAT_VERSION
 from metavmc.spec.records import Status
 
-REVISION = "0003"
+REVISION = "0004"
 """The migration that gives this schema."""
 
 UNFINISHED: tuple[Status, ...] = ("queued", "running")
@@ -91,8 +91,16 @@ problems = Table(
     Column("n", Integer, nullable=False),
     Column("terms", Integer, nullable=False),
     Column("sense", Text, nullable=False),
-    Column("source", Text),
     Column("content", LargeBinary, nullable=False),
+)
+
+# Each user's latest upload of a problem. Files with the same content share the problem's row.
+uploads = Table(
+    "uploads",
+    metadata,
+    _owner("problem"),
+    Column("uploaded_by", Text, primary_key=True),  # The token's name, or empty.
+    Column("source", Text),
 )
 
 jobs = Table(

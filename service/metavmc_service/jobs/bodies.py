@@ -47,6 +47,8 @@ class FileOptions(Request):
     """Makes a graph a colouring problem."""
     index: int | None = None
     """Which problem to take from a file of several."""
+    encoding: Text | None = None
+    """The codec of a text that is not UTF-8, such as `cp1252`."""
 
 
 class _LightLimits(Limits):
@@ -84,9 +86,11 @@ class Reader:
 
     def job(self, body: bytes, key: str | None, submitted_by: str | None, match: bool) -> Job:
         request = Match(**dict(parse(MATCH_REQUEST, body))) if match else parse(JOB_SPEC, body)
-        return submission.submit(self._catalogue(), request, key, submitted_by, self.settings.max_queued_jobs)
+        return submission.submit(self._catalogue(submitted_by), request, key, self.settings.max_queued_jobs)
 
-    def problem(self, body: bytes, content_type: str, options: dict[str, Any]) -> ProblemInfo:
+    def problem(
+        self, body: bytes, content_type: str, options: dict[str, Any], user: str | None
+    ) -> ProblemInfo:
         _check_line_ends(body, content_type)
         problem: OneProblem
         if "filename" in options or "format" in options:
@@ -100,23 +104,26 @@ class Reader:
             inline = b'"ensemble"' not in body and b'"id"' not in body
             problem = parse(PROBLEM, body) if inline else parse(ONE_PROBLEM, body)
         if isinstance(problem, Draw):
-            problem = submission.draw(self._catalogue(), problem, LIGHT_DRAWN_TERMS if self.light else None)
+            problem = submission.draw(
+                self._catalogue(user), problem, LIGHT_DRAWN_TERMS if self.light else None
+            )
         if isinstance(problem, ProblemRef):
             with self.database.read() as connection:
-                return problems.info(connection, problem.id)
+                return problems.info(connection, problem.id, user)
         limits().check_size(problem.n, len(problem.pairs))
         packed = problems.Packed.of(problem)
         with self.database.write() as connection:
             problems.add(connection, packed)
-            return problems.info(connection, packed.id)
+            problems.add_upload(connection, packed.id, user, problem.source)
+            return problems.info(connection, packed.id, user)
 
     def initialization(self, body: bytes, name: str | None) -> Initialization:
         start = import_start(body).renamed(name)
         with self.database.write() as connection:
             return initializations.add(connection, start)
 
-    def _catalogue(self) -> submission.Catalogue:
-        return submission.Catalogue(self.database, LIGHT_LOADED_TERMS if self.light else None)
+    def _catalogue(self, user: str | None) -> submission.Catalogue:
+        return submission.Catalogue(self.database, LIGHT_LOADED_TERMS if self.light else None, user)
 
 
 def _check_line_ends(body: bytes, content_type: str) -> None:

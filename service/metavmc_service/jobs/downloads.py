@@ -26,18 +26,18 @@ _children = asyncio.Semaphore(2)
 log = logging.getLogger(__name__)
 
 
-async def problem_json(database: Database, id: str) -> Iterator[bytes]:
+async def problem_json(database: Database, id: str, user: str | None = None) -> Iterator[bytes]:
     def look() -> Problem | None:
         with database.read() as connection:
-            info = problems.info(connection, id)
+            info = problems.info(connection, id, user)
             light = 10 * info.n + info.terms <= LIGHT_TERMS  # Each label becomes a Python object.
-            return problems.load(connection, id) if light else None
+            return problems.load(connection, id, info.source) if light else None
 
     if problem := await asyncio.to_thread(look):
         return _in_pieces(problem)
     file = TemporaryFile()  # noqa: SIM115
     async with _children:
-        command = ("-P", "-m", __name__, id, database.file.parent if database.file else "")
+        command = ("-P", "-m", __name__, id, database.file.parent if database.file else "", user or "")
         child = await asyncio.create_subprocess_exec(
             sys.executable, *command, stdout=file, stderr=asyncio.subprocess.PIPE
         )
@@ -70,9 +70,9 @@ def _in_pieces(problem: Problem) -> Iterator[bytes]:
     yield b"]}"
 
 
-def _write_out(id: str, data: Path) -> None:
+def _write_out(id: str, data: Path, user: str) -> None:
     with Database(load_settings().postgres_url, data).read() as connection:
-        problem = problems.load(connection, id)
+        problem = problems.load(connection, id, problems.info(connection, id, user).source)
     try:
         with open(sys.stdout.fileno(), "wb", closefd=False) as out:
             out.writelines(_in_pieces(problem))
@@ -81,4 +81,4 @@ def _write_out(id: str, data: Path) -> None:
 
 
 if __name__ == "__main__":
-    _write_out(sys.argv[1], Path(sys.argv[2]))
+    _write_out(sys.argv[1], Path(sys.argv[2]), sys.argv[3])

@@ -47,9 +47,9 @@ def submit_job(
     return job
 
 
-def add_problem(backend: Backend, upload: Upload, options: FileOptions) -> ProblemInfo:
-    given = options.model_dump(exclude_none=True)
-    return _read(backend, upload, ProblemInfo, "problem", content_type=upload.content_type, options=given)
+def add_problem(backend: Backend, upload: Upload, options: FileOptions, user: str | None) -> ProblemInfo:
+    given = {"content_type": upload.content_type, "options": options.model_dump(exclude_none=True)}
+    return _read(backend, upload, ProblemInfo, "problem", user=user, **given)
 
 
 def add_initialization(backend: Backend, upload: Upload, name: str | None) -> Initialization:

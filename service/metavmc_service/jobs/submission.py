@@ -2,17 +2,18 @@
 
 import hashlib
 import json
+from contextlib import suppress
 
 from pydantic import BaseModel
 from sqlalchemy import Connection
 from sqlalchemy.exc import IntegrityError
 
-from metavmc.errors import BusyError, ConflictError, InvalidInputError, MetaVMCError
+from metavmc.errors import BusyError, ConflictError, InvalidInputError, MetaVMCError, NotFoundError
 from metavmc.spec.admission import admit
-from metavmc.spec.ensembles import Draw, Draws
+from metavmc.spec.ensembles import Draw, Draws, ProblemRef
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import FineTune, JobSpec
-from metavmc.spec.problems import Problem, pack_problem, problem_id, unpack_problem
+from metavmc.spec.problems import Problem, Source, pack_problem, problem_id, unpack_problem
 from metavmc.spec.records import Job
 from metavmc.spec.starts import Initialization
 from metavmc_service.db import initializations, jobs, problems, statistics
@@ -28,12 +29,12 @@ class HeavyError(MetaVMCError):
 class Catalogue:
     """Holds new problems back, so that a refused request stores nothing and admission holds no lock."""
 
-    def __init__(self, database: Database, most_terms: int | None = None) -> None:
-        self.database = database
+    def __init__(self, database: Database, most_terms: int | None = None, user: str | None = None) -> None:
+        self.database, self.user = database, user
         self._terms_left = most_terms
         self._new: dict[str, problems.Packed] = {}
 
-    def add_problem(self, problem: Problem) -> str:
+    def add_inline(self, problem: Problem) -> str:
         packed = problems.Packed.of(problem)
         self._new[packed.id] = packed
         return packed.id
@@ -49,6 +50,11 @@ class Catalogue:
                     raise HeavyError
             return problems.load(connection, problem_id)
 
+    def find_source(self, problem_id: str) -> Source | None:
+        with suppress(NotFoundError), self.database.read() as connection:  # The job itself may bring it.
+            return problems.info(connection, problem_id, self.user).source
+        return None
+
     def find_initialization(self, ref: str) -> Initialization:
         with self.database.read() as connection:
             return initializations.find(connection, ref)
@@ -58,11 +64,9 @@ class Catalogue:
             problems.add(connection, self._new[id])
 
 
-def submit(
-    catalogue: Catalogue, request: JobSpec, key: str | None, submitted_by: str | None, most_queued: int
-) -> Job:
+def submit(catalogue: Catalogue, request: JobSpec, key: str | None, most_queued: int) -> Job:
     """Queue a job, unless this caller has done so with this idempotency key."""
-    database = catalogue.database
+    database, submitted_by = catalogue.database, catalogue.user
     own_key = request_hash = None
     if key is not None:
         own_key = f"{submitted_by or ''}/{key}"  # Two people may well both choose `run-1`.
@@ -85,7 +89,7 @@ def submit(
             "a problem or an initialization that the job names has just been deleted"
         ) from None
     # With no job, another request with this key came first.
-    return job or submit(catalogue, request, key, submitted_by, most_queued)
+    return job or submit(catalogue, request, key, most_queued)
 
 
 def draw(catalogue: Catalogue, request: Draw, most_terms: int | None) -> Problem:
@@ -119,6 +123,8 @@ def _as_sent(node: object) -> object:
     """What a request says, whatever its spelling, and without the seeds that were drawn for it."""
     if isinstance(node, Problem):
         return problem_id(pack_problem(node))
+    if isinstance(node, ProblemRef) and node.source == "auto":
+        return {"id": node.id}  # Keys that were stored before references had a source must still match.
     if isinstance(node, BaseModel):
         return {
             name: _as_sent(value) for name, value in node if name != "seed" or name in node.model_fields_set

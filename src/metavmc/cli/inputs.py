@@ -17,6 +17,7 @@ from metavmc.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from metavmc.client import Client
+    from metavmc.spec.ensembles import ProblemRef
     from metavmc.spec.records import ProblemInfo
 
 
@@ -67,6 +68,9 @@ class Reading:
     ] = None
     colors: Annotated[int | None, Option(help="Colour the graph with this many colours.")] = None
     index: Annotated[int | None, Option(help="Which problem in a file of several, counted from 1.")] = None
+    encoding: Annotated[str | None, Option(help="The codec of files that are not UTF-8, as in cp1252.")] = (
+        None
+    )
 
     def upload(self, client: "Client", files: Iterable[Path]) -> list["ProblemInfo"]:
         """Store each file's problem. An error names its file."""
@@ -79,14 +83,14 @@ class Reading:
                 raise InvalidInputError(f"{file}: {str(error).removeprefix(f'{name}: ')}") from None
         return stored
 
-    def references(self, client: "Client", files: Iterable[Path], told: bool = False) -> list[dict[str, str]]:
+    def references(self, client: "Client", files: Iterable[Path], told: bool = False) -> list["ProblemRef"]:
         """`told` is for a job whose summary does not say how its files were read."""
         from metavmc.cli.summaries.values import reading_text
 
         stored = self.upload(client, files)
         for text in dict.fromkeys(reading_text(each.source) for each in stored if told and each.source):
             tell(f"Read as {text}")
-        return [{"id": problem.id} for problem in stored]
+        return [problem.ref for problem in stored]
 
 
 @dataclass(frozen=True)

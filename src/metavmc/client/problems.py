@@ -59,8 +59,12 @@ class Problems:
         sense: Sense | None = None,
         colors: int | None = None,
         index: int | None = None,
+        encoding: str | None = None,
     ) -> ProblemInfo:
-        """Store the problem in a file, given by its path or its bytes. `index` counts from 1."""
+        """Store the problem in a file, given by its path or its bytes.
+
+        `index` counts from 1. `encoding` names the codec of a text that is not UTF-8, such as `cp1252`.
+        """
         if not isinstance(file, bytes):
             filename = filename or Path(file).name
             file = read_bytes(file)
@@ -72,6 +76,7 @@ class Problems:
             "sense": sense,
             "colors": colors,
             "index": index,
+            "encoding": encoding,
         }
         response = self._connection.send("POST", route("problems"), query, file)
         return read(ProblemInfo, response.content)

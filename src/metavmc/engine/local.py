@@ -1,6 +1,7 @@
 """Jobs in the calling process, with no service."""
 
 import copy
+import threading
 import uuid
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
@@ -14,18 +15,22 @@ from pydantic import JsonValue
 
 from metavmc.engine.context import Outcome
 from metavmc.engine.door import execute
+from metavmc.engine.entry_points import entry_point
 from metavmc.errors import NotFoundError
 from metavmc.formats.objects import coerce_problems
 from metavmc.spec.admission import admit
 from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC, JobSpec
-from metavmc.spec.problems import Problem, pack_problem, problem_id
+from metavmc.spec.problems import Problem, Source, pack_problem, problem_id
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import Result
 from metavmc.spec.starts import Initialization, Start, Weights, builtin_starts, export_start, import_start
 
 KEPT_JOBS = 100
 KEPT_BYTES = 256 * 2**20
+
+_STORING = threading.RLock()
+"""Jobs in several threads may share a store. A lock of its own would keep a store from being pickled."""
 
 Watcher = Callable[[Progress, Sequence[Metric]], None]
 
@@ -35,27 +40,35 @@ class LocalStore:
 
     def __init__(self) -> None:
         self._problems: MutableMapping[str, Problem] = {}
+        self._sources: dict[str, Source | None] = {}
         self._starts: list[tuple[Initialization, Start]] = []
         self._artifacts: dict[str, tuple[dict[str, bytes], int]] = {}
         for start in builtin_starts():
             self.add_initialization(start)
 
     def add_problem(self, problem: Problem) -> str:
-        self._problems[key := problem_id(pack_problem(problem))] = problem
+        self._sources[key := self.add_inline(problem)] = problem.source
         return key
+
+    def add_inline(self, problem: Problem) -> str:
+        self._problems[key := problem_id(pack_problem(problem))] = problem.model_copy(update={"source": None})
+        return key
+
+    def find_source(self, problem_id: str) -> Source | None:
+        return self._sources.get(problem_id)
 
     def load_problem(self, problem_id: str) -> Problem:
         if problem_id not in self._problems:
             raise NotFoundError(f"no problem has the id {problem_id!r}")
-        return self._problems[problem_id]
+        return self._problems[problem_id].model_copy(update={"source": self.find_source(problem_id)})
 
     def add_initialization(self, start: Start) -> Initialization:
-        version = 1 + sum(info.name == start.name for info, _ in self._starts)
-        names = {"id": uuid.uuid4().hex, "name": start.name, "version": version}
-        self._starts.append(
-            (Initialization(**dict(start.info), **names, created_at=datetime.now(UTC)), start)
-        )
-        return self._starts[-1][0]
+        with _STORING:
+            version = 1 + sum(info.name == start.name for info, _ in self._starts)
+            names = {"id": uuid.uuid4().hex, "name": start.name, "version": version}
+            added = Initialization(**dict(start.info), **names, created_at=datetime.now(UTC))
+            self._starts.append((added, start))
+        return added
 
     def _find(self, ref: str) -> tuple[Initialization, Start]:
         for info, start in reversed(self._starts):
@@ -80,11 +93,12 @@ class LocalStore:
 
     def add_artifacts(self, artifacts: dict[str, bytes]) -> str:
         """Keep a job's files under a new id. The oldest go, so that a loop of jobs takes bounded memory."""
-        self._artifacts[job_id := uuid.uuid4().hex] = artifacts, sum(map(len, artifacts.values()))
-        while len(self._artifacts) > KEPT_JOBS or (
-            len(self._artifacts) > 1 and sum(size for _, size in self._artifacts.values()) > KEPT_BYTES
-        ):
-            del self._artifacts[next(iter(self._artifacts))]
+        with _STORING:
+            self._artifacts[job_id := uuid.uuid4().hex] = artifacts, sum(map(len, artifacts.values()))
+            while len(self._artifacts) > KEPT_JOBS or (
+                len(self._artifacts) > 1 and sum(size for _, size in self._artifacts.values()) > KEPT_BYTES
+            ):
+                del self._artifacts[next(iter(self._artifacts))]
         return job_id
 
     def artifact(self, job_id: str, name: str) -> bytes:
@@ -163,6 +177,7 @@ def default_store() -> LocalStore:
     return LocalStore()
 
 
+@entry_point()
 def run(
     spec: JobSpec | Mapping[str, Any],
     *,
@@ -183,7 +198,9 @@ def run(
         if watch:
             watch(progress, rows)
 
-    context = LocalContext((store or default_store()).for_one_job(), device, record)
+    with _STORING:  # Or two threads could each make a default store.
+        store = store or default_store()
+    context = LocalContext(store.for_one_job(), device, record)
     outcome = context.run(parse(JOB_SPEC, coerce_problems(spec)))
     result = outcome.result.with_outputs(outcome.artifacts.__getitem__, metrics.copy)
     if output is not None:

@@ -11,7 +11,7 @@ from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import JobSpec, MetaTrain
 from metavmc.spec.limits import limits
 from metavmc.spec.neural_fit import has_map
-from metavmc.spec.problems import Problem
+from metavmc.spec.problems import Problem, Source
 from metavmc.spec.starts import NOT_STORED, Initialization
 
 MAX_NESTING = 12
@@ -22,10 +22,13 @@ Node = TypeVar("Node")
 class Catalogue(Protocol):
     """The stored problems and starts. Lookups raise NotFoundError."""
 
-    def add_problem(self, problem: Problem) -> str:
-        """Store a problem unless it is there, and give its id."""
+    def add_inline(self, problem: Problem) -> str:
+        """Store a job's own problem, without its `source`, and give its id."""
 
     def load_problem(self, problem_id: str) -> Problem: ...
+
+    def find_source(self, problem_id: str) -> Source | None:
+        """Of the submitter's latest upload of a stored problem."""
 
     def find_initialization(self, ref: str) -> Initialization:
         """Look a start up by its id, `name` or `name@version`."""
@@ -39,7 +42,10 @@ class Admitted:
 
 
 def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
-    """Store the inline problems, name every problem and start by id, and check that they fit together."""
+    """Store the inline problems, name every problem and start by id, and check that they fit together.
+
+    Files with the same content share an id, so each reference also records its file's name and reading.
+    """
     problem_ids: set[str] = set()
     initialization_ids: set[str] = set()
     fit = FitCheck(catalogue.load_problem, catalogue.find_initialization)
@@ -47,11 +53,13 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
     def by_id(field: str, value: object) -> object:
         if isinstance(value, Problem):
             limits().check_size(value.n, len(value.pairs))
-            fit.stored_outline(problem_id := catalogue.add_problem(value), value)
-            value = ProblemRef(id=problem_id)
+            fit.stored_outline(problem_id := catalogue.add_inline(value), value)
+            value = ProblemRef(id=problem_id, source=value.source)
         if isinstance(value, ProblemRef):
             fit.stored_outline(value.id)
             problem_ids.add(value.id)
+            if value.source == "auto":
+                value = ProblemRef(id=value.id, source=catalogue.find_source(value.id))
         elif field == "initialization" and isinstance(value, str) and value not in NOT_STORED:
             value = catalogue.find_initialization(value).id
             initialization_ids.add(value)

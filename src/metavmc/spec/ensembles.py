@@ -17,7 +17,8 @@ from metavmc.spec.base import (
     Variables,
 )
 from metavmc.spec.pauli import MAX_SPINS
-from metavmc.spec.problems import Colors, Problem
+from metavmc.spec.problems import Colors, Problem, Source
+from metavmc.spec.settings import Auto
 from metavmc.spec.terms import Terms
 
 
@@ -43,6 +44,8 @@ class ProblemRef(Request):
     """A stored problem."""
 
     id: Text
+    source: Source | Auto | None = "auto"
+    """The file's name and reading, which the job records. `auto` is that of the caller's latest upload."""
 
 
 class Draw(Request):

@@ -6,6 +6,7 @@ from typing import Generic, Literal, TypeVar
 from pydantic import ConfigDict, Field, JsonValue
 
 from metavmc.spec.base import Reply
+from metavmc.spec.ensembles import ProblemRef
 from metavmc.spec.problems import Sense, Source
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -30,7 +31,13 @@ class ProblemInfo(Reply):
     """Distinct pairs with a coefficient other than zero."""
     sense: Sense
     source: Source | None = None
+    """Of the caller's latest upload of this problem."""
     created_at: datetime
+
+    @property
+    def ref(self) -> ProblemRef:
+        """Names the problem in a job under this `source`, whatever is uploaded later."""
+        return ProblemRef(id=self.id, source=self.source)
 
 
 class Progress(Reply):

@@ -8,6 +8,7 @@ from metavmc.errors import TooLargeError
 from metavmc.spec.base import Reply, Request, Text
 from metavmc.spec.ensembles import OneProblem, ProblemEntry, ProblemList, count_of
 from metavmc.spec.neural import NEURAL_METHODS, NetworkReport, Neural
+from metavmc.spec.problems import Label, Source
 from metavmc.spec.settings import Auto, JobBase, Part
 from metavmc.spec.starts import Estimate
 
@@ -250,6 +251,9 @@ class SampledProblem(Reply):
     id: str | None = None
     type: str
     n: int
+    labels: list[Label] | None = None
+    """The variables, in the order in which the states hold them."""
+    source: Source | None = None
     plan: Plan
     temperatures: list[Temperature]
     """Among several problems, without `overlap_distribution`, `time_correlation` and `observables`."""

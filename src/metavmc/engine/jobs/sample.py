@@ -97,6 +97,8 @@ class _Sampling:
             id=self.entries[index].id if self.entries else None,
             type=run.system.problem.type,
             n=run.system.n,
+            labels=run.system.problem.labels,
+            source=run.system.problem.source,
             plan=run.plan(),
             temperatures=temperatures if self.spec.count == 1 else list(map(brief, temperatures)),
         )

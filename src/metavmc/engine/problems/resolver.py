@@ -7,17 +7,20 @@ from typing import Any
 
 from numpy.random import Generator
 
+from metavmc.engine.memory import require_memory
 from metavmc.engine.problems import colorings, generators, magnets
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.ensembles import (
     Draw,
     Ensemble,
+    Generated,
     OwnProblems,
     PerturbedGraph,
     PerturbedWeights,
     ProblemRef,
     count_of,
 )
+from metavmc.spec.fit import BYTES_PER_TERM
 from metavmc.spec.problems import Problem
 
 Sampler = Callable[[Generator], Problem]
@@ -59,13 +62,17 @@ class Resolver:
         entries = []
         for position, item in enumerate(named):
             if isinstance(item, ProblemRef):
-                entries.append(Entry(partial(self._load_problem, item.id), item.id))
+                entries.append(Entry(partial(self._stored, item), item.id))
             elif isinstance(item, Draw):
                 draw = partial(_draw, self.sampler(item.ensemble), item.seed, seed, position)
                 entries += [Entry(partial(draw, index)) for index in range(count_of(item))]
             else:
                 entries.append(Entry(item.model_copy))
         return entries
+
+    def _stored(self, ref: ProblemRef) -> Problem:
+        problem = self._load_problem(ref.id)
+        return problem if ref.source == "auto" else problem.model_copy(update={"source": ref.source})
 
     def one(self, named: Problem | ProblemRef | Draw, seed: int = 0) -> Problem:
         return self.entries([named], seed)[0].load()
@@ -74,6 +81,8 @@ class Resolver:
         """Draws inside an ensemble never use the job's seed, so it means the same in every job."""
         if isinstance(ensemble, OwnProblems):
             return choice_of(self.entries(ensemble.problems))
+        if isinstance(ensemble, Generated):
+            require_memory(int(BYTES_PER_TERM * ensemble.terms()), "use smaller problems")
         arguments: list[Any] = [ensemble]
         if isinstance(ensemble, PerturbedGraph | PerturbedWeights):
             arguments.append(self.one(ensemble.origin))

@@ -18,6 +18,7 @@ const READING = [
   numberField("colors", "Colours", { key: "read-colors", hint: "Makes a graph a colouring problem." }),
   numberField("index", "Index", { hint: "In a file of several problems, from 1." }),
   textField("format", "Format", { placeholder: "Told from the content" }),
+  textField("encoding", "Encoding", { placeholder: "UTF-8", hint: "Excel's plain CSV is often cp1252." }),
 ];
 /** These formats hold graphs to cut. In the others, Max-Cut is only the default, which the user should see. */
 const CUT_FORMATS = ["rudy", "gml", "graphml", "node-link-json", "snap-edgelist", "json"];
@@ -100,7 +101,7 @@ function storedProblems() {
   if (entries.some(({ error }) => error))
     throw new FormError("A file could not be read. Remove it, or say how to read it.");
   if (entries.some(({ info }) => !info)) throw new FormError("The files are still being read.");
-  return entries.map(({ info }) => ({ id: info.id }));
+  return entries.map(({ info }) => ({ id: info.id, source: info.source }));
 }
 
 export function problemsOf(values, source) {

@@ -56,7 +56,7 @@ export const problemCount = (entries) => entries.reduce((sum, entry) => sum + (e
 export const problemName = (info) => info.source?.filename ?? `${TYPES[info.type]}, n = ${number(info.n)}`;
 export const readingOf = (source) => source && `${source.format}. ${source.notes.join(" ")}`;
 
-export const storedProblem = (id) => loaded(`problem ${id}`, () => get(path`v1/problems/${id}`));
+const storedProblem = (id) => loaded(`problem ${id}`, () => get(path`v1/problems/${id}`));
 export const storedStarts = () => loaded("starts", () => everyItem("v1/initializations")) ?? [];
 
 export function runSeconds(job) {
@@ -80,8 +80,10 @@ export function ensembleName(ensemble) {
 
 export function entryName(entry) {
   if (entry.ensemble) return ensembleName(entry.ensemble);
+  if (entry.source?.filename) return entry.source.filename;
+  // The entry's own source counts, even if it is null: the stored one may be that of a later upload.
   const info = entry.id ? storedProblem(entry.id) : entry;
-  return info ? problemName(info) : "…";
+  return info ? problemName({ ...info, ...entry }) : "…";
 }
 
 function listName(entries) {

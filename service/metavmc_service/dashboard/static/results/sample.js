@@ -1,6 +1,6 @@
 // A sampling job: the verdict, then how the chains forgot their past, then the physics.
 
-import { readingOf, storedProblem, TYPES } from "../lib/describe.js";
+import { readingOf, TYPES } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
 import { fixed, number, percent, plural, short, words } from "../lib/format.js";
@@ -236,8 +236,7 @@ function networkTable(rows) {
 
 /** How the first file was read, since that sets the sign and the scale of the energy. */
 function reading({ spec }) {
-  const { id } = spec.problem ?? spec.problems?.[0] ?? {};
-  const source = id && storedProblem(id)?.source;
+  const { source } = spec.problem ?? spec.problems?.[0] ?? {};
   return source ? [`The file ${source.filename ?? "of the problem"} was read as ${readingOf(source)}`] : [];
 }
 
