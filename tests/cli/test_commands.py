@@ -63,6 +63,25 @@ def test_a_missed_target_is_named(cli, type, target, missed):
     assert ("not reached" in printed.out) == missed
 
 
+def test_a_summary_says_what_happened(cli):
+    out = cli("solve", "ring.txt", "--target", "5", "--initialization", "builtin").out
+    assert re.search(r"^stopped by +a proof.*\ntarget +missed$", out, re.MULTILINE)
+    assert "The start builtin@1 was not used" in out
+    out = cli("solve", "--ensemble", "erdos_renyi", "--n", "60", "--count", "2", "--seed", "1").out
+    assert re.search(r"stopped by\n.* agreement\n.* agreement\n", out)
+    for command in (("solve",), ("sample", "--beta", "0.1", "--draws", "20")):
+        out = cli(*command, "--ensemble", "curie_weiss", "--n", "4", "--count", "3").out
+        assert "Problems 0 to 2 are identical" in out
+
+
+def test_files_with_one_content_keep_their_own_names(cli):
+    for name in ("mon.csv", "tue.csv"):
+        Path(name).write_bytes("source,target\nJosé,Zoë\n".encode("cp1252"))
+    both = answers(cli("solve", "mon.csv", "tue.csv", "--encoding", "cp1252", "--json"))
+    assert [answer["source"]["filename"] for answer in both] == ["mon.csv", "tue.csv"]
+    assert both[0]["labels"] == ["José", "Zoë"]
+
+
 def test_each_command_says_how_its_files_were_read(cli):
     assert "Read as rudy. Max-Cut" in cli("sample", "ring.txt", "--beta", "0.1", "--draws", "20").err
     assert "All: Ising: minimise sum J" in cli("solve", "ring.txt", "ring.txt", "--type", "ising").out

@@ -83,6 +83,28 @@ def test_cancel_resume_and_delete(client):
         client.job(job)
 
 
+def test_an_earlier_answer_lines_up_with_another_file(client):
+    def solving(rows, **settings):
+        stored = client.problems.upload("\n".join(["source,target", *rows]).encode(), filename="graph.csv")
+        return {"kind": "fine_tune", "problems": [{"id": stored.id}]} | settings
+
+    rows = ["hub,a", "hub,b", "c,hub"]
+    first = client.run(solving(rows))
+    (answer,) = first.problems
+    with pytest.raises(errors.InvalidInputError, match="in another order"):
+        client.submit(solving(rows[::-1], initial_solutions=[answer.solution]))
+    seeded = [
+        client.submit(solving(rows, initial_solutions=[answer.solution])),
+        client.submit(solving(rows[::-1], initial_solutions=answer.assignment)),
+        client.submit(solving(rows[::-1], initial_solutions={"job_id": first.job_id})),
+    ]
+    client.delete(first)
+    for job in (*seeded, client.submit(seeded[-1].spec)):
+        assert client.wait(job).problems[0].stage_values["initial"] == 3
+    with pytest.raises(errors.InvalidInputError, match="job_id: no fine_tune job"):
+        client.submit(solving(rows, initial_solutions={"job_id": first.job_id}))
+
+
 def test_a_problem_has_one_id_however_it_arrives(client, tmp_path):
     file = tmp_path / "a b&c=d#é.txt"
     file.write_text("3 3\n1 2 5\n2 3 -2\n1 3 1.25\n")

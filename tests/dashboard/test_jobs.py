@@ -90,6 +90,38 @@ def test_a_dropped_file_is_solved_at_once_unless_its_type_is_assumed(tab, site):
     tab.sees("Ising · 4 variables")
 
 
+def test_a_job_keeps_the_name_and_the_encoding_of_its_file(stranger, tab, site):
+    text = "source,target\nJosé,Zoë\n"
+    tab.open("new/fine_tune")
+    file = {"name": "mon.csv", "mimeType": "", "buffer": text.encode("cp1252")}
+    tab.page.locator("[type=file]").set_input_files(file)
+    expect(tab.page.locator(".files .bad")).to_be_visible()
+    tab.field("Encoding").fill("cp1252")
+    tab.field("Encoding").blur()
+    tab.sees("Max-Cut · 2 variables")
+    site.http.post("/v1/problems?filename=tue.csv", content=text).raise_for_status()
+    id = tab.start()
+    assert site.result(id)["problems"][0]["labels"] == ["José", "Zoë"]
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("mon.csv")
+
+    tab.page.get_by_role("link", name="Run again").click()
+    expect(tab.field("The request as JSON")).to_have_value(re.compile("mon.csv"))
+    assert site.result(tab.start())["problems"][0]["source"]["filename"] == "mon.csv"
+    assert all("422" in error for error in stranger.errors)
+    stranger.errors.clear()
+
+
+def test_a_result_says_how_it_ended_and_that_its_problems_are_identical(tab, site):
+    problems = [{"ensemble": {"type": "curie_weiss", "n": 4}, "count": 2}]
+    request = {"kind": "fine_tune", "problems": problems, "target": -9, "initialization": "builtin"}
+    tab.open(f"jobs/{site.run(request)['job_id']}")
+    expect(tab.card("Problems")).to_contain_text(re.compile("Stopped byTarget.*ProofMissed"))
+    for text in ("Problems 0 to 1 are identical", "Stopped byProof", "The start builtin@1 was not used"):
+        tab.sees(text)
+    endings = [(row["stopped_by"], row["target_reached"]) for row in tab.table("problems.csv")]
+    assert endings == [("proof", "false")] * 2
+
+
 SMALL_GRAPHS = {"Vertices": "12"}
 FORMS = {
     "solve": ("fine_tune", {}, {}, "Learning curve"),

@@ -13,11 +13,18 @@ from metavmc.spec.admission import Admitted
 from metavmc.spec.records import Job, Page, Progress, Status
 from metavmc_service.db import families, workers
 from metavmc_service.db.database import Window, newest_first, upsert_in
-from metavmc_service.db.tables import UNFINISHED, job_initializations, job_problems, jobs
+from metavmc_service.db.tables import UNFINISHED, job_initializations, job_problems, jobs, outputs, problems
+from metavmc_service.output_names import BEST, RESULT
 
 _BY_ID = select(jobs).where(jobs.c.id == bindparam("id"))
 _STATE_BY_ID = _BY_ID.with_only_columns(*(c for c in jobs.c if c.name not in ("spec", "choices")))
 _STATUSES = select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(bindparam("ids")))
+# A job that was cancelled between two turns on a worker has only its best answer so far.
+_TUNING_RESULTS = (
+    select(jobs.c.id, func.length(outputs.c.content).label("size"))
+    .join(outputs)
+    .where(jobs.c.kind == "fine_tune", jobs.c.status.not_in(UNFINISHED), outputs.c.name.in_([RESULT, BEST]))
+)
 
 
 def add(connection: Connection, admitted: Admitted, **columns: object) -> Job | None:
@@ -59,6 +66,19 @@ def page(
         if wanted is not None:
             query = query.where(column == wanted)
     return newest_first(connection, query, window, _Reader(connection).record)
+
+
+def result_size(connection: Connection, id: str) -> int | None:
+    """In bytes, if this is a fine-tuning job with a result."""
+    row = connection.execute(_TUNING_RESULTS.where(jobs.c.id == id)).first()
+    return None if row is None else int(row.size)
+
+
+def recent_result_sizes(connection: Connection, n: int, count: int) -> dict[str, int]:
+    """By id, of the newest fine-tuning jobs that name a problem of `n` variables."""
+    users = select(job_problems.c.job_id).join(problems).where(problems.c.n == n)
+    query = _TUNING_RESULTS.where(jobs.c.id.in_(users)).order_by(jobs.c.seq.desc()).limit(count)
+    return {row.id: row.size for row in connection.execute(query)}
 
 
 def unfinished_among(connection: Connection, ids: Collection[str]) -> set[str]:

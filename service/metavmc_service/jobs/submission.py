@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -10,16 +11,21 @@ from sqlalchemy.exc import IntegrityError
 
 from metavmc.errors import BusyError, ConflictError, InvalidInputError, MetaVMCError, NotFoundError
 from metavmc.spec.admission import admit
+from metavmc.spec.earlier_jobs import RECENT_JOBS
 from metavmc.spec.ensembles import Draw, Draws, ProblemRef
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import FineTune, JobSpec
 from metavmc.spec.problems import Problem, Source, pack_problem, problem_id, unpack_problem
 from metavmc.spec.records import Job
+from metavmc.spec.results import FineTuneResult
 from metavmc.spec.starts import Initialization
-from metavmc_service.db import initializations, jobs, problems, statistics
+from metavmc_service.db import initializations, jobs, outputs, problems, statistics
 from metavmc_service.db.database import Database
+from metavmc_service.output_names import BEST, RESULT
 
 FULL_QUEUE_PAUSE_SECONDS = 5
+MOST_SEARCHED_BYTES = 32 * 2**20
+"""A larger result of another job could use up the memory that reading a request may take."""
 
 
 class HeavyError(MetaVMCError):
@@ -45,10 +51,30 @@ class Catalogue:
         with self.database.read() as connection:
             if self._terms_left is not None:
                 info = problems.info(connection, problem_id)
-                self._terms_left -= 10 * info.n + info.terms  # Each label becomes a Python object.
-                if self._terms_left < 0:
-                    raise HeavyError
+                self._spend(10 * info.n + info.terms)  # Each label becomes a Python object.
             return problems.load(connection, problem_id)
+
+    def load_result(self, job_id: str) -> FineTuneResult:
+        with self.database.read() as connection:
+            if (size := jobs.result_size(connection, job_id)) is not None:
+                self._spend(size)
+                if content := outputs.get(connection, job_id, RESULT, BEST):
+                    return FineTuneResult.model_validate_json(content)
+        raise NotFoundError(f"no fine_tune job that has ended with a result has the id {job_id!r}")
+
+    def recent_results(self, n: int) -> Iterator[FineTuneResult]:
+        with self.database.read() as connection:
+            sizes = jobs.recent_result_sizes(connection, n, RECENT_JOBS)
+        for job_id, size in sizes.items():
+            if size <= MOST_SEARCHED_BYTES:
+                with suppress(NotFoundError):  # It has just been deleted or resumed.
+                    yield self.load_result(job_id)
+
+    def _spend(self, terms: int) -> None:
+        if self._terms_left is not None:
+            self._terms_left -= terms
+            if self._terms_left < 0:
+                raise HeavyError
 
     def find_source(self, problem_id: str) -> Source | None:
         with suppress(NotFoundError), self.database.read() as connection:  # The job itself may bring it.

@@ -17,6 +17,7 @@ from metavmc.engine.context import Context, Outcome
 from metavmc.engine.entry_points import entry_point
 from metavmc.engine.jobs import fine_tune, match, meta_train, sample, study
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.jobs.unused import unused_settings
 from metavmc.engine.kernels.backends import select_backend, set_threads
 from metavmc.engine.kernels.compiling import pause_collection_while_compiling
 from metavmc.spec.jobs import JobSpec
@@ -46,7 +47,9 @@ def execute(spec: JobSpec, context: Context) -> Outcome:
     job = Running(spec, context)
     with _launching_on(job.backend.device):
         outcome = _within_memory(spec, job)
-    return replace(outcome, result=outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts)}))
+    notes = outcome.result.notes + unused_settings(spec, outcome.result)
+    result = outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts), "notes": notes})
+    return replace(outcome, result=result)
 
 
 @contextmanager

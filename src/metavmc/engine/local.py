@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import JsonValue
 
@@ -20,10 +20,11 @@ from metavmc.errors import NotFoundError
 from metavmc.formats.objects import coerce_problems
 from metavmc.spec.admission import admit
 from metavmc.spec.base import parse
+from metavmc.spec.earlier_jobs import RECENT_JOBS
 from metavmc.spec.jobs import JOB_SPEC, JobSpec
 from metavmc.spec.problems import Problem, Source, pack_problem, problem_id
 from metavmc.spec.records import Metric, Progress
-from metavmc.spec.results import Result
+from metavmc.spec.results import FineTuneResult, ProblemResult, Result
 from metavmc.spec.starts import Initialization, Start, Weights, builtin_starts, export_start, import_start
 
 KEPT_JOBS = 100
@@ -35,14 +36,26 @@ _STORING = threading.RLock()
 Watcher = Callable[[Progress, Sequence[Metric]], None]
 
 
+def _rough_bytes(problem: ProblemResult) -> int:
+    """Of its solutions, and of the Python objects for its labels or its sites' estimates."""
+    objects = 1500 if problem.quantum else 60 if problem.labels else 0
+    return 2000 + problem.n * (objects + 8 * (1 + len(problem.solutions or ())))
+
+
+class _KeptJob(NamedTuple):
+    artifacts: dict[str, bytes]
+    answers: FineTuneResult | None
+    size: int
+
+
 class LocalStore:
-    """Problems, starts and recent jobs' files, in memory. Export a start to keep it."""
+    """Problems, starts and recent jobs' files and answers, in memory. Export a start to keep it."""
 
     def __init__(self) -> None:
         self._problems: MutableMapping[str, Problem] = {}
         self._sources: dict[str, Source | None] = {}
         self._starts: list[tuple[Initialization, Start]] = []
-        self._artifacts: dict[str, tuple[dict[str, bytes], int]] = {}
+        self._jobs: dict[str, _KeptJob] = {}
         for start in builtin_starts():
             self.add_initialization(start)
 
@@ -91,22 +104,34 @@ class LocalStore:
     def import_initialization(self, data: bytes, name: str | None = None) -> Initialization:
         return self.add_initialization(import_start(data).renamed(name))
 
-    def add_artifacts(self, artifacts: dict[str, bytes]) -> str:
-        """Keep a job's files under a new id. The oldest go, so that a loop of jobs takes bounded memory."""
+    def add_job(self, result: Result, artifacts: dict[str, bytes]) -> None:
+        """The oldest go, so that a loop of jobs takes bounded memory."""
+        assert result.job_id
+        answers = result if isinstance(result, FineTuneResult) else None
+        size = sum(map(len, artifacts.values())) + sum(map(_rough_bytes, answers.problems if answers else ()))
         with _STORING:
-            self._artifacts[job_id := uuid.uuid4().hex] = artifacts, sum(map(len, artifacts.values()))
-            while len(self._artifacts) > KEPT_JOBS or (
-                len(self._artifacts) > 1 and sum(size for _, size in self._artifacts.values()) > KEPT_BYTES
+            self._jobs[result.job_id] = _KeptJob(artifacts, answers, size)
+            while len(self._jobs) > KEPT_JOBS or (
+                len(self._jobs) > 1 and sum(job.size for job in self._jobs.values()) > KEPT_BYTES
             ):
-                del self._artifacts[next(iter(self._artifacts))]
-        return job_id
+                del self._jobs[next(iter(self._jobs))]
+
+    def load_result(self, job_id: str) -> FineTuneResult:
+        if not (job := self._jobs.get(job_id)) or not job.answers:
+            raise NotFoundError(f"no recent fine_tune job has the id {job_id!r}")
+        return job.answers
+
+    def recent_results(self, n: int) -> list[FineTuneResult]:
+        with _STORING:
+            results = [job.answers for job in self._jobs.values() if job.answers]
+        return [result for result in results if any(each.n == n for each in result.problems)][-RECENT_JOBS:]
 
     def artifact(self, job_id: str, name: str) -> bytes:
-        if job_id not in self._artifacts:
+        if not (job := self._jobs.get(job_id)):
             raise NotFoundError(f"no recent job has the id {job_id!r}; pass `output` to keep a job's files")
-        if name not in (artifacts := self._artifacts[job_id][0]):
+        if name not in job.artifacts:
             raise NotFoundError(f"job {job_id} has no artifact {name!r}")
-        return artifacts[name]
+        return job.artifacts[name]
 
     def for_one_job(self) -> "LocalStore":
         """A view that shares the starts and files, and forgets the problems that are added to it."""
@@ -124,10 +149,12 @@ class LocalContext:
 
     def run(self, request: JobSpec) -> Outcome:
         outcome = execute(admit(request, self.store).spec, self)
-        names: dict[str, object] = {"job_id": self.store.add_artifacts(outcome.artifacts)}
+        names: dict[str, object] = {"job_id": uuid.uuid4().hex}
         if outcome.start:
             names["initialization"] = self.store.add_initialization(outcome.start).ref
-        return replace(outcome, result=outcome.result.model_copy(update=names))
+        result = outcome.result.model_copy(update=names)
+        self.store.add_job(result, outcome.artifacts)
+        return replace(outcome, result=result)
 
     def report(self, progress: Progress, metrics: Sequence[Metric] = ()) -> None:
         if self._watch:

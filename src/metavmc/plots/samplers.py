@@ -53,7 +53,9 @@ def comparison(rows: Sequence[SamplerRow]) -> Picture:
                 decay.plot(curve.sweeps, curve.overlaps, ".-", color=color, linewidth=1.2)
         for axes, (name, title) in zip(charts, _CHARTS, strict=True):
             axes.set_title(title, fontsize=10)
-            axes.set(xlabel="beta", yscale="linear" if name in _NETWORKS else "log")
+            # A logarithmic axis needs a value, and there is none if no run converged.
+            has_value = any(getattr(row, name) for row in rows if row.ensemble == ensemble)
+            axes.set(xlabel="beta", yscale="log" if has_value and name not in _NETWORKS else "linear")
         charts[2].set_yscale("symlog", linthresh=1e-3, linscale=0.5)
         charts[2].set_ylim(-1e-4, 1.3)
         charts[2].set_visible(any(row.acceptance is not None for row in rows))

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from metavmc.errors import InvalidInputError, NotFoundError, TooLargeError
 from metavmc.spec.base import Request
+from metavmc.spec.earlier_jobs import EarlierJobs, check_order, with_earlier_solutions
 from metavmc.spec.ensembles import ProblemRef
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import JobSpec, MetaTrain
@@ -19,8 +20,8 @@ MAX_NESTING = 12
 Node = TypeVar("Node")
 
 
-class Catalogue(Protocol):
-    """The stored problems and starts. Lookups raise NotFoundError."""
+class Catalogue(EarlierJobs, Protocol):
+    """The stored problems, starts and results. Lookups raise NotFoundError."""
 
     def add_inline(self, problem: Problem) -> str:
         """Store a job's own problem, without its `source`, and give its id."""
@@ -65,13 +66,14 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
             initialization_ids.add(value)
         return value
 
-    spec = _rewrite(request, by_id)
+    spec = with_earlier_solutions(_rewrite(request, by_id), catalogue)
     if isinstance(spec, MetaTrain) and "conditioned" not in request.model_fields_set:
         conditioned = not spec.sampler or has_map(spec.sampler, fit.outlines(spec.ensemble, "ensemble"))
         if initialization_ids:
             conditioned = catalogue.find_initialization(spec.initialization).conditioned
         spec = spec.model_copy(update={"conditioned": conditioned})
     fit.check(spec)
+    check_order(spec, fit, catalogue)
     return Admitted(spec, problem_ids, initialization_ids)
 
 

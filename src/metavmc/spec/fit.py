@@ -1,6 +1,6 @@
 """Checks that need the stored problems and starts, such as whether a start fits its problems."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
@@ -23,9 +23,10 @@ from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Coloring, Label, Problem
 from metavmc.spec.quantum import MAX_EXACT_SPINS, QuantumSettings
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Kept, Sample
+from metavmc.spec.solutions import GivenSolution, line_up
 from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
-_BYTES_PER_TERM = 40
+BYTES_PER_TERM = 40
 """The problem itself, and its couplings in both directions."""
 
 
@@ -76,9 +77,9 @@ class FitCheck:
         if isinstance(spec, Sample):
             limits().check_size(problems=spec.count, field="problems")
             self.kept_samples(spec)
-            _check_memory(spec, self._sampled(spec))
+            _check_memory(spec, outlines := self.problem_outlines(spec))
             if spec.neural:
-                check_network(spec.neural, self._stored(spec.neural.initialization), self._sampled(spec))
+                check_network(spec.neural, self._stored(spec.neural.initialization), outlines)
             return
         if isinstance(spec, Study) and spec.samplers:
             for ensemble, sampler in product(spec.panels, spec.samplers):
@@ -100,10 +101,7 @@ class FitCheck:
             return
         if isinstance(spec, FineTune):
             limits().check_size(problems=sum(map(count_of, spec.problems)), field="problems")
-            named = enumerate(spec.problems)
-            outlines = [
-                outline for index, entry in named for outline in self.outlines(entry, f"problems.{index}")
-            ]
+            outlines = self.problem_outlines(spec)
             classical = [outline for outline in outlines if outline.type != "pauli"]
             _check_states("initial_solutions", spec.initial_solutions or [], classical)
             _check_quantum(spec, [outline for outline in outlines if outline.type == "pauli"])
@@ -130,12 +128,13 @@ class FitCheck:
 
     def kept_samples(self, spec: Sample) -> Kept:
         """What the job keeps, which follows from the sizes of its problems."""
-        return _check_sampling(spec, self._sampled(spec))
+        return _check_sampling(spec, self.problem_outlines(spec))
 
-    def _sampled(self, spec: Sample) -> list[Outline]:
-        fields = ["problem"] if spec.problem else [f"problems.{k}" for k in range(len(spec.named))]
-        named = zip(spec.named, fields, strict=True)
-        return [outline for entry, field in named for outline in self.outlines(entry, field)]
+    def problem_outlines(self, spec: FineTune | Sample) -> list[Outline]:
+        if isinstance(spec, Sample) and spec.problem:
+            return list(self.outlines(spec.problem, "problem"))
+        named = enumerate(spec.problems or ())
+        return [outline for index, entry in named for outline in self.outlines(entry, f"problems.{index}")]
 
     def outlines(self, subject: Problem | ProblemRef | Draw | Ensemble, field: str) -> Iterator[Outline]:
         if isinstance(subject, ProblemRef):
@@ -193,7 +192,7 @@ def _check_samples(spec: FineTune | MetaTrain, outlines: list[Outline]) -> None:
 def _check_memory(spec: FineTune | MetaTrain | Match | Sample, outlines: list[Outline]) -> None:
     """Refuse what cannot fit. This counts only what the request fixes; the worker counts the rest."""
     for outline in outlines:
-        n, needed, advice = outline.sizes[0], _BYTES_PER_TERM * outline.terms, "use smaller problems"
+        n, needed, advice = outline.sizes[0], BYTES_PER_TERM * outline.terms, "use smaller problems"
         if isinstance(spec, Sample):
             own, fields = n * spec.width * len(spec.betas or [0]), "chains or betas"
         elif isinstance(spec, Match):
@@ -255,18 +254,21 @@ def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outl
                 )
 
 
-def _check_states(field: str, states: list[list[int]], outlines: list[Outline]) -> None:
+def _check_states(field: str, states: Sequence[GivenSolution], outlines: list[Outline]) -> None:
+    """Each must fit at least one of the problems."""
     for index, state in enumerate(states):
-        codings = [
-            outline.values for outline in outlines if outline.sizes[0] <= len(state) <= outline.sizes[1]
-        ]
-        if not codings:
-            raise InvalidInputError(f"{field}.{index}: no problem has {len(state)} variables")
-        used = set(state)
-        if not any(all(value in coding for value in used) for coding in codings):
-            low, high = codings[0][0], codings[0][-1]
-            allowed = f"{low} or {high}" if len(codings[0]) == 2 else f"from {low} to {high}"
-            raise InvalidInputError(f"{field}.{index}: each entry must be {allowed}")
+        reasons = []
+        for outline in outlines:
+            fewest, most = outline.sizes
+            if isinstance(state, list) and not fewest <= len(state) <= most:
+                continue
+            n = len(state) if isinstance(state, list) else most
+            if not isinstance(reason := line_up(state, n, outline.labels, outline.values), str):
+                break
+            reasons.append(reason)
+        else:
+            lack = f"{len(state)} variables" if isinstance(state, list) else "a solution to start from"
+            raise InvalidInputError(f"{field}.{index}: {reasons[0] if reasons else f'no problem has {lack}'}")
 
 
 def _refuse_colorings(outlines: Iterable[Outline], needer: str) -> None:

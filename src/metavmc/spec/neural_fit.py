@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from metavmc.errors import InvalidInputError
 from metavmc.spec.neural import SPIN_NETWORKS, NetworkChoice
 from metavmc.spec.optimizers import StochasticReconfiguration
-from metavmc.spec.starts import Initialization
+from metavmc.spec.starts import Initialization, is_reordering
 from metavmc.spec.tuning import MetaTrain
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ def _misfit(choice: NetworkChoice, stored: Initialization, outlines: list["Outli
             return f"it is for {f'{info.colors} colours' if info.colors else 'spins'}, unlike {outline.field}"
         if not stored.conditioned and outline.sizes != (stored.n, stored.n):
             return f"it is for {stored.n} variables, unlike {outline.field}"
+        if is_reordering(stored.labels, outline.labels):
+            return f"it has the variables of {outline.field} in another order"
     return None
 
 
@@ -70,3 +72,7 @@ def check_meta_training(spec: MetaTrain, stored: Initialization | None, outlines
             )
     elif len({(n, outline.colors) for outline in outlines for n in outline.sizes}) > 1:
         raise InvalidInputError("ensemble: one set of weights needs one size and one number of colours")
+    elif other := next((each for each in outlines if is_reordering(each.labels, outlines[0].labels)), None):
+        raise InvalidInputError(
+            f"{other.field}: one set of weights needs the variables in the order of {outlines[0].field}"
+        )

@@ -21,6 +21,9 @@ from metavmc.spec.starts import Estimate, InitializationRef, Scores
 
 StopReason = Literal["completed", "time_limit", "target", "optimal", "cancelled", "running"]
 """`running` marks the best answer so far of a job that goes on."""
+StoppedBy = Literal[
+    "proof", "target", "agreement", "effort", "reduction", "tuning", "time_limit", "cancelled"
+]
 Stage = Literal["initial", "exact", "variational", "refine"]
 Reference = Literal["best", "sdp", "none"]
 
@@ -40,6 +43,8 @@ class _Result(ReplyWithArrays):
     stop_reason: StopReason
     timing: Timing
     artifacts: list[str] = []
+    notes: list[str] = []
+    """What the job left out or had no use for, in plain words."""
     _outputs: Outputs = PrivateAttr(default_factory=Outputs)
 
     def with_outputs(self, artifact: Callable[[str], bytes], metrics: Callable[[], Iterable[Metric]]) -> Self:
@@ -121,6 +126,12 @@ class ProblemResult(ReplyWithArrays):
     steps: int = 0
     sweeps: int = 0
     """Annealing sweeps, added over all replicas."""
+    stopped_by: StoppedBy | None = None
+    """What ended the work. `agreement`: independent runs kept finding one value. `effort`: the default
+    work ran out before they did. `reduction`: exact reductions left nothing to search, but rounding rules out
+    a proof. `tuning`: the network was all that ran. Null while the work goes on, or after an error."""
+    target_reached: bool | None = None
+    """Null without a target, and while the work goes on."""
     bound: float | None = None
     gap: float | None = None
     optimal: bool = False
@@ -144,6 +155,8 @@ class Group(Reply):
     count: int
     answered: int = 0
     """How many of them have a value. The means leave out those that failed or ran out of time."""
+    identical: bool = False
+    """Whether those are all one problem, so that the means are no average over disorder."""
     value: Estimate | None
     variational: Estimate | None
     quantum: DisorderAverage | None = None
@@ -153,6 +166,8 @@ class FineTuneResult(_Result):
     kind: Literal["fine_tune"] = "fine_tune"
     problems: list[ProblemResult]
     groups: list[Group] = []
+    target_reached: bool | None = None
+    """Whether every problem reached it. Null without a target, and while the job goes on."""
 
     @property
     def values(self) -> NDArray[np.float64]:
@@ -188,7 +203,6 @@ class StudyResult(_Result):
     reference: Reference
     table: list[StudyRow] | list[SamplerRow]
     """A row for each ensemble and start, or for each ensemble, sampler and beta."""
-    notes: list[str] = []
 
 
 class SampleResult(_Result):
@@ -201,7 +215,6 @@ class SampleResult(_Result):
     groups: list[SampledGroup] = []
     initialization: InitializationRef | None = None
     """The stored networks, if `neural.name` asked for that."""
-    notes: list[str] = []
 
     @property
     def betas(self) -> NDArray[np.float64]:

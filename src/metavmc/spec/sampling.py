@@ -10,6 +10,7 @@ from metavmc.spec.ensembles import OneProblem, ProblemEntry, ProblemList, count_
 from metavmc.spec.neural import NEURAL_METHODS, NetworkReport, Neural
 from metavmc.spec.problems import Label, Source
 from metavmc.spec.settings import Auto, JobBase, Part
+from metavmc.spec.solutions import GivenSolutions
 from metavmc.spec.starts import Estimate
 
 MAX_SAMPLED_COLORS = 127
@@ -62,10 +63,8 @@ class Sample(JobBase):
     """Sweeps before the first draw."""
     effort: Annotated[float, Field(ge=1e-3, le=1e6)] = 1.0
     """Scales the most work that `auto` may spend on a problem: at 1, some ten seconds of one core."""
-    initial_states: (
-        Literal["dispersed", "random", "planted"] | list[list[Annotated[int, Field(ge=-1, le=126)]]]
-    ) = "dispersed"
-    """`dispersed` mixes random and low-energy starts. A list starts the first chains, one state each."""
+    initial_states: Literal["dispersed", "random", "planted"] | GivenSolutions = "dispersed"
+    """`dispersed` mixes random and low-energy starts. Given solutions start the first chains, one each."""
     keep: Kept | Auto = "auto"
     """What `samples.npz` holds. `auto` is `states`, but for a disorder average the most that fits 64 MiB."""
 
@@ -264,4 +263,6 @@ class SampledGroup(Reply):
 
     first: int
     count: int
+    identical: bool = False
+    """Whether they are all one problem, so that this is no average over disorder."""
     temperatures: list[Temperature]

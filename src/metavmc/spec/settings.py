@@ -1,6 +1,7 @@
 """The settings that job kinds share."""
 
 import secrets
+from collections.abc import Iterable
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, Field
@@ -20,6 +21,13 @@ Setting = TypeVar("Setting")
 
 def unless_auto(setting: Setting | Auto) -> Setting | None:
     return None if isinstance(setting, str) else setting
+
+
+def unused_note(request: Request, fields: Iterable[str], why: str, prefix: str = "") -> list[str]:
+    """A note on those of the fields that are not at their defaults, if there are any."""
+    defaults = type(request).model_fields
+    given = [f"`{prefix}{name}`" for name in fields if getattr(request, name) != defaults[name].default]
+    return [f"{', '.join(given)} {'were' if given[1:] else 'was'} not used: {why}."] if given else []
 
 
 class Part(Request):

@@ -56,7 +56,7 @@ class Scores(Reply):
     """How much better the learned start is, problem by problem. Positive is better in either sense."""
     problems: int
     unseen: bool
-    """False if the ensemble had too few problems to hold any back from training."""
+    """False if the ensemble had too few distinct problems to hold any back from training."""
 
 
 class SamplerInfo(Reply):
@@ -116,6 +116,10 @@ def misfit(
     if labels and own_labels and (unknown := set(labels) - set(own_labels)):
         return f"it has no weights for the variable {min(unknown, key=str)!r}"
     return None
+
+
+def is_reordering(labels: list[Label] | None, others: list[Label] | None) -> bool:
+    return labels != others and set(labels or ()) == set(others or ())
 
 
 class InitializationRef(Reply):

@@ -10,6 +10,7 @@ from metavmc.spec.neural import SAMPLER_DEFAULTS, SamplerTraining
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd
 from metavmc.spec.quantum import QuantumSettings
 from metavmc.spec.settings import Auto, Hidden, JobBase, Part, Samples, Steps, unless_auto
+from metavmc.spec.solutions import GivenSolutions
 from metavmc.spec.starts import Algorithm, Name, StartRef
 
 CLASSICAL_SAMPLES = 128
@@ -106,8 +107,8 @@ class FineTune(JobBase):
     """Seconds of compute for the whole job."""
     target: Coefficient | None = None
     """Stop work on a problem once its value is at least this good."""
-    initial_solutions: list[list[Annotated[int, Field(ge=-1, le=4095)]]] | None = None
-    """Answers that the user has. Each seeds every problem that has as many variables."""
+    initial_solutions: GivenSolutions | None = None
+    """Answers as lists, as objects by label, or by their jobs. Each seeds every problem that it fits."""
     keep: Annotated[int, Field(ge=1, le=10_000)] = 1
     """How many of the best distinct solutions to return."""
     quantum: QuantumSettings = QuantumSettings()

@@ -69,6 +69,18 @@ def test_fine_tuning_does_not_depend_on_the_split(workers, children):
     assert len(lab.children) == children
 
 
+def test_identical_problems_and_file_names_are_told_across_parts():
+    ring = {"type": "maxcut", "n": 3, "edges": [[0, 1]]}
+    files = [ring | {"source": {"filename": name, "format": "csv"}} for name in ("mon.csv", "tue.csv")]
+    problems = [draws(4, type="curie_weiss", n=5), draws(4, type="sk", n=5), *files]
+    for request in ({"kind": "fine_tune"}, {"kind": "sample", "betas": [0.5], "draws": 20}):
+        lab = Lab(2)
+        result = lab.finish(request | {"problems": problems}).result
+        assert lab.children
+        assert [group.identical for group in result.groups] == [True, False]
+        assert [problem.source.filename for problem in result.problems[-2:]] == ["mon.csv", "tue.csv"]
+
+
 def test_a_parent_may_yield_during_its_own_part():
     lab = Lab(2, stop="yield")
     assert content(lab.finish(MIXED)) == content(Host(store=lab.store).finish(MIXED))

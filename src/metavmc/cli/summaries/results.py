@@ -46,6 +46,8 @@ def say_result(result: Result, job: Job, names: Sequence[str] = ()) -> None:
             say_sampling(result)
         case _:
             say_fields(result.model_dump())
+    if not isinstance(result, MatchResult):
+        _say_notes(result)
     seconds = result.timing.compute_seconds
     say()
     say(f"Job {job.id}: {ending} after {seconds:.2f} s on {result.device}, seed {result.seed}")
@@ -56,6 +58,12 @@ def say_match(result: MatchResult) -> None:
         ((c.label, estimate_text(c.score), c.reason) for c in result.candidates), ("start", "score", "remark")
     )
     say(f"Chose {result.label}: {result.reason}")
+    _say_notes(result)
+
+
+def _say_notes(result: Result) -> None:
+    for note in result.notes:
+        say(note)
 
 
 def doubt(result: Result, job: Job) -> str | None:

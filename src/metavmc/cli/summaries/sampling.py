@@ -41,7 +41,9 @@ def say_sampling(result: SampleResult) -> None:
         ladder = f" on {len(plan.ladder)} rungs" if plan.ladder else ""
         say(f"Method {plan.method}{ladder}, burn-in {plan.burn_in}, thin {plan.thin}, draws {plan.draws}")
     elif result.problems:
-        say(f"Averages over {len(result.problems)} problems")
+        count = len(result.problems)
+        identical = any(group.identical and group.count == count for group in result.groups)
+        say(f"Averages over {count} {'runs on one problem' if identical else 'problems'}")
     if result.initialization:
         say(f"Stored the networks as {result.initialization.label}")
     for found in result.temperatures:
@@ -53,5 +55,3 @@ def say_sampling(result: SampleResult) -> None:
         more = len(found.reasons) - _MOST_REASONS
         for reason in found.reasons[:_MOST_REASONS] + [f"{more} more, which --json gives"] * (more > 0):
             say(reason if found.beta is None else f"At beta {text_of(found.beta)}: {reason}")
-    for note in result.notes:
-        say(note)

@@ -17,12 +17,10 @@ def say_study(result: StudyResult) -> None:
         _say_samplers(samplers)
     else:
         _say_starts([row for row in result.table if isinstance(row, StudyRow)], result.reference)
-    for note in result.notes:
-        say(note)
 
 
 def _say_starts(table: Sequence[StudyRow], reference: Reference) -> None:
-    say(f"The network's mean value{_DIVISORS[reference]}, on unseen problems:")
+    say(f"The network's mean value{_DIVISORS[reference]}, on the test problems:")
     steps = sorted({step for row in table for step in row.scores})
     text = estimate_text if reference == "none" else _ratio_text
     rows = (

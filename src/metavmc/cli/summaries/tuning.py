@@ -5,12 +5,22 @@ from collections.abc import Sequence
 from metavmc.cli.summaries.values import estimate_text, reading_text
 from metavmc.cli.terminal import say, say_fields, say_table, text_of
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
-from metavmc.spec.results import FineTuneResult, Group, ProblemResult
+from metavmc.spec.results import FineTuneResult, Group, ProblemResult, StoppedBy
 
 _MOST_ROWS = 200
 _MOST_DRAWN_ROWS = 10
 _MOST_VARIABLES = 40
 _MOST_NAMES = 5
+_ENDINGS: dict[StoppedBy | None, str] = {
+    "proof": "a proof that nothing is better",
+    "target": "the target",
+    "agreement": "agreement of independent runs, which is no proof",
+    "effort": "spent effort, with no agreement; --time-limit searches longer",
+    "reduction": "exact reductions, whose rounding rules out a proof",
+    "tuning": "the end of the network's steps",
+    "time_limit": "the time limit",
+    "cancelled": "a cancel",
+}
 
 
 def say_fine_tuning(result: FineTuneResult, names: Sequence[str]) -> None:
@@ -42,22 +52,30 @@ _HEADER = (
     "exact",
     "V-score",
     "converged",
+    "stopped by",
+    "target",
 )
 
 
 def _row(number: int, name: str, problem: ProblemResult) -> tuple[object, ...]:
     about = number, name or None, problem.type, problem.sense, problem.n
+    ending = problem.stopped_by and problem.stopped_by.replace("_", " "), _target(problem)
     if found := problem.quantum:
         checks = found.exact, found.v_score and f"{found.v_score:.2g}", found.converged
-        return *about, estimate_text(problem.variational), None, None, None, *checks
-    return *about, problem.value, problem.bound, _gap(problem), problem.found_by, None, None, None
+        return *about, estimate_text(problem.variational), None, None, None, *checks, *ending
+    return *about, problem.value, problem.bound, _gap(problem), problem.found_by, None, None, None, *ending
+
+
+def _target(problem: ProblemResult) -> str | None:
+    return None if problem.target_reached is None else "reached" if problem.target_reached else "missed"
 
 
 def _say_group(group: Group) -> None:
     span = f"{group.first} to {group.first + group.count - 1}"
     partly = f" (only {group.answered} have one)" if group.answered < group.count else ""
     say()
-    say(f"Mean value of problems {span}{partly}: {estimate_text(group.value) or '-'}")
+    which = "the identical problems" if group.identical else "problems"
+    say(f"Mean value of {which} {span}{partly}: {estimate_text(group.value) or '-'}")
     if group.quantum:
         say_fields({"converged": f"{group.quantum.converged} of {group.count}"} | _means(group.quantum))
 
@@ -84,6 +102,8 @@ def _say_answer(problem: ProblemResult, name: str) -> None:
             "bound": problem.bound,
             "gap": _gap(problem),
             "found by": problem.found_by,
+            "stopped by": _ENDINGS.get(problem.stopped_by),
+            "target": _target(problem),
             "network": _network(problem),
             "solution": _solution(problem),
             "next best": ", ".join(text_of(other.value) for other in (problem.solutions or [])[1:11]) or None,

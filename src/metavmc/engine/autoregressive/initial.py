@@ -13,15 +13,12 @@ from metavmc.engine.autoregressive.network import Network
 from metavmc.engine.autoregressive.networks import NETWORKS, architecture
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.context import Context
+from metavmc.engine.problems.repeats import digest
 from metavmc.errors import InvalidInputError
 from metavmc.spec.neural import NetworkChoice
-from metavmc.spec.problems import Problem, pack_problem, problem_id
+from metavmc.spec.problems import Problem
 from metavmc.spec.settings import unless_auto
 from metavmc.spec.starts import Architecture, Initialization
-
-
-def digest(problem: Problem) -> str:
-    return problem_id(pack_problem(problem))
 
 
 @dataclass(frozen=True)

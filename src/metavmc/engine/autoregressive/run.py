@@ -7,7 +7,7 @@ import torch
 from numpy.random import Generator
 
 from metavmc.engine.autoregressive.faults import HARDEST
-from metavmc.engine.autoregressive.initial import InitialWeights, digest
+from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.sites import Sites, states_of
 from metavmc.engine.autoregressive.trainer import Trainer
@@ -15,6 +15,7 @@ from metavmc.engine.checkpoints import Checkpoint, nested, within
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.problems.repeats import digest
 from metavmc.engine.sampling.chains import Chains, Sampler
 from metavmc.engine.sampling.run import Course, Run
 from metavmc.engine.sampling.systems import Snapshots, System
@@ -173,6 +174,7 @@ class NeuralRun(Run):
         info = StartInfo(
             conditioned=False,
             n=self.system.n,
+            labels=self.system.problem.labels,
             hidden=network.width,
             algorithm="pretrain",
             optimizer=Adam(),

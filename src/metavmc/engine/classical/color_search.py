@@ -23,6 +23,7 @@ from metavmc.engine.problems.conflicts import conflict_graph
 from metavmc.engine.sampling.systems import ColorSystem
 from metavmc.spec.problems import Coloring
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS
+from metavmc.spec.solutions import LinedUp
 
 _FIRST_SWEEPS = 32
 _STEP_WORK = 1e7
@@ -44,7 +45,7 @@ class ColorSearch:
         problem: Coloring,
         key: int,
         keep: int = 1,
-        given: Iterable[ArrayLike] = (),
+        given: Iterable[LinedUp] = (),
         backend: Backend = NUMBA,
     ) -> None:
         self.problem, self._key, self._keep, self._backend = problem, key, keep, backend
@@ -61,18 +62,24 @@ class ColorSearch:
         self._round = self._done = self._work = 0
         """`_done` counts the sweeps of this round, and goes on in the same unit through its tabu search."""
         self._lanes: Placed = np.zeros(0, np.int8)
-        self._walker = np.full(graph.order, -1, np.int32)
-        by_degree = (-degrees).argsort(stable=True).astype(np.int32)
-        color_tabu.fill_greedily(
-            *graph.matrix[:2], by_degree, self._walker, np.zeros(self._palette + 1, np.int32)
-        )
-        self.offer(given)
+        self._by_degree = (-degrees).argsort(stable=True).astype(np.int32)
+        self._walker = self._greedy()
+        self.offer(self._greedy(partial)[1:] for partial in given)
         self.given = self.found[0][0] if self.found else None
         """The fewest conflicts of the user's own colourings."""
         self.offer([self._walker[1:]])
         if not self.is_complete:
             self._walk_from(self.found[0][1])
         self._done = _FIRST_SWEEPS  # The first round begins with its tabu search.
+
+    def _greedy(self, given: LinedUp | None = None) -> Indices:
+        """A colour for each site. Those without a given one take their least conflicted, hubs first."""
+        colors, palette = np.full(self._graph.order, -1, np.int32), self._palette
+        if given:
+            colors[given.variables + 1], palette = given.values, max(palette, int(given.values.max()) + 1)
+        sites = self._by_degree[colors[self._by_degree] < 0]
+        color_tabu.fill_greedily(*self._graph.matrix[:2], sites, colors, np.zeros(palette + 1, np.int32))
+        return colors
 
     @cached_property
     def _system(self) -> ColorSystem | None:

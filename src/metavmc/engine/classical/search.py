@@ -125,6 +125,10 @@ class Search:
             return 1.0
         return min(1.0, max(standing.work / budget, standing.confirmations / (_CONFIRMATIONS * patience)))
 
+    def agrees(self, patience: int = 1) -> bool:
+        """Whether enough independent runs have found the best energy."""
+        return self.standing.confirmations >= _CONFIRMATIONS * patience
+
     def leaders(self, standing: Standing) -> list[State]:
         """The `keep` best states of the reduced problem."""
         return self._ranked(standing.elite + standing.warm)[: self._keep]

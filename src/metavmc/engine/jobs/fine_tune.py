@@ -12,7 +12,9 @@ from metavmc.engine.jobs.running import Running
 from metavmc.engine.jobs.splitting import Split, hand_over
 from metavmc.engine.jobs.starts import StartPicker
 from metavmc.engine.memory import waves
+from metavmc.engine.problems.repeats import identical_note
 from metavmc.engine.quantum.wave import PauliWave
+from metavmc.engine.solving.account import accounted
 from metavmc.engine.solving.colorings import ColoringWave
 from metavmc.engine.solving.ledger import Ledger
 from metavmc.engine.solving.spins import SpinWave
@@ -100,11 +102,13 @@ class _FineTuning:
                 wave.run()
             except Cancelled:
                 ledger.reasons.add("cancelled")
-            for member, ending in zip(members, wave.finish("cancelled" in ledger.reasons), strict=True):
-                ledger.add(member, ending)
+            cancelled = "cancelled" in ledger.reasons
+            for member, ending in zip(members, wave.finish(cancelled), strict=True):
+                result = accounted(self.spec, ending, self.course.picker.named, cancelled)
+                ledger.add(member, ending._replace(result=result))
             ledger.add_curves([member.number for member in members], wave.curves)
             self.first, saved, began = end, None, self.job.seconds
-            if "cancelled" in ledger.reasons:
+            if cancelled:
                 break
 
     def _waves(self, saved_end: int) -> Iterator[tuple[type[Wave], list[Member]]]:
@@ -160,8 +164,14 @@ class _FineTuning:
 
     def _result(self, stop_reason: StopReason, unfinished: dict[int, ProblemResult]) -> FineTuneResult:
         problems = self.ledger.problems(stop_reason, unfinished)
-        fields = self.job.result_fields(stop_reason)
-        return FineTuneResult(**fields, problems=problems, groups=self.ledger.groups(problems))
+        groups, reached = self.ledger.groups(problems), {problem.target_reached for problem in problems}
+        return FineTuneResult(
+            **self.job.result_fields(stop_reason),
+            problems=problems,
+            groups=groups,
+            target_reached=None if None in reached else all(reached),
+            notes=[identical_note(group.first, group.count) for group in groups if group.identical],
+        )
 
     def _publish(self, wave: Wave | None) -> None:
         numbers = [member.number for member in wave.members] if wave else []

@@ -9,6 +9,7 @@ from metavmc.engine.meta.stored import random_start
 from metavmc.engine.quantum.hamiltonian import model_of
 from metavmc.spec.jobs import Match, unless_auto
 from metavmc.spec.results import Candidate, MatchResult, StartChoice
+from metavmc.spec.settings import unused_note
 
 _PLAIN_TENSORS = {"weight", "visible_bias", "hidden_bias"}
 
@@ -41,5 +42,8 @@ def run(spec: Match, job: Running) -> Outcome:
             f"the plain RBM formula does not give this state, whose weights also hold {', '.join(extra)}"
         )
         choice = choice.model_copy(update={"reason": f"{choice.reason}; {caution}"})
-    result = MatchResult(**job.result_fields(), **dict(choice), candidates=tried + untried)
+    notes = []
+    if spec.hidden not in ("auto", hidden := len(weights["hidden_bias"])):
+        notes = unused_note(spec, ["hidden"], f"the start has {hidden} hidden units of its own")
+    result = MatchResult(**job.result_fields(), **dict(choice), candidates=tried + untried, notes=notes)
     return Outcome(result, {"weights.safetensors": safetensors.numpy.save(dict(weights))})

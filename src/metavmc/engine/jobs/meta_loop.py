@@ -7,6 +7,8 @@ from typing import Protocol
 from metavmc.engine.checkpoints import Arrays, Checkpoint, is_cancelled, last_checkpoint, nested, within
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.meta.splits import Splits
+from metavmc.engine.problems.repeats import identical_ensemble_note
 from metavmc.engine.statistics import estimate
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.records import Metric, Progress
@@ -23,6 +25,8 @@ class Resumable(Protocol):
 
 
 class MetaLoop(ABC):
+    splits: Splits
+
     def __init__(self, spec: MetaTrain, job: Running, learner: Resumable) -> None:
         self.spec, self.job, self._learner = spec, job, learner
         self.step = 0
@@ -91,5 +95,6 @@ class MetaLoop(ABC):
             scores=start.info.scores if start else None,
             outer_steps=self.step,
             best_step=self.best_step,
+            notes=[identical_ensemble_note("the ensemble")] * self.splits.identical,
         )
         return Outcome(result, start=start)

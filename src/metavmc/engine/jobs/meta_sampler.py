@@ -148,6 +148,7 @@ class SamplerLoop(MetaLoop):
         info = StartInfo(
             conditioned=spec.conditioned,
             n=None if spec.conditioned else example.n,
+            labels=None if spec.conditioned else self.splits.example.labels,
             hidden=example.width,
             algorithm=spec.algorithm,
             optimizer=self.optimizer,

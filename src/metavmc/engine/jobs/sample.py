@@ -13,6 +13,7 @@ from metavmc.engine.jobs.running import Running
 from metavmc.engine.jobs.splitting import Split, hand_over
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.threads import in_parallel, launchers
+from metavmc.engine.problems.repeats import are_identical, digest, identical_note
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
@@ -25,6 +26,7 @@ from metavmc.spec.fit import FitCheck
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import SampleResult, Timing
 from metavmc.spec.sampling import Sample, SampledGroup, SampledProblem
+from metavmc.spec.solutions import fitting_solutions
 from metavmc.spec.starts import Start
 
 _SECONDS_PER_DRAWN_SITE = 2e-8
@@ -46,6 +48,9 @@ class _Sampling:
         self.initial = InitialWeights.of(job.context, spec.neural.initialization if spec.neural else "random")
         self.start: Start | None = None
         self.finished: dict[int, Finished] = {}
+        self.digests: dict[int, str] = {}
+        self.start_notes: set[str] = set()
+        """On how `initial_states` lined up."""
         self.step, self.fraction = 0, 0.0
         self.split = Split(spec, job, spec.count, self._rough_seconds)
         self.own = range(self.split.part.first, self.split.part.end)
@@ -91,6 +96,10 @@ class _Sampling:
     def close(self, index: int, assessment: Assessment) -> None:
         run = self.running.pop(index)
         self.start = run.start()
+        if self.spec.count > 1:
+            self.digests[index] = self.entries[index].id or digest(run.system.problem)
+        if isinstance(given := self.spec.initial_states, list):
+            self.start_notes.update(fitting_solutions("initial_states", given, run.system.problem)[1])
         measured = [assessment.measured[place] for place in np.argsort(np.argsort(self.spec.betas or [0]))]
         temperatures = [one.temperature for one in measured]
         problem = SampledProblem(
@@ -120,6 +129,8 @@ class _Sampling:
                 index: [each.problem.model_dump(exclude_defaults=True), list(each.arrays)]
                 for index, each in self.finished.items()
             },
+            "digests": self.digests,
+            "start_notes": sorted(self.start_notes),
             "progress": [self.step, self.fraction],
             "timing": self.job.timing().model_dump(),
         }
@@ -133,6 +144,8 @@ class _Sampling:
             self._open(int(index), Checkpoint(state, within(index, saved.arrays)))
 
     def add_finished(self, saved: Checkpoint) -> None:
+        self.digests |= {int(index): each for index, each in saved.state.get("digests", {}).items()}
+        self.start_notes.update(saved.state.get("start_notes", ()))
         for index, (problem, names) in saved.state["finished"].items():
             arrays = {name: saved.arrays[f"{name} {index}"] for name in names}
             self.finished[int(index)] = Finished(SampledProblem(**problem), arrays)
@@ -147,9 +160,9 @@ class _Sampling:
         groups, first = [], 0
         for entry in () if spec.part else spec.problems or ():
             if isinstance(entry, Draws) and (members := finished[first : first + entry.count]):
-                groups.append(
-                    SampledGroup(first=first, count=len(members), temperatures=averages(members, first))
-                )
+                identical = are_identical(self.digests, range(first, first + len(members)))
+                place = {"first": first, "count": len(members), "identical": identical}
+                groups.append(SampledGroup(**place, temperatures=averages(members, first)))
             first += count_of(entry)
         if not cancelled:
             self.job.context.pinned(
@@ -166,18 +179,22 @@ class _Sampling:
             temperatures=temperatures,
             problems=[each.problem for each in finished],
             groups=groups,
-            notes=self._notes(finished),
+            notes=self._notes(finished, groups),
         )
         if spec.part:
             return hand_over(result, self.snapshot())
         return Outcome(result, artifacts, None if cancelled else self.start)
 
-    def _notes(self, finished: list[Finished]) -> list[str]:
-        notes = []
+    def _notes(self, finished: list[Finished], groups: list[SampledGroup]) -> list[str]:
+        notes, first = sorted(self.start_notes), self.own.start
         if self.spec.keep == "auto" and self.kept != "states":
             notes.append(f"Of the samples, the job kept {self.kept}. Set `keep` to have more.")
-        if 1 < len(finished) < _FEW_PROBLEMS:
-            notes.append(f"Error bars over only {len(finished)} problems are rough.")
+        if are_identical(self.digests, range(first, first + len(finished))):
+            notes.append(identical_note(first, len(finished)))
+        else:
+            notes += [identical_note(group.first, group.count) for group in groups if group.identical]
+            if 1 < len(finished) < _FEW_PROBLEMS:
+                notes.append(f"Error bars over only {len(finished)} problems are rough.")
         if self.spec.betas and any(each.problem.temperatures[0].entropy is None for each in finished):
             notes.append(
                 "The free energy and the entropy need method parallel_tempering, with a ladder from beta = 0."

@@ -9,6 +9,8 @@ import numpy as np
 
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.jobs.unused import unused_in_sampling
+from metavmc.engine.problems.repeats import identical_ensemble_note
 from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress
@@ -77,6 +79,11 @@ def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
         _row(titles[panel], sampler.label, beta, result)
         for (panel, sampler, beta), result in zip(cases, results, strict=True)
     ]
-    fields = job.parent_fields({"sample": outcomes})
+    notes = []
+    for row, child, result in zip(rows, children, results, strict=True):
+        assert isinstance(result, SampleResult)
+        notes += [identical_ensemble_note(row.ensemble) for group in result.groups if group.identical]
+        notes += [f"{row.sampler}: {note}" for note in unused_in_sampling(child, result)]
+    fields = job.parent_fields({"sample": outcomes}) | {"notes": list(dict.fromkeys(notes))}
     artifacts = {"samplers.csv": _csv(rows), "figure.png": comparison(rows).png()}
     return Outcome(StudyResult(**fields, reference="none", table=rows), artifacts)

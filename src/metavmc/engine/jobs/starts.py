@@ -20,7 +20,7 @@ from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.problems import Coloring, Pauli, Problem
 from metavmc.spec.results import StartChoice
 from metavmc.spec.settings import Part
-from metavmc.spec.starts import Initialization, InitializationRef
+from metavmc.spec.starts import NOT_STORED, Initialization, InitializationRef
 
 _RUNS = TypeAdapter(list[tuple[int, StartChoice]])
 _TRIAL_PROBLEMS = 4
@@ -101,6 +101,14 @@ class StartPicker:
             info, start = load_start(self._job.context, ref)
             self._loaded[ref] = info.ref, start
         return self._loaded[ref]
+
+    @property
+    def named(self) -> str | None:
+        """The start that the request names, as users call it."""
+        if (ref := self._spec.initialization) in NOT_STORED:
+            return None if ref == "auto" else ref
+        stored, _ = self._load(ref)
+        return stored.label if stored else ref
 
     def pick(
         self, models: Sequence[SpinModel], first: int, steps: int

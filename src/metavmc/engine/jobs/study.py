@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from metavmc.engine.context import Outcome
 from metavmc.engine.jobs import sampler_study
 from metavmc.engine.jobs.running import Running
+from metavmc.engine.problems.repeats import identical_ensemble_note
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import as_cell, csv_bytes
@@ -98,9 +99,11 @@ def run(spec: Study, job: Running) -> Outcome:
     outcomes = context.run_children("tune", tunings + references)
 
     divisors, titles = _divisors(spec, outcomes[len(tunings) :]), _titles(spec.panels)
-    curves, table = [], []
+    curves, table, identical = [], [], {}
     for (panel, start), outcome in zip(pairs, outcomes, strict=False):
         choice = _problems(outcome)[0].start
+        assert isinstance(outcome.result, FineTuneResult)
+        identical[titles[panel]] = outcome.result.groups[0].identical
         values = np.load(io.BytesIO(outcome.artifacts["curves.npz"]))["mean"]
         if divisors is not None:
             # The plain ratio for a cut or an energy, and mirrored where a ratio above 1 would be worse.
@@ -120,6 +123,7 @@ def run(spec: Study, job: Running) -> Outcome:
         notes.append("the scores are plain values, since a reference is missing, zero or of the other sign")
     if trainings and any(isinstance(ensemble, OwnProblems) for ensemble in spec.panels):
         notes.append("the starts were trained on the same list of problems from which they are tested")
+    notes += [identical_ensemble_note(title) for title in identical if identical[title]]
     artifacts = {"curves.csv": _csv(curves), "figure.png": learning_curves(curves, reference).png()}
     fields = job.parent_fields({"train": trained, "tune": outcomes})
     return Outcome(StudyResult(**fields, reference=reference, table=table, notes=notes), artifacts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from numpy.random import Generator
 
+from metavmc.engine.problems.repeats import digest
 from metavmc.engine.problems.resolver import Entry, Resolver, Sampler, choice_of
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.ensembles import OwnProblems, PerturbedGraph, PerturbedWeights
@@ -12,6 +13,7 @@ from metavmc.spec.problems import Problem
 
 FEWEST_TO_SPLIT = 8
 """A shorter list of the user's problems is all needed for training."""
+_COMPARED_DRAWS = 32
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Splits:
     """The base problem, or else a training problem. A fixed start takes its size and labels."""
     held_out: dict[Purpose, list[Entry]] = field(default_factory=dict)
     unseen: bool = True
+    identical: bool = False
+    """Whether the ensemble gives one problem again and again."""
 
     @classmethod
     def of(cls, spec: MetaTrain, resolver: Resolver) -> "Splits":
@@ -47,7 +51,9 @@ class Splits:
             example = training(rng)
         if spec.algorithm == "pretrain":
             training = choice_of([Entry(example.model_copy)])
-        return cls(training, fresh, example, held_out, unseen)
+        first = digest(fresh(rng))
+        identical = all(digest(fresh(rng)) == first for _ in range(_COMPARED_DRAWS))
+        return cls(training, fresh, example, held_out, unseen and not identical, identical)
 
     def count(self, purpose: Purpose, wanted: int) -> int:
         return len(self.held_out[purpose]) if purpose in self.held_out else wanted

@@ -21,7 +21,7 @@ from metavmc.spec.ensembles import (
     count_of,
 )
 from metavmc.spec.fit import BYTES_PER_TERM
-from metavmc.spec.problems import Problem
+from metavmc.spec.problems import Problem, Source
 
 Sampler = Callable[[Generator], Problem]
 
@@ -51,6 +51,7 @@ class Entry:
 
     load: Callable[[], Problem]
     id: str | None = None
+    source: Source | None = None
 
 
 class Resolver:
@@ -62,7 +63,8 @@ class Resolver:
         entries = []
         for position, item in enumerate(named):
             if isinstance(item, ProblemRef):
-                entries.append(Entry(partial(self._stored, item), item.id))
+                source = None if item.source == "auto" else item.source
+                entries.append(Entry(partial(self._stored, item.id, source), item.id, source))
             elif isinstance(item, Draw):
                 draw = partial(_draw, self.sampler(item.ensemble), item.seed, seed, position)
                 entries += [Entry(partial(draw, index)) for index in range(count_of(item))]
@@ -70,9 +72,8 @@ class Resolver:
                 entries.append(Entry(item.model_copy))
         return entries
 
-    def _stored(self, ref: ProblemRef) -> Problem:
-        problem = self._load_problem(ref.id)
-        return problem if ref.source == "auto" else problem.model_copy(update={"source": ref.source})
+    def _stored(self, problem_id: str, source: Source | None) -> Problem:
+        return self._load_problem(problem_id).model_copy(update={"source": source})
 
     def one(self, named: Problem | ProblemRef | Draw, seed: int = 0) -> Problem:
         return self.entries([named], seed)[0].load()

@@ -10,6 +10,7 @@ from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.chains import kernel_temperatures
 from metavmc.engine.sampling.systems import System
 from metavmc.spec.sampling import Sample
+from metavmc.spec.solutions import fitting_solutions
 
 _ANNEALING_COST = 1e8
 _ANNEALING_SWEEPS = 16, 512
@@ -47,8 +48,8 @@ def first_states(spec: Sample, system: System, rng: Generator) -> States:
         # Annealing is slow to find a ferromagnet's order, and never finds a quietly planted one.
         variables[:, 3], variables[:, 7] = (planted, planted) if planted else system.values[:2]
     if isinstance(chosen, list):
-        for chain, solution in enumerate(chosen):
-            variables[divmod(chain, LANES)] = system.variables(solution)
+        for chain, given in enumerate(fitting_solutions("initial_states", chosen, system.problem)[0]):
+            variables[divmod(chain, LANES)][given.variables] = system.variables(given.values)
     return states
 
 

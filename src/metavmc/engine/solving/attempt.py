@@ -21,7 +21,7 @@ from metavmc.engine.solving.wave import FAILURES, Member, explained
 from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import MaxCut
-from metavmc.spec.results import ProblemResult, Solution, Stage, StartChoice, Variational
+from metavmc.spec.results import ProblemResult, Solution, Stage, StartChoice, StoppedBy, Variational
 
 _WARM_STATES = 8
 _PLAIN_FIELDS = ("found_by", "stage_values", "steps", "notes", "enumerated", "proven", "certified")
@@ -126,7 +126,7 @@ class Attempt:
         streams = partial(stream, self.spec.seed, Purpose.REFINEMENT, self.member.number)
         return Search(Graph.of_model(self.model), streams, self.keep, backend)
 
-    def result(self) -> ProblemResult:
+    def result(self, stopped_by: StoppedBy | None = None) -> ProblemResult:
         model, certificate = self.model, self.certificate
         fields: dict[str, Any] = {}
         if certificate:
@@ -149,6 +149,7 @@ class Attempt:
             start=self.start,
             steps=self.steps,
             sweeps=self.search.standing.sweeps if self.search else 0,
+            stopped_by=stopped_by,
             notes=[*self.notes, *(certificate.notes if certificate else ())],
             error=str(self.error) if self.error else None,
             **fields,

@@ -8,7 +8,7 @@ from metavmc.engine.checkpoints import Checkpoint, nested
 from metavmc.engine.classical.color_search import ColorSearch
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.solving.wave import PATIENCE, Ending, Member, Wave
+from metavmc.engine.solving.wave import Ending, Member, Wave, patience
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Coloring, Problem
 from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason
@@ -17,6 +17,7 @@ from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason
 class ColoringWave(Wave):
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._given = {member.number: member.initial_solutions(self.spec) for member in self.members}
         self.searches = [self._search(member) for member in self.members]
 
     @staticmethod
@@ -26,8 +27,7 @@ class ColoringWave(Wave):
     def _search(self, member: Member) -> ColorSearch:
         spec, problem = self.spec, member.problem
         assert isinstance(problem, Coloring)
-        sized = (colors for colors in spec.initial_solutions or () if len(colors) == problem.n)
-        given = [colors for colors in sized if 0 <= min(colors) <= max(colors) < problem.colors]
+        given, _ = self._given[member.number]
         key = int(stream(spec.seed, Purpose.REFINEMENT, member.number).integers(2**63))
         return ColorSearch(problem, key, member.kept(spec.keep), given, self.job.backend)
 
@@ -40,7 +40,7 @@ class ColoringWave(Wave):
         return "completed" if not self.timed and self._spent(search) >= 1 else None
 
     def _spent(self, search: ColorSearch) -> float:
-        return search.spent / (1 if self.spec.target is None else PATIENCE)
+        return search.spent / patience(self.spec)
 
     def run(self) -> None:
         # Those that have had least come first, so that a resume goes on where it stopped.
@@ -65,9 +65,7 @@ class ColoringWave(Wave):
         spec, (value, colors) = self.spec, search.found[0]
         given: dict[Stage, float] = {} if search.given is None else {"initial": search.given}
         solutions = (Solution(value=value, solution=colors) for value, colors in search.found)
-        notes = member.notes_on_keeping(spec.keep, len(search.found))
-        if spec.steps not in ("auto", 0):
-            notes.append("A colouring has no wavefunction, so no steps were taken.")
+        notes = self._given[member.number][1] + member.notes_on_keeping(spec.keep, len(search.found))
         return member.result(
             value=value,
             solution=colors,

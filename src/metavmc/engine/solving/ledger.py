@@ -2,21 +2,23 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import safetensors.numpy
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.problems.repeats import are_identical, digest
 from metavmc.engine.problems.resolver import Entry
 from metavmc.engine.quantum.averages import disorder_average, energies_csv
+from metavmc.engine.solving.account import reaches
 from metavmc.engine.solving.wave import Ending, Member
 from metavmc.engine.statistics import estimate
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import solutions_csv
 from metavmc.spec.ensembles import Draws, count_of
 from metavmc.spec.jobs import FineTune
-from metavmc.spec.problems import pack_problem
+from metavmc.spec.problems import Source, pack_problem
 from metavmc.spec.results import Group, ProblemResult, StopReason
 from metavmc.spec.starts import Estimate
 
@@ -25,8 +27,8 @@ _WHY_NOT_STARTED = {"running": "has not started on", "cancelled": "was cancelled
 _MOST_WEIGHT_MEGABYTES = 64
 
 
-def _not_started(problem_id: str | None, error: str) -> ProblemResult:
-    return ProblemResult(id=problem_id, type="unknown", n=0, sense="min", error=error)
+def _not_started(problem_id: str | None, source: Source | None, error: str) -> ProblemResult:
+    return ProblemResult(id=problem_id, source=source, type="unknown", n=0, sense="min", error=error)
 
 
 class Ledger:
@@ -36,18 +38,25 @@ class Ledger:
         self.results: dict[int, ProblemResult] = {}
         self.reasons: set[StopReason] = set()
         self._failures: dict[int, MetaVMCError] = {}
+        self._digests: dict[int, str] = {}
+        self._has_means = any(count_of(named) > 1 for named in spec.problems)
         self._curves: Arrays = {}
         self._weights: Arrays = {}
 
     def add_failure(self, number: int, failure: MetaVMCError) -> None:
         """A problem that could not be loaded or drawn."""
-        self._failures[number], self.results[number] = (
-            failure,
-            _not_started(self._entries[number].id, str(failure)),
-        )
+        self._failures[number], entry = failure, self._entries[number]
+        self.results[number] = self._judged(_not_started(entry.id, entry.source, str(failure)))
+
+    def _judged(self, result: ProblemResult) -> ProblemResult:
+        if (target := self._spec.target) is None:
+            return result
+        return result.model_copy(update={"target_reached": reaches(target, result)})
 
     def add(self, member: Member, ending: Ending) -> None:
-        result = ending.result
+        result = self._judged(ending.result)
+        if self._has_means:
+            self._digests[member.number] = member.id or digest(member.problem)
         if ending.failure:
             self._failures[member.number] = ending.failure
         if not result.error:
@@ -87,8 +96,14 @@ class Ledger:
     ) -> list[ProblemResult]:
         results = {**self.results, **unfinished}
         error = f"the job {_WHY_NOT_STARTED.get(stop_reason, 'ran out of time before')} this problem"
-        waiting = cache(partial(_not_started, error=error))
-        return [results.get(number) or waiting(self._entries[number].id) for number in self._numbers]
+
+        @cache
+        def waiting(problem_id: str | None, source: Source | None) -> ProblemResult:
+            result = _not_started(problem_id, source, error)
+            return result if stop_reason == "running" else self._judged(result)
+
+        entries = self._entries
+        return [results.get(k) or waiting(entries[k].id, entries[k].source) for k in self._numbers]
 
     def groups(self, problems: Sequence[ProblemResult]) -> list[Group]:
         groups, first = [], 0
@@ -98,7 +113,9 @@ class Ledger:
                 values = [member.value for member in members if member.value is not None]
                 means = [member.variational.mean for member in members if member.variational]
                 value, variational = (estimate(part) if len(part) > 1 else None for part in (values, means))
+                answered = (k for k, member in enumerate(members, first) if member.value is not None)
                 place = {"first": first, "count": len(members), "answered": len(values)}
+                place["identical"] = are_identical(self._digests, answered)
                 quantum = disorder_average(members)
                 if quantum and len(values) == 1:
                     (alone,) = (member.variational for member in members if member.variational)
@@ -125,13 +142,14 @@ class Ledger:
     def snapshot(self) -> Checkpoint:
         results = {number: result.model_dump(mode="json") for number, result in self.results.items()}
         curves = {name: curve[:, list(results)] for name, curve in self._curves.items()}
-        state = {"results": results, "reasons": sorted(self.reasons)}
+        state = {"results": results, "reasons": sorted(self.reasons), "digests": self._digests}
         return Checkpoint(state, nested("curves", curves) | nested("weights", self._weights))
 
     def absorb(self, saved: Checkpoint) -> None:
         """Add a snapshot: this job's own after a resume, or that of a child."""
         results = {int(number): ProblemResult(**fields) for number, fields in saved.state["results"].items()}
-        self.results |= results
+        self.results |= {number: self._judged(result) for number, result in results.items()}
+        self._digests |= {int(number): each for number, each in saved.state.get("digests", {}).items()}
         self.reasons.update(saved.state["reasons"])
         self.add_curves(list(results), within("curves", saved.arrays))
         self._weights |= within("weights", saved.arrays)

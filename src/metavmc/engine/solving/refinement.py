@@ -15,7 +15,7 @@ from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.exact import best_states, is_tiny
 from metavmc.engine.solving.attempt import Attempt
 from metavmc.engine.solving.stages import StagedWave
-from metavmc.engine.solving.wave import PATIENCE
+from metavmc.engine.solving.wave import patience
 from metavmc.spec.problems import Ising
 
 _BATCH_WORK = 3e8
@@ -55,7 +55,7 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
     Without `effort`, all of a time limit is used, or else all of the default work.
     """
     deadline, job = wave.at(until), wave.job
-    patience = 1 if wave.spec.target is None else PATIENCE
+    factor = patience(wave.spec)
     for batch in wave.batches(wave.attempts, lambda attempt: len(attempt.model.couplings) + 2000, 500_000):
         for attempt in batch:
             setup = 0.0 if attempt.search else _SETUP_SECONDS_PER_TERM * len(attempt.model.couplings)
@@ -67,7 +67,7 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
         search = attempt.search
         if attempt.done or search is None or search.exhausted:
             return False
-        return (wave.timed and effort is None) or search.spent(patience) < (effort or 1)
+        return (wave.timed and effort is None) or search.spent(factor) < (effort or 1)
 
     pace = _SECONDS_PER_WORK
     while (due := list(filter(is_due, wave.attempts))) and (began := job.seconds) < deadline:
@@ -82,7 +82,7 @@ def refine(wave: StagedWave, until: float = 1.0, effort: float | None = None, ro
         if stretch > 0.2:
             pace = (job.seconds - began) / (work * stretch)
         spent = (
-            sum(attempt.search.spent(patience) for attempt in due if attempt.search)
+            sum(attempt.search.spent(factor) for attempt in due if attempt.search)
             + len(wave.attempts)
             - len(due)
         )

@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.classical.bound import cheap_bound
+from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.solving.attempt import Attempt
 from metavmc.engine.solving.bounding import bound
 from metavmc.engine.solving.refinement import add_runners_up, answer_quickly, refine, solve_tiny
 from metavmc.engine.solving.stages import StagedWave
 from metavmc.engine.solving.variational import tune
-from metavmc.engine.solving.wave import Ending
+from metavmc.engine.solving.wave import Ending, patience
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.problems import Problem
-from metavmc.spec.results import ProblemResult, StopReason
+from metavmc.spec.results import ProblemResult, StoppedBy, StopReason
+from metavmc.spec.solutions import LinedUp
 
 _FIRST_EFFORT = 0.01
 """The annealing that comes early, so that there is a good answer to read or to prove best."""
@@ -41,16 +45,22 @@ def _stages(spec: FineTune) -> list[_Stage]:
     return [*opening, *bounding, ("refine", partial(refine, until=0.8)), ("refine", add_runners_up)]
 
 
+def _completed(model: SpinModel, given: LinedUp) -> Spins:
+    """Each variable that is left out takes the value that suits its given neighbours."""
+    spins = np.zeros(model.n + 1, np.int8)
+    spins[np.append(0, given.variables + 1)] = model.spins(given.values)
+    if not spins.all():
+        spins = np.where(spins, spins, np.where(model.symmetric @ spins > 0, -1, 1)).astype(np.int8)
+    return spins
+
+
 class SpinWave(StagedWave):
     def __post_init__(self) -> None:
         super().__post_init__()
-        by_length: dict[int, list[list[int]]] = {}
-        for solution in self.spec.initial_solutions or ():
-            by_length.setdefault(len(solution), []).append(solution)
-        for attempt in self.attempts if by_length else ():
-            coding = set(attempt.model.problem.variable_values)
-            fitting = [solution for solution in by_length.get(attempt.model.n, ()) if set(solution) <= coding]
-            attempt.offer("initial", map(attempt.model.spins, fitting), warm=True)
+        for attempt in self.attempts if self.spec.initial_solutions else ():
+            fitting, notes = attempt.member.initial_solutions(self.spec)
+            attempt.offer("initial", (_completed(attempt.model, given) for given in fitting), warm=True)
+            attempt.note(*notes)
 
     @staticmethod
     def memory(spec: FineTune, problem: Problem) -> int:
@@ -89,10 +99,29 @@ class SpinWave(StagedWave):
                 cause = "was cancelled" if cancelled else "ran out of time"
                 cause = "reached its target" if attempt.on_target else cause
                 attempt.note(f"There is no SDP bound: the job {cause} first.")
-            endings.append(
-                Ending(attempt.result(), self._stop_reason(attempt), attempt.weights, attempt.error)
-            )
+            stopped_by = None if attempt.error else self._stopped_by(attempt, cancelled)
+            if stopped_by == "agreement" and attempt.search and attempt.search.standing.warm:
+                attempt.note(
+                    "The independent runs agreed on a worse value: only a warm start led to this one."
+                )
+            result = attempt.result(stopped_by)
+            endings.append(Ending(result, self._stop_reason(attempt), attempt.weights, attempt.error))
         return endings
+
+    def _stopped_by(self, attempt: Attempt, cancelled: bool) -> StoppedBy:
+        search, cut_short = attempt.search, cancelled or self.out_of_time
+        if attempt.on_target:
+            return "target"
+        if not self.spec.refine:
+            if not cut_short:
+                return "tuning"
+        elif attempt.done:
+            return "proof"
+        elif search and search.exhausted:
+            return "reduction"
+        elif search and not self.timed and search.spent(patience(self.spec)) >= 1:
+            return "agreement" if search.agrees(patience(self.spec)) else "effort"
+        return "cancelled" if cancelled else "time_limit"
 
     def _stop_reason(self, attempt: Attempt) -> StopReason:
         if attempt.on_target:

@@ -14,6 +14,7 @@ from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuned, Tuning
 from metavmc.errors import DivergedError, TooLargeError
 from metavmc.spec.jobs import FineTune, unless_auto
+from metavmc.spec.settings import unused_note
 
 _STEPS_BEFORE_REFINING, _STEPS_FROM_LEARNED, _STEPS_FROM_RANDOM = 5, 30, 300
 _MOST_OPTIONAL_WORK = 3e8
@@ -85,6 +86,8 @@ def _choose(wave: StagedWave, members: list[int], optional: bool) -> list[tuple[
             continue
         seconds -= needed
         attempt.start = choices[position]
+        if spec.hidden not in ("auto", hidden):
+            attempt.note(*unused_note(spec, ["hidden"], f"the start has {hidden} hidden units of its own"))
         chosen.append((attempt, task, starts[position]))
     return chosen
 

@@ -16,17 +16,21 @@ from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Problem
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import ProblemResult, StopReason
+from metavmc.spec.solutions import LinedUp, fitting_solutions
 
 FAILURES = (MetaVMCError, MemoryError, ArithmeticError, np.linalg.LinAlgError)
 """What one problem may raise without ending the job."""
 
-PATIENCE = 8
-"""A target earns this many times the default effort."""
-
+_PATIENCE = 8
 _MOST_KEPT_ENTRIES = 20_000_000
 _PUBLISH_SECONDS = 0.25
 
 Item = TypeVar("Item")
+
+
+def patience(spec: FineTune) -> int:
+    """With a target, a search goes on this many times longer before it gives up."""
+    return 1 if spec.target is None else _PATIENCE
 
 
 def explained(failure: BaseException) -> MetaVMCError:
@@ -50,6 +54,9 @@ class Member(NamedTuple):
         sense = "max" if problem.maximise else "min"
         about = {"id": self.id, "type": problem.type, "n": problem.n, "sense": sense}
         return ProblemResult(**about | fields, labels=problem.labels, source=problem.source)
+
+    def initial_solutions(self, spec: FineTune) -> tuple[list[LinedUp], list[str]]:
+        return fitting_solutions("initial_solutions", spec.initial_solutions or (), self.problem)
 
     def kept(self, wanted: int) -> int:
         """How many solutions there is room for."""

@@ -28,6 +28,16 @@ const FINDERS = {
   variational: "the network",
   refine: "local search",
 };
+const ENDINGS = {
+  proof: ["Proof", "No solution is better."],
+  target: ["Target", "A longer search may find better."],
+  agreement: ["Agreement", "Independent runs kept finding one value. That is no proof."],
+  effort: ["Spent effort", "The runs had not agreed yet. A time limit searches longer."],
+  reduction: ["Reductions", "Nothing was left to search, but rounding rules out a proof."],
+  tuning: ["End of tuning", "The network was all that ran."],
+  time_limit: ["Time limit", "More time may find better."],
+  cancelled: ["Cancel", "Resume goes on from here."],
+};
 const MOST_PLOTTED = 2000;
 
 const average = (values) =>
@@ -35,6 +45,8 @@ const average = (values) =>
 const valueOf = (problem, show = number) =>
   problem.quantum ? estimate(problem.variational) : show(problem.value);
 const gapOf = (problem) => (problem.optimal ? badge("succeeded", "Optimal") : percent(problem.gap));
+const endingOf = (problem) => ENDINGS[problem.stopped_by]?.[0];
+const targetOf = ({ target_reached }) => (target_reached == null ? null : target_reached ? "Reached" : "Missed");
 /** A problem that the job has not begun has no size yet, and its `error` only says so. */
 const isBegun = (problem) => problem.n > 0;
 
@@ -49,20 +61,22 @@ export function headline(result) {
   const { problems } = result;
   const answered = problems.filter((problem) => problem.value != null);
   const doubt = answered.some(({ quantum }) => quantum?.converged === false) && [" ", convergence(false)];
+  const missed = result.target_reached === false && h("span.muted", " · target missed");
   if (problems.length === 1) {
     const [{ optimal, gap }] = problems;
     const proof = optimal ? " · optimal" : gap != null && ` · gap ${percent(gap)}`;
-    return answered.length
-      ? [`${objectiveOf(problems)} `, h("strong", valueOf(problems[0])), h("span.muted", proof), doubt]
-      : null;
+    const value = h("strong", valueOf(problems[0]));
+    return answered.length ? [`${objectiveOf(problems)} `, value, h("span.muted", proof), missed, doubt] : null;
   }
-  const mean = soleGroup(result)?.value;
+  const { value: mean, identical } = soleGroup(result) ?? {};
   const share = `${number(answered.length)} of ${number(problems.length)} answered`;
-  if (!mean) return [share, doubt];
+  if (!mean) return [share, missed, doubt];
   return [
     "Mean ",
     h("strong", estimate(mean)),
     answered.length < problems.length && h("span.muted", ` · ${share}`),
+    identical && h("span.muted", " · identical problems"),
+    missed,
     doubt,
   ];
 }
@@ -81,6 +95,7 @@ function answerStats(job, problem, latest = []) {
     optimal
       ? ["Gap", h("span.good", "Optimal"), "Proven: no solution is better."]
       : ["Gap", percent(gap), "The most by which it can miss the optimum."],
+    endingOf(problem) && ["Stopped by", ...ENDINGS[problem.stopped_by]],
     variational && [
       "The network alone",
       estimate(variational),
@@ -111,7 +126,9 @@ function overview(result) {
     [
       `Mean ${objectiveOf(problems).toLowerCase()}`,
       estimate(group?.value),
-      "With its standard error over the problems.",
+      group?.identical
+        ? "The problems are identical, so the error is over runs on one problem."
+        : "With its standard error over the problems.",
     ],
     ["Answered", number(answered), `of ${plural(problems.length, "problem")}`],
     gaps.length > 0 && [
@@ -195,6 +212,8 @@ function problemTable(rows, chosen, choose) {
     numeric("Bound", (row) => row.bound, show),
     { title: "Gap", cell: gapOf, order: (row) => (row.optimal ? 0 : row.gap), numeric: true },
     ...(isQuantum ? QUANTUM_COLUMNS : [{ title: "Found by", cell: (row) => words(FINDERS[row.found_by]) }]),
+    { title: "Stopped by", cell: endingOf, order: (row) => endingOf(row) ?? "" },
+    ...(rows.some(targetOf) ? [{ title: "Target", cell: targetOf }] : []),
     { title: "Remark", cell: remark },
   ];
   const record = ({
@@ -208,6 +227,8 @@ function problemTable(rows, chosen, choose) {
     gap,
     optimal,
     found_by,
+    stopped_by,
+    target_reached,
     error,
     quantum,
   }) => ({
@@ -223,6 +244,8 @@ function problemTable(rows, chosen, choose) {
     found_by,
     ...(isQuantum && { converged: quantum?.converged }),
     error,
+    stopped_by,
+    target_reached,
   });
   const tools = button("problems.csv", "download", () => save("problems.csv", writeCsv(rows.map(record))));
   const rowProps = (row) => ({
@@ -237,8 +260,10 @@ function problemTable(rows, chosen, choose) {
 }
 
 function groupTable({ groups, problems }) {
+  const span = ({ first, count, identical }) =>
+    `${number(first)} to ${number(first + count - 1)}${identical ? ", identical" : ""}`;
   const columns = [
-    { title: "Problems", cell: ({ first, count }) => `${number(first)} to ${number(first + count - 1)}` },
+    { title: "Problems", cell: span },
     numeric("Answered", (group) => group.answered),
     numeric("Mean value", (group) => group.value, estimate),
     numeric("The network alone", (group) => group.variational, estimate),
@@ -261,6 +286,8 @@ function about(problem) {
     facts({
       Problem: isBegun(problem) && `${TYPES[type]} with ${plural(n, "variable")}`,
       "Read as": readingOf(source),
+      "Stopped by": problem.quantum && endingOf(problem),
+      Target: targetOf(problem),
       Start: start && [
         start.initialization ? startLink(start.initialization) : startName(null),
         h("span.muted", ` · ${start.reason}`),
@@ -304,7 +331,7 @@ export function view(state) {
     index: first + place,
     name: problem.source?.filename ?? `Problem ${first + place}`,
   }));
-  const verdict = [quantumVerdict(rows), missedTarget(job, rows)];
+  const verdict = [quantumVerdict(rows), missedTarget(job, rows), notes(result?.notes)];
   if (rows.length <= 1) {
     const [problem] = rows;
     const curve = curves(state, rows);
@@ -316,14 +343,14 @@ export function view(state) {
   }
   const choice = remember("problem", { index: first });
   const chosen = rows[choice.index - first];
-  const averages = soleGroup(result)?.quantum;
+  const { quantum: averages, identical } = soleGroup(result) ?? {};
   // Means matter for a family. For files, each one's own answer comes first.
   const charts = columns(curves(state, rows), spread(rows));
   return [
     verdict,
     overview(result),
     result.groups.length > 0 && charts,
-    averages && meansCard("Disorder averages", averages),
+    averages && meansCard(identical ? "Means over runs on one problem" : "Disorder averages", averages),
     groupTable(result),
     problemTable(rows, chosen, (row) => (choice.index = row.index)),
     h("h2.section", chosen.name),

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { seriesColor } from "../lib/theme.js";
 import { chart, seriesOf } from "../ui/chart.js";
-import { card, columns, estimate, note } from "../ui/parts.js";
+import { card, columns, estimate, note, notes } from "../ui/parts.js";
 import { numeric, table } from "../ui/table.js";
 import { startLink } from "./meta-train.js";
 
@@ -36,6 +36,7 @@ export function view({ result }) {
   ];
   return [
     h(".verdict", note("good", headline(result), h("p", sentence(result.reason)))),
+    notes(result.notes),
     columns(
       chart("Trial", figure, { about: "A few steps from each start, with one standard error." }),
       card("Candidates", { about: "Best first." }, table("candidates", ranking, result.candidates)),

@@ -5,7 +5,7 @@ import { startName } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { number, plural } from "../lib/format.js";
 import { color } from "../lib/theme.js";
-import { badge, estimate, note, stats } from "../ui/parts.js";
+import { badge, estimate, note, notes, stats } from "../ui/parts.js";
 import { curveChart } from "./curves.js";
 
 export const startLink = (start) => h("a", { href: path`#/initializations/${start.id}` }, startName(start));
@@ -35,6 +35,7 @@ export function view(state) {
   const unchanged = "No outer step did better, so the stored weights, and any gain, are those it began with.";
   return [
     initialization && best_step === 0 && note("warning", "Training added nothing", h("p", unchanged)),
+    notes(state.result?.notes),
     initialization &&
       stats(["Stored as", startLink(initialization), kept], ...(scores ? scoreStats(scores) : [])),
     curveChart("Training curve", state, {

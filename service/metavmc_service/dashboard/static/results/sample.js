@@ -63,8 +63,10 @@ function judgement({ converged, temperatures }) {
   );
 }
 
-function summary({ problems, temperatures, initialization }) {
+function summary({ problems, groups, temperatures, initialization }) {
   const [{ plan }] = problems;
+  const identical = groups.some((group) => group.identical && group.count === problems.length);
+  const averaged = plural(problems.length, identical ? "identical problem" : "problem");
   const types = [...new Set(problems.map((problem) => problem.type))];
   const known = (name) => temperatures.map((row) => row[name]).filter((value) => value != null);
   const worst = (name, pick) => (known(name).length === temperatures.length ? pick(...known(name)) : null);
@@ -75,7 +77,7 @@ function summary({ problems, temperatures, initialization }) {
     [
       "Method",
       [...methods].join(", "),
-      problems.length > 1 ? `Averaged over ${plural(problems.length, "problem")}.` : schedule,
+      problems.length > 1 ? `Averaged over ${averaged}.` : schedule,
     ],
     ["Effective samples", fixed(worst("ess", Math.min), 0), "At the worst temperature."],
     ["R-hat", fixed(worst("r_hat", Math.max), 3), "The worst. At 1 the chains agree."],
@@ -241,9 +243,11 @@ function reading({ spec }) {
 }
 
 function problemTable(problems) {
+  const fileOf = (problem) => problem.source?.filename;
   const failures = (problem) => problem.temperatures.filter((row) => !row.converged);
   const columns = [
     numeric("Problem", (problem) => problem.index),
+    ...(problems.some(fileOf) ? [{ title: "File", cell: fileOf }] : []),
     numeric("Variables", (problem) => problem.n),
     { title: "Method", cell: (problem) => words(problem.plan.method) },
     numeric("Burn-in", (problem) => problem.plan.burn_in),

@@ -1,0 +1,43 @@
+"""Notes on the settings that a job was given and had no use for."""
+
+from collections.abc import Iterator
+
+from metavmc.spec.base import Request
+from metavmc.spec.ensembles import Magnet, PerturbedGraph
+from metavmc.spec.jobs import JobSpec, MetaTrain, Sample
+from metavmc.spec.results import Result, SampleResult
+from metavmc.spec.settings import unused_note
+
+
+def unused_settings(spec: JobSpec, result: Result) -> list[str]:
+    """Of the whole job. What one problem of a fine-tuning job left unused is among its own notes."""
+    notes = list(_of_ensembles(spec))
+    if isinstance(spec, Sample) and isinstance(result, SampleResult):
+        notes += unused_in_sampling(spec, result)
+    if isinstance(spec, MetaTrain) and not spec.inner_steps and not spec.sampler:
+        notes += unused_note(spec, ["optimizer"], "there are no inner steps")
+    return list(dict.fromkeys(notes))
+
+
+def _of_ensembles(node: object) -> Iterator[str]:
+    if isinstance(node, PerturbedGraph) and node.base:
+        yield from unused_note(node, ["p", "base_seed"], "the ensemble has its own `base`")
+    if isinstance(node, Magnet) and node.graph:
+        yield from unused_note(node, ["periodic"], "the ensemble has a `graph`, and no lattice")
+    for part in vars(node).values() if isinstance(node, Request) else node if isinstance(node, list) else ():
+        if isinstance(part, Request | list):
+            yield from _of_ensembles(part)
+
+
+def unused_in_sampling(spec: Sample, result: SampleResult) -> Iterator[str]:
+    if result.problems and all(each.plan.method != "parallel_tempering" for each in result.problems):
+        yield from unused_note(spec, ["ladder"], "the method was not parallel tempering")
+    if not (neural := spec.neural):
+        return
+    if spec.method == "sequential_tempering" or neural.block_size or neural.training == "likelihood":
+        unused, why = ["annealing", "variance_stop"], "the networks were fitted by likelihood"
+    else:
+        unused, why = ["samples", "validation", "keep_best"], "the networks were trained variationally"
+    yield from unused_note(neural, unused, why, "neural.")
+    if neural.steps == 0:
+        yield from unused_note(neural, ["learning_rate"], "there were no training steps", "neural.")
