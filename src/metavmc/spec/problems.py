@@ -51,6 +51,12 @@ class _QuadraticProblem(Request):
     def maximise(self) -> bool:
         return False
 
+    @property
+    def magnitude(self) -> float:
+        """The sum of the sizes of all coefficients, which no value of the objective exceeds."""
+        others = [getattr(self, "offset", 0.0), *(getattr(self, "fields", None) or ())]
+        return float(np.abs(self.pairs.values).sum() + np.abs(others).sum())
+
     @abstractmethod
     def value(self, solution: ArrayLike) -> float:
         """The objective at one solution."""

@@ -1,5 +1,6 @@
 """A sparse list of pair coefficients, held as arrays so that millions of them stay cheap."""
 
+import math
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -12,9 +13,38 @@ from pydantic_core import core_schema
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, MAX_VARIABLES
 
+MAX_EXACT = 2**53
+"""A float holds every whole number below this, and rounds most of those above."""
+
 
 def within_bounds(values: NDArray[np.float64]) -> bool:
     return -MAX_COEFFICIENT <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= MAX_COEFFICIENT
+
+
+def _check_bounds(values: NDArray[np.float64]) -> None:
+    if not within_bounds(values):
+        raise InvalidInputError(f"coefficients must be finite and at most {MAX_COEFFICIENT:g} in size")
+
+
+def add_repeats(values: NDArray[np.float64], repeated: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """The sum of each run of repeats. It is rounded only once, so their order cannot change it.
+
+    `repeated` says of each value but the first whether it belongs with the one before.
+    """
+    _check_bounds(values)
+    starts = np.flatnonzero(np.append(True, ~repeated))
+    ends = np.append(starts[1:], len(values))
+    sums = np.add.reduceat(values, starts)
+    long = ends - starts > 2
+    sums[long] = [math.fsum(values[start:end]) for start, end in zip(starts[long], ends[long], strict=True)]
+    # The engine claims no proof where a coefficient may have been rounded, but cannot see one that cancels.
+    for value in values[(np.abs(values) >= MAX_EXACT) & np.repeat(np.abs(sums) < MAX_EXACT, ends - starts)]:
+        if float(f"{value:.15g}") != value:
+            raise InvalidInputError(
+                f"the coefficient {value:.17g} is past 2^53, where whole numbers are rounded, and it cancels "
+                "with a repeat of its pair: give that pair once, with its sum"
+            )
+    return sums
 
 
 def _is_canonical(rows: NDArray[Any], cols: NDArray[Any]) -> bool:
@@ -93,14 +123,13 @@ class Terms:
         if repeated.any():
             firsts = np.append(True, ~repeated)
             rows, cols = rows[firsts], cols[firsts]
-            weights = np.asarray(np.bincount(firsts.cumsum() - 1, weights), np.float64)
+            weights = add_repeats(weights, repeated)
         return cls.of_sorted(rows, cols, weights)
 
     @classmethod
     def of_sorted(cls, rows: NDArray[np.int32], cols: NDArray[np.int32], values: NDArray[np.float64]) -> Self:
         """For distinct pairs in the order of `sorted_pairs`. The arrays are kept, not copied."""
-        if not within_bounds(values):
-            raise InvalidInputError(f"coefficients must be finite and at most {MAX_COEFFICIENT:g} in size")
+        _check_bounds(values)
         values = values.astype(np.float64, copy=False)
         return cls(rows, cols, values, int(cols.max(initial=-1)) + 1)._where(values != 0)
 

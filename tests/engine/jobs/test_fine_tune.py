@@ -111,8 +111,7 @@ def test_tiny_problems_of_any_scale_are_solved_exactly(problem):
     result = solve(problem)
     best = max(exact_score(problem, solution) for solution in all_solutions(problem))
     assert exact_score(problem, result.problems[0].solution) == best
-    assert result.problems[0].optimal
-    assert result.stop_reason == "optimal"
+    assert result.problems[0].optimal == (result.stop_reason == "optimal") == (problem.magnitude < 2**53)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -161,3 +161,13 @@ def test_every_kind_of_job_tells_identical_problems_from_disorder(request_for):
         assert any("are identical" in note for note in result.notes) is identical
         if result.kind == "meta_train":
             assert result.scores.unseen is not identical
+
+
+@pytest.mark.parametrize("n", [3, 41])
+def test_no_proof_is_claimed_where_whole_numbers_are_rounded(n):
+    ring = [[k, (k + 1) % n, 2**53 + (k > 0)] for k in range(n)]
+    result = solve({"type": "maxcut", "n": n, "edges": ring})
+    (answer,) = result.problems
+    assert (answer.optimal, result.stop_reason) == (False, "completed")
+    assert answer.stopped_by != "proof"
+    assert "2^53" in " ".join(answer.notes)

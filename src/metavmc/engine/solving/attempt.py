@@ -22,7 +22,9 @@ from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import MaxCut
 from metavmc.spec.results import ProblemResult, Solution, Stage, StartChoice, StoppedBy, Variational
+from metavmc.spec.terms import MAX_EXACT
 
+_ROUNDED = "The coefficients add up to 2^53 or more, where whole numbers are rounded, so no proof is claimed."
 _WARM_STATES = 8
 _PLAIN_FIELDS = ("found_by", "stage_values", "steps", "notes", "enumerated", "proven", "certified")
 
@@ -48,7 +50,8 @@ class Attempt:
         self.start: StartChoice | None = None
         self.weights: Arrays = {}
         self.steps = 0
-        self.notes: tuple[str, ...] = ()
+        self.provable = model.problem.magnitude < MAX_EXACT
+        self.notes: tuple[str, ...] = () if self.provable else (_ROUNDED,)
         self.error: MetaVMCError | None = None
         self.enumerated = self.proven = self.certified = False
         self.certificate: Certificate | None = None
@@ -115,7 +118,8 @@ class Attempt:
     @property
     def optimal(self) -> bool:
         certificate, answers = self.certificate, self.answers
-        return self.proven or bool(answers and certificate and certificate.proves_optimal(answers[0].value))
+        bounded = bool(answers and certificate and certificate.proves_optimal(answers[0].value))
+        return self.provable and (self.proven or bounded)
 
     @property
     def done(self) -> bool:

@@ -116,7 +116,7 @@ class SpinWave(StagedWave):
             if not cut_short:
                 return "tuning"
         elif attempt.done:
-            return "proof"
+            return "proof" if attempt.provable else "effort"
         elif search and search.exhausted:
             return "reduction"
         elif search and not self.timed and search.spent(patience(self.spec)) >= 1:
@@ -129,7 +129,7 @@ class SpinWave(StagedWave):
         exhausted = attempt.search is not None and attempt.search.exhausted
         if self.out_of_time or (self.timed and self.spec.refine and not attempt.done and not exhausted):
             return "time_limit"
-        return "optimal" if self.spec.refine and attempt.done else "completed"
+        return "optimal" if self.spec.refine and attempt.done and attempt.provable else "completed"
 
     def snapshot(self) -> Checkpoint:
         attempts, arrays = (
