@@ -7,9 +7,10 @@ import gzip
 import json
 import math
 import tempfile
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
+import dimod
 import networkx
 import numpy as np
 import scipy.io
@@ -66,16 +67,16 @@ _graph = lru_cache(maxsize=4)(_Graph)
 
 
 def _table(skip=0, named=False, **options):
-    def read(path, engine):
+    def read(path):
         import pandas
 
-        frame = pandas.read_csv(path, skiprows=skip, header=None, engine=engine, **options).to_dict("series")
+        frame = pandas.read_csv(path, skiprows=skip, header=None, **options).to_dict("series")
         ends = np.concatenate([frame.pop(column) for column in list(frame)[:2]])
         first, second = (pandas.factorize(ends)[0] if named else ends).reshape(2, -1)
         weights = next(iter(frame.values()), np.ones(len(first)))
         return scipy.sparse.csr_array((weights, (first, second)))
 
-    return {"pandas": partial(read, engine="c"), "pandas, pyarrow": partial(read, engine="pyarrow")}
+    return {"pandas": read}
 
 
 def _igraph(method):
@@ -87,10 +88,8 @@ def _igraph(method):
     return {"igraph": read}
 
 
-def _dimod(path):
-    import dimod
-
-    return dimod.BQM.from_serializable(json.loads(path.read_bytes()))
+def _dimod_model(text):
+    return dimod.BQM.from_serializable(json.loads(text))
 
 
 def _json(path):
@@ -103,6 +102,7 @@ FILES = {
     "rudy": (lambda g: g.listing, _SPACED),
     "rudy, gzip": (lambda g: gzip.compress(g.listing.encode(), 1), _table(1, sep=" ", compression="gzip")),
     "biqmac-sparse": (lambda g: g.listing, _SPACED),
+    "mqlib-qubo": (lambda g: g.listing, _SPACED),
     "orlib-bqp": (lambda g: "1\n" + g.listing, _table(2, sep=" ")),
     "qbsolv": (lambda g: f"p qubo 0 {g.n} 0 {g.m}\n" + g.edges("{} {} {}\n", 0), _SPACED),
     "dimod-coo": (lambda g: "# vartype=SPIN\n" + g.edges("{} {} {}\n", 0), _SPACED),
@@ -133,7 +133,11 @@ FILES = {
         lambda g: f'{{"type": "maxcut", "n": {g.n}, "edges": [' + g.edges("[{}, {}, {}],", 0)[:-1] + "]}",
         {"json, SciPy": _json},
     ),
-    "dimod-bqm-json": (_Graph.bqm, {"dimod": _dimod}),
+    "dimod-bqm-json": (_Graph.bqm, {"dimod": lambda path: _dimod_model(path.read_bytes())}),
+    "dimod-bqm": (
+        lambda g: _dimod_model(g.bqm()).to_file().read(),
+        {"dimod": lambda path: dimod.BQM.from_file(path.read_bytes())},
+    ),
     "node-link-json": (
         lambda g: (
             '{"nodes": [' + g.nodes('{{"id": {}}},')[:-1] + '], "edges": ['
@@ -148,6 +152,15 @@ FILES = {
         ),
         _igraph("Read_GraphML") | {"NetworkX": networkx.read_graphml},
     ),
+    "gexf": (
+        lambda g: (
+            '<gexf xmlns="http://www.gexf.net/1.2draft"><graph><nodes>\n' + g.nodes('<node id="{}"/>\n')
+            + "</nodes><edges>\n" + g.edges('<edge source="{}" target="{}" weight="{}"/>\n')
+            + "</edges></graph></gexf>"
+        ),
+        {"NetworkX": networkx.read_gexf},
+    ),
+    "pajek": (lambda g: f"*Vertices {g.n}\n*Edges\n" + g.edges("{} {} {}\n"), _igraph("Read_Pajek")),
     "gml": (
         lambda g: (
             "graph [\n" + g.nodes("node [\n id {}\n]\n")

@@ -3,6 +3,7 @@
 import io
 import json
 
+import dimod
 import numpy as np
 import scipy.sparse
 
@@ -38,6 +39,7 @@ _BQM = {
 TEXTS = {
     "rudy": "3 3\n" + listed("{} {} {}\n"),
     "biqmac-sparse": "3 3\n" + listed("{} {} {}\n"),
+    "mqlib-qubo": "3 3\n" + listed("{} {} {}\n"),
     "orlib-bqp": "1\n3 3\n" + listed("{} {} {}\n"),
     "qbsolv": "c a triangle\np qubo 0 3 0 3\n" + listed("{} {} {}\n", -1),
     "dimod-coo": "# vartype=SPIN\n" + listed("{} {} {}\n", -1),
@@ -55,11 +57,16 @@ TEXTS = {
     + '<node id="1"/><node id="2"/><node id="3"/>\n'
     + listed('<edge source="{}" target="{}"><data key="w">{}</data></edge>\n')
     + "</graph></graphml>\n",
+    "gexf": '<gexf>\n<graph>\n<nodes><node id="1"/><node id="2"/><node id="3"/></nodes>\n<edges>\n'
+    + listed('<edge source="{}" target="{}" weight="{}"/>\n')
+    + "</edges></graph></gexf>\n",
+    "pajek": "*Vertices 3\n*Edges\n" + listed("{} {} {}\n"),
     "node-link-json": json.dumps(_NODE_LINK),
     "dimod-bqm-json": json.dumps(_BQM),
     "json": json.dumps({"type": "maxcut", "n": 3, "edges": TRIANGLE}),
 }
 FILES = {format: text.encode() for format, text in TEXTS.items()} | {
+    "dimod-bqm": dimod.BQM({}, {(i, j): weight for i, j, weight in EDGES}, 0, "SPIN").to_file().read(),
     "npy": saved(np.save, MATRIX),
     "npz": saved(scipy.sparse.save_npz, scipy.sparse.csr_array(MATRIX), compressed=False),
 }

@@ -21,6 +21,8 @@ from metavmc.spec.limits import Limits, other_limits
 # The type that each format fixes, and the factor between its numbers and the problem's coefficients.
 MEANING = {
     "biqmac-sparse": ("qubo", 2),
+    "mqlib-qubo": ("qubo", 2),
+    "dimod-bqm": ("ising", 1),
     "orlib-bqp": ("qubo", 2),
     "qbsolv": ("qubo", 1),
     "dimod-coo": ("ising", 1),
@@ -28,6 +30,7 @@ MEANING = {
     "latfile": ("ising", 1),
     "ijJ-list": ("ising", -1),
 }
+TOLD_BY_THE_USER = ("biqmac-sparse", "mqlib-qubo", "ijJ-list")
 CHAIN = np.array([[-1, 2, 0], [0, -1, 2], [0, 0, -1]])
 
 
@@ -52,7 +55,7 @@ def test_every_format_keeps_the_weights_of_a_triangle(format, pack):
         assert max(values(problem).values()) == problem.value([1, 0, 0]) == 6
 
 
-@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"biqmac-sparse", "ijJ-list"}))
+@pytest.mark.parametrize("format", sorted(set(FORMATS) - set(TOLD_BY_THE_USER)))
 def test_the_format_is_told_from_the_content(format):
     assert read(FILES[format]) == read(FILES[format], format=format)
 
@@ -69,7 +72,7 @@ def test_the_format_is_told_from_the_content(format):
     ],
 )
 def test_line_ends_encodings_and_blanks_change_nothing(format, save):
-    named = format if format in ("biqmac-sparse", "ijJ-list") else None
+    named = format if format in TOLD_BY_THE_USER else None
     problem, clean = read(save(TEXTS[format]), format=named), read(FILES[format], format=format)
     assert problem.model_dump(exclude={"source"}) == clean.model_dump(exclude={"source"})
 
@@ -263,10 +266,10 @@ def test_what_the_file_cannot_tell_is_asked_for_by_name(data, options, message):
         ("3\n0 0 0\n1 1 0\n", "line 3: .* 2 of 3 field lines"),
         ("0 1 0 0\n1 0 1 0\n0 1 0 1\n", "line 3: .* 3 rows of 4"),
         ("0 1 0 0\n2 0 1 0\n0 1 0 1\n0 0 1 0\n", r"\(0, 1\) is 1.0, but its mirror image is 2.0"),
-        (TEXTS["gml"][:-3], "line 7: .* cut off"),
-        (TEXTS["gml"].replace("target 2", "target 9"), "line 5: .* not listed"),
-        (TEXTS["graphml"][:-25], "line 7: not valid GraphML"),
-        (TEXTS["graphml"].replace(">-2<", ">two<"), "line 6: .* not a number"),
+        (TEXTS["gml"][:-3], "GML file is damaged or cut off"),
+        (TEXTS["gml"].replace("target 2", "target 9"), "undefined target 9"),
+        (TEXTS["graphml"][:-25], "GraphML file is damaged or cut off: .* line 7"),
+        (TEXTS["graphml"].replace(">-2<", ">two<"), r"edge \('2', '3'\) .* not a number"),
         (TEXTS["node-link-json"][:-5], "line 1 column"),
         (TEXTS["dimod-bqm-json"].replace("[1, 2, 2]", "[1, 2, 3]"), "positions from 0 to 2"),
         (gzip.compress(FILES["rudy"])[:-6], "gzip file is damaged or cut off"),

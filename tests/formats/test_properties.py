@@ -61,7 +61,10 @@ def test_any_bytes_in_any_format(content):
 
 @pytest.mark.parametrize(
     "format",
-    ["rudy", "orlib-bqp", "qbsolv", "matrix-market", "matrix", "gml", "graphml", "json", "npy", "npz"],
+    [
+        *("rudy", "orlib-bqp", "qbsolv", "matrix-market", "matrix"),
+        *("gml", "graphml", "gexf", "json", "npy", "npz"),
+    ],
 )
 def test_a_file_that_states_its_size_is_refused_wherever_it_is_cut(format):
     whole = FILES[format].rstrip()

@@ -1,131 +1,119 @@
-"""Tell the format of a text from its content, and ask where the content could be either of two."""
+"""Tell a file's format from its content, or failing that from its name."""
 
 import re
-from typing import NoReturn
 
 import numpy as np
 
-from metavmc.errors import InvalidInputError
-from metavmc.formats.edge_lists import SNAP_SIZES, named_header
-from metavmc.formats.entries import Entries, Reading
-from metavmc.formats.frames import above_row_numbers
-from metavmc.formats.listings import BANNER, HEAD, VARTYPE, program_line
+from metavmc.formats import foreign
+from metavmc.formats.edge_lists import SNAP_SIZES
+from metavmc.formats.entries import Reading, ask_format
+from metavmc.formats.headers import above_row_numbers, is_plain_header, named_header
+from metavmc.formats.listings import HEAD, PROGRAM, VARTYPE
 from metavmc.formats.matrices import row_names_start
-from metavmc.formats.table import Row, Table, in_ascii, is_number
+from metavmc.formats.matrix_market import BANNER
+from metavmc.formats.numbers import is_number, to_floats
+from metavmc.formats.table import Table, titles
 
-_EDGE_LIST_ENDINGS = (".csv", ".tsv", ".edges", ".edgelist", ".el")
-_GML = re.compile(r"(?m)^[^#\n]{0,200}?\bgraph\s{0,200}\[\s{0,200}(\w+\s|[\]#]|\Z)")
+_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"DIMODBQM": "dimod-bqm"}
+_JSON = re.compile(r'\s*+(\{\s*["}]|\[\s*[\[{])')
+_XML_ROOT = re.compile(r"(?s)\s*+(?:<!--.*?-->\s*+|<[?!][^>]*+>[\s\]>]*+)*+<(?:[\w.-]++:)?([\w.-]++)[\s>/]")
+_SIGNATURES = {
+    "gml": re.compile(r"(?m)^[^#\n]{0,200}?\bgraph\s{0,200}\[\s{0,200}(\w+\s++(?!=)|[\]#]|\Z)"),
+    "matrix-market": BANNER,
+    "dimod-coo": VARTYPE,
+    "pajek": re.compile(r"(?im)^[ \t]*\*vertices\s+\d"),
+}
+_ENDINGS = {
+    ".json": "json",
+    ".graphml": "graphml",
+    ".gexf": "gexf",
+    ".gml": "gml",
+    ".mtx": "matrix-market",
+    ".col": "dimacs-col",
+}
+
+
+def binary_format(data: bytes) -> str:
+    return next((name for magic, name in _MAGIC.items() if data.startswith(magic)), "")
+
+
+def json_format(document: object) -> str:
+    fields = document if isinstance(document, dict) else {}
+    if fields.get("type") == "BinaryQuadraticModel":
+        return "dimod-bqm-json"
+    if "nodes" in fields and fields.keys() & {"links", "edges"}:
+        return "node-link-json"
+    return "json" if fields.keys() & {"type", "n"} else foreign.refuse_json(fields)
 
 
 def text_format(text: str, reading: Reading) -> str:
     head = text[:HEAD]
-    if re.match(r"\s*(\{\s*[\"}]|\[\s*[\[{])", head) or reading.named(".json"):
+    if _JSON.match(head):
         return "json"
-    if re.match(r"\s*<(\?xml|!|graphml)", head) or reading.named(".graphml"):
-        return "graphml"
-    if ("[" in head and _GML.search(head)) or reading.named(".gml"):
-        return "gml"
-    if ("%" in head and BANNER.search(head)) or reading.named(".mtx"):
-        return "matrix-market"
-    if "#" in head and VARTYPE.search(head):
-        return "dimod-coo"
-    if program := program_line(text):
+    if (root := _XML_ROOT.match(head)) and re.search(r"</|/>|<[?!]|<graphml|<gexf", head):
+        return root[1] if root[1] in ("graphml", "gexf") else foreign.refuse_xml(root[1])
+    if format := next((name for name, pattern in _SIGNATURES.items() if pattern.search(head)), None):
+        return format
+    if program := PROGRAM.search(head):
         return "qbsolv" if program[1].lower() == "qubo" else "dimacs-col"
-    if reading.named(".col"):
-        return "dimacs-col"
-    if reading.named(".qubo", ".coo"):
-        return "dimod-coo"
-    if "#" in head and SNAP_SIZES.search(head):
+    if SNAP_SIZES.search(head):
         return "snap-edgelist"
-    return _table_format(Table(text))
+    foreign.refuse_text(text if len(text) <= 2**14 else text[: text.rfind("\n", 0, 2**14) + 1], reading)
+    if format := next((name for ending, name in _ENDINGS.items() if reading.named(ending)), None):
+        return format
+    format = _table_format(Table(text))
+    if format == "rudy" and reading.named(".sparse") and reading.type in (None, "qubo"):
+        return "biqmac-sparse"
+    return "dimod-coo" if format != "rudy" and reading.named(".qubo", ".coo") else format
 
 
 def _table_format(table: Table) -> str:
+    """The format that the shape of the first rows fits. An edge list is checked further by its reader."""
     rows = table.peek()
     if rows and above_row_numbers(rows[0]):
-        unnumbered = [Row(line, cells[1:]) for line, cells in rows]
-        return "matrix" if _is_small_matrix(unnumbered, row_numbers=True) else "csv"
+        return "matrix" if _is_small_matrix(table, [row.cells[1:] for row in rows], True) else "csv"
     if row_names_start(rows) is not None:
         return "matrix"
-    if named_header(rows) is not None:
+    above = titles(rows)
+    data = [row.cells for row in rows[len(above) :]]
+    if named_header(rows) is not None or any(map(is_plain_header, above)) or not data:
         return "csv"
-    table.skip_titles()
-    numeric = table.peek()
-    last = numeric[-1].cells if numeric else []
-    if 3 < len(last) == len(numeric[0].cells) and all(map(is_number, last)):
+    widths = list(map(len, data))
+    if 3 < widths[0] == widths[-1] and all(map(is_number, data[-1])):
         return "matrix"  # Even with a damaged cell in the first row, which its reader names.
-    if not numeric or not all(map(is_number, numeric[0].cells)) or not numeric[-1].numeric:
+    if not all(map(is_number, data[0])) or rows[-1].is_title:
         return "csv"
-    widths = [len(row.cells) for row in numeric]
     if widths[:3] == [1, 2, 3]:
         return "orlib-bqp"
-    if widths[:2] == [1, 3] and numeric[1].cells[0] == numeric[1].cells[1]:
+    if widths[:2] == [1, 3] and all(row[:1] == row[1:2] for row in data[1 : 2 if data[0] == ["1"] else 3]):
         return "latfile"
+    if widths[0] == 1 and widths[1:]:
+        foreign.refuse("QAPLIB, or another list of numbers below its size")
     if widths[:2] == [2, 3]:
         return "rudy"
-    return "matrix" if widths[0] > 3 or _is_small_matrix(numeric) else "csv"
+    if len(set(widths)) > 2:
+        foreign.refuse("an adjacency list such as METIS, or other rows of unequal length")
+    return "matrix" if widths[0] > 3 or _is_small_matrix(table, data) else "csv"
 
 
-def _is_small_matrix(rows: list[Row], row_numbers: bool = False) -> bool:
+def _is_small_matrix(table: Table, rows: list[list[str]], row_numbers: bool = False) -> bool:
     """A matrix of order 2 or 3 has the shape of a short edge list."""
-    n = len(rows[0].cells)
-    numbered = len(rows) == n + 1 and rows[0].cells == list(map(str, range(n)))
-    cells = [row.cells for row in rows[numbered:]]
-    if len(cells) != n or not all(len(row) == n and all(map(is_number, row)) for row in cells):
+    n = len(rows[0])
+    numbered = len(rows) == n + 1 and rows[0] == list(map(str, range(n)))
+    cells = [cell for row in rows[numbered:] for cell in row]
+    if [len(row) for row in rows[numbered:]] != [n] * n or not all(map(is_number, cells)):
         return False
-    matrix = np.array([list(map(in_ascii, row)) for row in cells], float)
-    shaped = np.array_equal(matrix, matrix.T) or not np.tril(matrix, -1).any() or not np.triu(matrix, 1).any()
+    matrix = to_floats(cells, table.separator, lambda k: table.peek()[k // n - n].line).reshape(n, n)
+    shaped = (
+        np.allclose(matrix, matrix.T, 1e-9, 0)
+        or not np.tril(matrix, -1).any()
+        or not np.triu(matrix, 1).any()
+    )
     if shaped and not matrix.diagonal().any():
         return True
     ends = matrix[:, :2]
     if (shaped or row_numbers or not numbered) and (np.any(ends < 0) or np.any(ends != np.floor(ends))):
         return True
     if shaped and (n == 3 or row_numbers):
-        _ask("a small matrix", "matrix", "an edge list", "csv")
+        ask_format(matrix="a small matrix", csv="an edge list")
     return False
-
-
-def confirm(format: str, text: str, entries: Entries, reading: Reading) -> str:
-    """The format once all the entries are known. Some formats share a layout and differ in meaning."""
-    diagonal = bool(np.any(entries.first == entries.second))
-    if format == "rudy":
-        if diagonal and reading.named(".sparse") and reading.type in (None, "qubo"):
-            return "biqmac-sparse"
-        if reading.type == "qubo" or (reading.type is None and (diagonal or reading.named(".sparse"))):
-            _ask("a graph", "rudy", "a QUBO whose entries off the diagonal count twice", "biqmac-sparse")
-    if format != "csv":
-        return format
-    table = Table(text)
-    rows = table.peek()
-    if (
-        not rows
-        or named_header(rows) is not None
-        or not all(type(name) is int for name in entries.names or ())
-    ):
-        return format
-    table.skip_titles()
-    first = next(iter(table.peek(1)), rows[0]).cells
-    first = first[above_row_numbers(rows[0]) :]
-    if reading.type in ("qubo", "ising") and len(first) == len(entries.values):
-        _ask("a small matrix", "matrix", "a list of terms", "csv")
-    if reading.named(*_EDGE_LIST_ENDINGS) or not entries.names:
-        return format
-    last = entries.names[np.maximum(entries.first, entries.second)[1:].max(initial=0)]
-    sizes = first[-1] == str(len(entries.values) - 1) and first[0] == first[-2] and first[0].isdecimal()
-    if sizes and isinstance(last, int) and int(first[0]) >= last:
-        _ask("a list below a line of sizes 'n m'", "rudy", "a list whose first line is an edge too", "csv")
-    if reading.type is None and len(first) == 3 and table.separator in (None, "\t"):
-        signed = entries.values.min() < 0 and 0 in entries.names and table.separator is None
-        if signed or diagonal:
-            raise InvalidInputError(
-                "the lines 'i j value' could be a graph, a spin glass or a QUBO: give format csv for a "
-                "graph, format ijJ-list for H = -sum J s s, or type qubo or ising for the values as written"
-            )
-    return format
-
-
-def _ask(one: str, one_format: str, other: str, other_format: str) -> NoReturn:
-    raise InvalidInputError(
-        f"the file could be {one} or {other}: give format, {one_format} for the first "
-        f"or {other_format} for the second"
-    )

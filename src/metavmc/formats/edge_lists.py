@@ -2,33 +2,39 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import Entries, Indices, Reading, from_ids, quote, refuse_first, whole_numbers
-from metavmc.formats.frames import above_row_numbers, begins_with_header, counts_columns
-from metavmc.formats.names import NO_WEIGHT, SOURCE, TARGET, WEIGHT, WHOLE, column_word, typed_names
-from metavmc.formats.table import Row, Table, is_number
+from metavmc.formats.entries import (
+    Entries,
+    Floats,
+    Indices,
+    Reading,
+    ask_format,
+    ask_type_of_diagonal,
+    quote,
+    refuse_first,
+)
+from metavmc.formats.graphs import edge_weights
+from metavmc.formats.headers import FRAME_HEADERS, Layout, edge_layout, is_plain_header, named_header
+from metavmc.formats.listings import by_id, weights_of
+from metavmc.formats.names import WHOLE, typed_names
+from metavmc.formats.numbers import is_number
+from metavmc.formats.table import COMMENT, Row, Table
 
 SNAP_SIZES = re.compile(r"(?m)^# *Nodes: *\d+\s+Edges: *(\d{1,18})")
-# Among names, `#python` may be a vertex, so only these begin a comment.
-_CLEAR_COMMENTS = ("# ", "#\t", "##", "% ", "%\t", "%%")
-_PLAIN_HEADERS = (("source", "target"), ("from", "to"), ("u", "v", "w"), ("i", "j", "w"))
-_TOO_WIDE = (
-    "more than three columns are either an edge list, whose header names source, target and weight, "
-    "or a square matrix, whose rows and columns have the same names or none"
-)
-_PIECE = 2**16
+
 _LEADING_ZERO = re.compile(r"0(?<![\d.+-]0)\d")
+_ATTRIBUTES = re.compile(r"(?<=[ \t,;|])(\{['}].*)")
+_ATTRIBUTE = re.compile(r"'([^']*+)': (?:np\.\w+\()?'?([^,')}]+)")
+_SYNTAX = re.compile(r"[-=<>:*]++|.*:|[(\[{][^)\]}]*+|[^(\[{]*+[)\]}]")
 
 
 def read_snap(text: str, reading: Reading) -> Entries:
-    entries = _read_rows(_without_attribute_dicts(text), reading)
+    entries, _ = _read_edges(_with_plain_weights(text, reading), reading)
     sizes = SNAP_SIZES.search(text, 0, 2**16)
     if sizes and entries.lines is not None and len(entries.lines) < int(sizes[1]):
         raise InvalidInputError(
@@ -39,225 +45,162 @@ def read_snap(text: str, reading: Reading) -> Entries:
 
 
 def read_edge_list(text: str, reading: Reading) -> Entries:
-    plain = _without_attribute_dicts(text)
-    entries = _read_rows(plain, reading)
-    if plain is text and begins_with_header(text, entries, reading):
-        entries = _read_rows(text, replace(reading, notes=[]), headed=True)
-    return replace(entries, terms_like=plain is text)
+    if (plain := _with_plain_weights(text, reading)) is not text:
+        return _read_edges(plain, reading)[0]
+    entries, layout = _read_edges(text, reading)
+    rows = (table := Table(text)).peek()
+    if (
+        rows[1:]
+        and rows[0].cells in FRAME_HEADERS
+        and _is_frame_header(rows, table.separator, entries, reading)
+    ):
+        entries, layout = _read_edges(text, reading, headed=True)
+    if reading.format is None and named_header(rows) is None and isinstance((entries.names or [""])[0], int):
+        _ask_about_bare_numbers(entries, rows[len(layout.above)], table.separator, reading)
+    if (entries.values != 1).any():
+        ask_type_of_diagonal(entries, reading, "the list")
+    return entries
 
 
-def _read_rows(text: str, reading: Reading, headed: bool = False) -> Entries:
-    table = Table(text)
-    rows = table.peek()
-    numbered = bool(rows) and all(map(is_number, rows[-1].cells[:2]))
-    if not numbered and ("#" in text or "%" in text):
-        table = Table(text, _CLEAR_COMMENTS)
-        rows = table.peek()
-    if not rows:
-        raise InvalidInputError("the file holds no edges")
-    headed = headed or above_row_numbers(rows[0])
-    skipped, width = (rows[:1], len(rows[0].cells)) if headed else _above_the_data(rows)
-    header = skipped[-1] if skipped and len(skipped[-1].cells) == width else None
-    ends, weight = _columns(header, rows[len(skipped) :], width, reading)
-    table.skip(skipped, reading)
-    if numbered and not _has_leading_zero(text):
-        if entries := _numbered(table, width, ends, weight):
-            return entries
-        table = Table(text)
-        table.skip(skipped)
-    names, positions, values, lines = table.named_rows(width, ends, weight)
-    names, positions = _merge_equivalent(names, positions)
-    _check_names(names, positions, lines, reading, named_header(rows) is not None)
-    _check_first_rows(skipped, width, names, positions, lines, bool(weight))
-    weights = values[0] if weight else np.ones(len(lines))
-    return Entries(len(names), positions[:, 0], positions[:, 1], weights, typed_names(names), lines)
-
-
-def named_header(rows: list[Row]) -> int | None:
-    """The position of a row that names the source and the target columns."""
-    for position, row in enumerate(rows[:20]):
-        if any(map(is_number, row.cells)):
-            continue
-        ends = [cell for end in (SOURCE, TARGET) for cell in _matching(end, row.cells[:100])[:1]]
-        if len(ends) < 2:
-            continue
-        if _is_plain_header(row):
-            return position
-        # Vertices may be called `u` and `v`, or `node1` and `node2`: then they, or their like, occur again.
-        stems = {end.rstrip("0123456789") for end in ends}
-        others = [cell for other in rows if other is not row for cell in other.cells[:2]]
-        below_an_edge = position and len(rows[position - 1].cells) == len(row.cells) == 2
-        if not below_an_edge and not any(cell.rstrip("0123456789") in stems for cell in others):
-            return position
-    return None
-
-
-def _matching(pattern: re.Pattern[str], cells: list[str]) -> list[str]:
-    return [cell for cell in cells if pattern.fullmatch(column_word(cell))]
-
-
-def _is_plain_header(row: Row) -> bool:
-    """Whether the row is a header even in a graph that has vertices of these names."""
-    words = set(map(column_word, row.cells[:100]))
-    return any(map(words.issuperset, _PLAIN_HEADERS)) or ("weight" in words and len(words) > 2)
-
-
-def _without_attribute_dicts(text: str) -> str:
+def _with_plain_weights(text: str, reading: Reading) -> str:
     """`networkx.write_edgelist` ends each line in a dict, such as `{'weight': 2}` or `{}`."""
-    if not text[-100:].rstrip().endswith("}") or not re.search(r" \{(\}|'\w+': )", text[: 2**16]):
+    if not text[-100:].rstrip().endswith("}") or len(parts := _ATTRIBUTES.split(text)) == 1:
         return text
-
-    def weight(attributes: re.Match[str]) -> str:
-        found = re.search(r"'weight': (?:np\.\w+\()?([^,)}]+)", attributes[0])
-        return " " + (found[1] if found else "1") if attributes[0].rstrip().endswith("}") else attributes[0]
-
-    return re.sub(r" \{.*", weight, text)
+    parts[1::2] = map(str, edge_weights([dict(_ATTRIBUTE.findall(part)) for part in parts[1::2]], reading))
+    return "".join(parts)
 
 
-def _above_the_data(rows: list[Row]) -> tuple[list[Row], int]:
-    """The titles and the header, and the number of columns."""
-    body = rows[len(rows) // 2 :]
-    width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
-    if (position := named_header(rows)) is not None:
-        named = len(rows[position].cells)
-        return rows[: position + 1], 3 if (named, width) == (2, 3) else named
-    if width < 2:
-        raise InvalidInputError(f"line {body[0].line}: expected an edge, found {quote(body[0].cells[0])}")
-    body = [row for row in body if len(row.cells) == width]
-    numeric = [k for k in range(width) if 2 * sum(is_number(row.cells[k]) for row in body) >= len(body)]
-
-    def is_title(row: Row) -> bool:
-        if len(row.cells) != width:
-            return not row.numeric
-        return bool(numeric) and not any(is_number(row.cells[k]) for k in numeric)
-
-    return list(takewhile(is_title, rows)), width
-
-
-def _columns(
-    header: Row | None, data: list[Row], width: int, reading: Reading
-) -> tuple[list[int], list[int]]:
-    """The two columns of the ends, and that of the weights if there is one."""
-    if header is None:
-        if width > 3:
-            raise InvalidInputError(f"line {data[0].line}: {_TOO_WIDE}")
-        return [0, 1], [2][: width - 2]
-    words = list(map(column_word, header.cells))
-
-    def called(pattern: re.Pattern[str]) -> list[int]:
-        return [column for column, word in enumerate(words) if pattern.fullmatch(word)]
-
-    ends, weight = called(SOURCE)[:1] + called(TARGET)[:1], called(WEIGHT)
-    if len(ends) < 2:
-        # A data frame puts its row numbers first, under no name.
-        unnamed = [0] if width > 2 and not words[0] and all(row.cells[0].isdigit() for row in data) else []
-        if width - len(unnamed) > 3:
-            raise InvalidInputError(f"line {header.line}: {_TOO_WIDE}")
-        ends = [column for column in range(width) if column not in weight + unnamed][:2]
-    if not weight:
-        others = [column for column in range(width) if column not in ends + called(NO_WEIGHT)]
-        weight = [k for k in others if any(is_number(cell) for row in data for cell in row.cells[k : k + 1])]
-    if len(ends) < 2 or len(weight) > 1:
-        raise InvalidInputError(f"line {header.line}: name one column each source, target and weight")
-    weights = (
-        f"The weights are the column {quote(header.cells[weight[0]])}." if weight else "Every weight is 1."
-    )
-    reading.notes.append(
-        f"The ends are the columns {' and '.join(quote(header.cells[k]) for k in ends)}. {weights}"
-    )
-    return ends, weight
+def _read_edges(text: str, reading: Reading, headed: bool = False) -> tuple[Entries, Layout]:
+    numbered = any(all(map(is_number, row.cells[:2])) for row in Table(text).peek()[-1:])
+    comment = COMMENT if numbered else r"[#%][\s#%]"  # Among names, `#python` may be a vertex.
+    table = Table(text, comment)
+    if not (rows := table.peek()):
+        raise InvalidInputError("the file holds no edges")
+    layout = edge_layout(rows, table.separator, reading, headed)
+    table.skip(layout.above, reading)
+    unused = [k for k in range(layout.width) if k not in layout.ends + layout.weight]
+    entries = None
+    if numbered and not _LEADING_ZERO.search(text):
+        with suppress(InvalidInputError):  # Then the ends are names after all, or the fault is found again.
+            values, lines, _ = table.read(layout.width, unused=unused)
+            entries = by_id(values[:, layout.ends + layout.weight], lines)
+    if entries is None:
+        (table := Table(text, comment)).take(len(layout.above))
+        values, lines, written = table.read(layout.width, named=layout.ends, unused=unused)
+        entries = _by_name(values[:, layout.ends + layout.weight], written, lines)
+        _check_names(entries, reading, named_header(rows) is not None)
+    _check_first_rows(entries, layout)
+    return entries, layout
 
 
-def _has_leading_zero(text: str) -> bool:
-    """The search is slow, and needless where no zero stands between a separator and a digit."""
-    for start in range(0, len(text), _PIECE):
-        end = start + _PIECE + 2
-        codes = np.frombuffer(f"{'' if start else ' '}{text[start:end]}".encode(errors="replace"), np.uint8)
-        before, after = codes[:-2], codes[2:]
-        likely = (
-            (codes[1:-1] == ord("0")) & (after >= ord("0")) & (before - ord("0") > 9) & (before != ord("."))
-        )
-        if likely.any() and _LEADING_ZERO.search(text, start, end):
-            return True
-    return False
-
-
-def _numbered(table: Table, width: int, ends: list[int], weight: list[int]) -> Entries | None:
-    """The quick way, if all the names turn out to be whole numbers that a float holds exactly."""
-    with suppress(InvalidInputError):
-        columns, lines = table.numbers(width, ends=ends)
-        if len(lines) and (ids := whole_numbers([columns[k] for k in ends], 1 - 2**53, 2**53 - 1)):
-            return from_ids(ids, columns[weight[0]] if weight else np.ones(len(lines)), lines)
-    return None
-
-
-def _merge_equivalent(names: list[str], positions: Indices) -> tuple[list[str], Indices]:
+def _by_name(values: Floats, written: list[str], lines: Indices) -> Entries:
     """An accented letter is the same as one character or as two. The first spelling is kept."""
-    if unicodedata.is_normalized("NFC", "\n".join(names)):
-        return names, positions
-    firsts: dict[str, int] = {}
-    same = [firsts.setdefault(unicodedata.normalize("NFC", name), k) for k, name in enumerate(names)]
-    return [names[k] for k in firsts.values()], np.unique(same, return_inverse=True)[1][positions]
+    known: dict[str, int] = {}
+    positions = np.array(
+        [known.setdefault(unicodedata.normalize("NFC", name), len(known)) for name in written]
+    )
+    names = [written[k] for k in np.unique(positions, return_index=True)[1].tolist()]
+    first, second = positions[values[:, :2].T.astype(int)]
+    return Entries(len(names), first, second, weights_of(values), typed_names(names), lines)
 
 
-def _check_names(
-    names: list[str], positions: Indices, lines: Indices, reading: Reading, headed: bool
-) -> None:
-    """Refuse names that are more likely a gap, a comment or damage."""
+def _check_names(entries: Entries, reading: Reading, headed: bool) -> None:
+    """Refuse names that are more likely a gap, a comment, damage or the syntax of another format."""
+    ends = np.stack([entries.first, entries.second], axis=1).ravel()
+    names, lines = list(map(str, entries.names or ())), np.asarray(entries.lines)
 
-    def refuse(wrong: list[bool], message: str) -> None:
-        if not any(wrong):
-            return
-        ends = positions.ravel()
-        refuse_first(
-            np.array(wrong)[ends], lambda k: f"line {lines[k // 2]}: {quote(names[ends[k]])} {message}"
-        )
+    def refuse(wrong: Iterable[object], cause: str) -> None:
+        if (marked := np.fromiter(map(bool, wrong), bool)).any():
+            refuse_first(marked[ends], lambda k: f"line {lines[k // 2]}: {quote(names[ends[k]])} {cause}")
 
-    joined = "\n" + "\n".join(names) + "\n"
-    if "\n\n" in joined:
-        refuse([not name for name in names], "is no name: an end of the edge is missing")
-    if "\0" in joined or "\ufffd" in joined:
-        refuse(
-            ["\0" in name or "\ufffd" in name for name in names], "is not UTF-8 text: save the file as UTF-8"
-        )
-    if "\n#" in joined or "\n%" in joined:
-        marked = [name[0] in "#%" for name in names]
-        if not np.array(marked)[positions[:, 1]].any():
-            refuse(marked, "could be a name or begin a comment: put a blank after the sign of a comment")
+    refuse((not name or "\0" in name for name in names), "is no name: an end of the edge is missing")
+    if not (signed := np.array([name[0] in "#%" for name in names]))[entries.second].any():
+        refuse(signed, "could be a name or begin a comment: put a blank after the sign of a comment")
     if reading.format == "csv":
         return
     advice = "mend it, put # before a title, or give format csv to keep it as a name"
     if len(lines) > 2 and any(map(WHOLE.fullmatch, names[:4])):
-        stray = [not WHOLE.fullmatch(name) for name in names]
-        if np.array(stray)[positions].any(axis=1).sum() <= max(1, len(lines) // 100):
+        stray = np.array([not WHOLE.fullmatch(name) for name in names])
+        if (stray[entries.first] | stray[entries.second]).sum() <= max(1, len(lines) // 100):
             refuse(stray, f"is no whole number, unlike the other names: {advice}")
-    if not headed and all(map(is_number, names)):
-        refuse([not name.lstrip("-").isdigit() for name in names], f"looks like a weight: {advice}")
-    folded = unicodedata.normalize("NFKC", joined).casefold().replace(".\n", "\n").split("\n")[1:-1]
-    if len(set(folded)) < len(names):
-        firsts: dict[str, int] = {}
-        alike = [firsts.setdefault(name, k) != k and len(name) > 2 for k, name in enumerate(folded)]
-        refuse(alike, f"differs from an earlier name only in letter case, width or a full stop: {advice}")
+    if not headed:
+        refuse(map(_SYNTAX.fullmatch, names), f"looks like the syntax of another format: {advice}")
+        if all(map(is_number, names)):
+            refuse((not name.lstrip("-").isdigit() for name in names), f"looks like a weight: {advice}")
+    firsts: dict[str, int] = {}
+    folded = (unicodedata.normalize("NFKC", name).casefold().removesuffix(".") for name in names)
+    alike = (firsts.setdefault(name, k) != k and len(name) > 2 for k, name in enumerate(folded))
+    refuse(alike, f"differs from an earlier name only in letter case, width or a full stop: {advice}")
 
 
-def _check_first_rows(
-    skipped: list[Row], width: int, names: list[str], positions: Indices, lines: Indices, weighted: bool
-) -> None:
+def _check_first_rows(entries: Entries, layout: Layout) -> None:
     """No edge may be lost as a title, and no header may become an edge."""
-    vertices = {cell for row in skipped for cell in row.cells[:2]}.intersection(names)
-    for row in skipped:
-        if _is_plain_header(row):
-            if len(row.cells) == 2 and vertices.issuperset(row.cells):
-                again = (positions == list(map(names.index, row.cells))).all(axis=1)
+    first, second, lines = entries.first, entries.second, np.asarray(entries.lines)
+    names = list(map(str, entries.names or ()))
+    for row in layout.above:
+        known = [names.index(cell) for cell in row.cells[:2] if cell in names]
+        if is_plain_header(row):
+            if len(known) == len(row.cells) == 2:
+                again = (first == known[0]) & (second == known[1])
                 refuse_first(again, lambda k: f"line {lines[k]}: the header is repeated")
-        elif 2 <= len(row.cells) <= width and vertices & set(row.cells[:2]) and not counts_columns(row):
+        elif known and len(row.cells) > 1 and list(filter(None, row.cells)) not in FRAME_HEADERS:
             raise InvalidInputError(
                 f"line {row.line}: {quote(row.cells)} names a vertex, but is not like the edges below it: "
                 "mend it, or remove it if it is a header"
             )
-    has_header = skipped and len(skipped[-1].cells) == width
-    if not (weighted or has_header or is_number(names[0])) and len(lines) > 1 and positions[1:].min() > 1:
+    is_apart = len(lines) > 1 and np.minimum(first, second)[1:].min() > 1
+    if is_apart and not (layout.weight or layout.has_header or is_number(names[0])):
         raise InvalidInputError(
             f"line {lines[0]}: {quote(names[:2])} could be a header or an edge: "
             "make the first line name the columns source and target"
+        )
+
+
+def _is_frame_header(rows: list[Row], separator: str | None, entries: Entries, reading: Reading) -> bool:
+    """Whether a first row `0,1` or `0,1,2`, which `entries` holds as an edge, numbers the columns."""
+    names, first, second = entries.names or [], entries.first[1:], entries.second[1:]
+    weights = [cell for row in rows[1:] for cell in row.cells[2:]]
+    decimals = [bool(re.search("[.,e]", weight)) for weight in weights]
+    mirrors = entries.values[1:][(first == 1) & (second == 0)] == entries.values[0]
+    apart = np.minimum(first, second).min() > 1 and 2 not in names and "2" not in names
+    signs = {
+        "its vertices are unlike the others": apart and (names[0] == "0" or len(names) < 2 * len(first) + 2),
+        "that pair is listed again": ((first == 0) & (second == 1)).any()
+        or (reading.type != "qubo" and not mirrors.all()),
+        "every weight below it has decimals": all(decimals)
+        and (len(weights) >= 10 or any(weight.endswith((".0", ",0")) for weight in weights)),
+    }
+    if sign := next(filter(signs.get, signs), None):
+        reading.notes.append(f"Line {rows[0].line} numbers the columns and is no edge, since {sign}.")
+        return True
+    # A data frame writes a whole column with decimals or without, and by default no blanks between cells.
+    if separator and len(set(decimals)) == 1 and not mirrors.any():
+        raise InvalidInputError(
+            f"line {rows[0].line}: 0,1,2 could be an edge or the header that pandas writes for unnamed "
+            "columns: put the line source,target,weight above it if it is an edge, or in its place if not"
+        )
+    reading.notes.append(
+        f"Line {rows[0].line} is taken as an edge, not as a header that numbers the columns."
+    )
+    return False
+
+
+def _ask_about_bare_numbers(entries: Entries, first: Row, separator: str | None, reading: Reading) -> None:
+    """Rows of numbers without a header have the layout of several formats."""
+    cells, names = first.cells, np.array(entries.names)
+    if reading.type in ("qubo", "ising") and len(cells) == len(entries.values):
+        ask_format(matrix="a small matrix", csv="a list of terms")
+    if reading.named(".csv", ".tsv", ".edges", ".edgelist", ".el"):
+        return
+    sizes = cells[-1] == str(len(entries.values) - 1) and cells[0] == cells[-2]
+    if sizes and names[entries.first[0]] >= names[np.append(entries.first[1:], entries.second[1:])].max(
+        initial=0
+    ):
+        ask_format(rudy="a list below a line of sizes 'n m'", csv="a list whose first line is an edge too")
+    signed = entries.values.min() < 0 and 0 in names and separator is None
+    unclear = separator in (None, "\t") and (signed or (entries.first == entries.second).any())
+    if unclear and reading.type is None and len(cells) == 3:
+        raise InvalidInputError(
+            "the lines 'i j value' could be a graph, a spin glass or a QUBO: give format csv for a "
+            "graph, format ijJ-list for H = -sum J s s, or type qubo or ising for the values as written"
         )

@@ -1,19 +1,20 @@
 """What every reader gives, and the one set of rules that turns it into a problem."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.colorings import as_coloring
+from metavmc.formats.packing import check_encoding
 from metavmc.spec.base import MAX_COEFFICIENT, parse
 from metavmc.spec.limits import limits
 from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
-from metavmc.spec.terms import Terms, sorted_pairs, within_bounds
+from metavmc.spec.terms import MAX_EXACT, Terms, add_repeats, sorted_pairs
 
 ProblemType = Literal["maxcut", "qubo", "ising"]
 Indices = NDArray[np.integer[Any]]
@@ -30,6 +31,7 @@ class Reading:
     index: int | None = None
     type: ProblemType | None = None
     colors: int | None = None
+    encoding: str | None = None
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -37,6 +39,8 @@ class Reading:
             raise InvalidInputError("sense must be min or max")
         if self.type not in (None, "maxcut", "qubo", "ising"):
             raise InvalidInputError("type must be maxcut, qubo or ising; for a colouring, give colors")
+        if self.encoding is not None:
+            check_encoding(self.encoding)
         if self.colors is not None:
             if self.type or self.sense == "max":
                 raise InvalidInputError("colors asks for the fewest conflicts, so leave out type and sense")
@@ -64,7 +68,6 @@ class Entries:
     first: Indices
     second: Indices
     values: Floats
-    """The problem may keep this array, so it is never the caller's own."""
     names: Sequence[Hashable] | None = None
     lines: Indices | None = None
     """The line of each entry, for messages."""
@@ -76,10 +79,8 @@ class Entries:
     """By default the terms of a QUBO add up, and an edge or a coupling counts once."""
     mirrored: bool = False
     """Whether the entries are one triangle of a symmetric matrix, so that `x'Qx` holds them twice."""
-    matrix: bool = False
-    """A matrix with a diagonal is more often a QUBO than a graph with loops, so it has no default type."""
-    terms_like: bool = False
-    """The same holds for a weighted list that says nowhere that it is a graph."""
+    epsilon: float = 0.0
+    """The precision of a computed matrix, whose two triangles agree only up to rounding."""
 
     def place(self, entry: int) -> str:
         ends = (int(self.first[entry]), int(self.second[entry]))
@@ -102,37 +103,41 @@ def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], s
         raise InvalidInputError(message(int(wrong.argmax())))
 
 
-class _Ids(list[int]):
-    """Distinct whole numbers in rising order, which need no check as labels."""
+def ask_format(**meanings: str) -> NoReturn:
+    """Refuse a file that fits several formats. Each keyword is a format, with `_` for `-`."""
+    choices = " or ".join(f"{name.replace('_', '-')} for {meaning}" for name, meaning in meanings.items())
+    raise InvalidInputError(f"the file can be read in more than one way: give format, {choices}")
 
 
-def whole_numbers(columns: Sequence[NDArray[Any]], lowest: int, highest: int) -> list[Indices] | None:
-    """The columns as integers, if all their numbers are whole and in the range."""
-    for column in columns:
-        if len(column) and not lowest <= column.min().item() <= column.max().item() <= highest:
-            return None
-        if column.dtype.kind == "f" and (column != np.floor(column)).any():
-            return None
-    return [column.astype(np.int64) if column.dtype.kind == "f" else column for column in columns]
+def ask_type_of_diagonal(entries: Entries, reading: Reading, what: str) -> None:
+    """Values on the diagonal are more often a QUBO's than a graph's loops, so they have no default type."""
+    refuse_first(
+        (entries.first == entries.second) & (entries.values != 0) & (reading.type is None),
+        lambda k: (
+            f"{what} has an entry on its diagonal, at {entries.place(k)}, so it may be no graph: "
+            "give type, qubo for x'Qx, ising for couplings and fields, or maxcut to drop the diagonal"
+        ),
+    )
 
 
-def from_ids(ids: Sequence[Indices], values: Floats, lines: Indices) -> Entries:
-    """Entries between two columns of whole-number ids. The variables are the ids that occur."""
-    names: Sequence[int]
-    lowest, highest = int(min(map(np.min, ids))), int(max(map(np.max, ids)))
-    if lowest >= 0 and highest < 8 * len(lines):  # Close ids need no sort.
-        used = np.zeros(highest + 1, bool)
-        used[ids[0]] = used[ids[1]] = True
-        if used[lowest:].all():
-            names, (first, second) = range(lowest, highest + 1), (column - lowest for column in ids)
-        else:
-            names = _Ids(np.flatnonzero(used).tolist())
-            first, second = map((np.cumsum(used, dtype=np.int32) - 1).take, ids)
-    else:
-        distinct, ends = np.unique(np.concatenate(ids), return_inverse=True)
-        names, (first, second) = _Ids(distinct.tolist()), ends.reshape(2, -1)
-    check_size(len(names))
-    return Entries(len(names), first, second, values, names, lines)
+def add_parallel(entries: Entries, reading: Reading) -> Entries:
+    """Add up the entries that join a pair in the same direction."""
+    # The second ends are moved past all the first, so that no pair is turned round.
+    first, second, order, repeated = sorted_pairs(entries.first, entries.second + entries.n, 2 * entries.n)
+    if not repeated.any():
+        return entries
+    reading.notes.append(f"Parallel edges or entries add up. Added to an earlier one: {repeated.sum():,}.")
+    values = add_repeats(entries.values if order is None else entries.values[order], repeated)
+    kept = np.append(True, ~repeated)
+    return replace(entries, first=first[kept], second=second[kept] - entries.n, values=values)
+
+
+def differ(values: Floats, others: Floats, epsilon: float) -> NDArray[np.bool_]:
+    """Where two values differ by more than rounding, at their own size or at that of the largest."""
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    close = np.isclose(values, others, rtol=epsilon ** (2 / 3), atol=epsilon**0.8 * largest, equal_nan=True)
+    whole = (values == np.floor(values)) & (others == np.floor(others)) & (largest < MAX_EXACT)
+    return np.where(whole, values != others, ~close)
 
 
 def as_asked(found: Entries | Problem, reading: Reading) -> Problem:
@@ -148,20 +153,10 @@ def build(entries: Entries, reading: Reading) -> Problem:
     check_size(entries.n, len(entries.values))
     if entries.n == 0:
         raise InvalidInputError("the problem has no variables")
-    if not within_bounds(entries.values):
-        place = entries.place(int((np.abs(entries.values) <= MAX_COEFFICIENT).argmin()))
-        raise InvalidInputError(
-            f"{place}: a coefficient must be finite and at most {MAX_COEFFICIENT:g} in size"
-        )
-    if reading.type is None and (entries.matrix or (entries.terms_like and (entries.values != 1).any())):
-        refuse_first(
-            (entries.first == entries.second) & (entries.values != 0),
-            lambda k: (
-                f"{'the matrix' if entries.matrix else 'the list'} has an entry on its diagonal, "
-                f"at {entries.place(k)}, so it may be no graph: "
-                "give type, qubo for x'Qx, ising for couplings and fields, or maxcut to drop the diagonal"
-            ),
-        )
+    refuse_first(
+        ~(np.abs(entries.values) <= MAX_COEFFICIENT),
+        lambda k: f"{entries.place(k)}: a coefficient must be finite and at most {MAX_COEFFICIENT:g} in size",
+    )
     kind = entries.type or reading.type or "maxcut"
     sense = (reading.sense or entries.sense) if kind == "qubo" else "max" if kind == "maxcut" else "min"
     _check_agreement(reading, kind, sense, fixed=entries.type is not None)
@@ -172,13 +167,11 @@ def build(entries: Entries, reading: Reading) -> Problem:
     if kind == "maxcut" and (loops := np.count_nonzero(first == second)):
         reading.notes.append(f"Self loops, which no solution can change, were dropped: {loops:,}.")
         values = np.where(first == second, 0.0, values)
-    canonical: Callable[[Any, Any, Any], Terms] = Terms.of
     if (entries.repeats or ("add" if kind == "qubo" else "once")) == "once":
         first, second, values = _each_pair_once(first, second, values, entries, reading)
-        canonical = Terms.of_sorted
     if kind == "qubo" and entries.mirrored:
         values = np.where(first == second, values, 2 * values)
-    terms = canonical(first, second, values)
+    terms = Terms.of(first, second, values)
     body: dict[str, object]
     if kind == "maxcut":
         objective, body = "Max-Cut: maximise the weight of the cut edges.", {"edges": terms}
@@ -193,10 +186,7 @@ def build(entries: Entries, reading: Reading) -> Problem:
         body = {"couplings": terms.without_diagonal(), "offset": entries.offset}
         body["fields"] = fields.tolist() if linear.any() else None
     reading.notes.insert(0, objective)
-    body |= {"type": kind, "n": entries.n}
-    if isinstance(labels, range | _Ids):
-        return parse(PROBLEM, body).model_copy(update={"labels": list(labels)})
-    return parse(PROBLEM, body | {"labels": labels})
+    return parse(PROBLEM, body | {"type": kind, "n": entries.n, "labels": labels})
 
 
 def _check_agreement(reading: Reading, kind: str, sense: Sense, fixed: bool = True) -> None:
@@ -230,7 +220,7 @@ def _each_pair_once(
             f"has {values[early]}: give each pair one weight"
         )
 
-    refuse_first(repeated & (np.diff(weights) != 0), clash)
+    refuse_first(repeated & differ(weights[1:], weights[:-1], entries.epsilon), clash)
     reading.notes.append(f"A pair that is listed again counts once. Repeats dropped: {repeated.sum():,}.")
     kept = np.append(True, ~repeated)
     return rows[kept], cols[kept], weights[kept]
@@ -238,18 +228,17 @@ def _each_pair_once(
 
 def _is_whole(name: object) -> bool:
     """A data frame with decimal weights turns its ids into floats too."""
-    return isinstance(name, Integral) or (isinstance(name, float) and name.is_integer() and abs(name) < 2**53)
+    exact = isinstance(name, float) and name.is_integer() and abs(name) < MAX_EXACT
+    return exact or isinstance(name, Integral)
 
 
-def _labels(names: Sequence[Any] | None) -> tuple[Sequence[Label] | None, Indices | None]:
+def _labels(names: Sequence[Any] | None) -> tuple[list[Label] | None, Indices | None]:
     """The labels, and where each name went if they were reordered.
 
     Whole numbers are sorted, so that `solution[i]` belongs to the node i of a graph on 0 to n - 1.
     """
     if names is None:
         return None, None
-    if isinstance(names, _Ids) or (isinstance(names, range) and names.step == 1):
-        return (None if (names[0], names[-1]) == (0, len(names) - 1) else names), None
     labels, positions = list(names), None
     kinds = set(map(type, labels))
     if not kinds <= {int, str}:
@@ -260,5 +249,5 @@ def _labels(names: Sequence[Any] | None) -> tuple[Sequence[Label] | None, Indice
     if kinds != {int}:
         return labels, None
     if (ordered := sorted(labels)) != labels:
-        positions = np.argsort(sorted(range(len(labels)), key=labels.__getitem__))
+        positions = np.argsort(sorted(range(len(labels)), key=labels.__getitem__)).astype(np.int32)
     return (None if (ordered[0], ordered[-1]) == (0, len(labels) - 1) else ordered), positions

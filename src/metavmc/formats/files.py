@@ -1,9 +1,6 @@
 """Read a problem from a file in any of the formats."""
 
-import gc
-import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,9 +9,13 @@ import pydantic_core
 from pydantic import TypeAdapter
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats import detect, edge_lists, gml, graphml, graphs, listings, matrices, models
+from metavmc.formats import arrays, detect, edge_lists, foreign, graphs, listings, models, xml_graphs
 from metavmc.formats.entries import Entries, ProblemType, Reading, as_asked, quote
-from metavmc.formats.packing import unpack
+from metavmc.formats.gml import read_gml
+from metavmc.formats.matrices import read_text_matrix
+from metavmc.formats.matrix_market import read_matrix_market
+from metavmc.formats.packing import decode, unpack
+from metavmc.formats.pajek import read_pajek
 from metavmc.spec.base import parse
 from metavmc.spec.problems import PROBLEM, Problem, Sense, Source
 
@@ -24,24 +25,28 @@ MAX_DOCUMENT = 128 * 2**20
 """JSON and GML become Python objects, at some ten times their size."""
 
 _FROM_BYTES: dict[str, Callable[[bytes, Reading], Entries]] = {
-    "graphml": graphml.read_graphml,
-    "npy": matrices.read_npy,
-    "npz": matrices.read_npz,
+    "npy": arrays.read_npy,
+    "npz": arrays.read_npz,
+    "dimod-bqm": models.read_bqm_file,
 }
 _FROM_TEXT: dict[str, Callable[[str, Reading], Entries]] = {
     "rudy": listings.read_rudy,
     "biqmac-sparse": listings.read_biqmac,
+    "mqlib-qubo": listings.read_mqlib,
     "orlib-bqp": listings.read_orlib,
     "qbsolv": listings.read_qbsolv,
     "dimod-coo": listings.read_coo,
     "dimacs-col": listings.read_dimacs,
-    "matrix-market": listings.read_matrix_market,
+    "matrix-market": read_matrix_market,
     "latfile": listings.read_latfile,
     "ijJ-list": listings.read_bonds,
     "snap-edgelist": edge_lists.read_snap,
     "csv": edge_lists.read_edge_list,
-    "matrix": matrices.read_text_matrix,
-    "gml": gml.read_gml,
+    "matrix": read_text_matrix,
+    "gml": read_gml,
+    "graphml": xml_graphs.read_graphml,
+    "gexf": xml_graphs.read_gexf,
+    "pajek": read_pajek,
 }
 _FROM_JSON: dict[str, Callable[[Any, Reading], Entries]] = {
     "dimod-bqm-json": models.read_bqm_json,
@@ -50,15 +55,6 @@ _FROM_JSON: dict[str, Callable[[Any, Reading], Entries]] = {
 FORMATS = (*_FROM_TEXT, *_FROM_BYTES, *_FROM_JSON, "json")
 
 _SOURCE = TypeAdapter(Source)
-_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz"}
-_NOT_READ = {
-    b"\x1f\x8b": "gzip inside gzip: unpack it once",
-    b"BZh9": "bzip2: unpack it, or use gzip",
-    b"\xfd7zXZ": "xz: unpack it, or use gzip",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
-    b"DIMODBQM": "dimod's binary format: save the model's to_serializable() as JSON",
-    b"MATLAB 5": "a MATLAB file: save the matrix as Matrix Market or CSV",
-}
 
 
 def read_problem(
@@ -84,13 +80,11 @@ def read_problem(
         if format.lower() not in known:
             raise InvalidInputError(f"format {quote(format)} is not one of {', '.join(FORMATS)}")
         format = known[format.lower()]
-    reading = Reading(filename, format, sense, index, type, colors)
-    format, found = _read(unpack(data), reading, encoding)
+    reading = Reading(filename, format, sense, index, type, colors, encoding)
+    format, found = _read(unpack(data), reading)
     reading.choose(1)  # Refuses an index that no reader has used.
-    problem, lines = (
-        as_asked(found, reading),
-        len(found.values if isinstance(found, Entries) else found.pairs),
-    )
+    problem = as_asked(found, reading)
+    lines = len(found.values if isinstance(found, Entries) else found.pairs)
     source = {"filename": filename, "format": format, "lines": lines, "notes": reading.notes}
     return problem.model_copy(update={"source": parse(_SOURCE, source)})
 
@@ -118,66 +112,41 @@ def read_file(
     )
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A file's millions of lists and tuples hold no cycle, and searching for one would double the time."""
-    running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if running:
-            gc.enable()
-
-
-@_collector_paused()
-def _read(data: bytes, reading: Reading, encoding: str | None) -> tuple[str, Entries | Problem]:
-    for magic, advice in _NOT_READ.items():
-        if data.startswith(magic):
-            raise InvalidInputError(f"the file is {advice}")
-    if data.startswith(b"PK") and reading.named(".xlsx", ".xlsm", ".xlsb", ".ods", ".numbers"):
-        raise InvalidInputError("the file is a spreadsheet's workbook: save it as CSV")
-    format = reading.format or next((name for magic, name in _MAGIC.items() if data.startswith(magic)), None)
-    if format in _FROM_BYTES:
+def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
+    foreign.refuse_binary(data, reading)
+    if (format := reading.format or detect.binary_format(data)) in _FROM_BYTES:
         return format, _FROM_BYTES[format](data, reading)
-    # Bytes that are not text may stay in a comment. In a name or a number they are refused.
-    try:
-        text = data.decode(encoding or json.detect_encoding(data), "replace")
-    except (LookupError, ValueError):
-        raise InvalidInputError(f"encoding {quote(encoding)} is no text encoding, such as cp1252") from None
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = decode(data, reading.encoding)
     if not text or text.isspace():
         raise InvalidInputError("the file is empty")
-    format = format or detect.text_format(text, reading)
-    if format in _FROM_BYTES:
-        return format, _FROM_BYTES[format](data, reading)
+    try:
+        format, found = _read_text(text, reading)
+        names = found.names if isinstance(found, Entries) else found.labels
+        if "\ufffd" in text and (garbled := [name for name in names or () if "\ufffd" in str(name)]):
+            raise InvalidInputError(f"the name {quote(garbled[0])} cannot be read")
+    except InvalidInputError as error:
+        if "\ufffd" not in text:
+            raise
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
+        raise error.__class__(
+            f"{error}; line {line}: this is not {reading.encoding or 'UTF-8'} text: save the file as UTF-8, "
+            "or give encoding, such as cp1252 for Excel's plain CSV"
+        ) from None
+    return format, found
+
+
+def _read_text(text: str, reading: Reading) -> tuple[str, Entries | Problem]:
+    format = reading.format or detect.text_format(text, reading)
     if (format == "gml" or format not in _FROM_TEXT) and len(text) > MAX_DOCUMENT:
         raise TooLargeError(f"JSON and GML may hold {MAX_DOCUMENT >> 20} MiB: use an edge list for more")
-    if format not in _FROM_TEXT:
-        return _read_json(text, format, reading)
-    try:
-        entries = _FROM_TEXT[format](text, reading)
-    except InvalidInputError as error:
-        raise error if reading.format else error.__class__(f"{error} (read as format {format})") from None
-    if reading.format is None and (confirmed := detect.confirm(format, text, entries, reading)) != format:
-        reading.notes.clear()
-        return confirmed, _FROM_TEXT[confirmed](text, reading)
-    return format, entries
-
-
-def _read_json(text: str, format: str, reading: Reading) -> tuple[str, Entries | Problem]:
-    if "\ufffd" in text:
-        line = text.count("\n", 0, text.index("\ufffd")) + 1
-        raise InvalidInputError(f"line {line} is not UTF-8 text: save the file as UTF-8")
+    if format in _FROM_TEXT:
+        try:
+            return format, _FROM_TEXT[format](text, reading)
+        except InvalidInputError as error:
+            raise error if reading.format else error.__class__(f"{error} (read as format {format})") from None
     try:
         document = pydantic_core.from_json(text, allow_inf_nan=False)
     except ValueError as error:
         raise InvalidInputError(f"not valid JSON: {error}") from None
-    if not isinstance(document, dict):
-        raise InvalidInputError("the JSON must be an object: a problem, a node-link graph or a dimod model")
-    if format == "json" and document.get("type") == "BinaryQuadraticModel":
-        format = "dimod-bqm-json"
-    elif format == "json" and "nodes" in document and "type" not in document:
-        format = "node-link-json"
+    format = detect.json_format(document) if format == "json" else format
     return format, _FROM_JSON[format](document, reading) if format in _FROM_JSON else parse(PROBLEM, document)

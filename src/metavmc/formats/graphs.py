@@ -1,109 +1,103 @@
-"""Graphs given as nodes, then edges with attributes. Node-link JSON is just that."""
+"""Graphs as nodes, then edges with attributes: NetworkX's, and node-link JSON."""
 
-import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import Entries, Indices, Reading, check_size, quote, refuse_first
+from metavmc.formats.entries import Entries, Reading, add_parallel, check_size, quote, refuse_first
+from metavmc.formats.names import find_weights, typed_names
+from metavmc.formats.numbers import is_number
 from metavmc.formats.packing import damage_as_error
 
-_RUN = 2**16
-_WEIGHT_NAMES = ("weight", "value")
+Attributes = Mapping[Any, Any]
+Edge = tuple[Hashable, Hashable, Attributes]
+
+_NESTED = ("data", "attributes", "properties", "metadata")
+
+
+def edge_weights(edges: Sequence[Attributes], reading: Reading, weight: str | None = "weight") -> list[Any]:
+    """The weight of each edge, or 1 where it has none. Any `weight` but the default is taken literally."""
+    names = sorted(set().union(*edges), key=str)
+    if weight == "weight":
+        found = find_weights(names, lambda k: any(is_number(str(e.get(names[k]))) for e in edges), reading)
+        names = [names[k] for k in found]
+    elif weight is None or weight in names or not edges:
+        names = [weight]
+    else:
+        raise InvalidInputError(f"no edge has the attribute {quote(weight)}; they have {quote(names)}")
+    weights = [1] * len(edges)
+    for name in reversed(names):
+        weights = [edge.get(name, otherwise) for edge, otherwise in zip(edges, weights, strict=True)]
+    return weights
 
 
 def from_edges(
-    nodes: Sequence[Hashable],
-    sources: Sequence[Hashable],
-    targets: Sequence[Hashable],
-    weights: Sequence[Any],
-    lines: Sequence[int] | None = None,
+    nodes: Sequence[Hashable], edges: Sequence[Edge], reading: Reading, weight: str | None = "weight"
 ) -> Entries:
-    def place(edge: int) -> str:
-        pair = f"the edge ({quote(sources[edge])}, {quote(targets[edge])})"
-        return pair if lines is None else f"line {lines[edge]}: {pair}"
-
-    check_size(len(nodes), len(weights))
+    check_size(len(nodes), len(edges))
     positions = {node: position for position, node in enumerate(nodes)}
     if len(positions) < len(nodes):
         twice = next(node for position, node in enumerate(nodes) if positions[node] != position)
         raise InvalidInputError(f"the node {quote(twice)} is listed twice")
     first, second = (
-        np.fromiter(map(positions.get, ends, repeat(-1)), np.int64) for ends in (sources, targets)
+        np.fromiter(map(positions.get, [edge[k] for edge in edges], repeat(-1)), np.int64) for k in (0, 1)
     )
-    refuse_first((first < 0) | (second < 0), lambda k: f"{place(k)} ends at a node that is not listed")
+    refuse_first((first < 0) | (second < 0), lambda k: f"an end of {quote(edges[k][:2])} is not listed")
+    weights = edge_weights([edge[2] for edge in edges], reading, weight)
     values: list[float] = []
     try:
         values.extend(map(float, weights))
     except (TypeError, ValueError, OverflowError):
-        edge = len(values)
+        edge, faulty = edges[len(values)][:2], weights[len(values)]
         raise InvalidInputError(
-            f"{place(edge)} has the weight {quote(weights[edge])}, not a number"
+            f"the edge {quote(edge)} has the weight {quote(faulty)}, not a number"
         ) from None
-    return Entries(
-        len(nodes), first, second, np.array(values), nodes, None if lines is None else np.array(lines)
-    )
+    return Entries(len(nodes), first, second, np.array(values), nodes)
 
 
-class Runs:
-    """Most of a large document is nodes and edges of one shape. A run of them is taken at once."""
-
-    def __init__(self, pattern: str) -> None:
-        self._one = re.compile(pattern, re.ASCII)
-        # Whatever follows the run is passed over in one step, as a match without groups.
-        self._run = re.compile(f"({pattern})|(?s:.+)", re.ASCII)
-
-    def take(self, text: str, start: int) -> tuple[int, Indices, list[list[Any]]] | None:
-        """The run's end, the line breaks before each item and before the end, and each group or None."""
-        if not self._one.match(text, start, start + _RUN):
-            return None
-        # One flat list, in which each match is its groups after an empty gap, costs less than tuples.
-        found, step = self._run.split(text[start : start + _RUN]), self._run.groups + 1
-        end = len(found) - 1 - step * (found[-step] is None)
-        items, *columns = (found[group:end:step] for group in range(1, step))
-        breaks = np.cumsum([0, *map(str.count, items, repeat("\n"))])
-        return start + sum(map(len, items)), breaks, columns
+def as_multigraph(entries: Entries, reading: Reading, directed: bool) -> Entries:
+    """Parallel edges add up. In a directed graph, the way back is still the same edge."""
+    if directed:
+        return add_parallel(entries, reading)
+    reading.notes.append("The graph is a multigraph, so parallel edges add up.")
+    return replace(entries, repeats="add")
 
 
-def weight_name(attributes: set[str], reading: Reading) -> str | None:
-    name = next(
-        (name for wanted in _WEIGHT_NAMES for name in sorted(attributes) if name.lower() == wanted), None
-    )
-    if name:
-        reading.notes.append(f"The weights are the edge attribute {quote(name)}, and 1 where it is missing.")
-    elif others := sorted(attributes - {"source", "target", "id", "key"}):
-        reading.notes.append(f"Every weight is 1: no edge attribute is called weight, only {quote(others)}.")
-    return name
+def from_graph(graph: Any, reading: Reading, weight: str | None = "weight") -> Entries:
+    entries = from_edges(list(graph), list(graph.edges(data=True)), reading, weight)
+    return as_multigraph(entries, reading, graph.is_directed()) if graph.is_multigraph() else entries
 
 
+def node_labels(by_id: Mapping[Any, object]) -> Sequence[Hashable]:
+    """The nodes' labels if these tell them all apart, or else their ids."""
+    labels = [str(label) for label in by_id.values() if label is not None]
+    return typed_names(labels if len(set(labels)) == len(by_id) else list(map(str, by_id)))
+
+
+@damage_as_error("node-link JSON")
 def read_node_link(document: Any, reading: Reading) -> Entries:
-    with damage_as_error("node-link JSON"):
-        if "nodes" not in document or ("links" in document) == ("edges" in document):
-            raise InvalidInputError("node-link JSON needs 'nodes', and one of 'links' and 'edges'")
-        edges = document.get("links", document.get("edges"))
-        nodes = [node.get("id", position) for position, node in enumerate(document["nodes"])]
-        ends = [nodes, [edge["source"] for edge in edges], [edge["target"] for edge in edges]]
-        if any(isinstance(node, list) for node in nodes):
-            ends = [list(map(as_hashable, column)) for column in ends]
-        name = weight_name(set().union(*edges), reading)
-        weights = [edge.get(name, 1) for edge in edges]
-        entries = from_edges(ends[0], ends[1], ends[2], weights)
-        names = [node.get("name") for node in document["nodes"] if "id" not in node]  # D3's way.
-        if len({name for name in names if isinstance(name, str)}) == len(nodes):
-            entries.names = names
-        if document.get("multigraph") is True and not document.get("directed"):
-            add_parallel_edges(entries, reading)
-    return entries
+    if "nodes" not in document or ("links" in document) == ("edges" in document):
+        raise InvalidInputError("node-link JSON needs 'nodes', and one of 'links' and 'edges'")
+    edges = []
+    for link in document.get("links", document.get("edges")):
+        # Some programs put an edge's attributes into an object of their own.
+        nested: Any = next((link[name] for name in _NESTED if isinstance(link.get(name), dict)), {})
+        edges.append((as_hashable(link["source"]), as_hashable(link["target"]), nested | link))
+    nodes = [as_hashable(node.get("id", position)) for position, node in enumerate(document["nodes"])]
+    # D3's nodes have only a name, and its links give either that or a position.
+    names = [as_hashable(node["name"]) for node in document["nodes"] if "name" in node and "id" not in node]
+    named = len(set(names)) == len(nodes)
+    by_name = named and {end for edge in edges for end in edge[:2]}.issubset(names)
+    entries = from_edges(names if by_name else nodes, edges, reading)
+    entries.names = names if named else nodes
+    is_multigraph = document.get("multigraph") is True
+    return as_multigraph(entries, reading, bool(document.get("directed"))) if is_multigraph else entries
 
 
 def as_hashable(name: Any) -> Hashable:
     """JSON holds a tuple as a list."""
     return tuple(map(as_hashable, name)) if isinstance(name, list) else name
-
-
-def add_parallel_edges(entries: Entries, reading: Reading) -> None:
-    entries.repeats = "add"
-    reading.notes.append("The graph is declared a multigraph, so parallel edges add up.")

@@ -2,56 +2,55 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import (
     Entries,
+    Floats,
     Indices,
     ProblemType,
     Reading,
+    ask_format,
     check_size,
-    from_ids,
-    whole_numbers,
+    refuse_first,
 )
-from metavmc.formats.matrices import from_dense
-from metavmc.formats.rows import MAX_LINES
-from metavmc.formats.table import Row, Table
+from metavmc.formats.numbers import is_number, to_floats
+from metavmc.formats.table import COMMENT, MAX_LINES, Table, titles
 from metavmc.spec.base import MAX_PROBLEMS
+from metavmc.spec.terms import MAX_EXACT
 
-VARTYPE = re.compile(r"(?im)^[ \t]*#.{0,40}?vartype[ \t]*[:=][ \t]*(spin|binary)")
-BANNER = re.compile(r"(?im)^[ \t]*%{1,2}[ \t]*MatrixMarket\b(.*)")
-_PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col)[ \t]+\w+[ \t]+\d")
 HEAD = 2**18
 """Headers are looked for in this many characters."""
+VARTYPE = re.compile(r"(?im)^[ \t]*#.{0,40}?vartype[ \t]*[:=][ \t]*(spin|binary)")
+PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col)[ \t]+\w+[ \t]+\d")
 
-
-def program_line(text: str) -> re.Match[str] | None:
-    """The search is slow, so it stops soon after the head's last `p`."""
-    last = max(text.rfind("p", 0, HEAD), text.rfind("P", 0, HEAD))
-    return _PROGRAM.search(text, 0, last + 1000)
+_CONSTANT = re.compile(r"(?im)^[ \t]*[c#][ \t]*(scale|offset)[ \t]*[:=][ \t]*(\S+)[ \t]*$")
+_C_COMMENT = f"[cC]|{COMMENT}"
 
 
 def read_rudy(text: str, reading: Reading) -> Entries:
-    table = Table(text)
-    table.skip_titles(reading)
-    n, count = table.counts("n m")
-    entries = _listed(table, n, count, base=1, widths=(3, 2))
-    _expect_end(table)
+    entries = _sized_list(text, reading)
+    like_qubo = (entries.first == entries.second).any() or reading.named(".qubo")
+    if reading.format is None and (reading.type == "qubo" or (reading.type is None and like_qubo)):
+        _ask_graph_or_qubo()
     return entries
 
 
 def read_biqmac(text: str, reading: Reading) -> Entries:
-    return replace(read_rudy(text, reading), type="qubo", repeats="once", mirrored=True)
+    entries = _sized_list(text, reading)
+    if reading.format is None and not (entries.first == entries.second).any():
+        _ask_graph_or_qubo()
+    return _with_constants(replace(entries, type="qubo", repeats="once", mirrored=True), text, reading)
+
+
+def read_mqlib(text: str, reading: Reading) -> Entries:
+    return replace(read_biqmac(text, reading), sense="max")
 
 
 def read_orlib(text: str, reading: Reading) -> Entries:
-    table = Table(text)
-    table.skip_titles(reading)
+    table = _below_titles(text, reading)
     (count,) = table.counts("number_of_problems")
     if not 1 <= count <= MAX_PROBLEMS:
         raise InvalidInputError(f"line {table.line}: a file holds 1 to {MAX_PROBLEMS:,} problems")
@@ -61,151 +60,68 @@ def read_orlib(text: str, reading: Reading) -> Entries:
         entries = _listed(table, n, terms, base=1)
         if position == wanted:
             chosen = entries
-    _expect_end(table)
+    expect_end(table)
     return replace(chosen, type="qubo", sense="max", repeats="once", mirrored=True)
 
 
 def read_qbsolv(text: str, reading: Reading) -> Entries:
-    table = _at_program_line(text, reading)
+    table = _below_titles(text, reading, _C_COMMENT)
     n, diagonals, couplers = table.counts("p qubo topology maxNodes nDiagonals nCouplers", skipped=3)
     entries = _listed(table, n, diagonals + couplers, base=0)
-    _expect_end(table)
+    expect_end(table)
     if reading.sense is None and re.search(r"(?im)^c\b.*(beasley|or-?lib)", text[:HEAD]):
         raise InvalidInputError(
             "a file with a line 'p qubo' is minimised, but this one's comments name Beasley's OR-Library, "
             "whose problems are maximised: give sense, min or max"
         )
-    return replace(entries, type="qubo")
+    return _with_constants(replace(entries, type="qubo"), text, reading)
 
 
 def read_dimacs(text: str, reading: Reading) -> Entries:
-    table = _at_program_line(text, reading)
+    if re.search(r"\n[ \t]*n[ \t]", text):
+        if reading.type not in (None, "maxcut"):
+            raise InvalidInputError(f"the lines 'n id value' have no meaning in type {reading.type}")
+        reading.notes.append("The vertex weights 'n id value' were left out: no cut or colouring uses them.")
+    table = _below_titles(text, reading, rf"n\s+\d+\s+\S+\s*$|{_C_COMMENT}")
     n, count = table.counts("p edge n lines", skipped=2)
-    entries = _listed(table, n, MAX_LINES, base=1, widths=(2, 3), tag="e", exact=False)
-    # Where each edge is listed both ways, headers count either the lines or the edges.
-    if len(entries.values) != 2 * count:
-        _expect_count(table, len(entries.values), count)
-    return replace(entries, repeats="once")
+    check_size(n)
+    weighted = [len(row.cells) for row in table.peek(1)] == [4]
+    values, lines, tags = table.read(3 + weighted, named=[0])
+    is_edge = np.array([tag in ("e", "E") for tag in tags], bool)[values[:, 0].astype(int)]
+    refuse_first(~is_edge, lambda k: f"line {lines[k]}: expected an edge 'e u v'")
+    if len(lines) != 2 * count:  # Where each edge is listed both ways, some headers count it once.
+        expect_count(table, len(lines), count)
+    return replace(_numbered(values[:, 1:], lines, n, base=1), repeats="once")
 
 
 def read_coo(text: str, reading: Reading) -> Entries:
     kind: ProblemType | None = reading.type if reading.type != "maxcut" else None
     if vartype := VARTYPE.search(text, 0, HEAD):
         kind = "ising" if vartype[1].lower() == "spin" else "qubo"
-    if program_line(text):
-        entries = read_qbsolv(text, reading)  # Its header tells whether the file is whole.
-        return replace(entries, type=kind or "qubo", repeats="add")
+    if PROGRAM.search(text, 0, HEAD):  # That header tells whether the file is whole.
+        return replace(read_qbsolv(text, reading), type=kind or "qubo", repeats="add")
     if kind is None:
         raise InvalidInputError("the file has no line '# vartype=SPIN' or 'BINARY': give type, ising or qubo")
-    return replace(_by_id(Table(text, ("#", "%", "c")), reading), type=kind, repeats="add")
+    entries = by_id(*_below_titles(text, reading, _C_COMMENT).read(3)[:2])
+    return _with_constants(replace(entries, type=kind, repeats="add"), text, reading)
 
 
 def read_latfile(text: str, reading: Reading) -> Entries:
-    table = Table(text)
-    table.skip_titles(reading)
+    table = _below_titles(text, reading)
     (n,) = table.counts("n")
-    entries = _listed(table, n, MAX_LINES, base=0, exact=False)
-    fields = np.count_nonzero(entries.first == entries.second)
-    if fields != n:
+    entries = _listed(table, n, None, base=0)
+    if (fields := np.count_nonzero(entries.first == entries.second)) != n:
         raise InvalidInputError(f"line {table.line}: the file ends with {fields} of {n} field lines 'i i h'")
     return replace(entries, type="ising")
 
 
 def read_bonds(text: str, reading: Reading) -> Entries:
-    entries = _by_id(Table(text), reading)
+    entries = by_id(*_below_titles(text, reading).read(3)[:2])
     reading.notes.append("The file's energy is H = -sum J s_i s_j, so its values were negated.")
     return replace(entries, values=-entries.values, type="ising")
 
 
-def read_matrix_market(text: str, reading: Reading) -> Entries:
-    if not (banner := BANNER.search(text, 0, HEAD)):
-        raise InvalidInputError("line 1: expected the banner '%%MatrixMarket matrix ...'")
-    line, words = text.count("\n", 0, banner.end()) + 1, " ".join(re.findall(r"[\w-]+", banner[1].lower()))
-    if not re.fullmatch(
-        r"matrix (coordinate|array) (real|double|integer|pattern) (general|symmetric)", words
-    ):
-        raise InvalidInputError(
-            f"line {line}: expected a real, integer or pattern matrix, general or symmetric"
-        )
-    _, layout, number, symmetry = words.split()
-    # The Network Repository comments the size line out, right below the banner. A real one has three cells.
-    body = "\n" * (line - 1) + text[banner.end() :] if line > 1 else text
-    table = Table(body)
-    if number == "pattern" and [len(row.cells) for row in table.peek(1)] == [2]:
-        table = Table(re.sub(r"(?m)^%+(?=([ \t]*\d+[ \t]+\d+[ \t]+\d+[ \t]*)$)", "", body, count=1))
-    n, columns, *count = table.counts("rows columns entries" if layout == "coordinate" else "rows columns")
-    if n != columns:
-        raise InvalidInputError(f"line {table.line}: the matrix must be square, not {n} by {columns}")
-    if count:
-        entries = _listed(table, n, count[0], base=1, widths=(2,) if number == "pattern" else (3,))
-        entries.matrix = True
-    else:
-        check_size(n, size := n * n if symmetry == "general" else n * (n + 1) // 2)
-        (values,), _ = table.numbers(1, size)
-        _expect_count(table, len(values), size)
-        matrix = np.zeros((n, n))
-        matrix.T[np.triu_indices(n, 0 if symmetry == "symmetric" else -n)] = values
-        entries = from_dense(matrix, reading, range(1, n + 1))
-    _expect_end(table)
-    return replace(entries, repeats="once", mirrored=True) if symmetry == "symmetric" else entries
-
-
-def _at_program_line(text: str, reading: Reading) -> Table:
-    table = Table(text, ("c", "C", "#", "%"))
-
-    def is_title(row: Row) -> bool:
-        return row.cells[0].lower().split()[:1] != ["p"] and not row.numeric
-
-    if all(map(is_title, table.peek(1))):
-        titles = list(takewhile(is_title, rows := table.peek()))
-        table.skip(titles if len(titles) < len(rows) else [], reading)
-    return table
-
-
-def _listed(
-    table: Table,
-    n: int,
-    count: int,
-    base: int,
-    widths: tuple[int, ...] = (3,),
-    tag: str = "",
-    exact: bool = True,
-) -> Entries:
-    """`count` rows `i j value` with indices from `base`. The first row chooses among the `widths`."""
-    check_size(n, count if exact else 0)
-    found = [len(row.cells) - len(tag) for row in table.peek(1)]
-    width = found[0] if found and found[0] in widths else widths[0]
-    columns, lines = table.numbers(width, count, tag, ends=(0, 1))
-    if exact:
-        _expect_count(table, len(lines), count)
-    first, second = (ends.astype(np.int32, copy=False) for ends in _ends(columns, lines, base, n - 1 + base))
-    if base:
-        first -= base
-        second -= base
-    values = columns[2] if width == 3 else np.ones(len(lines))
-    return Entries(n, first, second, values, range(1, n + 1) if base else None, lines)
-
-
-def _by_id(table: Table, reading: Reading) -> Entries:
-    table.skip_titles(reading)
-    columns, lines = table.numbers(3, ends=(0, 1))
-    if not len(lines):
-        raise InvalidInputError(f"line {table.line + 1}: the file ends where 'i j value' should follow")
-    return from_ids(_ends(columns, lines, 0, 2**53 - 1), columns[2], lines)
-
-
-def _ends(columns: list[NDArray[Any]], lines: Indices, lowest: int, highest: int) -> list[Indices]:
-    if (ends := whole_numbers(columns[:2], lowest, highest)) is None:
-        given = np.transpose(columns[:2])
-        row, column = np.argwhere((given < lowest) | (given > highest) | (given != np.floor(given)))[0]
-        raise InvalidInputError(
-            f"line {lines[row]}: the index {given[row, column]:.15g} is not a whole number "
-            f"from {lowest} to {highest}"
-        )
-    return ends
-
-
-def _expect_count(table: Table, found: int, announced: int) -> None:
+def expect_count(table: Table, found: int, announced: int) -> None:
     if found != announced:
         cause = ": it may be cut off" if found < announced else ""
         raise InvalidInputError(
@@ -214,6 +130,75 @@ def _expect_count(table: Table, found: int, announced: int) -> None:
         )
 
 
-def _expect_end(table: Table) -> None:
+def expect_end(table: Table) -> None:
     if extra := table.peek(1):
         raise InvalidInputError(f"line {extra[0].line}: the file goes on after all that its header announces")
+
+
+def _ask_graph_or_qubo() -> None:
+    ask_format(
+        rudy="a graph",
+        biqmac_sparse="Biq Mac's QUBO layout, which is minimised,",
+        mqlib_qubo="MQLib's, which is maximised",
+    )
+
+
+def _with_constants(entries: Entries, text: str, reading: Reading) -> Entries:
+    """QUBOTools writes comments `scale : a` and `offset : b`, for the objective `a (sum + b)`."""
+    found = {name.lower(): value for name, value in _CONSTANT.findall(text, 0, HEAD) if is_number(value)}
+    scale, offset = to_floats([found.get("scale", "1"), found.get("offset", "0")], None).tolist()
+    if (scale, offset) == (1, 0):
+        return entries
+    reading.notes.append(f"By the file's comments, the objective is {scale:g} * (the sum + {offset:g}).")
+    return replace(entries, values=scale * entries.values, offset=scale * offset + 0.0)
+
+
+def _below_titles(text: str, reading: Reading, comment: str = COMMENT) -> Table:
+    table = Table(text, comment)
+    table.skip(titles(table.peek()), reading)
+    return table
+
+
+def _sized_list(text: str, reading: Reading) -> Entries:
+    table = _below_titles(text, reading)
+    n, count = table.counts("n m")
+    entries = _listed(table, n, count, base=1, width=2 if [len(r.cells) for r in table.peek(1)] == [2] else 3)
+    expect_end(table)
+    return entries
+
+
+def _listed(table: Table, n: int, count: int | None, base: int, width: int = 3) -> Entries:
+    """`count` rows `i j value`, or all that are left, with indices from `base`."""
+    check_size(n, count or 0)
+    values, lines, _ = table.read(width, MAX_LINES if count is None else count)
+    if count is not None:
+        expect_count(table, len(lines), count)
+    return _numbered(values, lines, n, base)
+
+
+def by_id(values: Floats, lines: Indices) -> Entries:
+    """Rows `i j value` whose variables are the numbers that occur."""
+    ids, ends = np.unique(_indices(values, lines, 0, MAX_EXACT - 1), return_inverse=True)
+    first, second = ends.reshape(2, -1)
+    return Entries(len(ids), first, second, weights_of(values), ids.tolist(), lines)
+
+
+def weights_of(values: Floats) -> Floats:
+    return values[:, 2] if values.shape[1] == 3 else np.ones(len(values))
+
+
+def _numbered(values: Floats, lines: Indices, n: int, base: int) -> Entries:
+    first, second = _indices(values, lines, base, n - 1 + base) - base
+    return Entries(n, first, second, weights_of(values), range(1, n + 1) if base else None, lines)
+
+
+def _indices(values: Floats, lines: Indices, lowest: int, highest: int) -> Indices:
+    ends = values[:, :2]
+    refuse_first(
+        (ends < lowest) | (ends > highest) | (ends != np.floor(ends)),
+        lambda k: (
+            f"line {lines[k // 2]}: the index {ends.flat[k]:.15g} is not a whole number "
+            f"from {lowest} to {highest}"
+        ),
+    )
+    return ends.T.astype(np.int64, order="C")

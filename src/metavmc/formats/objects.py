@@ -1,13 +1,15 @@
 """NetworkX graphs, NumPy and SciPy matrices, dimod models and Qiskit operators as problems."""
 
 import sys
+from os import PathLike
 from typing import Any, TypeVar
 
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import Entries, ProblemType, Reading, as_asked
-from metavmc.formats.graphs import from_edges
+from metavmc.formats.entries import ProblemType, Reading, as_asked
+from metavmc.formats.files import read_file
+from metavmc.formats.graphs import from_graph
 from metavmc.formats.matrices import from_dense, from_sparse
 from metavmc.formats.models import from_bqm
 from metavmc.spec.base import parse
@@ -25,13 +27,17 @@ def to_problem(
     sense: Sense | None = None,
     colors: int | None = None,
     weight: str | None = "weight",
+    encoding: str | None = None,
 ) -> Problem:
     """A graph, a matrix or a binary quadratic model as a problem, under its own labels.
 
     A graph or a matrix is Max-Cut unless `type` or `colors` says otherwise. `weight` names a graph's edge
-    attribute, which is 1 where it is missing. A problem, typed or as a dict, passes through.
+    attribute, which is 1 where it is missing. A problem, typed or as a dict, passes through. A `Path` is
+    read as a file, in the `encoding` given.
     """
-    reading = Reading(sense=sense, type=type, colors=colors)
+    if isinstance(thing, PathLike) and weight == "weight":
+        return read_file(thing, type=type, sense=sense, colors=colors, encoding=encoding)
+    reading = Reading(sense=sense, type=type, colors=colors, encoding=encoding)
     if isinstance(thing, Problem | dict):
         return as_asked(parse(PROBLEM, thing), reading)
     match library := _library(thing):
@@ -40,9 +46,9 @@ def to_problem(
         case "numpy":
             entries = from_dense(np.asarray(np.ma.filled(thing, 0)), reading)  # type: ignore[call-overload]
         case "scipy":
-            entries = from_sparse(thing)
+            entries = from_sparse(thing, reading)
         case "networkx":
-            entries = _from_graph(thing, weight)
+            entries = from_graph(thing, reading, weight)
         case "dimod":
             entries = from_bqm(thing)
         case _:
@@ -92,15 +98,3 @@ def _from_qiskit(operator: Any) -> Problem:
     terms = operator.to_sparse_list()
     source = Source(format="qiskit", lines=len(terms))
     return parse(PROBLEM, {"type": "pauli", "n": operator.num_qubits, "terms": terms, "source": source})
-
-
-def _from_graph(graph: Any, weight: str | None) -> Entries:
-    sources, targets, weights = [], [], []
-    for source, target, attributes in graph.edges(data=True):
-        sources.append(source)
-        targets.append(target)
-        weights.append(attributes.get(weight, 1))
-    entries = from_edges(list(graph), sources, targets, weights)
-    if graph.is_multigraph() and not graph.is_directed():
-        entries.repeats = "add"
-    return entries

@@ -1,239 +1,163 @@
-"""The one reader of rows and cells, behind every line-based format.
+"""Rows and cells, behind every line-based format.
 
-A long stretch of like rows goes to Arrow's parser, and a block of plain numbers to NumPy's. Any other
-goes cell by cell, which also finds the line of a fault.
+NumPy parses a table. What it turns down is split row by row, which also finds the line of a fault.
 """
 
 import csv
 import re
-import sys
-from collections.abc import Callable, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import compress, takewhile
+from itertools import compress, count, takewhile
+from operator import not_
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from metavmc.errors import InvalidInputError, TooLargeError
-from metavmc.formats import arrow
 from metavmc.formats.entries import Floats, Indices, Reading, check_size, quote
-from metavmc.formats.names import numbered
-from metavmc.formats.rows import EMPTY, MAX_LINES, Rows, has_empty_row
+from metavmc.formats.numbers import is_number, to_floats
+from metavmc.spec.base import MAX_TERMS
+from metavmc.spec.limits import limits
 
-MAX_COLUMNS = 20_000
+MAX_LINES, MAX_LINE, MAX_COLUMNS = 2 * MAX_TERMS, 2**20, 20_000
 SAMPLE = 60
 """The layout of a file is told from this many rows."""
+COMMENT = r"%|#(?!N/A|[A-Z/0]+[!?])"  # A spreadsheet's errors, such as #REF!, are no comments.
 
-_WORTH_ARROW, _ARROW_COLUMNS = 2**12, 64
-_QUOTED = re.compile(r'"[^"]*"')
-_NUMBER = re.compile(r"[-+\u2212]?(\d++(\.\d*+|,\d++)?|[.,]\d++)([eE][-+]?\d+)?")
+_BLOCK = 2**16
 _NUMBERS_AND_COMMENT = re.compile(r"([-+.,;\seE\d]++)(?<=\s)#\s")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def in_ascii(numbers: str) -> str:
-    """Numbers as Python reads them: with a decimal point and a plain minus."""
-    return numbers.replace(",", ".").replace("\u2212", "-")
+_THOUSANDS_GAP = re.compile(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)")
+# Markup, `*Edges`, `p cnf 4 3`, `NODE_COORD_SECTION` and `offset = 5`.
+_SYNTAX = re.compile(
+    r"[{}]|^(<|[*\\]\w|\s*+[a-zP]\s++(\w++\s++){,2}-?\d|[A-Z]++_[A-Z_]++$|(?i:offset|constant)\W++\d)"
+)
 
 
 class Row(NamedTuple):
     line: int
+    text: str
     cells: list[str]
 
     @property
-    def numeric(self) -> bool:
-        """Whether this is a row of numbers, perhaps a damaged one, and not a title."""
-        numbers = list(map(is_number, self.cells))
-        return all(numbers[:2]) or 2 * sum(numbers) > len(numbers)
+    def is_title(self) -> bool:
+        """Whether the row is prose: mostly words, and without the syntax of a program's input."""
+        numbers = list(map(is_number, " ".join(self.cells).split()))
+        return 2 * sum(numbers) <= len(numbers) and not all(numbers[:2]) and not _SYNTAX.search(self.text)
 
 
 class Table:
     """A cursor over the rows of a text, without its empty rows and comments."""
 
-    def __init__(self, text: str, comments: tuple[str, ...] = ("#", "%")) -> None:
-        self._rows = Rows(text, comments)
-        self._marks: dict[str, tuple[int, str]] = {}
-        self._may_be_grouped = True
-        self._rows.fill(SAMPLE)
-        sample = self._rows.waiting[:SAMPLE]
+    def __init__(self, text: str, comment: str = COMMENT) -> None:
+        self._text, self._line_count = text, text.count("\n")
+        if self._line_count > MAX_LINES:
+            raise TooLargeError(f"the file has more than the limit of {MAX_LINES:,} lines")
+        self._left_out = re.compile(rf'(?m)^(?:[ \t]*+(?:{comment})|(?:[;,|"#%\x1a\ufeff]|[^\S\n])*+$)')
+        self._start, self._next_line = 0, 1
+        self._rows: list[str] = []
+        self._lines = array("i")
+        self.line = 0
+        """The last line that was taken."""
+        self._fill(SAMPLE)
+        sample = self._rows[:SAMPLE]
         body = sample[len(sample) // 2 :] if len(sample) > 2 else sample  # Below any titles.
         self.separator = _separator(body)
-        self._indented = all(row.startswith(self.separator or " ") for row in body)
-
-    @property
-    def line(self) -> int:
-        """The last line that was taken."""
-        return self._rows.line
+        self._indent = self.separator if all(row[0] == self.separator for row in body) else ""
 
     def peek(self, most: int = SAMPLE) -> list[Row]:
-        rows = self._rows
-        rows.fill(most)
-        return list(map(Row, rows.lines[:most].tolist(), map(self._split, rows.waiting[:most])))
+        self._fill(most)
+        rows = self._rows[:most]
+        return list(map(Row, self._lines, rows, map(self._split, rows)))
 
-    def skip(self, rows: Sequence[Row], reading: Reading | None = None) -> None:
-        """Pass rows that were peeked at. With `reading`, note that they were left out."""
-        if rows and reading:
-            shown = quote(" ".join(rows[0].cells).strip())
+    def take(self, most: int = MAX_LINES) -> tuple[list[str], Indices]:
+        """Up to `most` rows, and their lines."""
+        if min(most, self._line_count) > limits().max_terms:  # Counting the rows takes no memory.
+            left_out = sum(1 for _ in self._left_out.finditer(self._text))
+            check_size(0, self._line_count - left_out - self.line)
+        self._fill(most)
+        rows, lines = self._rows[:most], np.array(self._lines[:most])
+        del self._rows[:most], self._lines[:most]
+        self.line = int(lines[-1]) if rows else self.line
+        return rows, lines
+
+    def skip(self, rows: Sequence[Row], reading: Reading) -> None:
+        if rows:
             lines = f"Line {rows[0].line}" if len(rows) == 1 else f"Lines {rows[0].line} to {rows[-1].line}"
-            reading.notes.append(f"{lines}: taken as a title or a header ({shown}).")
-        self._rows.pop(len(rows))
-
-    def skip_titles(self, reading: Reading | None = None) -> None:
-        if not all(row.numeric for row in self.peek(1)):
-            self.skip(list(takewhile(lambda row: not row.numeric, self.peek())), reading)
+            reading.notes.append(f"{lines}: taken as a title or a header ({quote(rows[0].text.strip())}).")
+        self.take(len(rows))
 
     def counts(self, layout: str, skipped: int = 0) -> list[int]:
         """The whole numbers of a header row such as `n m`, after its first `skipped` words."""
         if not (rows := self.peek(1)):
             raise InvalidInputError(f"line {self.line + 1}: the file ends where '{layout}' should follow")
-        self.skip(rows)
+        self.take(1)
         cells = " ".join(rows[0].cells).split("#")[0].split()
         found = [re.fullmatch(r"\+?(\d{1,18})([.,]0*)?", cell) for cell in cells[skipped:]]
         if len(cells) != len(layout.split()) or not all(found):
             raise InvalidInputError(f"line {self.line}: expected '{layout}', found {quote(' '.join(cells))}")
         return [int(number[1]) for number in found if number]
 
-    def numbers(
-        self, width: int, most: int = MAX_LINES, tag: str = "", ends: Sequence[int] = ()
-    ) -> tuple[list[NDArray[Any]], Indices]:
-        """The columns of up to `most` rows of numbers, and their lines.
+    def read(
+        self, width: int, most: int = MAX_LINES, named: Sequence[int] = (), unused: Sequence[int] = ()
+    ) -> tuple[Floats, Indices, list[str]]:
+        """Up to `most` rows as numbers, the line of each, and the distinct names as they first occur.
 
-        Each row may begin with a letter, `tag`. The columns `ends` are floats or, more quickly, integers.
+        In the columns `named`, the numbers are positions among the names.
         """
-        kinds = ["int32" if column in ends else "float64" for column in range(width)]
-        blocks, lines = self._read(kinds, most, tag, partial(self._numbers, width, tag))
-        return [_joined(blocks, column) for column in range(width)], lines
-
-    def matrix(self, width: int) -> tuple[Floats, Indices]:
-        """All rows of numbers, and their lines."""
-        blocks, lines = self._read([""] * width, MAX_LINES, "", partial(self._numbers, width, ""))
-        return np.concatenate([block.T for block in blocks]), lines
-
-    def named_rows(
-        self, width: int, named: Sequence[int], numeric: Sequence[int]
-    ) -> tuple[list[str], Indices, list[Floats], Indices]:
-        """The distinct names in the columns `named`, their positions, the `numeric` columns and the lines."""
-
-        def by_cell(rows: list[str], lines: Indices) -> list[Any]:
-            cells = self._cells(rows, lines, max([*named, *numeric]) + 1, width)
-            values = self._floats(_columns(cells, width, numeric), lines).reshape(len(rows), -1)
-            floats = dict(zip(numeric, values.T, strict=True))
-            return [
-                list(map(sys.intern, cells[k::width])) if k in named else floats.get(k) for k in range(width)
-            ]
-
-        kinds = ["string" if k in named else "float64" if k in numeric else "binary" for k in range(width)]
-        blocks, lines = self._read(kinds, MAX_LINES, "", by_cell)
-        if not blocks:
-            raise InvalidInputError(f"line {self.line + 1}: the file ends before its first row of data")
-        names, positions = numbered([[block[k] for k in named] for block in blocks])
-        return names, positions, [_joined(blocks, k) for k in numeric], lines
-
-    def _read(
-        self, kinds: list[str], most: int, tag: str, by_cell: Callable[[list[str], Indices], Any]
-    ) -> tuple[list[Any], Indices]:
-        """Blocks of up to `most` rows in all, each by column, and their lines. Arrow needs the `kinds`."""
-        blocks, lines, total = [], [self._rows.lines[:0]], 0
-        while total < most and self._rows.fill(1):
-            if not (found := self._stretch(kinds, most - total, tag)):
-                rows, at = self._rows.pop(most - total)
-                found = by_cell(rows, at), at
-            blocks.append(found[0])
-            lines.append(found[1])
-            total += len(found[1])
-            check_size(0, total * len(kinds) // 3)
-        self._check_marks()
-        return blocks, np.concatenate(lines)
-
-    def _stretch(self, kinds: list[str], most: int, tag: str) -> tuple[list[Any], Indices] | None:
-        """Many rows at once, if they are laid out as the first is, and Arrow reads them as we would."""
-        rows, delimiter = self._rows, self.separator or " "
-        suited = (
-            arrow.installed() and all(kinds) and len(kinds) <= _ARROW_COLUMNS and len(rows.waiting) <= most
-        )
-        block = rows.offer() if suited else None
-        plain = "string" not in kinds and self.separator != ";"  # NumPy is as quick on a short one.
-        if block is None or len(block) < _WORTH_ARROW * (8 if plain else 1):
-            return None
-        first, blank = _QUOTED.sub("0", rows.waiting[0]), self.separator is None
-        indent = len(first) - len(first.lstrip(delimiter)) if blank or self._indented else 0
-        before, cells = ["null"] * indent + ["bool"] * len(tag), first.split(delimiter)
-        if not 0 <= (after := len(cells) - len(before) - len(kinds)) <= _ARROW_COLUMNS - indent:
-            return None
-        if "string" in kinds and (rows.may_hold_comment(block) or (blank and not _only_blanks(block))):
-            return None
-        if "string" in kinds and "float64" not in kinds and has_empty_row(block.removesuffix("\n")):
-            return None
-        if "int32" in kinds:
-            hexadecimal = "x" in block or "X" in block  # Arrow would read 0x10 as an integer.
-            kinds = [
-                "float64" if kind != "int32" or hexadecimal or not cell.strip().isdigit()
-                else "int32" if len(cell) < 9 else "int64"
-                for kind, cell in zip(kinds, cells[len(before) :], strict=False)
-            ]  # fmt: skip
-        if not (mark := self._decimal_mark(block, kinds)):
-            return None
-        table = arrow.parse(block, before + kinds + ["null"] * after, delimiter, mark, tag)
-        if table is None or len(table) > most:
-            return None
-        columns, lines = table.columns[len(before) :], rows.accept(len(table))
-        for k, kind in enumerate(kinds):
-            if kind not in ("string", "binary"):
-                columns[k] = arrow.arrays(columns[k], kind)
-        if mark not in self._marks and mark in block:
-            at = lines
-            for floats in zip(*compress(columns, map("float64".__eq__, kinds)), strict=True):
-                if mark not in self._marks:
-                    self._note_point(np.transpose(floats), at)
-                at = at[len(floats[0]) :]
-        return columns, lines
-
-    def _decimal_mark(self, block: str, kinds: list[str]) -> str | None:
-        """That of the block, or None while it could mark thousands, which only `_floats` can tell."""
-        if self._may_be_grouped and (self.separator == ";" or (self.separator != "," and "," in block)):
-            for line, cells in self.peek(min(8, len(self._rows.waiting))):
-                numbers = [cell for cell, kind in zip(cells, kinds, strict=False) if kind == "float64"]
-                if all(map(is_number, numbers)):
-                    self._floats(numbers, np.array([line]))
-        mark = "," if "," in self._marks and self.separator != "," else "."
-        doubtful = self._may_be_grouped and (mark == "," or self.separator == ";")
-        return None if doubtful and mark in block else mark
-
-    def _numbers(self, width: int, tag: str, rows: list[str], lines: Indices) -> Floats:
-        """By column."""
-        if tag:
-            rows = [row.lstrip().removeprefix(tag).lstrip(EMPTY) or row for row in rows]
-        # In a file with semicolons a point may mark thousands, so `_floats` has to see it.
-        if self.separator != ";":
+        rows, lines = self.take(most)
+        check_size(0, len(rows) * width // 3)
+        names: defaultdict[str, int] = defaultdict(count().__next__)
+        # Between semicolons a point may mark thousands, which NumPy would not notice.
+        doubtful = self.separator == ";" and "." in self._text
+        if rows and not self._indent and not doubtful and list(named) == sorted(named):
+            converters: Any = dict.fromkeys(unused, len) | dict.fromkeys(named, names.__getitem__)
             with suppress(ValueError):
-                plain = np.loadtxt(rows, delimiter=self.separator, comments=None, ndmin=2)
-                if plain.shape == (len(rows), width):
-                    self._note_point(plain, lines)
-                    return plain.T
-        rows = [row.replace("\t#", " #").partition(" #")[0] for row in rows]
-        return self._floats(self._cells(rows, lines, width, width), lines).reshape(-1, width).T
+                values = np.loadtxt(rows, float, None, self.separator, converters, quotechar='"', ndmin=2)
+                if values.shape == (len(rows), width) and '"' not in "".join(names):
+                    return values, lines, list(map(str.strip, names))
+        names = defaultdict(count().__next__)
+        numeric = [k for k in range(width) if k not in named and k not in unused]
+        fewest, positions, numbers = max([*named, *numeric]) + 1, [], []
+        for row, line in zip(rows, lines, strict=True):
+            if not fewest <= len(cells := self._split(row)) <= width:
+                found = f"{len(cells)} in {quote(row.strip())}"
+                raise InvalidInputError(f"line {line}: expected {width} values, found {found}")
+            positions += [names[cells[k]] for k in named]
+            numbers += [cells[k] for k in numeric]
+        values = np.zeros((len(rows), width))
+        values[:, list(named)] = np.reshape(positions, (len(rows), len(named)))
+        floats = to_floats(numbers, self.separator, lambda k: lines[k // len(numeric)])
+        values[:, numeric] = floats.reshape(len(rows), len(numeric))
+        return values, lines, list(names)
 
-    def _note_point(self, rows: Floats, lines: Indices) -> None:
-        if "." not in self._marks and (fractions := rows > np.floor(rows)).any():
-            self._marks["."] = lines[int(fractions.argmax()) // rows.shape[1]], ""
+    def _fill(self, wanted: int) -> None:
+        """Split the text a block at a time, so that a look at its first rows costs little."""
+        while len(self._rows) < wanted and self._start < len(self._text):
+            end = self._text.find("\n", self._start + _BLOCK)
+            end = len(self._text) if end < 0 else end
+            rows = self._text[self._start : end].split("\n")
+            kept = list(map(not_, map(self._left_out.match, rows)))
+            self._rows += compress(rows, kept)
+            self._lines.extend(compress(count(self._next_line), kept))
+            self._start, self._next_line = end + 1, self._next_line + len(rows)
+            if len(rows[-1]) > MAX_LINE:
+                raise TooLargeError(f"line {self._next_line - 1} is longer than {MAX_LINE:,} characters")
 
     def _split(self, row: str) -> list[str]:
         """The cells of a row, without the empty ones that spreadsheets pad it with."""
-        row = row.lstrip(self.separator) if self._indented else row
+        row = row.lstrip(self._indent)
         if "#" in row and (commented := _NUMBERS_AND_COMMENT.match(row)):
             row = commented[1]
-        if self.separator == "\t" and " " in row and all(map(is_number, row.split())):
-            return row.split()
+        if self.separator is None and " " in row:
+            row = _THOUSANDS_GAP.sub("'", row).replace("\t", " ").strip()
         cells = row.split(self.separator)
+        if self.separator == "\t" and not all(map(is_number, cells)) and all(map(is_number, row.split())):
+            return row.split()
         if '"' in row:
-            quoted = row if self.separator else row.replace("\t", " ")
             with suppress(csv.Error):
+                quoted = row if self.separator else row.replace("\t", " ")
                 cells = next(csv.reader([quoted], delimiter=self.separator or " ", skipinitialspace=True))
         if len(cells) > MAX_COLUMNS:
             raise TooLargeError(f"a row has more than the limit of {MAX_COLUMNS:,} columns")
@@ -242,94 +166,28 @@ class Table:
             cells.pop()
         return cells
 
-    def _cells(self, rows: list[str], lines: Indices, fewest: int, width: int) -> list[str]:
-        """The cells of all rows in one list, `width` to a row. Rows need at least `fewest`."""
-        if not (self._indented and self.separator):
-            with suppress(ValueError):
-                plain = np.loadtxt(rows, object, None, self.separator, quotechar='"', ndmin=2)
-                found = list(map(str.strip, plain.ravel().tolist()))
-                if plain.shape == (len(rows), width) and '"' not in "".join(found):
-                    return found
-        cells: list[str] = []
-        for row, line in zip(rows, lines, strict=True):
-            if not fewest <= len(split := self._split(row)) <= width:
-                raise InvalidInputError(
-                    f"line {line}: expected {width} values, found {len(split)} in {quote(row.strip())}"
-                )
-            cells += split + [""] * (width - len(split))
-        return cells
 
-    def _floats(self, cells: list[str], lines: Indices) -> Floats:
-        text, width = "\n".join(cells), len(cells) // len(lines)
-        for mark in ".,":
-            if mark in text and mark not in self._marks:
-                position = text.count("\n", 0, text.index(mark))
-                self._marks[mark] = lines[position // width], cells[position]
-        if self._may_be_grouped and ("." in text or "," in text):
-            self._may_be_grouped = all(_GROUPED.fullmatch(c) for c in cells if "." in c or "," in c)
-        if "_" not in text:  # Python would read 1_000.
-            with suppress(ValueError):
-                plain = in_ascii(text).split("\n") if cells else []
-                return np.array(plain, np.float64)
-        position = next(k for k, cell in enumerate(cells) if not is_number(cell))
-        raise InvalidInputError(f"line {lines[position // width]}: {quote(cells[position])} is not a number")
-
-    def _check_marks(self) -> None:
-        """Refuse numbers in which a point or a comma could mark thousands."""
-        if len(self._marks) == 2:
-            raise InvalidInputError(
-                f"line {self._marks[','][0]} has a number with a comma and line {self._marks['.'][0]} one "
-                "with a point: use one decimal mark, and no separator for thousands"
-            )
-        unusual = self._marks.get("." if self.separator == ";" else ",")
-        if unusual and self._may_be_grouped:
-            raise InvalidInputError(
-                f"line {unusual[0]}: {quote(unusual[1])} could hold decimals or thousands: write it "
-                "without a separator for thousands, or with a fourth decimal"
-            )
-
-
-def _columns(cells: list[str], width: int, columns: Sequence[int]) -> list[str]:
-    """The chosen columns, still row after row."""
-    chosen = [""] * (len(cells) // width * len(columns))
-    for position, column in enumerate(columns):
-        chosen[position :: len(columns)] = cells[column::width]
-    return chosen
-
-
-def _joined(blocks: list[Any], column: int) -> NDArray[Any]:
-    """One column of all the blocks. Arrow's blocks hold it as a list of pieces."""
-    pieces: list[Any] = []
-    for block in blocks:
-        pieces += block[column] if isinstance(block[column], list) else [block[column]]
-    return np.concatenate(pieces or [np.empty(0)])
-
-
-def _only_blanks(block: str) -> bool:
-    """Whether the block holds no other white space that would end a name."""
-    return block.isascii() and not any(space in block for space in "\t\v\f\x1c\x1d\x1e\x1f")
+def titles(rows: list[Row]) -> list[Row]:
+    return list(takewhile(lambda row: row.is_title, rows))
 
 
 def _separator(rows: list[str]) -> str | None:
     """The separator that most rows hold, or None for blanks. One that sets a number apart comes first."""
-    if not re.search(r"[\t;,|]", "".join(rows)):
-        return None
-    rows = [_QUOTED.sub("0", row).strip() for row in rows]
+    rows = [re.sub(r'"[^"]*"', "0", _THOUSANDS_GAP.sub("", row)).strip() for row in rows]
 
     def spaced(row: str) -> bool:  # Such as `1 2 0,5` and `a b 0,5`, where a comma is no separator.
         words = row.split()
         named = len(words) == 3 and is_number(words[2]) and not re.search(r"[\t;,|]", row.rpartition(" ")[0])
-        return " " in row and (named or all(map(is_number, words)))
-
-    if all(map(spaced, rows)):
-        return None
-    held = [mark for mark in ";\t|," if 2 * sum(mark in row for row in rows) > len(rows)]
+        grouped = "\t" in row and all(map(is_number, row.split("\t")))
+        return " " in row and not grouped and (named or all(map(is_number, words)))
 
     def ends_in_numbers(mark: str) -> bool:
         return all(
-            row.count(mark) > 1 and is_number(row.rstrip(mark).rpartition(mark)[2].strip()) for row in rows
+            row.count(mark) > 1 and is_number(row.rstrip(mark).split(mark)[-1].strip()) for row in rows
         )
 
-    if held and held[0] in ";|":  # Names can hold these two, as in `sp|P1,sp|P2,5`.
-        return next(filter(ends_in_numbers, held), held[0])
-    return held[0] if held else None
+    held = [mark for mark in ";\t|," if 2 * sum(mark in row for row in rows) > len(rows)]
+    if not held or all(map(spaced, rows)):
+        return None
+    # Names can hold these two, as in `sp|P1,sp|P2,5`.
+    return next(filter(ends_in_numbers, held), held[0]) if held[0] in ";|" else held[0]

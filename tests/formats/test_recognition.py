@@ -1,0 +1,275 @@
+"""Only what is recognised is read, and nothing in it that holds data is lost."""
+
+import itertools
+import json
+
+import dimod
+import networkx
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+from tests.formats.samples import FILES, TEXTS, TRIANGLE, saved
+
+from metavmc.errors import InvalidInputError
+from metavmc.formats.files import read_problem
+from metavmc.formats.objects import to_problem
+
+
+def read(text, **options):
+    """` / ` separates the lines of a text."""
+    return read_problem(text.replace(" / ", "\n").encode() if isinstance(text, str) else text, **options)
+
+
+def best(problem):
+    states = itertools.product(problem.variable_values, repeat=problem.n)
+    return (max if problem.maximise else min)(map(problem.value, states))
+
+
+def written(write, graph):
+    return saved(lambda stream: write(graph, stream))
+
+
+def node_link(graph):
+    return json.dumps(networkx.node_link_data(graph, edges="edges")).encode()
+
+
+CONTAINERS = {
+    "object": to_problem,
+    "node-link": lambda graph: read(node_link(graph)),
+    "gml": lambda graph: read(written(networkx.write_gml, graph)),
+    "graphml": lambda graph: read(written(networkx.write_graphml, graph)),
+    "gexf": lambda graph: read(written(networkx.write_gexf, graph)),
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("p cnf 4 3 / 1 2 0 / 2 3 0 / 3 4 0", "CNF"),
+        ("c no header / 1 -2 0 / 2 3 0", "CNF"),
+        ("p wcnf 3 2 9 / 9 1 0 / 2 3 0", "WCNF"),
+        ("h 1 2 0 / 3 1 0 / 2 2 0", "WCNF"),
+        ("p max 3 2 / n 1 s / n 3 t / a 1 2 5 / a 2 3 4", "flow"),
+        ("* #variable= 2 #constraint= 1 / +1 x1 +1 x2 >= 1 ;", "OPB"),
+        ("min: +1 x1 -2 x2 ; / +1 x1 +1 x2 >= 1 ;", "OPB"),
+        ("Maximize /  obj: x + y / Subject To /  c1: x + y <= 1 / End", "LP"),
+        ("NAME t / ROWS /  N obj / COLUMNS /  x obj 1 /  y obj 2 /  z obj 3 / ENDATA", "MPS"),
+        ("3 /  / 0 1 2 / 1 0 3 / 2 3 0 /  / 0 5 2 / 5 0 1 / 2 1 0", "QAPLIB"),
+        ("3 / 0 0 2 / 0 1 3 / 2 3 0 / 0 5 2 / 5 0 1 / 2 1 0", "QAPLIB"),
+        ("NAME: t / TYPE: TSP / NODE_COORD_SECTION / 1 37 52 / 2 49 49 / 3 52 64", "TSPLIB"),
+        ("NAME : t / TYPE : HCP / EDGE_DATA_SECTION / 1 2 / 2 3 / 3 1", "TSPLIB"),
+        ("33D32945 STP File / SECTION Graph / Nodes 2 / Edges 1 / E 1 2 5 / END", "STP"),
+        ("graph G { / graph [ size = 3 ]; / a -- b [weight=5]; / }", "DOT"),
+        ("strict digraph { / 1 -> 2 / }", "DOT"),
+        ("Bw", "graph6"),
+        (">>sparse6<<:Bc", "sparse6"),
+        ("LEDA.GRAPH / void / int / -2 / 2 / |{}| / |{}| / 1 / 1 2 0 |{5}|", "LEDA"),
+        ("4 4 / 2 4 / 1 3 / 2 4 / 1 3", "METIS"),
+        ("4 6 / 2 3 4 / 1 3 4 / 1 2 4 / 1 2 3", "METIS"),
+        ("3 2 001 / 2 5 / 1 5 3 2 / 2 2", "METIS"),
+        ("#a.py / # GMT Sat Jan  2 17:00:00 2027 / # / 0 1 2 / 1 2 0 / 2 0 1", "adjacency list"),
+        ("0 2 / 1 {'weight': 5} / 2 {'weight': 1} / 1 1 / 2 {'weight': 3}", "adjacency list"),
+        ("0 1 2 / 1 2 / 2", "adjacency list"),
+        ("# a / b 5 / c 1 / # b / c 2", "LGL"),
+        ("# 0 / 1 5 / 2 3 / # 1 / 2 4", "LGL"),
+        ("DL n=3 / format = edgelist1 / data: / 1 2 5 / 2 3 1", "UCINET"),
+        ("1 a / 2 b / 3 c / # / 1 2 / 2 3", "TGF"),
+        ("nodedef>name VARCHAR / a / b / edgedef>node1 VARCHAR,node2 VARCHAR / a,b", "GDF"),
+        ("nodes: / - a / - b", "YAML"),
+        ('<?xml version="1.0"?><graph label="x"><node id="1"/></graph>', "XGMML"),
+        ("<!DOCTYPE html> / <html><body> / 1 2 3 / </body></html>", "HTML"),
+        ('{"elements": {"nodes": [], "edges": []}}', "Cytoscape"),
+        ('{"nodes": [{"id": 0}], "adjacency": [[]]}', "adjacency JSON"),
+        ('{"id": 0, "children": [{"id": 1}]}', "tree JSON"),
+        ("*Vertices 6 / *Edgeslist / 1 2 6 / 3 2 4 / 5 4 6 / 2 5 6", "Edgeslist.*Pajek"),
+    ],
+)
+def test_other_formats_are_refused_by_name(text, name):
+    with pytest.raises(InvalidInputError, match=name):
+        read(text)
+
+
+def test_no_public_constrained_problem_is_taken_for_a_graph(instances):
+    paths = [path for path in (instances / "constrained").glob("*/*") if path.parent.name != "mis"]
+    assert paths
+    for path in paths:
+        with pytest.raises(InvalidInputError):
+            read(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("p td 2 2 3 / 1 2 / 2 3", "line 1"),
+        ("7 9 11 13 / source,target / a,b", "line 1: .* no title"),
+        ("Carl,Dora,4 / source,target,weight / a,b,1", "line 1: .* no title"),
+        ("offset = 10 / 3 2 / 1 2 5 / 2 3 1", "expected 3 values"),
+        ("Von;Nach;Gewicht / Anna;Bert;viel / c;d;2 / d;e;3 / e;c;4", "line 2: 'viel' is not a number"),
+        ("Anna;Bert;n/a / c;d;2 / d;e;3", "line 1: 'n/a' is not a number"),
+        ("Anna,Bert,$5 / c,d,2 / d,e,3", r"line 1: '\$5' is not a number"),
+        ("Anna;Bert / c;d;2 / d;e;3", "line 1: .* an edge without a weight"),
+        ("source,target,cost / a,b,$5 / b,c,$6", r"line 2: '\$5' is not a number"),
+        ("from to / 1 11 12 / 2 12 13 / 3 11 13", "could number the rows"),
+        ("Nr;Von;Nach / 1;11;12 / 2;12;13 / 3;11;13", "could number the rows"),
+        ("0,11,12 / 1,12,13 / 2,11,13", "could number the rows"),
+        ("city,x,y / Ulm,37,52 / Hof,49,49", "list of points"),
+        ("1: 2 3 / 2: 1 3 / 3: 1 2", "syntax of another format"),
+        ("(1, 2) / (2, 3) / (1, 3)", "syntax of another format"),
+        ("*Vertices 2 / *Edges / 1 2 2,5", "line 3"),
+        ("*Vertices 2 / *Edges / 1 3 1", "not listed"),
+        ("p edge 3 2 / e 1 2 / a 2 3", "line 3: expected an edge"),
+        ("%%MatrixMarket matrix coordinate real general / 3 3 1 / 1 2.5 3", "line 3"),
+        ("%%MatrixMarket matrix coordinate real general / 3 3 1 / 1 2 3x", "line 3"),
+        ("%%MatrixMarket matrix coordinate pattern general / 3 3 1 / 1 2 3", "line 3"),
+        ("%%MatrixMarket matrix coordinate real general / % a note / 3 3 1 / 1 4 3", "(?i)line 4"),
+    ],
+)
+def test_a_line_that_holds_data_is_never_skipped(text, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("Von;Nach;Gewicht / Anna;Bert;1.234,50 / José;René;2,5 / René;Zoë;3 / Zoë;José;4", 1241.5),
+        ('a,b,"1,234.5" / b,c,2', 1236.5),
+        ("a;b;1.234,5 / b;c;1.000", 2234.5),
+        ("a;b;1\xa0234,5 / b;c;2", 1236.5),
+        ("1 2 1\xa0234,5 / 2 3 2", 1236.5),
+        ("1\t2\t1 234,5 / 2\t3\t2", 1236.5),
+        ("a,b,1'234.5 / b,c,2", 1236.5),
+        ("a\tb\t1,234,567 / b\tc\t1,000", 1235567),
+        ('"from" "to" / "1" 11 12 / "2" 12 13 / "3" 11 13', 2),
+        ('"a" "b" "weight" / "1" 11 12 5 / "2" 12 13 -2', 5),
+        ("index,a,b / 0,11,12 / 1,12,13 / 2,11,13", 2),
+        ("row,source,target / 1,11,12 / 2,12,13 / 3,11,13", 2),
+        ("level_0,level_1,0 / a,b,5 / b,c,-2", 5),
+        ("My graph / 1 2 5 / 2 3 4 / 3 1 1", 9),
+        ("a b {'cost': 5} / b c {'cost': -2}", 5),
+        ('*Vertices 3 / 1 "a b" / 2 it\'s / 3 c / *Arcs / *Edges / 1 2 5 c Blue / 2 3', 6),
+        ("p edge 3 2 / n 1 7 / n 2 8 / e 1 2 / e 2 3", 2),
+        ("%%MatrixMarket matrix coordinate unsigned-integer general / 3 3 2 / 1 2 5 / 2 3 1", 6),
+        ("%%MatrixMarket matrix coordinate integer general / 3 3 2 / 1 2 +2.5 / 2 3 1,5", 4),
+        ("c scale : 2.0 / c offset : 10.0 / p qubo 0 2 2 1 / 0 0 -1 / 1 1 -3 / 0 1 5", 14),
+    ],
+)
+def test_the_best_value_of_a_file(text, value):
+    assert best(read(text)) == value
+
+
+def test_pajek_keeps_the_vertices_that_it_only_counts():
+    assert read("*Vertices 5 / *Edges / 1 2 / 2 3 / 1 3").labels == [1, 2, 3, 4, 5]
+
+
+def test_the_question_about_a_qubo_names_both_senses():
+    text = "# offset : 1 / 2 3 / 1 1 -1 / 2 2 3 / 1 2 -2"
+    with pytest.raises(
+        InvalidInputError, match=r"biqmac-sparse .* minimised.* mqlib-qubo .*MQLib.* maximised"
+    ):
+        read(text)
+    assert [best(read(text, format=format)) for format in ("biqmac-sparse", "mqlib-qubo")] == [-1, 4]
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("name", ["weight", "Weight", "value", "cost"])
+def test_weights_are_found_under_any_name(container, name):
+    graph = networkx.Graph([("a", "b", {name: 5, "year": 1999}), ("b", "c", {name: -2, "year": 2001})])
+    assert CONTAINERS[container](graph).edges.to_list() == [(0, 1, 5), (1, 2, -2)]
+
+
+def test_weights_that_are_unclear_or_misnamed_are_refused():
+    graph = networkx.Graph([("a", "b", {"cost": 5, "length": 2})])
+    with pytest.raises(InvalidInputError, match=r"any of .*cost.*length"):
+        to_problem(graph)
+    with pytest.raises(InvalidInputError, match=r"no edge has the attribute 'cots'.*cost"):
+        to_problem(graph, weight="cots")
+    assert best(to_problem(graph, weight=None)) == len(to_problem(graph, colors=2).edges) == 1
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("kind", [networkx.MultiGraph, networkx.MultiDiGraph])
+def test_parallel_edges_add_up_in_every_container(container, kind):
+    graph = networkx.MultiGraph([(0, 1), (1, 0), (0, 1), (1, 2), (0, 2)])
+    assert best(CONTAINERS[container](kind(graph))) == 4
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csc_array])
+def test_entries_at_one_place_of_a_sparse_matrix_add_up(kind):
+    matrix = kind(([2.0, 2.0, 1.0], [1, 1, 2], [0, 2, 3, 3]), shape=(3, 3))
+    files = saved(scipy.sparse.save_npz, matrix), saved(scipy.io.mmwrite, matrix)
+    assert [best(problem) for problem in (to_problem(matrix), *map(read, files))] == [5, 5, 5]
+    assert matrix.nnz == 3
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("rows", [22, 200])
+def test_a_computed_matrix_is_symmetric_up_to_rounding(kind, rows):
+    for sample in np.random.default_rng(0).normal(size=(20, rows, 20)):
+        for matrix in (np.corrcoef(sample.T), np.linalg.inv(sample.T @ sample)):
+            np.fill_diagonal(matrix, 0)
+            assert np.array_equal(to_problem(kind(matrix)).edges.values, matrix[np.triu_indices(20, 1)])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    ("one", "other", "largest"), [(1, 2, 1e15), (0.5, 0.5001, 1e6), (1e-20, 2e-20, 1e-20)]
+)
+def test_a_small_asymmetry_is_no_rounding(kind, one, other, largest):
+    with pytest.raises(InvalidInputError, match=r"mirror image|one weight"):
+        to_problem(kind(np.array([[0, one, largest], [other, 0, 0], [largest, 0, 0]])))
+
+
+@pytest.mark.parametrize("ends", ["abc", range(3)])
+def test_nodes_with_only_a_name_are_linked_by_name_or_by_position(ends):
+    links = [{"source": ends[i], "target": ends[j], "value": weight} for i, j, weight in TRIANGLE]
+    problem = read(json.dumps({"nodes": [{"name": name} for name in "abc"], "links": links}))
+    assert (problem.labels, problem.edges.to_list()) == (list("abc"), TRIANGLE)
+
+
+def test_graphml_with_a_prefix_or_a_nested_graph():
+    prefixed = TEXTS["graphml"].replace("<", "<g:").replace("<g:/", "</g:")
+    prefixed = prefixed.replace("graphml>", 'graphml xmlns:g="http://graphml.graphdrawing.org/xmlns">', 1)
+    nested = TEXTS["graphml"].replace('<node id="1"/>', '<node id="1"><graph>')
+    nested = nested.replace("</graph>", "</graph></node></graph>")
+    assert read(prefixed) == read(nested) == read(FILES["graphml"])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("names", [[0, 1, 2, 3], ["z", "a", ("m", 1), 7]])
+def test_a_dimod_file_is_its_model(version, dtype, names):
+    a, b, c, d = names
+    model = dimod.BQM({a: 1.5, b: 0, c: 2, d: -1}, {(a, d): -2, (c, d): 4}, 0.25, "BINARY", dtype=dtype)
+    problem = read(model.to_file(version=version).read())
+    assert problem.model_dump(exclude={"source"}) == to_problem(model).model_dump(exclude={"source"})
+
+
+def test_another_encoding_is_read_once_it_is_named(tmp_path):
+    (path := tmp_path / "edges.csv").write_text("Von;Nach;Größe\nJosé;Zoë;2,5\n", "cp1252")
+    with pytest.raises(InvalidInputError, match=r"give encoding, such as cp1252"):
+        to_problem(path)
+    assert to_problem(path, encoding="cp1252").labels == ["José", "Zoë"]
+    declared = '<?xml version="1.0" encoding="ISO-8859-1"?>' + TEXTS["graphml"].replace('"1"', '"é"')
+    assert read(declared.encode("latin-1")).labels == ["é", "2", "3"]
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "base64", "rot13", "punycode", "undefined", "", "a\0"])
+def test_an_encoding_must_be_one_for_text(encoding):
+    with pytest.raises(InvalidInputError, match="not a text encoding"):
+        read(FILES["csv"], encoding=encoding)
+
+
+@pytest.mark.parametrize("weights", itertools.permutations([1e17, 1, -1e17]))
+def test_repeats_add_up_exactly_in_any_order(weights):
+    edges = [(0, 1, weight) for weight in weights]
+    graph = networkx.MultiGraph([(i, j, {"weight": weight}) for i, j, weight in edges])
+    matrix = scipy.sparse.coo_array((weights, ([0] * 3, [1] * 3)), shape=(2, 2))
+    for thing in ({"type": "maxcut", "n": 2, "edges": edges}, graph, matrix):
+        assert best(to_problem(thing)) == 1
+
+
+def test_rounded_whole_numbers_that_cancel_are_refused():
+    with pytest.raises(InvalidInputError, match=r"past 2\^53"):
+        to_problem({"type": "maxcut", "n": 2, "edges": [[0, 1, 2**53 + 1], [0, 1, -(2**53)]]})
