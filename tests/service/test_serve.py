@@ -89,7 +89,9 @@ def test_workers_share_the_cores_and_the_children(tmp_path):
     assert sum(child["threads"] for child in children) == max(2, len(os.sched_getaffinity(0)))
 
 
-@pytest.mark.parametrize("module", ["metavmc_service.api.server", "metavmc_worker.worker"])
+@pytest.mark.parametrize(
+    "module", ["metavmc_service.api.server", "metavmc.engine.problems.resolver", "metavmc_worker.worker"]
+)
 def test_only_the_compute_process_loads_numerics_and_so_cuda(module):
     code = f"import sys, {module}; assert not {{'torch', 'numba', 'triton'}} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

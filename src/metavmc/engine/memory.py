@@ -1,13 +1,11 @@
 """Fitting work into the memory of the host or of a GPU."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import torch
 
-from metavmc import cgroups
-from metavmc.errors import TooLargeError
+from metavmc.engine.memory_limit import require_fit, usable_host_bytes
 from metavmc.spec.limits import limits
 
 WAVE_BYTES = 192 * 2**20
@@ -20,17 +18,11 @@ Item = TypeVar("Item")
 def _usable_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return int(0.8 * torch.cuda.get_device_properties(device).total_memory)
-    return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), cgroups.memory_limit()) // 2
+    return usable_host_bytes()
 
 
 def require_memory(needed: int, advice: str, device: torch.device = _HOST) -> None:
-    usable, allowed = _usable_bytes(device), limits().job_bytes
-    if needed > (limit := min(usable, allowed)):
-        setting = " (METAVMC_MAX_JOB_MEMORY_GB)" if allowed < usable else ""
-        raise TooLargeError(
-            f"this needs about {needed / 2**30:,.1f} GiB, "
-            f"and the limit here is {limit / 2**30:,.1f} GiB{setting}; {advice}"
-        )
+    require_fit(needed, _usable_bytes(device), advice)
 
 
 def wave_bytes(device: torch.device) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from metavmc.engine.memory import require_memory
+from metavmc.engine.memory_limit import require_fit, usable_host_bytes
 from metavmc.engine.problems import colorings, generators, magnets
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.ensembles import (
@@ -83,7 +83,7 @@ class Resolver:
         if isinstance(ensemble, OwnProblems):
             return choice_of(self.entries(ensemble.problems))
         if isinstance(ensemble, Generated):
-            require_memory(int(BYTES_PER_TERM * ensemble.terms()), "use smaller problems")
+            require_fit(int(BYTES_PER_TERM * ensemble.terms()), usable_host_bytes(), "use smaller problems")
         arguments: list[Any] = [ensemble]
         if isinstance(ensemble, PerturbedGraph | PerturbedWeights):
             arguments.append(self.one(ensemble.origin))
