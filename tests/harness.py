@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import psycopg
 import pytest
 import redis
@@ -240,7 +241,8 @@ class Service(Process):
 
 
 def _program(name):
-    folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
+    versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [os.environ["PATH"], "/usr/sbin", *map(str, versions)]
     if path := shutil.which(name, path=os.pathsep.join(folders)):
         return path
     give_up = pytest.fail if os.environ.get("METAVMC_REQUIRE_SERVERS") == "1" else pytest.skip
@@ -269,14 +271,47 @@ class _Server:
     def crash(self):
         self._process.stop(self.crash_signal)
 
+    @contextmanager
+    def frozen(self, listener=True):
+        """Its kernel still takes connections and data. Without `listener`, only its present children stop."""
+        main = psutil.Process(self._process.process.pid)
+        main.suspend()
+        members = [main, *main.children()]
+        try:
+            for member in members:
+                with suppress(psutil.NoSuchProcess):
+                    member.suspend()
+            if not listener:
+                main.resume()
+            yield
+        finally:
+            for member in members:
+                with suppress(psutil.NoSuchProcess):
+                    member.resume()
+
+
+def self_signed(folder, name):
+    """A certificate for this host name, and its key."""
+    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
+    command = [_program("openssl"), "req", "-x509", "-nodes", "-keyout", key, "-out", certificate]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
+    command += ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
+    subprocess.run(command, check=True, capture_output=True)
+    return certificate, key
+
 
 class Redis(_Server):
-    def __init__(self):
-        self._program, self.port = _program("redis-server"), free_port()
+    def __init__(self, tls=None):
+        """With `tls`, a certificate and its key, it also listens on `tls_port`."""
+        self._program, self.port, self._tls = _program("redis-server"), free_port(), []
         self.url = f"redis://127.0.0.1:{self.port}/0"
+        if tls:
+            self.tls_port = free_port()
+            self._tls = ["--tls-port", self.tls_port, "--tls-auth-clients", "no"]
+            self._tls += ["--tls-cert-file", tls[0], "--tls-key-file", tls[1]]
 
     def _spawn(self):
-        return Process([self._program, "--bind", "127.0.0.1", "--port", self.port, "--save", ""])
+        return Process([self._program, "--bind", "127.0.0.1", "--port", self.port, "--save", "", *self._tls])
 
     def _answers(self):
         with suppress(redis.ConnectionError), redis.Redis.from_url(self.url) as client:
@@ -300,13 +335,15 @@ class Postgres(_Server):
         subprocess.run(command, check=True, capture_output=True, **self._options)
         self.disk = SmallDisk(Path(self._folder, "small"), disk_mb, **self._options) if disk_mb else None
 
-    def new_database(self):
+    def new_database(self, encoding=None):
         """The URL of an empty database."""
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            options = f"ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0" if encoding else ""
             if self.disk:
                 connection.execute(f"CREATE TABLESPACE small LOCATION '{self.disk.folder}'")
-            connection.execute(f"CREATE DATABASE {name}" + (" TABLESPACE small" if self.disk else ""))
+                options += " TABLESPACE small"
+            connection.execute(f"CREATE DATABASE {name} {options}")
         return self._url(name)
 
     def __exit__(self, *_):
@@ -324,6 +361,30 @@ class Postgres(_Server):
 
     def _answers(self):
         with suppress(psycopg.OperationalError), psycopg.connect(self._url("postgres")):
+            return True
+
+
+class PgBouncer(_Server):
+    """In transaction mode. It hands out its sessions in turn, so a client seldom gets the same one twice."""
+
+    def __init__(self, postgres, folder):
+        self._program, self.port, self._target = _program("pgbouncer"), free_port(), postgres.port
+        self._settings = folder / "pgbouncer.ini"
+        self._settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=metavmc\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nmin_pool_size = 3\n"
+        )
+
+    def route(self, url):
+        return url.replace(f":{self._target}/", f":{self.port}/")
+
+    def _spawn(self):
+        user = ["--user", "postgres"] if os.geteuid() == 0 else []  # It refuses to run as root.
+        return Process([self._program, *user, self._settings])
+
+    def _answers(self):
+        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", self.port)):
             return True
 
 

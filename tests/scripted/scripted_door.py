@@ -6,6 +6,7 @@
 import os
 import signal
 import time
+import warnings
 
 import numpy as np
 
@@ -58,6 +59,11 @@ def execute(spec, context):
             raise DivergedError("step 3 diverged")
         case "bug":
             raise KeyError("oops")
+        case name if name.startswith("quote "):
+            text = bytes.fromhex(name.removeprefix("quote ")).decode()
+            warnings.warn(f"a warning of {text}", stacklevel=1)
+            os.write(1, f"compiled code prints {text}\n".encode())
+            raise ValueError(f"a traceback of {text}")
         case "baffle":
             context._ask("what no worker knows")
         case "deaf":
