@@ -7,6 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from metavmc.errors import UnavailableError
 from metavmc.spec.records import Identity
 from metavmc_service.api.parts import Caller, TheBackend
+from metavmc_service.db.database import FULL
 
 router = APIRouter(tags=["operation"])
 
@@ -19,10 +20,12 @@ async def check_health() -> dict[str, str]:
 
 @router.get("/readyz", openapi_extra={"security": []})
 def check_readiness(backend: TheBackend) -> dict[str, str]:
-    """The database and the broker answer."""
+    """The database and the broker answer, and SQLite's disk has room."""
     for name, part in (("database", backend.database), ("broker", backend.broker)):
         if not part.reachable():
             raise UnavailableError(f"the {name} does not answer")
+    if backend.database.has_room() is False:
+        raise UnavailableError(FULL)
     return {"status": "ok"}
 
 

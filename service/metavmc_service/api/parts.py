@@ -2,6 +2,7 @@
 
 import mimetypes
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import Annotated
 from urllib.parse import quote
@@ -61,6 +62,8 @@ async def _upload(request: Request) -> AsyncIterator[Upload]:
                 file.write(chunk)
                 file.flush()
             except OSError as error:
+                with suppress(OSError):  # Closing tries once more to write what did not fit.
+                    file.close()
                 raise DiskFullError(
                     f"the temporary folder's disk is full or failing: {error.strerror}"
                 ) from None

@@ -1,18 +1,18 @@
 """Connections and transactions, and the few places where SQLite and Postgres differ."""
 
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from sqlalchemy import URL, Connection, Row, Select, Table, create_engine, event, make_url, select
+from sqlalchemy import URL, Connection, Engine, Row, Select, Table, create_engine, event, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
-from metavmc.errors import InvalidInputError
 from metavmc.spec.records import Page
+from metavmc_service.db.sqlite_space import Space
 from metavmc_service.db.tables import Now
 
 Item = TypeVar("Item")
@@ -22,18 +22,24 @@ FULL = "the database's disk is full: delete old jobs or make room"
 # A lost connection, a transaction that was idle or in a deadlock, no free connection, a shutdown, a lock.
 _PASSING_STATES = ("08", "25P03", "40", "53300", "57P", "SQLITE_BUSY", "SQLITE_PROTOCOL")
 
-_SESSION_SETUP = {
-    "sqlite": [
-        "PRAGMA busy_timeout = 30000",
-        "PRAGMA foreign_keys = ON",
-        "PRAGMA journal_size_limit = 67108864",
-    ],
-    "postgresql": [
-        # A worker that is frozen inside a transaction must not keep its job's row locked for ever.
-        "SET idle_in_transaction_session_timeout = '60s'",
-        # A plan made for any status walks through all the finished jobs to find a queued one.
-        "SET plan_cache_mode = force_custom_plan",
-    ],
+_ENGINE_OPTIONS = {
+    "isolation_level": "AUTOCOMMIT",  # `write` begins its transactions itself.
+    "pool_size": 8,
+    "max_overflow": 16,
+    "hide_parameters": True,
+}
+_SQLITE_SETUP = """
+    PRAGMA busy_timeout = 30000;
+    PRAGMA foreign_keys = ON;
+    PRAGMA journal_size_limit = 67108864;
+    -- Some builds overwrite what is deleted, so that a deletion needs as much room as it frees.
+    PRAGMA secure_delete = FAST;
+"""
+_BEGIN = {
+    # SQLite does not wait for a lock that a transaction asks for after its first read.
+    "sqlite": "BEGIN IMMEDIATE",
+    # A worker that is frozen inside a transaction must not keep its job's row locked for ever.
+    "postgresql": "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'",
 }
 
 
@@ -41,29 +47,36 @@ class Database:
     def __init__(self, url: str | None, data: Path) -> None:
         """Postgres at `url`, or else SQLite in the data folder."""
         self.file = None if url else data / "metavmc.sqlite"
-        self.engine = create_engine(
-            _postgres_url(url) if url else URL.create("sqlite", database=str(self.file)),
-            isolation_level="AUTOCOMMIT",  # `write` begins its transactions itself.
-            pool_size=8,
-            max_overflow=16,
-            pool_pre_ping=bool(url),
-            hide_parameters=True,
-        )
+        self.space = Space(self.file) if self.file else None
+        if self.space:
+            self.engine = _sqlite_engine(str(self.file), self.space)
+        else:
+            from metavmc_service.db.postgres import postgres_engine  # SQLite's users need not load psycopg.
 
-        @event.listens_for(self.engine, "connect")
-        def set_up(connection: Any, _: object) -> None:
-            for statement in _SESSION_SETUP[self.engine.name]:
-                connection.execute(statement)
-            if url:  # As text, large contents would travel in hexadecimal.
-                connection.cursor_factory = _binary_cursor()
+            self.engine = postgres_engine(str(url), **_ENGINE_OPTIONS)
 
     def read(self) -> Connection:
         return self.engine.connect()
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self.engine.connect() as connection, transaction(connection):
-            yield connection
+        if self.space is None:
+            with self.read() as connection, transaction(connection):
+                yield connection
+            return
+        self.space.prepare_write()
+        try:
+            with (
+                self.read() as connection,
+                transaction(connection),
+                _wrapping_errors(),
+                self.space.checking_growth(_driver(connection)),
+            ):
+                yield connection
+        except DBAPIError as error:
+            if is_full(error):
+                self.space.reclaim()
+            raise
 
     def now(self) -> float:
         with self.read() as connection:
@@ -72,43 +85,50 @@ class Database:
     def reachable(self) -> bool:
         try:
             self.now()
-        except DBAPIError:
+        except SQLAlchemyError:
             return False
         return True
 
-
-@cache
-def _binary_cursor() -> type:
-    import psycopg
-
-    class BinaryCursor(psycopg.Cursor[Any]):
-        def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-            # Not for every query: SQLAlchemy cannot read the system catalogues in this form.
-            return super().execute(query, params, **{"binary": ".content" in str(query), **options})
-
-    return BinaryCursor
+    def has_room(self) -> bool | None:
+        """None for Postgres, which does not tell how full its disk is."""
+        if self.space is None:
+            return None
+        self.space.prepare_write()
+        with self.read() as connection, _wrapping_errors():
+            return self.space.has_room(_driver(connection))
 
 
-def _postgres_url(text: str) -> URL:
+def _sqlite_engine(file: str, space: Space) -> Engine:
+    engine = create_engine(URL.create("sqlite", database=file), **_ENGINE_OPTIONS)
+    event.listen(engine, "connect", lambda connection, _: connection.executescript(_SQLITE_SETUP))
+
+    @event.listens_for(engine, "before_cursor_execute", named=True)
+    def check_space(cursor: sqlite3.Cursor, parameters: Any, **_: object) -> None:
+        if cursor.connection.in_transaction:
+            space.check_statement(
+                cursor.connection, parameters if isinstance(parameters, list) else [parameters]
+            )
+
+    return engine
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+@contextmanager
+def _wrapping_errors() -> Iterator[None]:
+    """Raise the driver's errors as SQLAlchemy would."""
     try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        url = None
-    # An unescaped @ would put the end of the password into the host's name, and so into error messages.
-    if url is None or url.get_backend_name() not in ("postgres", "postgresql") or "@" in (url.host or ""):
-        raise InvalidInputError(
-            "METAVMC_DATABASE_URL must look like postgresql://user:password@host/database, "
-            "with special characters percent-encoded"
-        )
-    timeouts = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
-    return url.set(drivername="postgresql+psycopg", query={**timeouts, **url.query})
+        yield
+    except sqlite3.OperationalError as error:
+        raise OperationalError(None, None, error) from None
 
 
 @contextmanager
 def transaction(connection: Connection) -> Iterator[None]:
     with connection.begin():
-        # SQLite does not wait for a lock that a transaction asks for after its first read.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.dialect.name == "sqlite" else "BEGIN")
+        connection.exec_driver_sql(_BEGIN[connection.dialect.name])
         yield
 
 
