@@ -30,7 +30,9 @@ def open_backend(settings: Settings, data: Path) -> Backend:
         for start in builtin_starts():
             with database.write() as connection:
                 initializations.add_if_changed(connection, start)
-        return Backend(settings, database, Broker(settings, data))
+        broker = Broker(settings, data)
+        broker.check_certificate()
+        return Backend(settings, database, broker)
     except OSError as error:
         raise MetaVMCError(f"cannot use the data folder {data}: {error.strerror}") from None
     except DBAPIError as error:

@@ -1,19 +1,18 @@
 """Celery, as a doorbell. A message names no job: it tells a worker to look at the queue in the database."""
 
 import logging
+import ssl
 import threading
-import uuid
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from queue import Empty, Full, Queue
+from queue import Full, Queue
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
 from kombu.exceptions import ChannelError
-from kombu.transport import filesystem, virtual
-from kombu.utils.json import dumps, loads
 
+from metavmc.errors import InvalidInputError, MetaVMCError
 from metavmc_service.settings import Settings
 
 WAKE_TASK = "metavmc.wake"
@@ -22,6 +21,8 @@ MOST_PENDING = 64
 MOST_UNREAD = 16
 """With this many messages unread, no worker is idle, and another would only have to be thrown away."""
 
+_VERIFIED = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
+
 log = logging.getLogger(__name__)
 
 
@@ -29,68 +30,27 @@ def queue_for(device: str) -> str:
     return "metavmc-cuda" if device.startswith("cuda") else "metavmc"
 
 
-class _FolderChannel(filesystem.Channel):
-    """Kombu's channel lets readers see files that are still empty: messages, and its table of bindings."""
-
-    supports_fanout = False
-    get_table = virtual.Channel.get_table  # type: ignore[assignment]
-
-    def _put(self, queue: str, payload: object, **_: Any) -> None:  # type: ignore[override]
-        draft = Path(self.data_folder_out, f"{uuid.uuid4()}.draft")
-        try:
-            draft.write_text(dumps(payload))
-            draft.rename(draft.with_suffix(f".{queue}.msg"))
-        finally:
-            draft.unlink(missing_ok=True)
-
-    def _get(self, queue: str, timeout: float | None = None) -> Any:
-        for path in self._messages(queue):
-            # Another reader may come first, and a power cut may have left the file empty.
-            with suppress(FileNotFoundError, ValueError):
-                text = path.read_text()
-                path.unlink()
-                return loads(text)
-        raise Empty
-
-    def _size(self, queue: str) -> int:
-        return len(self._messages(queue))
-
-    def _messages(self, queue: str) -> list[Path]:
-        folder = Path(self.data_folder_in)
-        try:
-            return [path for path in folder.iterdir() if path.name.endswith(f".{queue}.msg")]
-        except FileNotFoundError:  # Someone has tidied up.
-            with suppress(OSError):
-                folder.mkdir()
-            return []
-
-
-class FolderTransport(filesystem.Transport):
-    Channel = _FolderChannel
-
-
-@cache
-def _survive_lost_acks() -> None:
-    """Kombu counts a message whose ack met an outage as still in hand, and so would never take another."""
-    from kombu.transport import redis
-
-    class QoS(redis.QoS):
-        def ack(self, delivery_tag: Any) -> None:
-            try:
-                super().ack(delivery_tag)
-            except Exception:
-                virtual.QoS.ack(self, delivery_tag)
-                raise
-
-    redis.Channel.QoS = QoS
+def _verifying(url: str) -> str:
+    """Kombu checks no certificate unless told to. It uses TLS for any URL that has an `ssl_` option."""
+    address, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    if not (url.startswith("rediss:") or any(name.startswith("ssl") for name in options)):
+        return url
+    options = _VERIFIED | options
+    # Kombu would take a misspelt value for "none".
+    options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
+    if options["ssl_cert_reqs"] not in ("required", "optional", "none") or "ssl" in options:
+        raise InvalidInputError(
+            "METAVMC_BROKER_URL: TLS takes rediss://, and ssl_cert_reqs must be required or none"
+        )
+    return f"{address}?{urlencode(options)}"
 
 
 def celery_app(settings: Settings, data: Path) -> Celery:
     app = Celery("metavmc", set_as_current=False, fixups=[])
     options: dict[str, object]
     if settings.broker_url:
-        _survive_lost_acks()
-        url = settings.broker_url.get_secret_value()
+        url, transport = _verifying(settings.broker_url.get_secret_value()), "redis"
         options = {
             "socket_timeout": TIMEOUT_SECONDS,
             "socket_connect_timeout": TIMEOUT_SECONDS,
@@ -100,14 +60,14 @@ def celery_app(settings: Settings, data: Path) -> Celery:
             "unacked_restore_throttle": 1,
         }
     else:
-        url, folder = "filesystem://localhost", data / "broker"
+        url, transport, folder = "filesystem://localhost", "folder", data / "broker"
         folder.mkdir(exist_ok=True)
-        app.conf.broker_transport = f"{__name__}:FolderTransport"
         options = {"data_folder_in": str(folder), "data_folder_out": str(folder), "polling_interval": 0.01}
     app.conf.update(
         # Unlike broker_url, these two are not overridden by another project's CELERY_BROKER_URL.
         broker_read_url=url,
         broker_write_url=url,
+        broker_transport=f"metavmc_service.transports.{transport}:Transport",
         broker_transport_options=options,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
@@ -118,7 +78,8 @@ def celery_app(settings: Settings, data: Path) -> Celery:
         task_ignore_result=True,
         task_publish_retry=False,
         worker_prefetch_multiplier=1,
-        worker_enable_remote_control=False,
+        worker_enable_remote_control=bool(settings.broker_url),
+        worker_send_task_events=bool(settings.broker_url),
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
     return app
@@ -136,21 +97,38 @@ class Broker:
 
     def __init__(self, settings: Settings, data: Path) -> None:
         self.app = celery_app(settings, data)
+        self.failing = False
+        """The last message could not be sent."""
         self._pending: Queue[str] = Queue(MOST_PENDING)
         threading.Thread(target=self._send_pending, name="broker", daemon=True).start()
 
     def wake(self, device: str) -> None:
-        """A message that is dropped costs only time: idle workers also look at the queue by themselves."""
+        """A message that is dropped costs only time: an idle worker that sees a queued job sends another."""
         with suppress(Full):
             self._pending.put_nowait(queue_for(device))
 
     def reachable(self) -> bool:
+        return self._connection_error() is None
+
+    def check_certificate(self) -> None:
+        """A broker that is down may come back, but one that cannot be trusted is a mistake in the setup."""
+        error = self._connection_error() if self.app.connection_for_write().ssl else None
+        while error and not isinstance(error, ssl.SSLCertVerificationError | FileNotFoundError):
+            error = error.__cause__ or error.__context__
+        if error:
+            cause = getattr(error, "verify_message", "a file in METAVMC_BROKER_URL is missing")
+            raise MetaVMCError(
+                f"the broker's certificate cannot be verified: {cause}. It must name the URL's host. "
+                "For a private CA, add ?ssl_ca_certs=/path/to/ca.pem to METAVMC_BROKER_URL"
+            )
+
+    def _connection_error(self) -> BaseException | None:
         try:
             with self.app.connection_for_write() as connection:
                 connection.ensure_connection(max_retries=0)
-        except Exception:
-            return False
-        return True
+        except Exception as error:
+            return error
+        return None
 
     def _send_pending(self) -> None:
         while True:
@@ -160,4 +138,8 @@ class Broker:
                     if _unread(producer.channel, name) < MOST_UNREAD:
                         self.app.send_task(WAKE_TASK, queue=name, ignore_result=True, producer=producer)
             except Exception as error:
-                log.warning("The broker took no message (%s); the job stays queued", type(error).__name__)
+                if not self.failing:
+                    log.warning("The broker takes no messages (%s); jobs run without it", error)
+                self.failing = True
+            else:
+                self.failing = False
