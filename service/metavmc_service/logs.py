@@ -1,10 +1,13 @@
-"""Log lines, as JSON or as text, without secrets."""
+"""Log lines, as JSON or as text, without secrets or control characters."""
 
 import json
 import logging
 import re
+import sys
+import threading
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 _SHORTEST_HIDDEN = 9
 """Hiding a password such as `postgres` wherever the word appears would only give it away."""
@@ -24,7 +27,8 @@ class LineFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = self._secret.sub("***", super().format(record))
         if not self._as_json:
-            return text
+            # Messages and tracebacks quote users' text, which must not pass for a record of its own.
+            return "\n  | ".join(map(_printable, text.split("\n")))
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
@@ -33,3 +37,23 @@ class LineFormatter(logging.Formatter):
         }
         extra = {name: value for name, value in vars(record).items() if name not in _NOT_EXTRA}
         return json.dumps(extra | line, default=str)
+
+
+def _printable(line: str) -> str:
+    if line.isprintable():
+        return line
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+
+
+def log_uncaught_errors() -> None:
+    """Python would print them to standard error as they are, past the formatter."""
+
+    def report(*error: Any) -> None:
+        if not issubclass(error[0], SystemExit):
+            logging.getLogger().error("An error was not caught", exc_info=error)
+
+    def report_hooked(hooked: Any) -> None:
+        report(hooked.exc_type, hooked.exc_value, hooked.exc_traceback)
+
+    sys.excepthook = report
+    threading.excepthook = sys.unraisablehook = report_hooked

@@ -15,10 +15,10 @@ from metavmc import cgroups
 from metavmc.errors import InvalidInputError
 from metavmc.spec.base import describe_settings
 from metavmc.spec.limits import limits
-from metavmc_service.logs import LineFormatter
+from metavmc_service.logs import LineFormatter, log_uncaught_errors
 
 NAMED_TOKEN_PREFIX = "mvmc_"
-_BROKER_URL = re.compile(r"rediss?://([^/?#\[\]]*@)?(\[[\w:.%]+\]|[\w.-]*)(:[0-9]*)?([/?][^@]*)?")
+_BROKER_URL = re.compile(r"rediss?://([^/?#;\[\]]*@)?(\[[\w:.%]+\]|[\w.-]*)(:[0-9]*)?([/?][^@#;]*)?")
 
 
 class Settings(BaseSettings):
@@ -64,7 +64,10 @@ class Settings(BaseSettings):
     @field_validator("broker_url")
     @classmethod
     def _check_broker(cls, url: SecretStr | None) -> SecretStr | None:
-        """A password with a bare / ? or # would pass for the port, and so reach error messages."""
+        """A password with a bare / ? or # would pass for the port, and so reach error messages.
+
+        After a ; Kombu would read a second URL, and a # would hide the options that turn on its checks.
+        """
         if url and not _BROKER_URL.fullmatch(url.get_secret_value()):
             raise ValueError(
                 "must look like redis://:password@host:6379/0 or rediss://..., "
@@ -98,6 +101,7 @@ def configure_logging(settings: Settings) -> None:
     handler.setFormatter(LineFormatter(as_json, settings.secrets(), NAMED_TOKEN_PREFIX))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
+    log_uncaught_errors()
     for package in ("metavmc_service", "metavmc_worker"):
         logging.getLogger(package).setLevel(settings.log_level.upper())
 

@@ -1,12 +1,15 @@
 """The worker's handle on its compute process."""
 
+import logging
 import os
 import signal
 import socket
 import struct
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from typing import IO
 
 from metavmc.errors import MetaVMCError
 from metavmc_worker.wire import Wire, WireClosedError
@@ -15,6 +18,9 @@ MID_MESSAGE_SECONDS = 120
 """How long a process that freezes in the middle of a message can hold its worker up."""
 IDLE_SHARE = 0.005
 """Of one core. A process that is waiting uses less, even with its threads' timers."""
+
+# Like the libraries' own loggers, it passes warnings whatever METAVMC_LOG_LEVEL says.
+output_log = logging.getLogger("compute")
 
 
 class ComputeProcess:
@@ -34,10 +40,13 @@ class ComputeProcess:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "metavmc_worker.compute", str(theirs.fileno()), self.device],
                 stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
             )
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.wire = Wire(ours)
+        self._relay = threading.Thread(target=_log_output, args=[self._process.stdout], daemon=True)
         self._warm = False
         self.hung = False
 
@@ -48,6 +57,8 @@ class ComputeProcess:
     def await_warm(self) -> None:
         """Wait until the numerics are loaded."""
         if not self._warm:
+            if self._relay.ident is None:  # No earlier, as the process starts before the log is set up.
+                self._relay.start()
             try:
                 self.wire.ready(None)  # Compiling the kernels can take minutes.
                 self.wire.receive().raise_failure()
@@ -74,12 +85,21 @@ class ComputeProcess:
         except subprocess.TimeoutExpired:
             self.kill()
             self.hung = True
+        self._relay.join(1)  # Its last lines may name the cause.
         if self.hung:
             return "the compute process hung"
         if code == -signal.SIGKILL:
             return "the compute process was killed, most likely for want of memory"
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         return f"the compute process crashed ({cause})"
+
+
+def _log_output(output: IO[bytes]) -> None:
+    """Warnings and tracebacks, also those of compiled code, may quote users' text. The log escapes it."""
+    with output:
+        for line in output:
+            if text := line.decode(errors="backslashreplace").rstrip():
+                output_log.warning("The compute process says: %s", text)
 
 
 class Pulse:
