@@ -46,7 +46,8 @@ class Attempt:
         self._job, self._turn, self._stopping = job, turn, stopping
         self._records = Records(backend, job, turn)
         self._answers = Answers(backend, job, self._records.lease)
-        self._log = logging.LoggerAdapter(log, {"job_id": job.id, "worker_id": presence.id})
+        self._log_fields = {"job_id": job.id, "worker_id": presence.id}
+        self._log = logging.LoggerAdapter(log, self._log_fields)
         self._threads = presence.threads
         self._renewed_at = time.monotonic()
         self._interruption: str | None = None
@@ -55,8 +56,9 @@ class Attempt:
         self.is_workers_fault = False
         """The next job would likely fare no better on this worker, as with a full disk."""
 
-    def run(self) -> None:
-        self._log.info("Job %s: running %s, attempt %d", self._job.id, self._job.kind, self._job.attempts)
+    def run(self, task_id: str | None) -> None:
+        job, fields = self._job, self._log_fields | {"task_id": task_id}
+        log.info("Job %s: running %s, attempt %d", job.id, job.kind, job.attempts, extra=fields)
         try:
             self._run_to_an_end()
         except leases.LeaseLostError:
@@ -187,6 +189,12 @@ class Attempt:
             except DBAPIError as error:
                 refusals += not is_passing(error)
                 if refusals >= most:
-                    self.is_workers_fault = is_full(error)
+                    self.is_workers_fault = is_full(error) and not self._has_room()
                     raise MetaVMCError(f"cannot store the job's data: {describe_failure(error)}") from None
             time.sleep(RETRY_SECONDS)
+
+    def _has_room(self) -> bool:
+        """Whether other jobs' data may fit, though this job's did not."""
+        with suppress(DBAPIError):
+            return bool(self._backend.database.has_room())
+        return False

@@ -45,7 +45,7 @@ def run_worker(data: Path, device: str) -> None:
             worker.start()
             gc.freeze()
             # Python drops an interrupt that lands inside a finaliser.
-            while not (signalled or worker.broken):
+            while not (signalled or worker.broken or worker.dismissed):
                 time.sleep(0.1)
         if worker:
             worker.stop()

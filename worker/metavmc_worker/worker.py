@@ -1,7 +1,11 @@
-"""A worker runs one job at a time, for as long as the queue holds one that it can run."""
+"""A worker runs one job at a time, each inside a Celery task for as long as the broker delivers them."""
 
 import logging
+import os
+import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Row
@@ -19,6 +23,8 @@ from metavmc_worker.process import ComputeProcess
 from metavmc_worker.turns import Turns
 
 IDLE_LOOK_SECONDS = 0.5
+MOST_UNANSWERED_LOOKS = 10
+"""After so many looks at a queued job without any task, the worker's connection counts as lost."""
 MOST_FAILED_STARTS = 3
 
 log = logging.getLogger(__name__)
@@ -31,8 +37,10 @@ class Worker:
         self._turns = Turns(backend.settings.turn_seconds)
         self._busy, self._holding_job = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
-        self._failed_starts = 0
+        self._failed_starts = self._unanswered_looks = 0
         self._last_failure: str | None = None
+        self.dismissed = False
+        """Celery's `shutdown` command has come, and the last task has ended."""
 
     @property
     def broken(self) -> bool:
@@ -42,28 +50,41 @@ class Worker:
     def start(self) -> None:
         """Wait for the compute process, then work in other threads."""
         app = self._backend.broker.app
+        app.set_default()  # The pool's thread runs the tasks of the default app.
 
         @app.task(name=WAKE_TASK)
-        def wake() -> None:
+        def wake() -> str | None:
+            """Gives the id of the job that it ran, for Flower to show."""
             log.debug("A message has come")
-            self._work()
+            self._unanswered_looks = 0
+            job_id = None
+            with self._logging_errors(), self._busy:
+                if job_id := self._run_next_job(task_id=wake.request.id):
+                    self._wake_for_queued_job()
+            return job_id
 
         from celery.worker import WorkController  # Loaded while the compute process warms up.
 
         log.info("A worker is starting on %s; after an install, it first compiles its kernels", self._device)
         self._compute.await_warm()
         self._presence.enter()
-        threading.Thread(target=self._watch_queue, name="queue", daemon=True).start()
         consumer = WorkController(
             app=app,
+            hostname=f"{self._presence.id}@{socket.gethostname()}",
             pool="threads",
             concurrency=1,
             queues=list({queue_for("cpu"), queue_for(self._device)}),
             without_gossip=True,
             without_mingle=True,
-            without_heartbeat=True,
+            without_heartbeat=not app.conf.worker_send_task_events,
         )
-        threading.Thread(target=consumer.start, name="celery", daemon=True).start()
+
+        def consume() -> None:
+            consumer.start()
+            self.dismissed = consumer.exitcode == os.EX_OK
+
+        threading.Thread(target=consume, name="celery", daemon=True).start()
+        threading.Thread(target=self._watch_queue, name="queue", daemon=True).start()
         log.info("A worker is ready on %s", self._device, extra={"worker_id": self._presence.id})
 
     def stop(self) -> None:
@@ -75,17 +96,39 @@ class Worker:
         leaving.join(1)
 
     def _watch_queue(self) -> None:
-        """Run the jobs whose message was lost or never sent, so that none depends on the broker."""
-        self._work()
-        while not self._stopping.wait(IDLE_LOOK_SECONDS):
+        """Replace messages that were lost or never sent. If no task comes of that, run the jobs here."""
+        while not self._stopping.is_set():
             if not self._busy.locked():
-                self._work()
+                with self._logging_errors():
+                    self._look_at_queue()
+            self._stopping.wait(IDLE_LOOK_SECONDS)
 
-    def _work(self) -> None:
-        try:
+    def _look_at_queue(self) -> None:
+        with self._busy:
+            self._warm_up()
+        self._unanswered_looks = self._unanswered_looks + 1 if self._wake_for_queued_job() else 0
+        while self._gets_no_tasks():
             with self._busy:
-                while not self._stopping.is_set() and self._run_next_job():
-                    pass
+                if not (self._run_next_job(task_id=None) and self._wake_for_queued_job()):
+                    return
+
+    def _gets_no_tasks(self) -> bool:
+        """At the first look, the broker's last failure may be long past."""
+        return self._unanswered_looks > (1 if self._backend.broker.failing else MOST_UNANSWERED_LOOKS)
+
+    def _wake_for_queued_job(self) -> bool:
+        with self._backend.database.read() as connection:
+            first = queue.first_in_line(connection, self._device)
+        if first is None:
+            self._last_failure = None
+        else:
+            self._backend.broker.wake(first.device)
+        return first is not None
+
+    @contextmanager
+    def _logging_errors(self) -> Iterator[None]:
+        try:
+            yield
         except DBAPIError as error:
             # It is tried again twice a second, which must not flood the log.
             if (cause := describe_failure(error)) != self._last_failure:
@@ -96,19 +139,20 @@ class Worker:
         except Exception:
             log.exception("The worker met an error of its own")
 
-    def _run_next_job(self) -> bool:
+    def _run_next_job(self, task_id: str | None) -> str | None:
+        """Gives the job's id, if there was one to run."""
         self._warm_up()  # No job is claimed that could not begin at once.
         with self._holding_job:
             if self._stopping.is_set() or (claimed := self._claim()) is None:
-                return False
+                return None
             job, passes_older = claimed
             turn = self._turns.begin(job.setback)
             attempt = Attempt(self._backend, self._compute, self._presence, job, turn, self._stopping)
-            attempt.run()
+            attempt.run(task_id)
         self._turns.end(turn.seconds, passed_older=passes_older)
         if attempt.is_workers_fault:  # Otherwise the whole queue would fail within moments.
             self._stopping.wait(self._backend.settings.lease_seconds)
-        return True
+        return str(job.id)
 
     def _warm_up(self) -> None:
         if not self._compute.alive:
@@ -128,10 +172,10 @@ class Worker:
         with self._backend.database.read() as connection:
             # A read first, since most looks find nothing and SQLite has one lock for all writers.
             first = queue.first_in_line(connection, self._device)
-            self._last_failure = None
             if first is None:
                 return None
             self._presence.count_threads(connection)
         with self._backend.database.write() as connection:
             job = queue.claim(connection, self._presence.id, self._device, seconds, oldest=oldest)
+        self._last_failure = None
         return None if job is None else (job, job.served < first.served)

@@ -18,7 +18,7 @@ _waiting, _child = jobs.alias("waiting"), jobs.alias("child")
 def _runnable(cuda: bool, oldest: bool = False) -> Select[Any]:
     """A waiting parent is runnable once its last child has ended, so nobody has to remember to wake it."""
     live_child = exists().where(_child.c.parent_id == _waiting.c.id, _child.c.status.in_(UNFINISHED))
-    query = select(*_waiting.c["seq", "priority", "served"]).where(
+    query = select(*_waiting.c["seq", "priority", "served", "device"]).where(
         _waiting.c.status == "queued", ~_waiting.c.awaits_children | ~live_child
     )
     if not cuda:
