@@ -38,6 +38,8 @@ class Keyring:
         while asked - self._read_at > FRESH_SECONDS:
             if self._reading is None or self._reading.done():
                 self._reading = asyncio.create_task(asyncio.to_thread(self._read))
+                # If all who asked have hung up, asyncio would log a failure as never retrieved.
+                self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
             await asyncio.shield(self._reading)
         if not self.required:
             return Identity()

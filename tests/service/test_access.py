@@ -3,6 +3,7 @@
 import json
 import logging
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -65,6 +66,39 @@ def test_named_tokens_take_effect_on_a_running_service(deployment, tmp_path, ope
     assert [token["name"] for token in listed if token["revoked_at"]] == ["ada", "wall screen"]
     assert ada not in tokens("revoke", ada, code=2)
     assert not any(ada.encode() in file.read_bytes() for file in tmp_path.iterdir() if file.is_file())
+
+
+def test_open_requests_end_when_their_token_is_revoked(tmp_path, operate):
+    ada, other = (operate(tmp_path, {}, "tokens", "create", name).split()[0] for name in ("ada", "other"))
+    begun, revoked = threading.Event(), threading.Event()
+
+    def slow_body():
+        yield b" "
+        begun.set()
+        revoked.wait()
+        yield json.dumps(script()).encode()
+
+    with Service(tmp_path, {"METAVMC_TOKEN": other}, workers=0) as service, ThreadPoolExecutor() as pool:
+
+        def open_request(method, path, **body):
+            return pool.submit(service.http.request, method, path, headers=bearer(ada), timeout=30, **body)
+
+        id = service.submit(script())
+        stream = open_request("GET", f"/v1/jobs/{id}/events")
+        problem = {"problem": {"ensemble": {"type": "sk"}}}
+        requests = [
+            open_request("GET", f"/v1/jobs/{id}?wait=1000"),
+            open_request("POST", "/v1/initializations/match?wait=1000", json=problem),
+            open_request("POST", "/v1/jobs", content=slow_body()),
+        ]
+        wait_until(lambda: begun.is_set() and 'route="stream_events"' in service.http.get("/metrics").text)
+        wait_until(lambda: len(service.get("/v1/jobs")["items"]) == 2)
+        operate(tmp_path, {}, "tokens", "revoke", "ada")
+        revoked.set()
+        assert [request.result().status_code for request in requests] == [401] * 3
+        assert "event: progress" in stream.result().text
+        assert len(service.get("/v1/jobs")["items"]) == 2
+    assert '"error"' not in service.log
 
 
 @pytest.mark.parametrize("exported", [False, True])

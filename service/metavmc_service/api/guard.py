@@ -4,12 +4,13 @@ from urllib.parse import urlsplit
 
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from metavmc.errors import ForbiddenError, InvalidInputError, MetaVMCError
 from metavmc.spec.records import Identity
 from metavmc_service.access import Keyring
 from metavmc_service.api.errors import reply_to
+from metavmc_service.api.open_request import OpenRequest
 from metavmc_service.api.rate import RateLimit
 from metavmc_service.settings import Settings, is_loopback
 
@@ -33,8 +34,9 @@ class Guard:
             except (MetaVMCError, SQLAlchemyError) as error:
                 await reply_to(error)(scope, receive, send)
                 return
-            if scope["user"] and scope["path"].endswith("/events"):
-                send = self._until_revoked(send, _secret(headers))
+            if scope["user"]:
+                await OpenRequest(self._keyring, _secret(headers), scope, receive, send).serve(self._app)
+                return
         await self._app(scope, receive, send)
 
     async def _admit(self, scope: Scope, headers: Headers) -> Identity | None:
@@ -59,23 +61,6 @@ class Guard:
             raise ForbiddenError("Host: the service does not answer to this name; see METAVMC_ALLOWED_HOSTS")
         if origin and origin.partition("://")[2] != host and _host_name(origin) not in self._allowed_hosts:
             raise ForbiddenError("Origin: pages of other sites may not call the service")
-
-    def _until_revoked(self, send: Send, secret: bytes) -> Send:
-        """An event stream can last for days, so it ends when its token can no longer be vouched for."""
-        ended = False
-
-        async def checked_send(message: Message) -> None:
-            nonlocal ended
-            if ended:
-                return
-            if message.get("more_body"):
-                try:
-                    await self._keyring.identify(secret)
-                except (MetaVMCError, SQLAlchemyError):
-                    ended, message = True, {"type": "http.response.body"}
-            await send(message)
-
-        return checked_send
 
 
 def _secret(headers: Headers) -> bytes:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from metavmc.spec.records import FINISHED, Job, Page
@@ -44,11 +44,16 @@ def list_initializations(
     openapi_extra=takes("MatchRequest"),
 )
 async def match_initialization(
-    backend: TheBackend, room: TheWaitingRoom, caller: Caller, upload: TheUpload, wait: Wait = 30
+    backend: TheBackend,
+    room: TheWaitingRoom,
+    request: Request,
+    caller: Caller,
+    upload: TheUpload,
+    wait: Wait = 30,
 ) -> Response:
     """Rank the stored starts for one problem, and give the best one's weights for it."""
     job = await run_in_threadpool(intake.submit_job, backend, upload, None, caller.name, match=True)
-    job = await once_ended(backend, room, job, wait)
+    job = await once_ended(backend, room, request, job, wait)
     if job.status not in FINISHED:
         return JsonText(job.model_dump_json(), 202, {"Location": f"/v1/jobs/{job.id}"})
     return await run_in_threadpool(_result_or_error, backend, job.id)
@@ -96,6 +101,6 @@ def export_initialization(backend: TheBackend, ref: str) -> Response:
 
 @router.delete("/{ref}", status_code=204)
 def delete_initialization(backend: TheBackend, ref: str) -> None:
-    """Delete one version. Refused while a job that names it has not ended."""
+    """Delete one version. Refused while a job that uses it has not ended or can be resumed."""
     with backend.database.write() as connection:
         initializations.remove(connection, ref)

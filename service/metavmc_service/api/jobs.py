@@ -65,7 +65,7 @@ def list_jobs(
     kind: Annotated[str | None, Query(json_schema_extra={"enum": KINDS})] = None,
     parent: str | None = None,
 ) -> Page[Job]:
-    """Newest first. Child jobs are listed only under their `parent`."""
+    """Newest first. Child jobs are listed only under their `parent`. Large specs are abridged."""
     if kind not in (None, *KINDS):
         raise InvalidInputError(f"kind: must be one of {', '.join(KINDS)}")
     with backend.database.read() as connection:
@@ -76,29 +76,26 @@ def list_jobs(
 async def get_job(
     backend: TheBackend, room: TheWaitingRoom, request: Request, id: str, wait: Wait = 0
 ) -> Job:
-    job = await run_in_threadpool(control.get, backend, id)
-    if job.status in FINISHED or not wait:
+    return await once_ended(backend, room, request, await run_in_threadpool(control.get, backend, id), wait)
+
+
+async def once_ended(backend: Backend, room: WaitingRoom, request: Request, job: Job, seconds: float) -> Job:
+    if job.status in FINISHED or not seconds:
         return job
     # A caller who has hung up must not be waited for, perhaps for a day.
-    ended, gone = create_task(once_ended(backend, room, job, wait)), create_task(_hang_up(request))
+    ended = create_task(room.wait(job.id, job.created_at.timestamp(), seconds))
+    gone = create_task(_hang_up(request))
     try:
         await asyncio.wait((ended, gone), return_when=asyncio.FIRST_COMPLETED)
-        return ended.result() if ended.done() else job
     finally:
         ended.cancel()
         gone.cancel()
+    return await run_in_threadpool(control.get, backend, job.id)
 
 
 async def _hang_up(request: Request) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
-
-
-async def once_ended(backend: Backend, room: WaitingRoom, job: Job, seconds: float) -> Job:
-    if job.status in FINISHED or not seconds:
-        return job
-    await room.wait(job.id, job.created_at.timestamp(), seconds)
-    return await run_in_threadpool(control.get, backend, job.id)
 
 
 @router.get("/{id}/result", response_model=Result)
