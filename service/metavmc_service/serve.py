@@ -2,13 +2,13 @@
 
 import ipaddress
 import logging
-import os
 import signal
 import socket
 import sys
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from metavmc.addresses import announced
 from metavmc.errors import InvalidInputError, MetaVMCError
 from metavmc.paths import address_file
 from metavmc_service.gpus import visible_gpus
@@ -43,21 +43,18 @@ def serve(data: Path, host: str, port: int, workers: int | None, address: Path |
 
         backend = open_backend(settings, data)
         Reconciler(backend).start()
-        url, url_file = _url(listener), address or address_file(data)
+        url = _url(listener)
+        with ExitStack() as announcement:
 
-        def announce() -> None:
-            draft = url_file.with_suffix(f".{os.getpid()}")
-            draft.write_text(url)
-            draft.replace(url_file)
-            log.info("Listening: the dashboard is at %s, and the API docs at %s/docs", url, url)
+            def announce() -> None:
+                announcement.enter_context(announced(address or address_file(data), url))
+                log.info("Listening: the dashboard is at %s, and the API docs at %s/docs", url, url)
 
-        def withdraw() -> None:
-            local.ask_to_stop()
-            with suppress(FileNotFoundError):
-                if url_file.read_text() == url:  # A later service on this folder keeps its own.
-                    url_file.unlink()
+            def withdraw() -> None:
+                local.ask_to_stop()
+                announcement.close()
 
-        Server(backend, announce, withdraw).run([listener])
+            Server(backend, announce, withdraw).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -13,5 +13,5 @@ def data_folder() -> Path:
 
 
 def address_file(data: Path) -> Path:
-    """Holds the URL of the service on this data folder, from when it listens until it stops."""
+    """Holds the URL of a service on this data folder, from when the first listens until the last stops."""
     return data / "service.url"

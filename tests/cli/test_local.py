@@ -8,14 +8,15 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
-from tests.harness import Service
+from filelock import FileLock, Timeout
+from tests.harness import Service, wait_until
 
 from metavmc import Client
-from metavmc.cli.locks import Lock
+from metavmc.cli.local import standing_url
 from metavmc.cli.main import run
 
 ENDLESS = ("solve", "ring.txt", "--steps", "10000000", "--no-refine", "--no-bound")
@@ -38,8 +39,9 @@ def until_running(process):
 
 
 def temporary_service_runs():
-    with Lock(Path("data/temporary.lock")) as lock:
-        return not lock.try_to_take()
+    with suppress(Timeout), FileLock("data/temporary.lock", timeout=0):
+        return False
+    return True
 
 
 def test_two_commands_at_once_ignore_a_stale_address_and_leave_nothing_running(spawn):
@@ -68,8 +70,7 @@ def test_a_temporary_service_lasts_as_long_as_its_last_command(spawn):
         first.wait()
         assert client.job(job, wait=0.5).status == "running"
     second.kill()
-    with Lock(Path("data/temporary.lock")) as lock:
-        lock.take()  # Waits for the service to end.
+    wait_until(lambda: not temporary_service_runs())
     assert not Path("data/temporary.url").exists()
 
 
@@ -79,6 +80,21 @@ def test_commands_use_a_running_serve(spawn):
         assert serve.job(job.strip())["status"] == "queued"
     assert remarks == ""
     assert not Path("data/temporary.log").exists()
+
+
+def test_of_several_services_on_one_folder_a_live_one_is_found():
+    address = Path("data/service.url")
+    with ExitStack() as stack:
+        first, second, third, fourth = (stack.enter_context(Service("data", workers=0)) for _ in range(4))
+        first.kill()
+        assert standing_url() == address.read_text() == fourth.url
+        fourth.stop()
+        assert standing_url() == address.read_text() == third.url
+        third.kill()
+        assert standing_url() == second.url
+        wait_until(lambda: address.read_text() == second.url)
+        second.kill()
+        assert standing_url() is None
 
 
 def test_a_service_that_cannot_start_says_why(spawn, monkeypatch):

@@ -1,8 +1,8 @@
 """Find the service that a command should use, or start a temporary one.
 
-Commands that run at the same time share one temporary service. Each holds a shared lock on one file,
-and the service stops when it can take that lock for itself. So it outlives the command that started
-it if another still needs it, and it never outlives the last one, even if that one is killed.
+Commands that run at the same time share one temporary service. Each joins a registry, and the service
+stops when that is empty. So it outlives the command that started it if another still needs it, and it
+never outlives the last one, even if that one is killed.
 """
 
 import os
@@ -12,11 +12,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from metavmc.cli.locks import Lock
 from metavmc.cli.service import load_command, require_server
 from metavmc.errors import MetaVMCError, UnavailableError
 from metavmc.paths import address_file, data_folder
@@ -25,8 +24,12 @@ if TYPE_CHECKING:
     from metavmc.client import Client
 
 _START_SECONDS = 120
-_USERS = "commands.lock"
+_LOOK_SECONDS = 0.02
+_COMMANDS = "commands.live"
 _GATE = "starting.lock"
+"""Held by the command that starts the temporary service or waits for its end."""
+_LIFE = "temporary.lock"
+"""Held by the temporary service for as long as its process lives."""
 
 
 @contextmanager
@@ -45,20 +48,8 @@ def service_url() -> Iterator[str]:
         yield url
         return
     require_server()
-    data = data_folder().absolute()
-    with Lock(data / _USERS) as users, Lock(data / _GATE) as gate:
-        try:
-            gate.take()
-            users.share()  # Waits while a service that had no users left is stopping.
-            url = _live_url(_temporary_address(data)) or _start(data)
-            gate.release()
-            yield url
-        finally:
-            if gate.try_to_take() and users.try_to_take():
-                # The last one out waits for the service to stop, so that nothing is left running.
-                users.release()
-                with _life_lock(_temporary_address(data)) as alive:
-                    alive.take()
+    with _temporary_service(data_folder().absolute()) as url:
+        yield url
 
 
 def standing_url() -> str | None:
@@ -66,32 +57,37 @@ def standing_url() -> str | None:
     return os.environ.get("METAVMC_URL") or _live_url(address_file(data_folder()))
 
 
-def vouch_for(address: Path) -> None:
-    """Mark the address file as live until this process ends, however it ends.
-
-    A killed service leaves the file behind, and by then its port may belong to another program.
-    """
-    alive = _life_lock(address)
-    if alive.try_to_take():
-        address.unlink(missing_ok=True)
-    alive.share()
-
-
 def _live_url(address: Path) -> str | None:
-    try:
-        url = address.read_text().strip()
-    except FileNotFoundError:
-        return None
-    with _life_lock(address) as alive, Lock(address.with_suffix(".probe")) as probe:
-        probe.take()  # Or two commands would take each other's test for a service.
-        stale = alive.try_to_take()
-        alive.release()
-    return None if stale else url
+    from metavmc.addresses import live_url  # Loading filelock would slow down --help.
+
+    return live_url(address)
+
+
+@contextmanager
+def _temporary_service(data: Path) -> Iterator[str]:
+    from filelock import FileLock
+
+    from metavmc.registry import Registry
+
+    commands, gate = Registry(data / _COMMANDS), FileLock(data / _GATE)
+
+    def await_end_if_last() -> None:
+        """So that nothing is left running."""
+        with gate:
+            if not commands.notes():
+                with FileLock(data / _LIFE).acquire(poll_interval=_LOOK_SECONDS):
+                    pass
+
+    with ExitStack() as stack:
+        with gate:
+            stack.callback(await_end_if_last)
+            stack.enter_context(commands.registered())  # Waits while a service without commands is stopping.
+            url = _live_url(_temporary_address(data)) or _start(data)
+        yield url
 
 
 def _start(data: Path) -> str:
     address, log_file = _temporary_address(data), data / "temporary.log"
-    address.unlink(missing_ok=True)
     with log_file.open("wb") as log:
         # Its own session keeps Ctrl-C from it. -P keeps the user's files from shadowing our imports.
         command = [sys.executable, "-P", "-m", __name__, str(data)]
@@ -104,31 +100,35 @@ def _start(data: Path) -> str:
         if process.returncode is not None or time.monotonic() > deadline:
             last_line = log_file.read_text(errors="replace").strip().rpartition("\n")[2]
             raise UnavailableError(f"the local service did not start: {last_line} (see {log_file})")
-        time.sleep(0.02)
+        time.sleep(_LOOK_SECONDS)
     return url
 
 
 def _serve_while_used(data: Path) -> None:
-    def stop_when_unused() -> None:
-        Lock(data / _USERS).take()
-        os.kill(os.getpid(), signal.SIGTERM)
+    from filelock import FileLock
 
-    address = _temporary_address(data)
-    vouch_for(address)
+    from metavmc.registry import Registry
+
+    commands, life = Registry(data / _COMMANDS), FileLock(data / _LIFE)
+
+    def stop_when_unused() -> None:
+        life.acquire()
+        while True:
+            with commands.lock:
+                if not commands.notes():
+                    os.kill(os.getpid(), signal.SIGTERM)
+                    threading.Event().wait()  # Both locks last until the process ends.
+            time.sleep(2 * _LOOK_SECONDS)
+
     threading.Thread(target=stop_when_unused, daemon=True).start()
     try:
-        load_command("serve")(data, "127.0.0.1", 0, 1, address=address)
+        load_command("serve")(data, "127.0.0.1", 0, 1, address=_temporary_address(data))
     except MetaVMCError as error:
         sys.exit(str(error))
 
 
 def _temporary_address(data: Path) -> Path:
     return data / "temporary.url"
-
-
-def _life_lock(address: Path) -> Lock:
-    """Shared by the services that may have written the address file."""
-    return Lock(address.with_suffix(".lock"))
 
 
 if __name__ == "__main__":

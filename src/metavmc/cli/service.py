@@ -6,7 +6,7 @@ from typer import Option
 
 from metavmc.cli.options import Data
 from metavmc.errors import UnavailableError
-from metavmc.paths import DEFAULT_PORT, address_file, data_folder
+from metavmc.paths import DEFAULT_PORT, data_folder
 
 # The API's own process never imports the numerics, so their absence would show only in the first job.
 _SERVER_MODULES = ("celery", "fastapi", "sqlalchemy", "torch", "uvicorn")
@@ -38,12 +38,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run the API, the dashboard and workers."""
-    from metavmc.cli.local import vouch_for
-
-    command = load_command("serve")
-    data = data or data_folder()
-    vouch_for(address_file(data))
-    command(data, host, port, workers)
+    load_command("serve")(data or data_folder(), host, port, workers)
 
 
 def worker(
