@@ -34,6 +34,8 @@ def test_a_start_that_auto_weighs_outlasts_the_job(service):
     assert service.http.delete("/v1/initializations/weighed").status_code == 409
     service.http.post(f"/v1/jobs/{id}/cancel")
     assert service.job(id, wait=60)["status"] == "cancelled"
+    assert id in service.http.delete("/v1/initializations/weighed").json()["detail"]
+    service.http.delete(f"/v1/jobs/{id}")
     assert service.http.delete("/v1/initializations/weighed").status_code == 204
 
 
@@ -72,5 +74,7 @@ def test_a_tuned_state_is_sampled(service):
     assert waiting in service.http.delete(path).json()["detail"]
     service.http.post(f"/v1/jobs/{waiting}/cancel")
     service.job(waiting, wait=30)
+    assert waiting in service.http.delete(path).json()["detail"]
+    service.http.delete(f"/v1/jobs/{waiting}")
     assert service.http.delete(path).status_code == 204
     assert f"{tuned['job_id']}: a request to delete" in service.log

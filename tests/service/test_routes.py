@@ -137,6 +137,22 @@ def test_lists_are_paged_newest_first(scripted):
     assert_refused(scripted.http.get("/v1/jobs?kind=finetune"), 422, "fine_tune, match, meta_train")
 
 
+def test_a_list_abridges_a_large_spec(scripted):
+    problem = scripted.http.post("/v1/problems", json=new_problem()).json()["id"]
+    entries = [{"id": problem}] * 1000 + [{"ensemble": {"type": "sk"}, "count": 7}]
+    ids = [
+        scripted.submit({"kind": "fine_tune", "problems": entries[-n:], "device": "cuda"})
+        for n in (1001, 101)
+    ]
+    large, small = (scripted.job(id)["spec"] for id in ids)
+    assert len(large["problems"]) == 1001
+    brief = large | {"problems": [large["problems"][0], {"omitted": True, "count": 1006}]}
+    assert [job["spec"] for job in scripted.get("/v1/jobs", limit=2)["items"]] == [small, brief]
+    assert_refused(scripted.http.post("/v1/jobs", json=brief), 422, "problems")
+    for id in ids:
+        scripted.http.delete(f"/v1/jobs/{id}")
+
+
 def test_metrics_are_paged_and_events_go_on_from_the_last_id(scripted):
     id = scripted.submit(script(steps=40))
     stream = scripted.http.get(f"/v1/jobs/{id}/events", headers={"Last-Event-ID": "4"}).text
@@ -164,6 +180,8 @@ def test_what_is_in_use_cannot_be_deleted(scripted):
     )
     assert_refused(delete("/v1/initializations/user"), 409, waiting)
     scripted.http.post(f"/v1/jobs/{waiting}/cancel")
+    assert_refused(delete("/v1/initializations/user"), 409, waiting)
+    assert delete(f"/v1/jobs/{waiting}").status_code == 204
     assert delete("/v1/initializations/user").status_code == 204
     assert delete(problem).status_code == 204
     assert_refused(delete(problem), 404, base["id"])

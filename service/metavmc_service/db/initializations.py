@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import safetensors.numpy
-from sqlalchemy import ColumnElement, Connection, Row, delete, insert, literal, select
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, literal, select
 
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.base import FORMAT_VERSION
-from metavmc.spec.records import FINISHED, Page
+from metavmc.spec.records import Page
 from metavmc.spec.starts import BUILTIN, Initialization, Start, StartInfo
 from metavmc_service.db.database import Window, newest_first, upsert, without_content
 from metavmc_service.db.tables import (
@@ -112,11 +112,14 @@ def remove(connection: Connection, ref: str) -> None:
         raise ConflictError("the builtin start ships with metavmc and cannot be deleted")
     this = initializations.c.id == found.id
     connection.execute(select(initializations.c.id).where(this).with_for_update())
-    users = (
-        select(jobs.c.id).join(job_initializations).where(job_initializations.c.initialization_id == found.id)
-    )
-    if user := connection.scalar(users.where(jobs.c.status.not_in(FINISHED)).limit(1)):
-        raise ConflictError(f"the initialization is in use by the job {user}, which has not ended")
+    named = func.coalesce(jobs.c.parent_id, jobs.c.id)  # A child goes only with its parent.
+    users = select(named).select_from(jobs).join(job_initializations)
+    users = users.where(job_initializations.c.initialization_id == found.id, jobs.c.status != "succeeded")
+    if user := connection.scalar(users.limit(1)):
+        raise ConflictError(
+            f"the initialization is in use by the job {user}, which has not ended or can be resumed; "
+            "delete that job first"
+        )
     connection.execute(delete(initializations).where(this))
 
 

@@ -6,18 +6,24 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from sqlalchemy import Connection, Insert, Row, Select, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, Insert, Row, Select, bindparam, case, delete, func, insert, select
 
 from metavmc.errors import NotFoundError
 from metavmc.spec.admission import Admitted
 from metavmc.spec.records import Job, Page, Progress, Status
 from metavmc_service.db import families, workers
+from metavmc_service.db.abridged import LARGE_CHARACTERS, abridged
 from metavmc_service.db.database import Window, newest_first, upsert_in
 from metavmc_service.db.tables import UNFINISHED, job_initializations, job_problems, jobs, outputs, problems
 from metavmc_service.output_names import BEST, RESULT
 
 _BY_ID = select(jobs).where(jobs.c.id == bindparam("id"))
-_STATE_BY_ID = _BY_ID.with_only_columns(*(c for c in jobs.c if c.name not in ("spec", "choices")))
+_JSON_COLUMNS = ("spec", "choices")
+_STATE_BY_ID = _BY_ID.with_only_columns(*(c for c in jobs.c if c.name not in _JSON_COLUMNS))
+_LISTED = select(
+    *_STATE_BY_ID.selected_columns,
+    *(case((func.length(c) <= LARGE_CHARACTERS, c)).label(c.name) for c in jobs.c[_JSON_COLUMNS]),
+)
 _STATUSES = select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(bindparam("ids")))
 # A job that was cancelled between two turns on a worker has only its best answer so far.
 _TUNING_RESULTS = (
@@ -25,6 +31,10 @@ _TUNING_RESULTS = (
     .join(outputs)
     .where(jobs.c.kind == "fine_tune", jobs.c.status.not_in(UNFINISHED), outputs.c.name.in_([RESULT, BEST]))
 )
+
+_MOST_ABRIDGED_SPECS = 2000
+_abridged_specs: dict[str, object] = {}
+"""By job id. A spec never changes, and the dashboard asks for the same page every few seconds."""
 
 
 def add(connection: Connection, admitted: Admitted, **columns: object) -> Job | None:
@@ -61,11 +71,12 @@ def by_key(connection: Connection, idempotency_key: str) -> "Row[Any, Any] | Non
 def page(
     connection: Connection, window: Window, status: Status | None, kind: str | None, parent_id: str | None
 ) -> Page[Job]:
-    query = select(jobs).where(jobs.c.parent_id == parent_id)
+    """Large specs and choices are abridged."""
+    query = _LISTED.where(jobs.c.parent_id == parent_id)
     for column, wanted in ((jobs.c.status, status), (jobs.c.kind, kind)):
         if wanted is not None:
             query = query.where(column == wanted)
-    return newest_first(connection, query, window, _Reader(connection).record)
+    return newest_first(connection, query, window, _Reader(connection).listed)
 
 
 def result_size(connection: Connection, id: str) -> int | None:
@@ -106,8 +117,28 @@ class _Reader:
         self._able = cache(partial(workers.count_able, connection))
 
     def record(self, row: Row[Any]) -> Job:
-        parsed = {"spec": json.loads(row.spec), "choices": json.loads(row.choices)}
-        return Job.model_validate(row._asdict() | parsed | {"progress": self.progress(row)})
+        return self._job(row, json.loads(row.spec), json.loads(row.choices))
+
+    def listed(self, row: Row[Any]) -> Job:
+        """The row lacks its spec and its choices if they are large."""
+        spec = json.loads(row.spec) if row.spec else self._abridged_spec(row.id)
+        choices = json.loads(row.choices) if row.choices else self._abridged(row.id, "choices")
+        return self._job(row, spec, choices)
+
+    def _job(self, row: Row[Any], spec: object, choices: object) -> Job:
+        parsed = {"spec": spec, "choices": choices, "progress": self.progress(row)}
+        return Job.model_validate(row._asdict() | parsed)
+
+    def _abridged_spec(self, id: str) -> object:
+        if (spec := _abridged_specs.get(id)) is None:
+            if len(_abridged_specs) >= _MOST_ABRIDGED_SPECS:
+                _abridged_specs.clear()
+            spec = _abridged_specs[id] = self._abridged(id, "spec")
+        return spec
+
+    def _abridged(self, id: str, column: str) -> object:
+        text = self._connection.scalar(select(jobs.c[column]).where(jobs.c.id == id))
+        return abridged(json.loads(text or "{}"))  # The job may just have been deleted.
 
     def progress(self, row: Row[Any]) -> Progress | None:
         """How far the job has come. If it is queued, the stage says what it waits for."""

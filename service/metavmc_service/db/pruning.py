@@ -64,12 +64,12 @@ def _needed(connection: Connection, before: float) -> set[str]:
 
 
 def reader_of(connection: Connection, id: str) -> str | None:
-    """A job that has not ended, and reads a wavefunction of this job or of one of its children."""
+    """Another job that may still run, and reads a wavefunction of this job or of one of its children."""
     family = select(jobs.c.id).where((jobs.c.id == id) | (jobs.c.parent_id == id))
     weights = select(outputs.c.job_id).where(outputs.c.job_id.in_(family), outputs.c.name == WEIGHTS)
     if not (owners := connection.scalars(weights).all()):  # That spares most deletions a search of the queue.
         return None
-    readers = _states_read(connection, jobs.c.status.in_(UNFINISHED))
+    readers = _states_read(connection, jobs.c.status.in_(UNFINISHED + RESUMABLE) & jobs.c.id.not_in(family))
     return next((readers[owner] for owner in owners if owner in readers), None)
 
 

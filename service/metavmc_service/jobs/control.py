@@ -43,7 +43,10 @@ def delete(backend: Backend, id: str) -> None:
         if parent_id := jobs.state(connection, id).parent_id:
             raise ConflictError(f"the job is part of the job {parent_id}; delete that one")
         if reader := pruning.reader_of(connection, id):
-            raise ConflictError(f"the job's wavefunction is in use by the job {reader}, which has not ended")
+            raise ConflictError(
+                f"the job's wavefunction is in use by the job {reader}, which has not ended or can be "
+                "resumed; delete that job first"
+            )
         jobs.remove(connection, id)
 
 
