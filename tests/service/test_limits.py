@@ -118,6 +118,15 @@ def test_heavy_input_within_the_limits_is_stored_and_costs_the_api_little(limite
     assert "line 2" in post(FILE, gzip.compress(b"2 1\n1 7 1" + b"\n" * 2**22)).json()["detail"]
 
 
+def test_earlier_bodies_take_no_memory_from_the_next(post):
+    n = 250_000
+    ring = f"{n} {n}\n" + "".join(f"{k + 1} {(k + 1) % n + 1} 0.5\n" for k in range(n))
+    for seed in range(2):
+        assert post(FILE, ring).status_code == 201
+        reply = post("problems", drawn(type="sk", n=2000 - seed))
+        assert reply.status_code == 201, reply.text
+
+
 def test_one_reading_process_takes_body_after_body_and_is_replaced_if_it_dies(limited, post):
     def upload(n):
         ring = "".join(f"{k + 1} {(k + 1) % n + 1} 0.25\n" for k in range(n))

@@ -10,7 +10,6 @@ import resource
 import signal
 import sys
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 from sqlalchemy import event, exc
@@ -27,16 +26,13 @@ _WORN_RSS = 2**19 * (1024 if sys.platform == "darwin" else 1)
 def main(data: Path) -> None:
     settings = load_settings()
     database = Database(settings.postgres_url, data)
-    with suppress(ImportError):
-        import_module("pyarrow.csv")
-    with suppress(ValueError):  # A lower cap holds already.
-        resource.setrlimit(resource.RLIMIT_AS, (int(settings.max_read_memory_gb * 2**30),) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # What is about to be stored must not be reported as refused.
     event.listen(database.engine, "commit", lambda _: signal.alarm(0))
     reader, worn = Reader(database, settings, light=False), False
     gc.freeze()
     while not worn and (order := sys.stdin.buffer.readline()):
+        _allow_memory(int(settings.max_read_memory_gb * 2**30))
         signal.alarm(settings.max_read_seconds)
         gc.disable()  # A body's millions of lists hold no cycle.
         answer = _read(reader, **json.loads(order))
@@ -44,6 +40,18 @@ def main(data: Path) -> None:
         worn = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _WORN_RSS
         print(json.dumps(answer | {"last": worn}), flush=True)
         gc.collect()
+
+
+def _allow_memory(size: int) -> None:
+    """On top of what the process holds, so that its libraries and earlier bodies take nothing from this one.
+
+    The cap is on data: the address space would also count the code of libraries that a format loads.
+    """
+    with suppress(FileNotFoundError):  # Only Linux says.
+        size += 1024 * int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0])
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    with suppress(ValueError):  # A lower cap holds already.
+        resource.setrlimit(resource.RLIMIT_DATA, (size, hard))
 
 
 def _read(reader: Reader, task: str, size: int, arguments: dict[str, object]) -> dict[str, object]:
