@@ -3,14 +3,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench serve install
+# Each part of the product, in the tests that take least time.
+FAST_TESTS := tests/cli/test_commands.py tests/service/test_routes.py tests/client/test_connection.py \
+	tests/migrations/test_migrations.py tests/formats tests/spec tests/plots tests/test_ocean.py \
+	$(addprefix tests/engine/,classical problems vmc meta quantum/test_hamiltonians.py \
+		quantum/test_estimators.py sampling/test_exact_values.py jobs/test_fine_tune.py jobs/test_sample.py)
+PYTEST := -m pytest --dist loadfile --no-loadscope-reorder
+
+# The tests start hundreds of interpreters, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo check test test-lowest lint bench serve install
 
 demo: .venv/server.installed
 	$(BIN)/python examples/demo.py
 
+check: lint
+	$(BIN)/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) $(ARGS)
+
 # Many tests wait for servers, so more processes than cores pay.
 test: .venv/dev.installed
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/python $(PYTEST) --numprocesses 3 $(ARGS)
+
+# Two versions of numba would overwrite each other's cache.
+test-lowest: .venv/lowest/installed
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels .venv/lowest/bin/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -29,6 +46,10 @@ install: .venv/server.installed
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("metavmc needs Python 3.11 or newer: set PYTHON" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
+
+.venv/lowest/installed: .venv/dev.installed .ci/lowest.py
+	$(BIN)/python .ci/lowest.py $(@D)
+	@touch $@
 
 # One stamp for each extra of pyproject.toml.
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
