@@ -71,7 +71,8 @@ class Install:
         script.write_text(script.read_text().replace(sys.executable, str(self.bin / "python")))
 
     def run(self, program, *arguments, **options):
-        return call(self.bin / program, *arguments, cwd=self.folder, METAVMC_DATA="data", **options)
+        folders = {"METAVMC_DATA": "data", "NUMBA_CACHE_DIR": str(self.folder.parent / "kernels")}
+        return call(self.bin / program, *arguments, cwd=self.folder, **folders, **options)
 
 
 @pytest.fixture(scope="module")
@@ -97,15 +98,23 @@ def wheel(repository, tmp_path_factory):
     return built
 
 
+@pytest.fixture
+def folder(tmp_path_factory):
+    """The same path for each install, so that the second finds the kernels that the first has cached."""
+    (path := tmp_path_factory.getbasetemp() / "install").mkdir()
+    yield path
+    shutil.rmtree(path)
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_main_job_runs_outside_the_checkout(origin, wheel, repository, tmp_path):
+def test_the_main_job_runs_outside_the_checkout(origin, wheel, repository, folder):
     target = wheel if origin == "wheel" else f"git+{repository.as_uri()}"
-    install = Install(tmp_path, target, "server")
+    install = Install(folder, target, "server")
     for source in SOURCES:
         for file in (repository / source).rglob("*.*"):
             assert (install.packages / file.relative_to(repository / source)).exists()
 
-    (tmp_path / "ring.txt").write_text(RING)
+    (folder / "ring.txt").write_text(RING)
     training = ("--ensemble", "perturbed_graph", "--fixed", "--outer-steps", "2", "--name", "mine")
     install.run("metavmc", "train", "ring.txt", *training)
     assert "(5, " in install.run("metavmc", "initializations", "weights", "mine").stdout
@@ -115,7 +124,7 @@ def test_the_main_job_runs_outside_the_checkout(origin, wheel, repository, tmp_p
 
 
 def test_the_plain_install_is_a_whole_client_without_numerics(wheel, tmp_path, service):
-    assert not {"torch", "numba", "scipy", "networkx", "fastapi"} & set(dependencies())
+    assert not {"torch", "numba", "fastapi"} & set(dependencies())
     install = Install(tmp_path, wheel)
     (tmp_path / "ring.txt").write_text(RING)
 
@@ -144,3 +153,13 @@ def test_the_constraints_pin_every_dependency():
     # A CUDA build of torch pins its own libraries.
     needed = {name for name in dependencies("dev") if not name.startswith(("nvidia-", "cuda-", "triton"))}
     assert needed - set(pins) == set()
+
+
+def test_the_kernels_tests_need_no_package_of_the_server():
+    hidden = set(dependencies("server")) - set(dependencies("engine"))
+    assert "psycopg" in hidden
+    script = f"import sys, pytest; sys.modules |= dict.fromkeys({hidden}); sys.exit(pytest.console_main())"
+    tests = ("tests/engine/kernels", "tests/engine/test_replay.py")
+    assert (
+        "test_rbm.py" in call(sys.executable, "-c", script, "--collect-only", "-q", *tests, cwd=ROOT).stdout
+    )

@@ -28,7 +28,8 @@ def test_an_answer_shows_its_bound_and_its_labelled_solution():
 
 
 def test_temperatures_are_sorted_and_failures_are_marked():
-    result = metavmc.run({"kind": "sample", "problem": RING, "betas": [1, 0.5], "chains": 2, "draws": 100})
+    too_few = {"chains": 2, "draws": 100, "effort": 0.01}
+    result = metavmc.run({"kind": "sample", "problem": RING, "betas": [1, 0.5], **too_few})
     figure, found = charts(result)
     assert figure.get_suptitle().startswith("Not converged at 2 of 2")
     crosses = found["Energy"].lines[-1]
