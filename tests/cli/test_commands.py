@@ -290,7 +290,7 @@ def test_a_family_is_solved_and_averaged(cli):
     family = ("--ensemble", "ferromagnet", "--shape", "3x4", "--count", "12", "--priority", "3")
     out = cli("solve", *family).out
     assert "and 2 more" in out
-    assert "Mean value of problems 0 to 11: -24 +- 0" in out
+    assert "Mean value of problems 0 to 11: -24 +- 0 (identical problems)" in out
     assert json.loads(cli("jobs", "list", "--limit", "1", "--json").out)[0]["spec"]["priority"] == 3
 
 

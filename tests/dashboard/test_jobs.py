@@ -93,6 +93,7 @@ def test_a_dropped_file_is_solved_at_once_unless_its_type_is_assumed(tab, site):
 def test_a_job_keeps_the_name_and_the_encoding_of_its_file(stranger, tab, site):
     text = "source,target\nJosé,Zoë\n"
     tab.open("new/fine_tune")
+    tab.press("Your files")
     file = {"name": "mon.csv", "mimeType": "", "buffer": text.encode("cp1252")}
     tab.page.locator("[type=file]").set_input_files(file)
     expect(tab.page.locator(".files .bad")).to_be_visible()
@@ -130,7 +131,7 @@ FORMS = {
         "fine_tune",
         {"Family": "transverse_ising"},
         {"Lattice": "4", "Problems": "2"},
-        "Disorder averages",
+        "Means over runs on one problem",
     ),
     "sample": ("sample", {}, {}, "Time correlation"),
     "train": ("meta_train", {}, SMALL_GRAPHS | {"Outer steps": "2"}, "Training curve"),

@@ -102,6 +102,18 @@ def test_a_draw_is_checked_like_that_of_a_job(scripted):
     assert_refused(draw({"type": "maxcut", "n": 100_000, "edges": []}), 413, "sigma")
 
 
+def test_a_solution_is_looked_for_among_earlier_jobs(scripted):
+    def submit(given):
+        request = {"kind": "fine_tune", "problems": [new_problem()], "initial_solutions": given}
+        return scripted.http.post("/v1/jobs", json=request)
+
+    trained = scripted.run(script())["job_id"]
+    assert_refused(submit({"job_id": trained}), 422, "no fine_tune job")
+    accepted = submit([[0, 1, 0]])
+    assert accepted.status_code == 202
+    scripted.http.delete(accepted.headers["location"])
+
+
 def test_the_body_limit_holds_with_and_without_a_length(scripted):
     chunks = [b" " * 2**16] * 17
     for content in (b"".join(chunks), iter(chunks)):

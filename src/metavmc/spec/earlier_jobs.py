@@ -41,16 +41,20 @@ def with_earlier_solutions(spec: JobSpec, jobs: EarlierJobs) -> JobSpec:
 
 
 def _copied(named: EarlierSolution, load: Callable[[str], FineTuneResult], field: str) -> EarlierSolution:
-    if named.assignment:
-        return named
     try:
         problems = load(named.job_id).problems
     except NotFoundError as error:
+        if named.assignment:  # A repeat of a recorded request.
+            return named
         raise InvalidInputError(f"{field}.job_id: {error}") from None
     if named.index >= len(problems) or not (assignment := problems[named.index].assignment):
         raise InvalidInputError(f"{field}.index: that job has no solution to a problem {named.index}")
     if len(by_text := {str(label): value for label, value in assignment.items()}) < len(assignment):
         raise InvalidInputError(f"{field}: two of that problem's labels read the same as text; give a list")
+    if named.assignment not in (None, by_text):
+        raise InvalidInputError(
+            f"{field}.assignment: this is not that job's solution; give only one of the two"
+        )
     return named.model_copy(update={"assignment": by_text})
 
 

@@ -105,6 +105,7 @@ def test_what_cannot_line_up_is_refused(store):
         (PATH | {"labels": [1, "1", 2]}, {"2": 1}, "read the same as text"),
         (PATH | {"labels": [1, 2, 3]}, {"job_id": from_zero}, "has no variable '0'"),
         (PATH, {"job_id": from_zero, "index": 1}, "initial_solutions.0.index"),
+        (PATH, {"job_id": from_zero, "assignment": {"0": 1}}, "not that job's solution"),
         (PATH, {"job_id": "absent"}, "initial_solutions.0.job_id"),
     ):
         with pytest.raises(InvalidInputError, match=message):

@@ -74,8 +74,8 @@ def _say_group(group: Group) -> None:
     span = f"{group.first} to {group.first + group.count - 1}"
     partly = f" (only {group.answered} have one)" if group.answered < group.count else ""
     say()
-    which = "the identical problems" if group.identical else "problems"
-    say(f"Mean value of {which} {span}{partly}: {estimate_text(group.value) or '-'}")
+    alike = " (identical problems)" if group.identical else ""
+    say(f"Mean value of problems {span}{partly}: {estimate_text(group.value) or '-'}{alike}")
     if group.quantum:
         say_fields({"converged": f"{group.quantum.converged} of {group.count}"} | _means(group.quantum))
 
