@@ -21,9 +21,7 @@ from metavmc.spec.starts import Estimate, InitializationRef, Scores
 
 StopReason = Literal["completed", "time_limit", "target", "optimal", "cancelled", "running"]
 """`running` marks the best answer so far of a job that goes on."""
-StoppedBy = Literal[
-    "proof", "target", "agreement", "effort", "reduction", "tuning", "time_limit", "cancelled"
-]
+StoppedBy = Literal["proof", "target", "agreement", "effort", "rounding", "tuning", "time_limit", "cancelled"]
 Stage = Literal["initial", "exact", "variational", "refine"]
 Reference = Literal["best", "sdp", "none"]
 
@@ -128,8 +126,8 @@ class ProblemResult(ReplyWithArrays):
     """Annealing sweeps, added over all replicas."""
     stopped_by: StoppedBy | None = None
     """What ended the work. `agreement`: independent runs kept finding one value. `effort`: the default
-    work ran out before they did. `reduction`: exact reductions left nothing to search, but rounding rules out
-    a proof. `tuning`: the network was all that ran. Null while the work goes on, or after an error."""
+    work ran out before they did. `rounding`: nothing was left to search, but rounding rules out a
+    proof. `tuning`: the network was all that ran. Null while the work goes on, or after an error."""
     target_reached: bool | None = None
     """Null without a target, and while the work goes on."""
     bound: float | None = None

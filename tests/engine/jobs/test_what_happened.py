@@ -30,6 +30,12 @@ def solve(*problems, **settings):
         (RING, {}, "proof", None),
         (RING, {"target": 5}, "proof", False),
         (RING, {"target": 4}, "target", True),
+        (
+            {"type": "maxcut", "n": 40, "edges": [[0, 1, 1e12], [1, 2, 1e-12]]},
+            {"bound": False},
+            "rounding",
+            None,
+        ),
         (GRAPH, {}, "agreement", None),
         (GRAPH, {"target": 1e6}, "agreement", False),
         (GRAPH, {"refine": False}, "tuning", None),

@@ -16,7 +16,7 @@ _ENDINGS: dict[StoppedBy | None, str] = {
     "target": "the target",
     "agreement": "agreement of independent runs, which is no proof",
     "effort": "spent effort, with no agreement; --time-limit searches longer",
-    "reduction": "exact reductions, whose rounding rules out a proof",
+    "rounding": "the end of an exact search, whose rounding rules out a proof",
     "tuning": "the end of the network's steps",
     "time_limit": "the time limit",
     "cancelled": "a cancel",

@@ -116,9 +116,9 @@ class SpinWave(StagedWave):
             if not cut_short:
                 return "tuning"
         elif attempt.done:
-            return "proof" if attempt.provable else "effort"
+            return "proof" if attempt.provable else "rounding"
         elif search and search.exhausted:
-            return "reduction"
+            return "rounding"
         elif search and not self.timed and search.spent(patience(self.spec)) >= 1:
             return "agreement" if search.agrees(patience(self.spec)) else "effort"
         return "cancelled" if cancelled else "time_limit"

@@ -33,7 +33,7 @@ const ENDINGS = {
   target: ["Target", "A longer search may find better."],
   agreement: ["Agreement", "Independent runs kept finding one value. That is no proof."],
   effort: ["Spent effort", "The runs had not agreed yet. A time limit searches longer."],
-  reduction: ["Reductions", "Nothing was left to search, but rounding rules out a proof."],
+  rounding: ["Rounding", "Nothing was left to search, but rounding rules out a proof."],
   tuning: ["End of tuning", "The network was all that ran."],
   time_limit: ["Time limit", "More time may find better."],
   cancelled: ["Cancel", "Resume goes on from here."],
@@ -46,7 +46,8 @@ const valueOf = (problem, show = number) =>
   problem.quantum ? estimate(problem.variational) : show(problem.value);
 const gapOf = (problem) => (problem.optimal ? badge("succeeded", "Optimal") : percent(problem.gap));
 const endingOf = (problem) => ENDINGS[problem.stopped_by]?.[0];
-const targetOf = ({ target_reached }) => (target_reached == null ? null : target_reached ? "Reached" : "Missed");
+const targetOf = ({ target_reached }) =>
+  target_reached == null ? null : target_reached ? "Reached" : "Missed";
 /** A problem that the job has not begun has no size yet, and its `error` only says so. */
 const isBegun = (problem) => problem.n > 0;
 
@@ -66,7 +67,9 @@ export function headline(result) {
     const [{ optimal, gap }] = problems;
     const proof = optimal ? " · optimal" : gap != null && ` · gap ${percent(gap)}`;
     const value = h("strong", valueOf(problems[0]));
-    return answered.length ? [`${objectiveOf(problems)} `, value, h("span.muted", proof), missed, doubt] : null;
+    return answered.length
+      ? [`${objectiveOf(problems)} `, value, h("span.muted", proof), missed, doubt]
+      : null;
   }
   const { value: mean, identical } = soleGroup(result) ?? {};
   const share = `${number(answered.length)} of ${number(problems.length)} answered`;
