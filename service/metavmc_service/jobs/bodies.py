@@ -72,8 +72,8 @@ class _LightLimits(Limits):
 
 
 def looks_light(body: bytes) -> bool:
-    """JSON costs more than a table, above all where each of its values is wrong."""
-    objects = body.count(b"{")
+    """JSON costs more than a table, above all where each of its values is wrong. So do GML and XML."""
+    objects = body.count(b"{") + body.count(b"<") + body.count(b"[") * (b"graph" in body)
     return not objects or (objects <= LIGHT_JSON_OBJECTS and len(body) <= LIGHT_JSON_BYTES)
 
 

@@ -21,7 +21,7 @@ const READING = [
   textField("encoding", "Encoding", { placeholder: "UTF-8", hint: "Excel's plain CSV is often cp1252." }),
 ];
 /** These formats hold graphs to cut. In the others, Max-Cut is only the default, which the user should see. */
-const CUT_FORMATS = ["rudy", "gml", "graphml", "node-link-json", "snap-edgelist", "json"];
+const CUT_FORMATS = ["rudy", "gml", "graphml", "gexf", "pajek", "node-link-json", "snap-edgelist", "json"];
 const COUNT = numberField("count", "Problems", { initial: "1", hint: "Several give a mean with its error." });
 const NOISE = numberField("sigma", "Noise σ", {
   initial: "0.1",
