@@ -82,7 +82,7 @@ def test_names_that_look_like_something_else(text, labels, edges):
         ("1\t2\t1,200\n2\t3\t5\n", "line 1: '1,200' could hold decimals or thousands"),
         ("a;b;5\nb;c;1.200\n", "line 2: '1.200' could hold decimals or thousands"),
         ("1;2;0,5\n2;3;1.25\n", "line 1 .* comma and line 2 .* point"),
-        ("Von,Nach\na,b\nb,c\n", "line 1: .* a header or an edge"),
+        ("Alku,Loppu\na,b\nb,c\n", "line 1: .* a header or an edge"),
         ("a,b\nb,c,2\nc,d,3\n", "line 1: .* an edge without a weight"),
         ("a b x\nb c 2\nc d 3\n", "line 1: .* names a vertex"),
         ("a,b,1\nb,c\nc,d,3\nd,e,1\n", "line 2: expected 3 values"),

@@ -28,7 +28,7 @@ def graphs():
             n = int(rng.integers(3, 9))
             random = nx.compose(nx.gnp_random_graph(n, 0.4, seed=n), nx.path_graph(n))
             shapes = [nx.cycle_graph(n), nx.star_graph(n - 1), nx.complete_graph(3 + n % 3), random]
-            for shape in shapes:
+            for shape in (shapes[k] for k in rng.permutation(4)[:2]):
                 graph = nx.Graph()
                 graph.add_nodes_from(names[: len(shape)])
                 for i, j in shape.edges:

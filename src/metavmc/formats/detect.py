@@ -11,7 +11,7 @@ from metavmc.formats.headers import above_row_numbers, is_plain_header, named_he
 from metavmc.formats.listings import HEAD, PROGRAM, VARTYPE
 from metavmc.formats.matrices import row_names_start
 from metavmc.formats.matrix_market import BANNER
-from metavmc.formats.numbers import is_number, to_floats
+from metavmc.formats.numbers import are_numbers, to_floats
 from metavmc.formats.table import Table, titles
 
 _MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"DIMODBQM": "dimod-bqm"}
@@ -23,14 +23,8 @@ _SIGNATURES = {
     "dimod-coo": VARTYPE,
     "pajek": re.compile(r"(?im)^[ \t]*\*vertices\s+\d"),
 }
-_ENDINGS = {
-    ".json": "json",
-    ".graphml": "graphml",
-    ".gexf": "gexf",
-    ".gml": "gml",
-    ".mtx": "matrix-market",
-    ".col": "dimacs-col",
-}
+_ENDINGS = {f".{name}": name for name in ("json", "graphml", "gexf", "gml")}
+_ENDINGS |= {".mtx": "matrix-market", ".col": "dimacs-col"}
 
 
 def binary_format(data: bytes) -> str:
@@ -41,7 +35,7 @@ def json_format(document: object) -> str:
     fields = document if isinstance(document, dict) else {}
     if fields.get("type") == "BinaryQuadraticModel":
         return "dimod-bqm-json"
-    if "nodes" in fields and fields.keys() & {"links", "edges"}:
+    if isinstance(fields.get("nodes"), list) and fields.keys() & {"links", "edges"}:
         return "node-link-json"
     return "json" if fields.keys() & {"type", "n"} else foreign.refuse_json(fields)
 
@@ -79,9 +73,9 @@ def _table_format(table: Table) -> str:
     if named_header(rows) is not None or any(map(is_plain_header, above)) or not data:
         return "csv"
     widths = list(map(len, data))
-    if 3 < widths[0] == widths[-1] and all(map(is_number, data[-1])):
+    if 3 < widths[0] == widths[-1] and are_numbers(data[-1]):
         return "matrix"  # Even with a damaged cell in the first row, which its reader names.
-    if not all(map(is_number, data[0])) or rows[-1].is_title:
+    if not are_numbers(data[0]) or rows[-1].is_title:
         return "csv"
     if widths[:3] == [1, 2, 3]:
         return "orlib-bqp"
@@ -99,21 +93,21 @@ def _table_format(table: Table) -> str:
 def _is_small_matrix(table: Table, rows: list[list[str]], row_numbers: bool = False) -> bool:
     """A matrix of order 2 or 3 has the shape of a short edge list."""
     n = len(rows[0])
-    numbered = len(rows) == n + 1 and rows[0] == list(map(str, range(n)))
+    # The first row may hold the numbers of the vertices.
+    mirrored = n == 3 and list(map(tuple, rows[1:])) == list(zip(*rows[1:], strict=False))
+    counts = rows[0] == list(map(str, range(n)))
+    numbered = len(rows) == n + 1 and (counts or (mirrored and not rows[1][0].strip("0.,")))
     cells = [cell for row in rows[numbered:] for cell in row]
-    if [len(row) for row in rows[numbered:]] != [n] * n or not all(map(is_number, cells)):
+    if [len(row) for row in rows[numbered:]] != [n] * n or not are_numbers(cells):
         return False
     matrix = to_floats(cells, table.separator, lambda k: table.peek()[k // n - n].line).reshape(n, n)
-    shaped = (
-        np.allclose(matrix, matrix.T, 1e-9, 0)
-        or not np.tril(matrix, -1).any()
-        or not np.triu(matrix, 1).any()
-    )
+    triangular = not np.tril(matrix, -1).any() or not np.triu(matrix, 1).any()
+    shaped = triangular or np.allclose(matrix, matrix.T, rtol=1e-9, atol=0)
     if shaped and not matrix.diagonal().any():
         return True
     ends = matrix[:, :2]
     if (shaped or row_numbers or not numbered) and (np.any(ends < 0) or np.any(ends != np.floor(ends))):
         return True
     if shaped and (n == 3 or row_numbers):
-        ask_format(matrix="a small matrix", csv="an edge list")
+        ask_format("matrix for a small matrix, or csv for an edge list")
     return False

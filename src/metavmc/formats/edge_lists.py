@@ -8,22 +8,13 @@ from contextlib import suppress
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import (
-    Entries,
-    Floats,
-    Indices,
-    Reading,
-    ask_format,
-    ask_type_of_diagonal,
-    quote,
-    refuse_first,
-)
+from metavmc.formats.entries import Entries, Reading, ask_format, ask_type_of_diagonal, quote, refuse_first
 from metavmc.formats.graphs import edge_weights
-from metavmc.formats.headers import FRAME_HEADERS, Layout, edge_layout, is_plain_header, named_header
+from metavmc.formats.headers import FRAME_HEADERS, Layout, edge_layout, is_plain_header
 from metavmc.formats.listings import by_id, weights_of
 from metavmc.formats.names import WHOLE, typed_names
-from metavmc.formats.numbers import is_number
-from metavmc.formats.table import COMMENT, Row, Table
+from metavmc.formats.numbers import are_numbers, is_number
+from metavmc.formats.table import COMMENT, SAMPLE, Table
 
 SNAP_SIZES = re.compile(r"(?m)^# *Nodes: *\d+\s+Edges: *(\d{1,18})")
 
@@ -48,15 +39,10 @@ def read_edge_list(text: str, reading: Reading) -> Entries:
     if (plain := _with_plain_weights(text, reading)) is not text:
         return _read_edges(plain, reading)[0]
     entries, layout = _read_edges(text, reading)
-    rows = (table := Table(text)).peek()
-    if (
-        rows[1:]
-        and rows[0].cells in FRAME_HEADERS
-        and _is_frame_header(rows, table.separator, entries, reading)
-    ):
-        entries, layout = _read_edges(text, reading, headed=True)
-    if reading.format is None and named_header(rows) is None and isinstance((entries.names or [""])[0], int):
-        _ask_about_bare_numbers(entries, rows[len(layout.above)], table.separator, reading)
+    if layout.data[0].cells in FRAME_HEADERS and _is_frame_header(entries, layout, reading):
+        entries, layout = _read_edges(text, reading, header=len(layout.above))
+    if reading.format is None and not layout.names_ends and isinstance((entries.names or [""])[0], int):
+        _ask_about_bare_numbers(entries, layout, reading)
     if (entries.values != 1).any():
         ask_type_of_diagonal(entries, reading, "the list")
     return entries
@@ -70,38 +56,26 @@ def _with_plain_weights(text: str, reading: Reading) -> str:
     return "".join(parts)
 
 
-def _read_edges(text: str, reading: Reading, headed: bool = False) -> tuple[Entries, Layout]:
-    numbered = any(all(map(is_number, row.cells[:2])) for row in Table(text).peek()[-1:])
+def _read_edges(text: str, reading: Reading, header: int | None = None) -> tuple[Entries, Layout]:
+    numbered = any(are_numbers(row.cells[:2]) for row in Table(text).peek()[-1:])
     comment = COMMENT if numbered else r"[#%][\s#%]"  # Among names, `#python` may be a vertex.
-    table = Table(text, comment)
-    if not (rows := table.peek()):
-        raise InvalidInputError("the file holds no edges")
-    layout = edge_layout(rows, table.separator, reading, headed)
-    table.skip(layout.above, reading)
-    unused = [k for k in range(layout.width) if k not in layout.ends + layout.weight]
-    entries = None
+    layout = edge_layout(table := Table(text, comment), reading, header)
+    columns = layout.ends + layout.weight
+    unused = [k for k in range(layout.width) if k not in columns]
     if numbered and not _LEADING_ZERO.search(text):
         with suppress(InvalidInputError):  # Then the ends are names after all, or the fault is found again.
             values, lines, _ = table.read(layout.width, unused=unused)
-            entries = by_id(values[:, layout.ends + layout.weight], lines)
-    if entries is None:
+            return _with_first_rows_checked(by_id(values[:, columns], lines), layout), layout
         (table := Table(text, comment)).take(len(layout.above))
-        values, lines, written = table.read(layout.width, named=layout.ends, unused=unused)
-        entries = _by_name(values[:, layout.ends + layout.weight], written, lines)
-        _check_names(entries, reading, named_header(rows) is not None)
-    _check_first_rows(entries, layout)
-    return entries, layout
-
-
-def _by_name(values: Floats, written: list[str], lines: Indices) -> Entries:
-    """An accented letter is the same as one character or as two. The first spelling is kept."""
+    values, lines, written = table.read(layout.width, named=layout.ends, unused=unused)
+    # An accented letter is the same as one character or as two. The first spelling is kept.
     known: dict[str, int] = {}
-    positions = np.array(
-        [known.setdefault(unicodedata.normalize("NFC", name), len(known)) for name in written]
-    )
+    positions = [known.setdefault(unicodedata.normalize("NFC", name), len(known)) for name in written]
     names = [written[k] for k in np.unique(positions, return_index=True)[1].tolist()]
-    first, second = positions[values[:, :2].T.astype(int)]
-    return Entries(len(names), first, second, weights_of(values), typed_names(names), lines)
+    first, second = np.take(positions, values[:, layout.ends].T.astype(int))
+    entries = Entries(len(names), first, second, weights_of(values[:, columns]), typed_names(names), lines)
+    _check_names(entries, reading, layout.names_ends)
+    return _with_first_rows_checked(entries, layout), layout
 
 
 def _check_names(entries: Entries, reading: Reading, headed: bool) -> None:
@@ -125,15 +99,17 @@ def _check_names(entries: Entries, reading: Reading, headed: bool) -> None:
             refuse(stray, f"is no whole number, unlike the other names: {advice}")
     if not headed:
         refuse(map(_SYNTAX.fullmatch, names), f"looks like the syntax of another format: {advice}")
-        if all(map(is_number, names)):
-            refuse((not name.lstrip("-").isdigit() for name in names), f"looks like a weight: {advice}")
+        for column in (entries.first, entries.second):
+            if are_numbers(used := {names[k] for k in column[:SAMPLE]}):
+                fractions = {name for name in used if not name.lstrip("-").isdigit()}
+                refuse(map(fractions.__contains__, names), f"looks like a weight: {advice}")
     firsts: dict[str, int] = {}
     folded = (unicodedata.normalize("NFKC", name).casefold().removesuffix(".") for name in names)
     alike = (firsts.setdefault(name, k) != k and len(name) > 2 for k, name in enumerate(folded))
     refuse(alike, f"differs from an earlier name only in letter case, width or a full stop: {advice}")
 
 
-def _check_first_rows(entries: Entries, layout: Layout) -> None:
+def _with_first_rows_checked(entries: Entries, layout: Layout) -> Entries:
     """No edge may be lost as a title, and no header may become an edge."""
     first, second, lines = entries.first, entries.second, np.asarray(entries.lines)
     names = list(map(str, entries.names or ()))
@@ -154,12 +130,16 @@ def _check_first_rows(entries: Entries, layout: Layout) -> None:
             f"line {lines[0]}: {quote(names[:2])} could be a header or an edge: "
             "make the first line name the columns source and target"
         )
+    return entries
 
 
-def _is_frame_header(rows: list[Row], separator: str | None, entries: Entries, reading: Reading) -> bool:
+def _is_frame_header(entries: Entries, layout: Layout, reading: Reading) -> bool:
     """Whether a first row `0,1` or `0,1,2`, which `entries` holds as an edge, numbers the columns."""
+    top, *below = layout.data
+    if not below or layout.has_header:
+        return False
     names, first, second = entries.names or [], entries.first[1:], entries.second[1:]
-    weights = [cell for row in rows[1:] for cell in row.cells[2:]]
+    weights = [cell for row in below for cell in row.cells[2:]]
     decimals = [bool(re.search("[.,e]", weight)) for weight in weights]
     mirrors = entries.values[1:][(first == 1) & (second == 0)] == entries.values[0]
     apart = np.minimum(first, second).min() > 1 and 2 not in names and "2" not in names
@@ -171,36 +151,29 @@ def _is_frame_header(rows: list[Row], separator: str | None, entries: Entries, r
         and (len(weights) >= 10 or any(weight.endswith((".0", ",0")) for weight in weights)),
     }
     if sign := next(filter(signs.get, signs), None):
-        reading.notes.append(f"Line {rows[0].line} numbers the columns and is no edge, since {sign}.")
+        reading.notes.append(f"Line {top.line} numbers the columns and is no edge, since {sign}.")
         return True
     # A data frame writes a whole column with decimals or without, and by default no blanks between cells.
-    if separator and len(set(decimals)) == 1 and not mirrors.any():
+    if layout.separator and len(set(decimals)) == 1 and not mirrors.any():
         raise InvalidInputError(
-            f"line {rows[0].line}: 0,1,2 could be an edge or the header that pandas writes for unnamed "
+            f"line {top.line}: 0,1,2 could be an edge or the header that pandas writes for unnamed "
             "columns: put the line source,target,weight above it if it is an edge, or in its place if not"
         )
-    reading.notes.append(
-        f"Line {rows[0].line} is taken as an edge, not as a header that numbers the columns."
-    )
+    reading.notes.append(f"Line {top.line} is taken as an edge, not as a header that numbers the columns.")
     return False
 
 
-def _ask_about_bare_numbers(entries: Entries, first: Row, separator: str | None, reading: Reading) -> None:
+def _ask_about_bare_numbers(entries: Entries, layout: Layout, reading: Reading) -> None:
     """Rows of numbers without a header have the layout of several formats."""
-    cells, names = first.cells, np.array(entries.names)
+    cells, ends = layout.data[0].cells, np.array(entries.names)[np.stack([entries.first, entries.second])]
     if reading.type in ("qubo", "ising") and len(cells) == len(entries.values):
-        ask_format(matrix="a small matrix", csv="a list of terms")
+        ask_format("matrix for a small matrix, or csv for a list of terms")
     if reading.named(".csv", ".tsv", ".edges", ".edgelist", ".el"):
         return
     sizes = cells[-1] == str(len(entries.values) - 1) and cells[0] == cells[-2]
-    if sizes and names[entries.first[0]] >= names[np.append(entries.first[1:], entries.second[1:])].max(
-        initial=0
-    ):
-        ask_format(rudy="a list below a line of sizes 'n m'", csv="a list whose first line is an edge too")
-    signed = entries.values.min() < 0 and 0 in names and separator is None
-    unclear = separator in (None, "\t") and (signed or (entries.first == entries.second).any())
+    if sizes and ends[0, 0] >= ends[:, 1:].max(initial=0):
+        ask_format("rudy for a list below a line of sizes 'n m', or csv if the first line is an edge too")
+    signed = entries.values.min() < 0 and 0 in ends and layout.separator is None
+    unclear = layout.separator in (None, "\t") and (signed or (ends[0] == ends[1]).any())
     if unclear and reading.type is None and len(cells) == 3:
-        raise InvalidInputError(
-            "the lines 'i j value' could be a graph, a spin glass or a QUBO: give format csv for a "
-            "graph, format ijJ-list for H = -sum J s s, or type qubo or ising for the values as written"
-        )
+        ask_format("csv for a graph, or format ijJ-list for H = -sum J s s; or give type, qubo or ising")

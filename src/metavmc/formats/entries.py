@@ -103,9 +103,7 @@ def refuse_first(wrong: NDArray[np.bool_] | np.bool_, message: Callable[[int], s
         raise InvalidInputError(message(int(wrong.argmax())))
 
 
-def ask_format(**meanings: str) -> NoReturn:
-    """Refuse a file that fits several formats. Each keyword is a format, with `_` for `-`."""
-    choices = " or ".join(f"{name.replace('_', '-')} for {meaning}" for name, meaning in meanings.items())
+def ask_format(choices: str) -> NoReturn:
     raise InvalidInputError(f"the file can be read in more than one way: give format, {choices}")
 
 

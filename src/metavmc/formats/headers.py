@@ -8,52 +8,69 @@ from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import Reading, quote
 from metavmc.formats.names import WEIGHT, find_weights, word
 from metavmc.formats.numbers import is_number
-from metavmc.formats.table import Row
+from metavmc.formats.table import Row, Table
 
 FRAME_HEADERS = (["0", "1"], ["0", "1", "2"])
 """What pandas writes for columns without names."""
 
+# The names of the ends, from the plainest to the least plain.
 _ID, _NODE = "(node|vertex|id|name|label)*", "(node|vertex|id|v|n)"
-_SOURCE = (f"{_ID}(source|src|from){_ID}", f"{_ID}(start|origin){_ID}|{_NODE}[1a]|u", "i|row|level0")
-_TARGET = (f"{_ID}(target|tgt|dst|to){_ID}", f"{_ID}(dest(ination)?|end){_ID}|{_NODE}[2b]|v", "j|col|level1")
+_SOURCE = (f"{_ID}(source|src|from|von){_ID}", f"{_ID}(start|origin){_ID}|{_NODE}[1a]|u", "i|row|level0")
+_TARGET = (f"{_ID}(target|tgt|dst|to|nach){_ID}", f"{_ID}(dest.*|end){_ID}|{_NODE}[2b]|v", "j|col|level1")
 _PLAIN_HEADERS = (("source", "target"), ("from", "to"), ("u", "v", "w"), ("i", "j", "w"))
 _COLUMN_NAME = re.compile(r"(?i)(?!(n/?a|nan|null|none|inf(inity)?|true|false)$)[^\W\d].*")
-_AMOUNT = re.compile(r"\d|value|cost|length|dist(ance)?|capacity|count|coupling|[jq]|gewicht|poids|peso")
+_AMOUNT = re.compile(r"\d|value|cost|length|dist(ance)?|capacity|count|coupling|[jq]")
+_UNIT = re.compile(r"^[$€£¥] ?| ?([a-zA-Z]{1,3}|[%$€£])$")
+_ROW_NUMBERS = (
+    "the first column could number the rows or hold an end of each edge: "
+    "use the header source,target,weight or index,source,target"
+)
+_TOO_WIDE = (
+    "more than three columns are either an edge list, whose header names source, target and weight, "
+    "or a square matrix, whose rows and columns have the same names or none"
+)
 
 
 class Layout(NamedTuple):
     above: list[Row]
     """The titles and the header."""
+    data: list[Row]
+    """The first edges."""
+    separator: str | None
     has_header: bool
+    names_ends: bool
     width: int
     ends: list[int]
     weight: list[int]
 
 
-def edge_layout(rows: list[Row], separator: str | None, reading: Reading, headed: bool = False) -> Layout:
-    """The layout that the first rows show. With `headed`, the first is known to be the header."""
+def edge_layout(table: Table, reading: Reading, position: int | None = None) -> Layout:
+    """Take the rows above the edges. `position` is that of the header, if it is known."""
+    if not (rows := table.peek()):
+        raise InvalidInputError("the file holds no edges")
     width = Counter(len(row.cells) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
-    position = 0 if headed or above_row_numbers(rows[0]) else named_header(rows)
+    if position is None:
+        position = 0 if above_row_numbers(rows[0]) else named_header(rows)
     start = _first_edge(rows, width) if position is None else position + 1
     above, data = rows[:start], rows[start:]
     for row in above[:-1]:
-        if not row.is_title or (separator and len(row.cells) == width > 2 and is_number(row.cells[-1])):
-            _refuse(row, "is above the header, but is no title: remove it, or put # before it")
-    if not data:
-        _refuse(rows[-1], "has no edge below it")
+        if not row.is_title or (table.separator and len(row.cells) == width > 2 and is_number(row.cells[-1])):
+            _refuse(row, "this row above the header is no title: remove it, or put # before it")
+    if width < 2 or not data:
+        _refuse(rows[-1], "expected an edge; the file is in no other format that is read")
     header = above[-1].cells if above else []
     if len(header) == width - 1 > 1:
-        header = _complete_header(above[-1], data, separator, named=position is not None)
+        header = _complete_header(above[-1], data, table.separator, named=position is not None)
     width = width if position is None else len(header)
-    if width < 2:
-        _refuse(data[0], "is no edge, and the file is in no other format that is read")
-    if len(header) == width:
-        return Layout(above, True, width, *_columns(above[-1]._replace(cells=header), data, reading))
-    if width > 3:
-        _refuse_wide(data[0])
-    if width == 3 and reading.format is None and _is_numbered_list_of_pairs(data):
-        _refuse_row_numbers(data[0])
-    return Layout(above, False, width, [0, 1], [2][: width - 2])
+    if has_header := len(header) == width:
+        ends, weight = _columns(above[-1]._replace(cells=header), data, reading)
+    elif width > 3 or (reading.format is None and _may_be_numbered_pairs(data)):
+        _refuse(data[0], _TOO_WIDE if width > 3 else _ROW_NUMBERS)
+    else:
+        ends, weight = [0, 1], [2] * (width == 3)
+    table.skip(above, reading)
+    names_ends = has_header and bool(_ends(above[-1]))
+    return Layout(above, data, table.separator, has_header, names_ends, width, ends, weight)
 
 
 def above_row_numbers(row: Row) -> bool:
@@ -109,40 +126,45 @@ def _first_edge(rows: list[Row], width: int) -> int:
 
 def _complete_header(row: Row, data: list[Row], separator: str | None, named: bool) -> list[str]:
     """A row with one cell fewer than the edges: R and pandas write no name above their row numbers."""
-    firsts, quoted = [edge.cells[0] for edge in data], '"' in data[0].text.partition(data[0].cells[0])[0]
-    spaced_out = row.text[0] == " " or max(map(len, row.cells)) <= 2
+    quoted, spaced_out = data[0].text[0] == '"', row.text[0] == " " or max(map(len, row.cells)) <= 2
     if not (named or quoted or (", " not in row.text if separator else spaced_out)):
         return row.cells  # A title.
-    if len(set(firsts)) == len(firsts) and all(map(str.isdecimal, firsts)):
+    firsts, seconds = ({cell for edge in data for cell in edge.cells[k : k + 1]} for k in (0, 1))
+    if len(firsts) == len(data) and (all(map(str.isdecimal, firsts)) or (named and not firsts & seconds)):
         if len(row.cells) == 2 and is_number(data[0].cells[-1]) and not (quoted and _counts_rows(data)):
-            _refuse_row_numbers(row)
+            _refuse(row, _ROW_NUMBERS)
         return ["", *row.cells]
     if not named:
-        _refuse(row, "could be a title, a header, or an edge without a weight: mend it, or remove it")
+        _refuse(row, "this could be a title, a header, or an edge without a weight: mend it, or remove it")
     return [*row.cells, "weight"] if len(row.cells) == 2 else row.cells
 
 
 def _columns(header: Row, data: list[Row], reading: Reading) -> tuple[list[int], list[int]]:
+    """The two columns of the ends, and that of the weights if there is one."""
     words = list(map(word, header.cells))
     columns, weight = list(range(len(words))), [k for k, name in enumerate(words) if WEIGHT.fullmatch(name)]
-    numbered = not _AMOUNT.fullmatch(words[0]) and (_counts_rows(data) or words[0] == "id")
-    if not (ends := _ends(header)):
-        if len(words) > 2 and words[0] in ("", "index", "unnamed0") and data[0].cells[0].isdecimal():
+    may_be_index = words[0] in ("id", "idx", "n", "no", "nr", "row") or _may_be_numbered_pairs(data)
+    if ends := _ends(header):
+        if 0 not in ends + weight and not _AMOUNT.fullmatch(words[0]) and _counts_rows(data):
             del columns[0]
-        elif words[1:] in (["x", "y"], ["lat", "lon"], ["lon", "lat"]):
-            _refuse(header, "heads a list of points, not of edges")
-        elif len(words) == 3 and not weight and numbered and not _AMOUNT.fullmatch(words[2]):
-            _refuse_row_numbers(header)
-        if len(columns) > 3:
-            _refuse_wide(header)
-        ends = [k for k in columns if k not in weight][:2]
+    elif len(words) > 2 and words[0] in ("", "index", "unnamed0") and data[0].cells[0].isdecimal():
+        del columns[0]
+    elif not words[0] and len(words) > 2:
+        _refuse(header, "the first column has no name: name the columns source, target and weight")
+    elif words[1:] in (["x", "y"], ["lat", "lon"], ["lon", "lat"]):
+        _refuse(header, "this heads a list of points, not of edges")
+    elif may_be_index and len(words) == 3 and not weight and not _AMOUNT.fullmatch(words[2]):
+        _refuse(header, _ROW_NUMBERS)
+    if not ends and len(columns) > 3:
+        _refuse(header, _TOO_WIDE)
+    ends = ends or [k for k in columns if k not in weight][:2]
     if len(ends) < 2 or len(weight) > 1:
-        raise InvalidInputError(f"line {header.line}: name one column each source, target and weight")
+        _refuse(header, "name one column each source, target and weight")
     reading.notes.append(f"The ends are the columns {' and '.join(quote(header.cells[k]) for k in ends)}.")
-    others = [k for k in columns if k not in ends and (k or k in weight or not numbered)]
+    others = [k for k in columns if k not in ends]
 
     def is_numeric(k: int) -> bool:  # Also `$5` and `5 kg`, which are then refused with their line.
-        return any(re.match(r"\W*\d", cell) for row in data for cell in row.cells[others[k] :][:1])
+        return any(is_number(_UNIT.sub("", cell)) for row in data for cell in row.cells[others[k] :][:1])
 
     return ends, [others[k] for k in find_weights([header.cells[k] for k in others], is_numeric, reading)[:1]]
 
@@ -152,7 +174,7 @@ def _counts_rows(data: list[Row]) -> bool:
     return len(data) > 1 and any(firsts == list(map(str, range(base, base + len(data)))) for base in (0, 1))
 
 
-def _is_numbered_list_of_pairs(data: list[Row]) -> bool:
+def _may_be_numbered_pairs(data: list[Row]) -> bool:
     """Whether the first column counts the rows, and the other two look more like a graph than it does."""
     if not _counts_rows(data) or not all(len(row.cells) == 3 and row.cells[2].isdecimal() for row in data):
         return False
@@ -163,18 +185,4 @@ def _is_numbered_list_of_pairs(data: list[Row]) -> bool:
 
 
 def _refuse(row: Row, cause: str) -> NoReturn:
-    raise InvalidInputError(f"line {row.line}: {quote(row.text.strip())} {cause}")
-
-
-def _refuse_row_numbers(row: Row) -> NoReturn:
-    raise InvalidInputError(
-        f"line {row.line}: the first column could number the rows or hold an end of each edge: "
-        "use the header source,target,weight or index,source,target"
-    )
-
-
-def _refuse_wide(row: Row) -> NoReturn:
-    raise InvalidInputError(
-        f"line {row.line}: more than three columns are either an edge list, whose header names source, "
-        "target and weight, or a square matrix, whose rows and columns have the same names or none"
-    )
+    raise InvalidInputError(f"line {row.line}: {cause}")

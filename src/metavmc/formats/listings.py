@@ -31,18 +31,23 @@ _C_COMMENT = f"[cC]|{COMMENT}"
 
 
 def read_rudy(text: str, reading: Reading) -> Entries:
-    entries = _sized_list(text, reading)
-    like_qubo = (entries.first == entries.second).any() or reading.named(".qubo")
-    if reading.format is None and (reading.type == "qubo" or (reading.type is None and like_qubo)):
-        _ask_graph_or_qubo()
+    table = _below_titles(text, reading)
+    n, count = table.counts("n m")
+    entries = _listed(table, n, count, base=1, weights_optional=True)
+    expect_end(table)
+    diagonal = bool((entries.first == entries.second).any())
+    like_qubo = reading.type == "qubo" if reading.type else diagonal or reading.named(".sparse", ".qubo")
+    if reading.format is None and like_qubo and not (diagonal and reading.named(".sparse")):
+        ask_format(
+            "rudy for a graph, biqmac-sparse for Biq Mac's QUBO layout, which is minimised, "
+            "or mqlib-qubo for MQLib's, which is maximised"
+        )
     return entries
 
 
 def read_biqmac(text: str, reading: Reading) -> Entries:
-    entries = _sized_list(text, reading)
-    if reading.format is None and not (entries.first == entries.second).any():
-        _ask_graph_or_qubo()
-    return _with_constants(replace(entries, type="qubo", repeats="once", mirrored=True), text, reading)
+    entries = replace(read_rudy(text, reading), type="qubo", repeats="once", mirrored=True)
+    return _with_constants(entries, text, reading)
 
 
 def read_mqlib(text: str, reading: Reading) -> Entries:
@@ -82,16 +87,12 @@ def read_dimacs(text: str, reading: Reading) -> Entries:
         if reading.type not in (None, "maxcut"):
             raise InvalidInputError(f"the lines 'n id value' have no meaning in type {reading.type}")
         reading.notes.append("The vertex weights 'n id value' were left out: no cut or colouring uses them.")
-    table = _below_titles(text, reading, rf"n\s+\d+\s+\S+\s*$|{_C_COMMENT}")
+    table = _below_titles(re.sub(r"\n[ \t]*+[eE][ \t]", "\n", text), reading, rf"n\s+\d|{_C_COMMENT}")
     n, count = table.counts("p edge n lines", skipped=2)
-    check_size(n)
-    weighted = [len(row.cells) for row in table.peek(1)] == [4]
-    values, lines, tags = table.read(3 + weighted, named=[0])
-    is_edge = np.array([tag in ("e", "E") for tag in tags], bool)[values[:, 0].astype(int)]
-    refuse_first(~is_edge, lambda k: f"line {lines[k]}: expected an edge 'e u v'")
-    if len(lines) != 2 * count:  # Where each edge is listed both ways, some headers count it once.
-        expect_count(table, len(lines), count)
-    return replace(_numbered(values[:, 1:], lines, n, base=1), repeats="once")
+    entries = _listed(table, n, None, base=1, weights_optional=True)
+    if len(entries.values) != 2 * count:  # Where each edge is listed both ways, some headers count it once.
+        expect_count(table, len(entries.values), count)
+    return replace(entries, repeats="once")
 
 
 def read_coo(text: str, reading: Reading) -> Entries:
@@ -135,14 +136,6 @@ def expect_end(table: Table) -> None:
         raise InvalidInputError(f"line {extra[0].line}: the file goes on after all that its header announces")
 
 
-def _ask_graph_or_qubo() -> None:
-    ask_format(
-        rudy="a graph",
-        biqmac_sparse="Biq Mac's QUBO layout, which is minimised,",
-        mqlib_qubo="MQLib's, which is maximised",
-    )
-
-
 def _with_constants(entries: Entries, text: str, reading: Reading) -> Entries:
     """QUBOTools writes comments `scale : a` and `offset : b`, for the objective `a (sum + b)`."""
     found = {name.lower(): value for name, value in _CONSTANT.findall(text, 0, HEAD) if is_number(value)}
@@ -159,21 +152,15 @@ def _below_titles(text: str, reading: Reading, comment: str = COMMENT) -> Table:
     return table
 
 
-def _sized_list(text: str, reading: Reading) -> Entries:
-    table = _below_titles(text, reading)
-    n, count = table.counts("n m")
-    entries = _listed(table, n, count, base=1, width=2 if [len(r.cells) for r in table.peek(1)] == [2] else 3)
-    expect_end(table)
-    return entries
-
-
-def _listed(table: Table, n: int, count: int | None, base: int, width: int = 3) -> Entries:
+def _listed(table: Table, n: int, count: int | None, base: int, weights_optional: bool = False) -> Entries:
     """`count` rows `i j value`, or all that are left, with indices from `base`."""
     check_size(n, count or 0)
+    width = 2 if weights_optional and any(len(row.cells) == 2 for row in table.peek(1)) else 3
     values, lines, _ = table.read(width, MAX_LINES if count is None else count)
     if count is not None:
         expect_count(table, len(lines), count)
-    return _numbered(values, lines, n, base)
+    first, second = _indices(values, lines, base, n - 1 + base) - base
+    return Entries(n, first, second, weights_of(values), range(1, n + 1) if base else None, lines)
 
 
 def by_id(values: Floats, lines: Indices) -> Entries:
@@ -187,18 +174,9 @@ def weights_of(values: Floats) -> Floats:
     return values[:, 2] if values.shape[1] == 3 else np.ones(len(values))
 
 
-def _numbered(values: Floats, lines: Indices, n: int, base: int) -> Entries:
-    first, second = _indices(values, lines, base, n - 1 + base) - base
-    return Entries(n, first, second, weights_of(values), range(1, n + 1) if base else None, lines)
-
-
 def _indices(values: Floats, lines: Indices, lowest: int, highest: int) -> Indices:
     ends = values[:, :2]
-    refuse_first(
-        (ends < lowest) | (ends > highest) | (ends != np.floor(ends)),
-        lambda k: (
-            f"line {lines[k // 2]}: the index {ends.flat[k]:.15g} is not a whole number "
-            f"from {lowest} to {highest}"
-        ),
-    )
+    wrong = (ends < lowest) | (ends > highest) | (ends != np.floor(ends))
+    cause = f"is not a whole number from {lowest} to {highest}"
+    refuse_first(wrong, lambda k: f"line {lines[k // 2]}: the index {ends.flat[k]:.15g} {cause}")
     return ends.T.astype(np.int64, order="C")

@@ -86,7 +86,8 @@ def read_text_matrix(text: str, reading: Reading) -> Entries:
         raise InvalidInputError(f"line {rows[-1].line if rows else 1}: expected a row of numbers")
     values, lines, names = table.read(n + named, named=[0] * named)
     matrix = values[:, named:]
-    if not named and len(matrix) == n + 1 and any((matrix[0] == np.arange(n) + k).all() for k in (0, 1)):
+    counts = any(np.array_equal(matrix[0], np.arange(n) + base) for base in (0, 1))
+    if not named and len(matrix) == n + 1 and (counts or np.array_equal(matrix[1:], matrix[1:].T)):
         names, matrix = rows[len(above)].cells, matrix[1:]
         reading.notes.append(f"Line {lines[0]} numbers the columns.")
     elif not named and above and len(above[-1].cells) == len(set(above[-1].cells)) == n:

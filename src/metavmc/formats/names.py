@@ -8,7 +8,7 @@ from metavmc.formats.entries import Reading, quote
 
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,19}")
 """A name that is the same as a number. `007` is not."""
-WEIGHT = re.compile(r"(edge)?(weights?|wt|w)")
+WEIGHT = re.compile(r"(edge)?(weights?|wt|w)|gewicht|poids|peso")
 _NO_WEIGHT = re.compile(
     r"|unnamed0\d*|level0|index|(networkx)?key|(edge|su)?id|type|label|name|colou?r|group|directed"
     r"|year|time(stamp|set)?|date|start|end|(source|target)(id|port)?"

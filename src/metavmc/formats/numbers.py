@@ -1,7 +1,7 @@
 """Numbers as people write them: with a decimal point or comma, and with or without marks for thousands."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -25,10 +25,15 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _BY_DECIMAL_MARK.values())
 
 
+def are_numbers(cells: Iterable[str]) -> bool:
+    return all(map(is_number, cells))
+
+
 def to_floats(cells: list[str], separator: str | None, line: Callable[[int], int] = int) -> Floats:
     """The numbers of one table, which share a decimal mark. `line` gives the line of a cell's position."""
-    distinct = list(dict.fromkeys(cells))
-    mark = _decimal_mark(distinct, separator, lambda cell: f"line {line(cells.index(cell))}")
+    mark = _decimal_mark(
+        list(dict.fromkeys(cells)), separator, lambda cell: f"line {line(cells.index(cell))}"
+    )
     plain = str.maketrans(mark + "\u2212", ".-", _OTHER_MARK[mark] + _GAPS)
     return np.array("\n".join(cells).translate(plain).split(), np.float64)
 

@@ -23,7 +23,7 @@ def damage_as_error(kind: str) -> Iterator[None]:
     except (MetaVMCError, ImportError, MemoryError):
         raise
     except Exception as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
         raise InvalidInputError(f"the {kind} file is damaged or cut off: {cause[:200]}") from None
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.formats.entries import Floats, Indices, Reading, check_size, quote
-from metavmc.formats.numbers import is_number, to_floats
+from metavmc.formats.numbers import are_numbers, is_number, to_floats
 from metavmc.spec.base import MAX_TERMS
 from metavmc.spec.limits import limits
 
@@ -26,13 +26,11 @@ SAMPLE = 60
 """The layout of a file is told from this many rows."""
 COMMENT = r"%|#(?!N/A|[A-Z/0]+[!?])"  # A spreadsheet's errors, such as #REF!, are no comments.
 
-_BLOCK = 2**16
+_BLOCK, _WORDS = 2**16, 100
 _NUMBERS_AND_COMMENT = re.compile(r"([-+.,;\seE\d]++)(?<=\s)#\s")
 _THOUSANDS_GAP = re.compile(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)")
-# Markup, `*Edges`, `p cnf 4 3`, `NODE_COORD_SECTION` and `offset = 5`.
-_SYNTAX = re.compile(
-    r"[{}]|^(<|[*\\]\w|\s*+[a-zP]\s++(\w++\s++){,2}-?\d|[A-Z]++_[A-Z_]++$|(?i:offset|constant)\W++\d)"
-)
+# Markup, `*Edges`, `p cnf 4 3`, `n 1 s`, `NODE_COORD_SECTION` and `offset = 5`.
+_SYNTAX = re.compile(r"(?i)[{}]|^(<|[*\\]\w|p (\w+ ){,2}\d|[a-z] \d+ \w$|\w+_SECTION|offset\W+\d)")
 
 
 class Row(NamedTuple):
@@ -43,8 +41,9 @@ class Row(NamedTuple):
     @property
     def is_title(self) -> bool:
         """Whether the row is prose: mostly words, and without the syntax of a program's input."""
-        numbers = list(map(is_number, " ".join(self.cells).split()))
-        return 2 * sum(numbers) <= len(numbers) and not all(numbers[:2]) and not _SYNTAX.search(self.text)
+        words = " ".join(self.cells).split()[:_WORDS]
+        numbers = list(map(is_number, words))
+        return 2 * sum(numbers) <= len(words) and not all(numbers[:2]) and not _SYNTAX.search(" ".join(words))
 
 
 class Table:
@@ -153,7 +152,7 @@ class Table:
         if self.separator is None and " " in row:
             row = _THOUSANDS_GAP.sub("'", row).replace("\t", " ").strip()
         cells = row.split(self.separator)
-        if self.separator == "\t" and not all(map(is_number, cells)) and all(map(is_number, row.split())):
+        if self.separator == "\t" and " " in row and not are_numbers(cells) and are_numbers(row.split()):
             return row.split()
         if '"' in row:
             with suppress(csv.Error):
@@ -178,13 +177,12 @@ def _separator(rows: list[str]) -> str | None:
     def spaced(row: str) -> bool:  # Such as `1 2 0,5` and `a b 0,5`, where a comma is no separator.
         words = row.split()
         named = len(words) == 3 and is_number(words[2]) and not re.search(r"[\t;,|]", row.rpartition(" ")[0])
-        grouped = "\t" in row and all(map(is_number, row.split("\t")))
-        return " " in row and not grouped and (named or all(map(is_number, words)))
+        grouped = "\t" in row and are_numbers(row.split("\t")[:_WORDS])
+        return " " in row and not grouped and (named or are_numbers(words[:_WORDS]))
 
     def ends_in_numbers(mark: str) -> bool:
-        return all(
-            row.count(mark) > 1 and is_number(row.rstrip(mark).split(mark)[-1].strip()) for row in rows
-        )
+        lasts = (row.rstrip(mark).rpartition(mark)[2].strip() for row in rows)
+        return all(row.count(mark) > 1 for row in rows) and are_numbers(lasts)
 
     held = [mark for mark in ";\t|," if 2 * sum(mark in row for row in rows) > len(rows)]
     if not held or all(map(spaced, rows)):

@@ -26,6 +26,8 @@ def read_graphml(text: str, reading: Reading) -> Entries:
     for key in root.iter(_GRAPHML + "key"):  # NetworkX needs all that a key may leave out.
         name, owner = key.get("attr.name", key.attrib["id"]), key.get("for", "all").replace("all", "edge")
         key.attrib = {"id": key.attrib["id"], "attr.name": name, "attr.type": "string", "for": owner}
+    if graph.find(f".//{_GRAPHML}edge[@weight]") is not None:
+        raise InvalidInputError("GraphML holds a weight in <data>, not in an attribute of <edge>")
     nodes = [node.attrib["id"] for node in graph.iter(_GRAPHML + "node")]
     # NetworkX would skip the edges of a nested graph. It refuses a hyperedge.
     graph[:] = [*graph.iter(_GRAPHML + "edge"), *graph.iter(_GRAPHML + "hyperedge")]
