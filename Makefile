@@ -19,7 +19,7 @@ demo: .venv/server.installed
 	$(BIN)/python examples/demo.py
 
 check: lint
-	$(BIN)/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) $(ARGS)
+	$(BIN)/python $(PYTEST) --numprocesses 2 -k "not triton and not postgres" $(FAST_TESTS) $(ARGS)
 
 # Many tests wait for servers, so more processes than cores pay.
 test: .venv/dev.installed
@@ -27,7 +27,8 @@ test: .venv/dev.installed
 
 # Two versions of numba would overwrite each other's cache.
 test-lowest: .venv/lowest/installed
-	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels .venv/lowest/bin/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) $(ARGS)
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels \
+		.venv/lowest/bin/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -357,6 +357,7 @@ class Postgres(_Server):
 
     def _spawn(self):
         command = [self._program, "-D", self._folder, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        command.append("-F")  # No fsync: only a crash of the machine would need it, and it takes seconds.
         return Process(command, disk=self.disk, **self._options)
 
     def _answers(self):
