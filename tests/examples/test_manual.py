@@ -18,8 +18,8 @@ from metavmc.spec.jobs import JOB_SPEC
 GUIDES = sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/guides/*.md"))
 PAGES = ["README.md", *GUIDES, "docs/cli.md", "docs/python.md", "docs/sampling.md", "docs/starts.md"]
 SET_UP = re.compile(
-    r"(make (demo|check|test|serve)|pip install \S+|(\.venv/bin/)?metavmc serve|docker compose .*|git clone .*"
-    r"|python3? -m venv \S+|(cd|source|\.) \S+)? *(#.*)?"
+    r"(make (demo|check|test|serve)|pip install \S+|(\.venv/bin/)?metavmc serve|docker compose .*"
+    r"|git clone .*|python3? -m venv \S+|(cd|source|\.) \S+)? *(#.*)?"
 )
 
 

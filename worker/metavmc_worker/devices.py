@@ -26,7 +26,9 @@ def take_device(wanted: str, data: Path) -> Device:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", wanted):
         raise InvalidInputError(f"the device must be auto, cpu or cuda:K, not {wanted!r}")
     gpus, cause = ([], "") if wanted == "cpu" else find_gpus()
-    candidates = [(index, gpu) for index, gpu in enumerate(gpus) if wanted in ("auto", "cuda", f"cuda:{index}")]
+    candidates = [
+        (index, gpu) for index, gpu in enumerate(gpus) if wanted in ("auto", "cuda", f"cuda:{index}")
+    ]
     free = next(((index, gpu) for index, gpu in candidates if _reserve(gpu, data)), None)
     if free is None and wanted in ("auto", "cpu"):
         return Device("cpu", _processor(), "other workers have them all" if gpus else cause)
