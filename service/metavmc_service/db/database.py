@@ -105,9 +105,9 @@ def _sqlite_engine(file: str, space: Space) -> Engine:
     @event.listens_for(engine, "before_cursor_execute", named=True)
     def check_space(cursor: sqlite3.Cursor, parameters: Any, **_: object) -> None:
         if cursor.connection.in_transaction:
-            space.check_statement(
-                cursor.connection, parameters if isinstance(parameters, list) else [parameters]
-            )
+            rows = parameters if isinstance(parameters, list) else [parameters]
+            with _wrapping_errors():
+                space.check_statement(cursor.connection, rows)
 
     return engine
 

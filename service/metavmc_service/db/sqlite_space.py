@@ -16,8 +16,8 @@ from pathlib import Path
 
 RESERVE_BYTES = 4 * 2**20
 """SQLite checkpoints by itself once its log holds 1,000 pages, so that much may be left to copy."""
-HEADROOM_BYTES = 2 * RESERVE_BYTES
-"""What must stay free, with the reserve. It also covers the 2 MB that a commit writes out of the cache."""
+HEADROOM_BYTES = 10 * 2**20
+"""What stays free for the log and for deletions, counting the reserve."""
 SMALL_WRITE_BYTES = 16 * 2**10
 LEAST_BYTES = 2 * 2**20
 """Small writes may use the headroom down to this, so that a job can still record that it failed."""
@@ -44,10 +44,10 @@ class Space:
 
     def check_statement(self, connection: sqlite3.Connection, rows: Iterable[Iterable[object]]) -> None:
         """Refuse values that would fill the disk before their transaction could be judged."""
-        size = sum(len(value) for row in rows for value in row if isinstance(value, bytes | str))
+        size = sum(len(value) for row in rows for value in row if isinstance(value, memoryview | bytes | str))
         if size > SMALL_WRITE_BYTES:
             room = self._room(_bytes_in(connection, "page_count")) - _size(self._reserve)
-            if room - size < LEAST_BYTES:
+            if room - size < LEAST_BYTES or not self.has_room(connection):
                 raise _full()
 
     def prepare_write(self) -> None:
