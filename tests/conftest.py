@@ -43,11 +43,6 @@ def pytest_collection_modifyitems(items):
     items.sort(key=rank)
 
 
-def pytest_make_parametrize_id(val, argname):
-    """Parallel processes must agree on each test's name, and a packed file's bytes hold the time."""
-    return argname if isinstance(val, bytes) else None
-
-
 @pytest.fixture(scope="session")
 def instances():
     """The folder of public benchmark files."""
