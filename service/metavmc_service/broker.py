@@ -79,7 +79,6 @@ def celery_app(settings: Settings, data: Path) -> Celery:
         task_publish_retry=False,
         worker_prefetch_multiplier=1,
         worker_enable_remote_control=bool(settings.broker_url),
-        worker_send_task_events=bool(settings.broker_url),
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
     return app

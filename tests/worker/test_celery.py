@@ -49,6 +49,7 @@ def test_celerys_tools_see_the_workers_and_their_tasks(redis_url, tmp_path):
         wait_until(lambda: has_heard("worker-heartbeat"))
         inspect = app.control.inspect(limit=2)
         wait_until(lambda: len(inspect.ping() or ()) == 2)
+        wait_until(lambda: len(app.control.enable_events(reply=True, limit=2)) == 2)  # As Flower does.
         id = service.submit(script(steps=10**6))
         service.reach_step(id, 1)
         (start,) = starts(first) + starts(second)

@@ -76,7 +76,7 @@ class Worker:
             queues=list({queue_for("cpu"), queue_for(self._device)}),
             without_gossip=True,
             without_mingle=True,
-            without_heartbeat=not app.conf.worker_send_task_events,
+            without_heartbeat=not app.conf.worker_enable_remote_control,
         )
 
         def consume() -> None:
@@ -106,7 +106,12 @@ class Worker:
     def _look_at_queue(self) -> None:
         with self._busy:
             self._warm_up()
-        self._unanswered_looks = self._unanswered_looks + 1 if self._wake_for_queued_job() else 0
+        if not self._wake_for_queued_job():
+            # A connection that counts as lost does so until a task comes.
+            if self._unanswered_looks <= MOST_UNANSWERED_LOOKS:
+                self._unanswered_looks = 0
+            return
+        self._unanswered_looks += 1
         while self._gets_no_tasks():
             with self._busy:
                 if not (self._run_next_job(task_id=None) and self._wake_for_queued_job()):

@@ -73,6 +73,7 @@ class _Connection(psycopg.Connection[Any]):
     """Asked after each `timeout` seconds of silence. Without it, the first silence ends the connection."""
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+        """All of psycopg's waiting passes through here. It is undocumented, so the version is capped."""
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -125,7 +126,7 @@ class _Server:
             connection.execute("SELECT 1")  # PgBouncer lets clients in without asking the server.
         except ConnectionTimeout:
             silent = True
-            raise
+            raise ConnectionTimeout(_SILENT) from None
         finally:
             self._silent = silent
         return connection

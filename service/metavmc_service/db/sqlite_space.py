@@ -1,8 +1,8 @@
 """Keeps SQLite's disk from filling so far that nothing can be deleted any more.
 
 A write first goes to the write-ahead log, and a checkpoint later copies it into the database file. The log
-can be emptied only after that copy. So a disk that is too full for the copy would stay full for good.
-So a write is refused unless its copy will fit too. If another program fills the disk, a reserve file is
+can be emptied only after that copy. A disk that is too full for the copy would stay full for good,
+so a write is refused unless its copy will fit too. If another program fills the disk, a reserve file is
 given up, which makes room for the copy and for deletions.
 """
 
