@@ -28,7 +28,8 @@ test: .venv/dev.installed
 # Two versions of numba would overwrite each other's cache.
 test-lowest: .venv/lowest/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/kernels \
-		.venv/lowest/bin/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) $(ARGS)
+		.venv/lowest/bin/python $(PYTEST) --numprocesses 2 $(FAST_TESTS) \
+		tests/service/test_broker_tls.py tests/service/test_postgres.py $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
