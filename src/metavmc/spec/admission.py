@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from metavmc.errors import InvalidInputError, NotFoundError, TooLargeError
@@ -50,6 +51,7 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
     problem_ids: set[str] = set()
     initialization_ids: set[str] = set()
     fit = FitCheck(catalogue.load_problem, catalogue.find_initialization)
+    find_source = cache(catalogue.find_source)
 
     def by_id(field: str, value: object) -> object:
         if isinstance(value, Problem):
@@ -60,7 +62,7 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
             fit.stored_outline(value.id)
             problem_ids.add(value.id)
             if value.source == "auto":
-                value = ProblemRef(id=value.id, source=catalogue.find_source(value.id))
+                value = ProblemRef(id=value.id, source=find_source(value.id))
         elif field == "initialization" and isinstance(value, str) and value not in NOT_STORED:
             value = catalogue.find_initialization(value).id
             initialization_ids.add(value)
