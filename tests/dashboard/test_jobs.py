@@ -8,10 +8,13 @@ from typing import get_args
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from sqlalchemy import update
 from tests.dashboard.browsing import RING
 from tests.harness import wait_until
 
 from metavmc.spec.ensembles import Ensemble
+from metavmc_service.db.database import Database
+from metavmc_service.db.tables import jobs
 
 LATTICE = {"type": "edwards_anderson", "shape": [6, 5], "distribution": "pm1"}
 
@@ -121,6 +124,20 @@ def test_a_result_says_how_it_ended_and_that_its_problems_are_identical(tab, sit
         tab.sees(text)
     endings = [(row["stopped_by"], row["target_reached"]) for row in tab.table("problems.csv")]
     assert endings == [("proof", "false")] * 2
+
+
+def test_a_table_sorts_by_value_and_a_sampling_job_exports_its_temperatures(tab, site):
+    request = {"kind": "sample", "problem": {"ensemble": LATTICE}, "betas": [0.5, 0, 1], "draws": 100}
+    rows = (result := site.run(request))["temperatures"]
+    tab.open(f"jobs/{result['job_id']}")
+    tab.card("Temperatures").get_by_role("button", name="Energy", exact=True).click()
+    expect(tab.card("Temperatures").locator("td:first-child")).to_have_text(["1", "0.5", "0"])
+    saved = [(float(row["energy"]), float(row["energy_error"])) for row in tab.table("temperatures.csv")]
+    assert saved == [(row["energy"]["mean"], row["energy"]["error"]) for row in rows]
+    tab.press("T")
+    wait_until(lambda: tab.curves("Energy against temperature")["Energy"][0] == [2, 1])
+    tab.field("Quantity").select_option("Overlap")
+    wait_until(lambda: "Overlap" in tab.curves("Other quantities"))
 
 
 SMALL_GRAPHS = {"Vertices": "12"}
@@ -299,9 +316,9 @@ def test_a_shared_jobs_curve_is_not_set_against_the_bound_of_all_problems(tab, s
     id = site.run({"kind": "fine_tune", "problems": problems, "steps": 2})["job_id"]
     tab.open(f"jobs/{id}")
     expect(tab.card("Learning curve")).to_contain_text("Mean bound")
-    child = site.job(id)
-    child["spec"]["part"] = {"first": 1, "end": 2}
-    tab.page.route(re.compile(f"parent={id}"), lambda route: route.fulfill(json={"items": [child]}))
+    child = site.run({"kind": "fine_tune", "problems": problems, "part": {"first": 1, "end": 2}})["job_id"]
+    with Database(None, site.data).write() as connection:
+        connection.execute(update(jobs).where(jobs.c.id == child).values(parent_id=id))
     tab.page.reload()
     tab.sees("draws only its first part")
     expect(tab.card("Child jobs")).to_contain_text("Problem 1 of")

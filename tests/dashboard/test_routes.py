@@ -1,13 +1,21 @@
 """The dashboard's own routes."""
 
 import io
+import json
 import re
 
 import httpx
 import numpy as np
+import pytest
 from tests.harness import Service
 
+from metavmc.spec.examples import EXAMPLES
+from metavmc.spec.results import RESULT
+from metavmc.summary.blocks import PAGE
+from metavmc.summary.context import Context
+from metavmc.summary.results import summarize
 from metavmc_service.dashboard import draws
+from metavmc_service.dashboard.stored_results import read_result
 from metavmc_service.db import outputs
 from metavmc_service.db.database import Database
 
@@ -23,15 +31,19 @@ def test_files_are_open_compressed_and_kept_and_data_is_not_open(site):
         assert "immutable" in script.headers["cache-control"]
         for path in (f"/{folder}/..%2Fassets.py", "/static/dashboard/older/main.js"):
             assert anyone.get(path).status_code == 404
-        for part in ("curve", "answer", "couplings/0", "states/0"):
+        for part in ("curve", "summary", "headline", "couplings/0", "states/0"):
             assert anyone.get(f"/dashboard/jobs/any/{part}").status_code == 401
+        assert anyone.get("/dashboard/initializations").status_code == 401
 
 
 def test_a_long_curve_is_thinned_evenly_and_a_huge_problem_is_not_drawn(tmp_path):
     with Service(tmp_path, workers=0) as service:
         id = service.submit({"kind": "fine_tune", "problems": [{"ensemble": {"type": "sk", "n": 9000}}]})
         names = {77_777: "validation"}
-        points = [(step, f'{{"step":{step},"{names.get(step, "mean")}":1}}') for step in range(123_456)]
+        points = [
+            (step, f'{{"step":{step},"stage":"train","{names.get(step, "mean")}":1}}')
+            for step in range(123_456)
+        ]
         with Database(None, tmp_path).write() as connection:
             outputs.add_points(connection, id, points)
         curve = service.get(f"/dashboard/jobs/{id}/curve")
@@ -39,7 +51,20 @@ def test_a_long_curve_is_thinned_evenly_and_a_huge_problem_is_not_drawn(tmp_path
         ends = {*range(200), *range(123_256, 123_456)}
         assert [point["step"] for point in curve["points"]] == sorted({*ends, *range(0, 123_456, 64), 77_777})
         assert service.get(f"/dashboard/jobs/{id}/couplings/0") is None
-        assert service.get(f"/dashboard/jobs/{id}/answer") is None
+        assert service.get(f"/dashboard/jobs/{id}/headline") is None
+        (row,) = service.get(f"/dashboard/jobs/{id}/summary")["blocks"]
+        assert row["blocks"][0]["footer"].startswith(f"{len(curve['points']):,} of 123,456 points")
+
+
+@pytest.mark.parametrize("name", ["glasses", "quantum", "disorder"])
+def test_a_stored_result_reads_like_its_model(site, name):
+    stored = site.run(EXAMPLES[name].request)
+    for problem in stored["problems"]:
+        problem.pop("stopped_by", None)  # As in the results of earlier releases.
+    read, validated = read_result(text := json.dumps(stored).encode()), RESULT.validate_json(text)
+    for view, model in zip(read.problems, validated.problems, strict=True):
+        assert model.model_copy(update={field: getattr(view, field) for field, _ in model}) == model
+    assert summarize(read, Context(PAGE)) == summarize(validated, Context(PAGE))
 
 
 def test_draws_are_chosen_from_hot_to_cold_within_a_budget(monkeypatch):

@@ -2,9 +2,9 @@
 
 from fastapi import FastAPI
 
-from metavmc_service.dashboard import assets, job_views
+from metavmc_service.dashboard import assets, job_views, summaries
 
 
 def add_dashboard(app: FastAPI) -> None:
-    for part in (assets, job_views):
+    for part in (assets, job_views, summaries):
         app.include_router(part.router, include_in_schema=False)

@@ -1,6 +1,5 @@
 """A job's data, cut to what a page can show. Where there is none to show, the answer is null."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from fastapi import APIRouter, Path, Response
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from metavmc.errors import ConflictError, NotFoundError
+from metavmc.errors import NotFoundError
 from metavmc.spec.ensembles import Draw, Generated, ProblemEntry, ProblemRef, count_of
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.jobs import JOB_SPEC, FineTune, Sample
@@ -28,33 +27,27 @@ router = APIRouter(prefix="/dashboard/jobs/{id}")
 
 @router.get("/curve")
 def get_curve(backend: TheBackend, id: str) -> Response:
-    """How many points the job has, and an even choice of them.
+    with backend.database.read() as connection:
+        count, points = thinned_curve(connection, id)
+    return JsonText(f'{{"count":{count},"points":{points}}}')
+
+
+def thinned_curve(connection: Connection, id: str) -> tuple[int, str]:
+    """How many points the job has, and an even choice of them as JSON.
 
     Both ends stay whole, since learning is fastest at the start and the short stages come last.
     """
     count, stride = 0, 1
     head: list[outputs.Point] = []
     middle, tail, validations = head[:], head[:], head[:]
-    with backend.database.read() as connection:
-        while batch := outputs.points(connection, id, Window(BATCH, tail[-1][0] if tail else None)):
-            head, tail = head or batch[:END_POINTS], (tail + batch)[-END_POINTS:]
-            validations += [point for point in batch if '"validation"' in point[1]][-END_POINTS:]
-            middle += batch[-count % stride :: stride]
-            count += len(batch)
-            while len(middle) > 2 * MIDDLE_POINTS:
-                middle, stride = middle[::2], 2 * stride
-    points = (point for _, point in sorted({*head, *middle, *tail, *validations}))
-    return JsonText(f'{{"count":{count},"points":[{",".join(points)}]}}')
-
-
-@router.get("/answer")
-def get_answer(backend: TheBackend, id: str, most_bytes: int | None = None) -> Response:
-    """The result, or the best answer so far."""
-    with suppress(ConflictError):
-        result = control.result(backend, id, or_best=True)
-        if most_bytes is None or len(result) <= most_bytes:
-            return JsonText(result)
-    return JsonText("null")
+    while batch := outputs.points(connection, id, Window(BATCH, tail[-1][0] if tail else None)):
+        head, tail = head or batch[:END_POINTS], (tail + batch)[-END_POINTS:]
+        validations += [point for point in batch if '"validation"' in point[1]][-END_POINTS:]
+        middle += batch[-count % stride :: stride]
+        count += len(batch)
+        while len(middle) > 2 * MIDDLE_POINTS:
+            middle, stride = middle[::2], 2 * stride
+    return count, f"[{','.join(point for _, point in sorted({*head, *middle, *tail, *validations}))}]"
 
 
 @router.get("/states/{index}")

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
+
+from typer import Option
 
 from metavmc.errors import MetaVMCError
 
@@ -38,6 +40,10 @@ def problems() -> list[Offer]:
 
 def starts() -> list[Offer]:
     return _from_service(lambda client: ((s.name, s.algorithm) for s in client.initializations.list()))
+
+
+def start_option(help: str, *names: str) -> Any:
+    return Option(*names, help=help, autocompletion=starts)
 
 
 def ensembles() -> list[str]:

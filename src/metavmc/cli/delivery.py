@@ -76,7 +76,7 @@ class Delivery:
             self._check_file(self.output, "--output", suffixes, ", or be a folder")
 
     def hand_over(self, client: "Client", result: "Result") -> None:
-        from metavmc.cli.summaries.results import doubt, say_result
+        from metavmc.cli.summaries.results import say_result, summary_of
         from metavmc.spec.results import FineTuneResult
 
         job = client.job(result)
@@ -88,7 +88,7 @@ class Delivery:
         if isinstance(result, FineTuneResult) and (errors := [p.error for p in result.problems if p.error]):
             count = f"{len(errors)} of {len(result.problems)}"
             raise JobFailedError(f"{count} problems failed: {errors[0]}", job.id)
-        if self.strict and (reason := doubt(result, job)):
+        if self.strict and (reason := summary_of(result, job).doubt):
             raise DoubtfulResultError(reason, job.id)
 
     def _check_file(self, target: Path, option: str, suffixes: Sequence[str], otherwise: str = "") -> None:

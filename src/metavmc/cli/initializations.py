@@ -8,10 +8,11 @@ from typer import Argument, Option, Typer
 
 from metavmc.cli import completion
 from metavmc.cli import options as o
+from metavmc.cli.completion import start_option
 from metavmc.cli.delivery import check_target
 from metavmc.cli.inputs import Reading, check_readable, read_input
 from metavmc.cli.local import connect
-from metavmc.cli.options import start_option, with_groups
+from metavmc.cli.options import with_groups
 from metavmc.cli.terminal import say_json, say_table, tell
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def match(
     as_json: o.Json = False,
 ) -> None:
     """Rank the stored starts for a problem, and get weights for it."""
-    from metavmc.cli.summaries.results import say_match
+    from metavmc.cli.summaries.results import say_summary, summary_of
 
     check_readable([file])
     if output:
@@ -81,7 +82,7 @@ def match(
     with connect() as client:
         (problem,) = reading.references(client, [file])
         result = client.initializations.match(problem, initialization=initialization)
-        say_json(result) if as_json else say_match(result)
+        say_json(result) if as_json else say_summary(summary_of(result))
         if output:
             _save(client.initializations.weights(result), output)
 

@@ -14,6 +14,7 @@ from metavmc.cli import completion
 from metavmc.cli.options import given
 from metavmc.cli.terminal import tell
 from metavmc.errors import InvalidInputError
+from metavmc.summary.values import reading_text
 
 if TYPE_CHECKING:
     from metavmc.client import Client
@@ -85,8 +86,6 @@ class Reading:
 
     def references(self, client: "Client", files: Iterable[Path], told: bool = False) -> list["ProblemRef"]:
         """`told` is for a job whose summary does not say how its files were read."""
-        from metavmc.cli.summaries.values import reading_text
-
         stored = self.upload(client, files)
         for text in dict.fromkeys(reading_text(each.source) for each in stored if told and each.source):
             tell(f"Read as {text}")

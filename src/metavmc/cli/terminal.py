@@ -6,6 +6,8 @@ from datetime import datetime
 from itertools import compress
 from typing import TextIO
 
+from metavmc.summary.values import Number, Styled, number_text
+
 
 def _printable(text: str) -> str:
     """With control characters spelt out, so that a name cannot move the cursor or break a line."""
@@ -40,7 +42,13 @@ def text_of(value: object) -> str:
         case bool():
             return "yes" if value else "no"
         case float():
-            return f"{value:.0f}" if value.is_integer() and abs(value) < 1e16 else f"{value:.10g}"
+            return number_text(value)
+        case Number():
+            return value.digits if value.error is None else f"{value.digits} +- {value.error}"
+        case Styled():
+            return value.plain or text_of(value.content)
+        case list():
+            return "".join(text_of(part) for part in value if part is not None)
         case datetime():
             return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
     return _printable(str(value))

@@ -199,13 +199,13 @@ class Client:
 
     def plot(self, job: JobRef) -> "Figure":
         """A Matplotlib figure of the job's result, or of its curves while it has none."""
-        from metavmc.plots import results, tuning
+        from metavmc.plots.results import plot, plot_curves
 
         try:
             result = self.result(job)
         except ConflictError:
-            return tuning.progress(self.curves(job))
-        return results.plot(result)
+            return plot_curves(self.curves(job))
+        return plot(result)
 
     def workers(self) -> Iterator[Worker]:
         """The live workers, with their devices and their jobs."""

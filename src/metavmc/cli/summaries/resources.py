@@ -4,10 +4,12 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from metavmc.cli.summaries.values import estimate_text, reading_text, score_fields
+from metavmc.cli.summaries.results import fields_of
 from metavmc.cli.terminal import say_fields, say_table
 from metavmc.spec.records import Job, ProblemInfo, Worker
 from metavmc.spec.starts import Initialization
+from metavmc.summary.starts import score_facts
+from metavmc.summary.values import estimate, reading_text
 
 
 def say_jobs(jobs: Sequence[Job]) -> None:
@@ -59,7 +61,7 @@ def say_starts(starts: Sequence[Initialization]) -> None:
             _fits(s),
             s.algorithm,
             s.ensemble.get("type"),
-            estimate_text(s.scores.gain if s.scores else None),
+            estimate(s.scores.gain if s.scores else None),
             s.id,
         )
         for s in starts
@@ -80,7 +82,7 @@ def say_start(start: Initialization) -> None:
         "job": start.job_id,
         "created": start.created_at,
     }
-    say_fields(fields | score_fields(start.scores))
+    say_fields(fields | fields_of(score_facts(start.scores)))
 
 
 def _fits(start: Initialization) -> str:

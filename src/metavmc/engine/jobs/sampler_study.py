@@ -68,7 +68,7 @@ def _csv(rows: list[SamplerRow]) -> bytes:
 
 
 def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
-    from metavmc.plots.samplers import comparison
+    from metavmc.plots.results import figure_png
 
     job.context.report(Progress(stage="sample", fraction=0))
     cases = list(product(range(len(titles)), spec.samplers, spec.betas))
@@ -85,5 +85,5 @@ def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
         notes += [identical_ensemble_note(row.ensemble) for group in result.groups if group.identical]
         notes += [f"{row.sampler}: {note}" for note in unused_in_sampling(child, result)]
     fields = job.parent_fields({"sample": outcomes}) | {"notes": list(dict.fromkeys(notes))}
-    artifacts = {"samplers.csv": _csv(rows), "figure.png": comparison(rows).png()}
-    return Outcome(StudyResult(**fields, reference="none", table=rows), artifacts)
+    study = StudyResult(**fields, reference="none", table=rows)
+    return Outcome(study, {"samplers.csv": _csv(rows), "figure.png": figure_png(study, {})})

@@ -3,7 +3,7 @@
 import csv
 import io
 from itertools import product
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,15 @@ from metavmc.spec.records import Progress
 from metavmc.spec.results import FineTuneResult, MetaTrainResult, ProblemResult, StudyResult, StudyRow
 from metavmc.spec.starts import Estimate
 
-if TYPE_CHECKING:
-    from metavmc.plots.starts import Curve
-
 _TABLE_STEPS = (0, 5, 15, 50, 100)
 _TRAINING_SHARE = 0.7
+
+
+class Curve(NamedTuple):
+    panel: str
+    label: str
+    mean: NDArray[np.float64]
+    error: NDArray[np.float64]
 
 
 def _titles(ensembles: list[Ensemble]) -> list[str]:
@@ -62,7 +66,7 @@ def _divisors(spec: Study, solved: list[Outcome]) -> NDArray[np.float64] | None:
     return values if solved and np.all(np.sign(values) * np.sign(values[:, :1]) > 0) else None
 
 
-def _csv(curves: list["Curve"]) -> bytes:
+def _csv(curves: list[Curve]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(("ensemble", "start", "step", "mean", "error"))
@@ -73,7 +77,7 @@ def _csv(curves: list["Curve"]) -> bytes:
 
 
 def run(spec: Study, job: Running) -> Outcome:
-    from metavmc.plots.starts import Curve, learning_curves
+    from metavmc.plots.results import figure_png
 
     if spec.samplers:
         return sampler_study.run(spec, job, _titles(spec.panels))
@@ -124,6 +128,7 @@ def run(spec: Study, job: Running) -> Outcome:
     if trainings and any(isinstance(ensemble, OwnProblems) for ensemble in spec.panels):
         notes.append("the starts were trained on the same list of problems from which they are tested")
     notes += [identical_ensemble_note(title) for title in identical if identical[title]]
-    artifacts = {"curves.csv": _csv(curves), "figure.png": learning_curves(curves, reference).png()}
     fields = job.parent_fields({"train": trained, "tune": outcomes})
-    return Outcome(StudyResult(**fields, reference=reference, table=table, notes=notes), artifacts)
+    study = StudyResult(**fields, reference=reference, table=table, notes=notes)
+    artifacts = {"curves.csv": _csv(curves)}
+    return Outcome(study, artifacts | {"figure.png": figure_png(study, artifacts)})

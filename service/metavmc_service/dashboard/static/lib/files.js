@@ -1,7 +1,6 @@
-// Files that the browser saves, and the CSV that goes into and out of them.
+// Files that the browser saves, and the CSV that goes into them.
 
 const FORMULA = /^([=+\-@\t\r\n']|\s*=)/;
-const CELL = /("(?:[^"]|"")*"|[^,\r\n]*)(,|\r?\n)/g;
 
 export function save(name, content) {
   const link = Object.assign(document.createElement("a"), { download: name });
@@ -23,14 +22,4 @@ export function writeCsv(records) {
   const rows = [columns, ...records.map((record) => columns.map((column) => record[column]))];
   const text = rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
   return /[^\0-\x7f]/.test(text) ? `\ufeff${text}` : text;
-}
-
-/** The records of a file that the service wrote. Quoted cells keep their quotes. */
-export function readCsv(text) {
-  const rows = [[]];
-  for (const [, value, end] of text.matchAll(CELL)) {
-    rows.at(-1).push(value);
-    if (end !== ",") rows.push([]);
-  }
-  return rows.slice(1, -1).map((row) => Object.fromEntries(rows[0].map((name, index) => [name, row[index]])));
 }

@@ -20,17 +20,12 @@ export const number = unlessMissing((value, digits = 8) => {
   return formatted(value, { ...precision, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
 });
 
-/** Three digits, with their trailing zeros. */
-export const short = unlessMissing((value) => {
-  const size = Math.abs(value);
-  return size >= 1e-4 && size < 100
-    ? formatted(value, { minimumSignificantDigits: 3, maximumSignificantDigits: 3 })
-    : number(value, 3);
-});
-
-export const fixed = unlessMissing((value, decimals) =>
-  formatted(value, { minimumFractionDigits: decimals, maximumFractionDigits: decimals }),
-);
+/** Digits that the service has rounded, with separators and a true minus sign. */
+export const typeset = (digits) =>
+  digits
+    .replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","))
+    .replace(/e\+?(-?)0*/, "e$1")
+    .replaceAll("-", "−");
 
 /** A format that lines up the decimal points of these values. */
 export function aligned(values) {
@@ -38,17 +33,7 @@ export function aligned(values) {
   const [least, most] = ["min", "max"].map((pick) => sizes.reduce((a, b) => Math[pick](a, b), sizes[0]));
   if (sizes.every(Number.isInteger) || least < Math.max(1e-4, most / 1000) || most >= 1e16) return number;
   const decimals = Math.max(0, 7 - Math.floor(Math.log10(most)));
-  return (value) => fixed(value, decimals);
-}
-
-export const percent = unlessMissing((value) => `${short(100 * value)}%`);
-
-/** The mean and its error, both to the second digit of the error, unless that is far down. */
-export function estimateParts({ mean, error }) {
-  if (!(error > Math.max(1e-9, 1e-6 * Math.abs(mean)) && error < 1e12))
-    return [number(mean, 7), number(error, 2)];
-  const decimals = Math.max(0, 1 - Math.floor(Math.log10(error)));
-  return [fixed(mean, decimals), fixed(error, decimals)];
+  return (value) => formatted(value, { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 }
 
 export const plural = (count, noun, nouns = `${noun}s`) => `${number(count)} ${count === 1 ? noun : nouns}`;

@@ -1,11 +1,10 @@
 // Several jobs' curves on one chart.
 
-import { get } from "../lib/api.js";
+import { get, path } from "../lib/api.js";
 import { jobSetting, jobTitle, problemCount, shortId } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { seriesColor } from "../lib/theme.js";
 import { showAddress, watch } from "../lib/visit.js";
-import { CURVES, curveSeries, FIRST_PART, STEP_AXIS } from "../results/curves.js";
 import { chart } from "../ui/chart.js";
 import { JOB_COLUMNS } from "../ui/job-table.js";
 import { card, empty, heading, loading, note, segments } from "../ui/parts.js";
@@ -15,6 +14,21 @@ import { followJob } from "./job.js";
 const MOST_JOBS = 25;
 const REFRESH_MS = 3000;
 const HAS_CURVES = ["fine_tune", "meta_train", "sample"];
+const CURVES = {
+  mean: { label: "Mean", style: "line" },
+  best: { label: "Best so far", style: "steps" },
+  validation: { label: "Validation", style: "joined" },
+};
+const FIRST_PART = "A job that workers share draws only its first part; each child job has its own curve.";
+
+const followCurve = (id) => followJob(id, () => get(path`dashboard/jobs/${id}/curve`));
+
+function curveSeries(curve, name, look) {
+  const points = curve.points.filter((point) => point[name] != null);
+  const [x, y] = ["step", name].map((field) => points.map((point) => point[field]));
+  const error = name === "mean" ? points.map((point) => point.error ?? 0) : undefined;
+  return points.length > 0 && { ...look, style: CURVES[name].style, x, y, error };
+}
 
 /** What tells the jobs apart. */
 function legendNames(jobs) {
@@ -28,7 +42,7 @@ function legendNames(jobs) {
 export function comparePage(query) {
   const named = [...new Set(query.jobs?.match(/\w+/g))].slice(0, MOST_JOBS);
   const chosen = new Set(named);
-  const followed = new Map(named.map((id) => [id, followJob(id)]));
+  const followed = new Map(named.map((id) => [id, followCurve(id)]));
   let [wanted, recent] = [query.curve, null];
   watch(async () => {
     recent = (await get("v1/jobs")).items.filter((job) => HAS_CURVES.includes(job.kind));
@@ -41,14 +55,14 @@ export function comparePage(query) {
   }
 
   function toggle({ id }) {
-    if (!followed.has(id)) followed.set(id, followJob(id));
+    if (!followed.has(id)) followed.set(id, followCurve(id));
     change(() => chosen.delete(id) || chosen.add(id));
   }
 
   const colorOf = (job) => seriesColor([...followed.keys()].indexOf(job.id));
 
   function curves(shown) {
-    const has = (name) => shown.some(({ curve }) => curve.points.some((point) => name in point));
+    const has = (name) => shown.some(({ data }) => data.points.some((point) => name in point));
     const names = Object.keys(CURVES).filter(has);
     if (!names.length) {
       const title = shown.length ? "These jobs have no curves" : "No job is chosen";
@@ -56,8 +70,8 @@ export function comparePage(query) {
     }
     const name = names.includes(wanted) ? wanted : names[0];
     const labels = legendNames(shown.map(({ job }) => job));
-    const series = shown.map(({ job, curve }, index) =>
-      curveSeries(curve, name, { name: labels[index], color: colorOf(job) }),
+    const series = shown.map(({ job, data }, index) =>
+      curveSeries(data, name, { name: labels[index], color: colorOf(job) }),
     );
     const options = Object.fromEntries(names.map((each) => [each, CURVES[each].label]));
     const tools = segments("Curve", options, name, (each) => change(() => (wanted = each)));
@@ -65,7 +79,7 @@ export function comparePage(query) {
     const footer = shown.some(({ job }) => problemCount(job.spec.problems ?? []) > 1) && FIRST_PART;
     return chart(
       "Curves",
-      { x: STEP_AXIS, y: { title: CURVES[name].label }, series },
+      { x: { title: "Step", whole: true }, y: { title: CURVES[name].label }, series },
       { about, footer, tools, scale: "linear" },
     );
   }

@@ -7,20 +7,20 @@ import { save } from "../lib/files.js";
 import { moment, number, plural } from "../lib/format.js";
 import { color, seriesColor } from "../lib/theme.js";
 import { go } from "../lib/visit.js";
-import { scoreStats, startLink } from "../results/meta-train.js";
-import { chart, seriesOf } from "../ui/chart.js";
+import { factsView } from "../results/blocks.js";
+import { show } from "../results/values.js";
+import { chart } from "../ui/chart.js";
 import { icon } from "../ui/icons.js";
 import { attempt, confirmDeletion, tell } from "../ui/notices.js";
 import {
   button,
   card,
   columns,
-  estimate,
   facts,
   failure,
   heading,
   loading,
-  stats,
+  startLink,
   time,
   writeButton,
 } from "../ui/parts.js";
@@ -35,7 +35,7 @@ function lineage(start, starts) {
   const offspring = Map.groupBy(starts.toReversed(), (each) => each.parent);
   function branch(node, below = (offspring.get(node.id) ?? []).map((child) => branch(child))) {
     const name = node === start ? h("strong", startName(node)) : startLink(node);
-    const gain = node.scores && [" · gain ", estimate(node.scores.gain)];
+    const gain = node.scores && [" · gain ", show(node.facts[0].value)];
     const about = h("small", ensembleName(node.ensemble), gain);
     return h(
       "li",
@@ -77,16 +77,12 @@ const details = (start) =>
 function gains(versions) {
   const scored = versions.filter((each) => each.scores).reverse();
   const look = { name: "Gain", color: seriesColor(0), style: "points" };
+  const [y, error] = ["mean", "error"].map((part) => scored.map((each) => each.scores.gain[part]));
   const figure = {
     x: { title: "Version", names: scored.map((each) => String(each.version)) },
     y: { title: "Gain over a random start" },
     series: [
-      seriesOf(
-        scored,
-        (each) => scored.indexOf(each),
-        (each) => each.scores.gain,
-        look,
-      ),
+      { ...look, x: [...scored.keys()], y, error },
       { name: "A random start", level: 0, color: color("faint") },
     ],
   };
@@ -144,7 +140,7 @@ export function initializationPage(_, id) {
         below: [h("span", serves(start)), time(start.created_at)],
         actions: actions(start),
       }),
-      start.scores && stats(...scoreStats(start.scores)),
+      start.scores && factsView({ facts: start.facts }),
       columns(lineage(start, starts), details(start)),
       gains(versions),
       versions.length > 1 && card("Versions", {}, rows),

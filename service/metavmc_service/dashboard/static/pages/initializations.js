@@ -5,10 +5,10 @@ import { ALGORITHMS, ensembleName, startName } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
 import { number, plural } from "../lib/format.js";
 import { go, watch } from "../lib/visit.js";
-import { gainVerdict, startLink } from "../results/meta-train.js";
+import { show } from "../results/values.js";
 import { icon } from "../ui/icons.js";
 import { attempt, tell } from "../ui/notices.js";
-import { estimate, failure, filePicker, heading, loading, time } from "../ui/parts.js";
+import { failure, filePicker, heading, loading, startLink, time } from "../ui/parts.js";
 import { numeric, table } from "../ui/table.js";
 
 const REFRESH_MS = 5000;
@@ -16,7 +16,7 @@ const REFRESH_MS = 5000;
 export function followStarts() {
   const state = { starts: null };
   state.watcher = watch(async () => {
-    state.starts = await everyItem("v1/initializations");
+    state.starts = await everyItem("dashboard/initializations");
     return REFRESH_MS;
   });
   return state;
@@ -36,11 +36,11 @@ export const START_COLUMNS = [
   { title: "Trained on", cell: origin, class: "wide-only" },
   numeric(
     "Gain over random",
-    (start) => start.scores?.gain,
-    estimate,
+    (start) => start.facts[0]?.value,
+    show,
     "In the problems' own units. Positive is better.",
   ),
-  { title: "Verdict", cell: (start) => start.scores && gainVerdict(start.scores), class: "wide-only" },
+  { title: "Verdict", cell: (start) => show(start.facts[0]?.remark), class: "wide-only" },
   { title: "Created", cell: (start) => time(start.created_at), class: "muted wide-only", numeric: true },
 ];
 

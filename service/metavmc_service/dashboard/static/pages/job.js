@@ -6,7 +6,7 @@ import { h, redraw } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
 import { duration, moment, sentence, words } from "../lib/format.js";
 import { go, watch } from "../lib/visit.js";
-import { VIEWS } from "../results/views.js";
+import { blocksView } from "../results/blocks.js";
 import { icon } from "../ui/icons.js";
 import { jobActions } from "../ui/job-actions.js";
 import { jobTable, progressBar, statusBadge } from "../ui/job-table.js";
@@ -17,16 +17,20 @@ import { requestCard } from "../ui/request.js";
 const [LIVE_MS, ENDED_MS] = [400, 5000];
 const STOPS = { time_limit: "The time limit", target: "The target", optimal: "A proof of optimality" };
 
-/** Follows a job. Its status is read first, so a job that shows as ended has nothing still to come. */
-export function followJob(id) {
-  const state = { job: null, result: null, curve: null };
-  let complete = null;
+/**
+ * Follows a job, and keeps what `load` gives as `data`. Its status is read first, so a job that shows as ended
+ * has nothing still to come.
+ */
+export function followJob(id, load) {
+  const state = { job: null, data: null };
+  let [complete, reloads] = [null, 0];
+  state.reload = () => ((reloads += 1), state.watcher.refresh());
   state.watcher = watch(async () => {
     const job = await get(path`v1/jobs/${id}`);
-    if (isLive(job) || complete !== job.finished_at) {
-      const parts = ["answer", "curve"].map((part) => get(path`dashboard/jobs/${id}/${part}`));
-      [state.result, state.curve] = await Promise.all(parts);
-      complete = job.finished_at;
+    const version = `${job.finished_at} ${reloads}`;
+    if (isLive(job) || complete !== version) {
+      state.data = await load();
+      complete = version;
     }
     state.job = job;
     redraw();
@@ -50,21 +54,21 @@ function status(job, result) {
   return isLive(job) && h(".card.padded", progressBar(job), help);
 }
 
-function downloads({ job, result, curve }) {
+function downloads(job, result, points) {
   const address = path`v1/jobs/${job.id}`;
   const isFinal = !isLive(job) && result?.stop_reason !== "running";
   const artifact = (name) => [name, () => fetchBlob(`${address}/artifacts/${encodeURIComponent(name)}`)];
   const files = [
     ...(result && isFinal ? result.artifacts.map(artifact) : []),
     result && [isFinal ? "result.json" : "best-so-far.json", () => fetchBlob(`${address}/best`)],
-    curve.count > 0 && ["metrics.csv", async () => writeCsv(await everyItem(`${address}/metrics`, {}))],
+    points > 0 && ["metrics.csv", async () => writeCsv(await everyItem(`${address}/metrics`, {}))],
   ].filter(Boolean);
   const link = ([name, load]) =>
     button(name, "download", () => attempt(async () => save(name, await load())));
   return files.length > 0 && card("Downloads", {}, h(".actions.body", files.map(link)));
 }
 
-function details({ job, result }) {
+function details(job, result) {
   const stages = Object.entries(result?.timing.stages ?? {}).sort(([, a], [, b]) => b - a);
   const known = facts({
     Id: h("code", job.id),
@@ -97,7 +101,9 @@ function top(job, changed) {
 }
 
 export function jobPage(_, id) {
-  const state = followJob(id);
+  let chosen = 0;
+  const state = followJob(id, () => get(path`dashboard/jobs/${id}/summary`, { chosen }));
+  const choose = (place) => ((chosen = place), state.reload());
   const children = jobTable({ parent: id }, () => !state.job || isLive(state.job));
   const changed = (_, after) => (after ? state.watcher.refresh() : go("#/"));
 
@@ -105,14 +111,14 @@ export function jobPage(_, id) {
     const { job, watcher } = state;
     if (watcher.error) return failure(watcher.error);
     if (!job) return loading();
-    state.isSplit = Boolean(children.jobs()?.some((child) => child.spec.part));
+    const { blocks, run, points } = state.data;
     return [
       top(job, changed),
-      status(job, state.result),
-      h(".stack", VIEWS[job.kind].view(state)),
+      status(job, run),
+      h(".stack", blocksView(blocks, { job, chosen, choose })),
       children.jobs()?.length > 0 && card("Child jobs", { tools: children.selection() }, children.view()),
       columns(
-        h(".stack", downloads(state), details(state)),
+        h(".stack", downloads(job, run, points), details(job, run)),
         requestCard({ kind: job.kind, ...job.spec }, "Repeats this job, seed included."),
       ),
     ];

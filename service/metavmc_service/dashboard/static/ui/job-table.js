@@ -5,14 +5,13 @@ import { isLive, jobSetting, jobTitle, runSeconds, shortId } from "../lib/descri
 import { h } from "../lib/dom.js";
 import { capital, duration, number, words } from "../lib/format.js";
 import { loaded, watch } from "../lib/visit.js";
-import { VIEWS } from "../results/views.js";
+import { show } from "../results/values.js";
 import { icon } from "./icons.js";
 import { jobActions } from "./job-actions.js";
 import { badge, time } from "./parts.js";
 import { numeric, pager, table } from "./table.js";
 
 const PAGE_JOBS = 25;
-const MOST_RESULT_BYTES = 300_000;
 const [LIVE_MS, IDLE_MS] = [700, 3000];
 
 const isWithChildren = (progress) => progress?.stage === "waiting for child jobs";
@@ -48,9 +47,8 @@ export const jobLink = (job) =>
 export function outcome(job) {
   if (isLive(job)) return progressBar(job);
   if (job.error) return h(".clamped", { title: job.error }, job.error);
-  const load = () => get(path`dashboard/jobs/${job.id}/answer`, { most_bytes: MOST_RESULT_BYTES });
-  const result = loaded(`outcome ${job.id} ${job.finished_at}`, load);
-  return (result && VIEWS[job.kind].headline(result)) ?? "";
+  const load = () => get(path`dashboard/jobs/${job.id}/headline`);
+  return show(loaded(`outcome ${job.id} ${job.finished_at}`, load)) ?? "";
 }
 
 export const JOB_COLUMNS = [

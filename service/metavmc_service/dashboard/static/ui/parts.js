@@ -1,8 +1,9 @@
 // The small pieces from which pages are made.
 
-import { mayWrite } from "../lib/api.js";
+import { mayWrite, path } from "../lib/api.js";
+import { startName } from "../lib/describe.js";
 import { h } from "../lib/dom.js";
-import { ago, estimateParts, moment, sentence } from "../lib/format.js";
+import { ago, moment, sentence } from "../lib/format.js";
 import { icon } from "./icons.js";
 
 const NOTE_ICONS = { good: "check", warning: "alert", bad: "alert", plain: "info" };
@@ -33,13 +34,11 @@ export const card = (title, { about, tools } = {}, ...content) =>
 
 export const columns = (...cards) => h(".columns", cards);
 
-/** Large figures: [label, value, remark]. Those without a value are left out. */
+/** Large figures: [label, value, remark]. */
 export const stats = (...entries) =>
   h(
     "dl.stats",
-    entries
-      .filter((entry) => isGiven(entry?.[1]))
-      .map(([label, value, remark]) => h("", h("dt", label), h("dd", value), h("dd.remark", remark))),
+    entries.map(([label, value, remark]) => h("", h("dt", label), h("dd", value), h("dd.remark", remark))),
   );
 
 export const facts = (entries) =>
@@ -50,11 +49,7 @@ export const facts = (entries) =>
       .map(([label, value]) => h("", h("dt", label), h("dd", value))),
   );
 
-export function estimate(given) {
-  if (!given) return null;
-  const [mean, error] = estimateParts(given);
-  return h("span.estimate", mean, given.error > 0 && h("span.error", ` ± ${error}`));
-}
+export const startLink = (start) => h("a", { href: path`#/initializations/${start.id}` }, startName(start));
 
 export const time = (when) => when && h("time", { datetime: when, title: moment(when) }, ago(when));
 
@@ -73,8 +68,6 @@ export const bullets = (texts) =>
     "ul",
     texts.map((text) => h("li", sentence(text))),
   );
-
-export const notes = (texts) => texts?.length > 0 && note("plain", null, bullets(texts));
 
 export const empty = (name, title, ...content) => h(".empty", icon(name), h("h2", title), content);
 

@@ -1,13 +1,13 @@
 // <plot-area>: draws a figure with Plotly, whose large script is loaded apart from the rest.
 //
-// A figure is {x, y, series}. An axis is {title, log, names}. A series is {name, color, x, y, error, style,
-// hollow}, or {name, color, level} for a line across the chart.
+// A figure is {x, y, series, stages}, as in `Chart` of metavmc.summary.blocks, but with colours as #rrggbb.
 
 import { channels, color, theme } from "../lib/theme.js";
 
 const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: "autosize" };
 const STYLES = {
   line: { mode: "lines" },
+  dashed: { mode: "lines", line: { dash: "5px,4px", width: 1.5 } },
   steps: { mode: "lines", line: { shape: "hv" } },
   joined: { mode: "lines+markers" },
   points: { mode: "markers" },
@@ -56,14 +56,14 @@ function traces({ name, color: ink, x, y, error, style = "line", hollow, unliste
     name: asText(name),
     mode,
     showlegend: !unlisted,
-    customdata: error,
+    customdata: error ?? undefined,
     line: { color: ink, width: 2, simplify: false, ...look.line },
     marker: {
       size: hasMarks ? 7 : 5,
       color: hollow?.map((is) => (is ? color("surface") : ink)) ?? ink,
       line: { color: ink, width: 1.5 },
     },
-    error_y: { visible: Boolean(error) && hasMarks, array: error, color: ink, thickness: 1.2, width: 3 },
+    error_y: { visible: Boolean(error) && hasMarks, array: error ?? undefined, color: ink, thickness: 1.2, width: 3 },
     hovertemplate: `%{y:,.7~g}${error ? " ± %{customdata:.2~g}" : ""}`,
     hoverlabel: { namelength: -1 },
   };
@@ -85,7 +85,7 @@ function axisLayout({ title, log, whole, names, range }, span) {
     automargin: true,
     zeroline: false,
     gridcolor: color("grid"),
-    range,
+    range: range ?? undefined,
     exponentformat: "e",
     minexponent: 5,
     minorloglabels: "complete",
@@ -109,7 +109,7 @@ function axisLayout({ title, log, whole, names, range }, span) {
 }
 
 function plot(figure, font) {
-  const curves = figure.series.filter((series) => series.x);
+  const curves = figure.series.filter((series) => series.level == null);
   const across = ({ level, color: ink }) => ({
     type: "line",
     xref: "paper",
@@ -119,22 +119,22 @@ function plot(figure, font) {
     y1: level,
     line: { color: ink, width: 1.5, dash: "5px,4px" },
   });
-  const levels = figure.series.filter((series) => !series.x);
+  const levels = figure.series.filter((series) => series.level != null);
   const span = Math.max(...curves.map(({ x }) => x.at(-1) - x[0]));
-  const shade = ({ from, to }) => ({
+  const shade = ({ first, last }) => ({
     type: "rect",
     yref: "paper",
     y0: 0,
     y1: 1,
-    x0: from,
-    x1: to,
+    x0: first,
+    x1: last,
     layer: "below",
     fillcolor: color("sunken"),
     line: { width: 0 },
   });
-  const caption = ({ to, name }) => ({
+  const caption = ({ last, name }) => ({
     text: asText(name),
-    x: figure.x.log ? Math.log10(to) : to,
+    x: figure.x.log ? Math.log10(last) : last,
     xanchor: "right",
     showarrow: false,
     yref: "paper",

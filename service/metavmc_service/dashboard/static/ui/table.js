@@ -12,7 +12,7 @@ export const numeric = (title, read, show = number, hint = null) => ({
   hint,
   numeric: true,
   cell: (row) => show(read(row)),
-  order: (row) => read(row)?.mean ?? read(row),
+  order: (row) => read(row)?.value ?? read(row),
 });
 
 export const pager = (text, previous, next) =>
