@@ -9,8 +9,6 @@ from typing import Annotated, Any, Literal, get_origin
 
 from typer import Option
 
-from metavmc.cli import completion
-
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Wait = Annotated[bool, Option("--wait/--no-wait", help="With --no-wait, queue the job and print its id.")]
 Limit = Annotated[int, Option(min=1, help="List at most this many, newest first.")]
@@ -23,10 +21,6 @@ Optimizer = Annotated[Literal["sgd", "adam", "sr"] | None, Option(help="How the 
 Betas = Annotated[
     list[str] | None, Option("--beta", "--betas", help="Inverse temperatures, as in 0.5,1; or repeat it.")
 ]
-
-
-def start_option(help: str, *names: str) -> Any:
-    return Option(*names, help=help, autocompletion=completion.starts)
 
 
 def given(**settings: object) -> dict[str, Any]:

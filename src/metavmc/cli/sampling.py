@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from metavmc.cli import options as o
+from metavmc.cli.completion import start_option
 from metavmc.cli.delivery import Delivery
 from metavmc.cli.follow import Order, run_jobs
 from metavmc.cli.inputs import Family, Reading, check_readable, parse_object
-from metavmc.cli.options import given, listed, start_option, with_groups
+from metavmc.cli.options import given, listed, with_groups
 from metavmc.errors import InvalidInputError
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, get_args
 from typer import Option
 
 from metavmc.cli import options as o
+from metavmc.cli.completion import start_option
 from metavmc.cli.delivery import Delivery
 from metavmc.cli.follow import Order, run_jobs
 from metavmc.cli.inputs import Family, parse_object
-from metavmc.cli.options import given, listed, start_option, with_groups
+from metavmc.cli.options import given, listed, with_groups
 from metavmc.errors import InvalidInputError
 
 
