@@ -26,12 +26,14 @@ from metavmc.engine.kernels.simd import (
     kernel,
     load,
     load_wide,
+    maximum,
+    minimum,
     select,
     splat_like,
     store,
     subroutine,
 )
-from metavmc.engine.kernels.simd_math import absolute, cos_sin, exp, random_bits, substream, uniform
+from metavmc.engine.kernels.simd_math import absolute, cos_sin, exp, log, random_bits, substream, uniform
 
 if TYPE_CHECKING:
     from metavmc.engine.kernels.backends import Counter
@@ -244,6 +246,7 @@ def _measure_block(
     all_spins: Array,
     all_features: Array,
     all_values: Array,
+    all_connected: Array,
 ) -> None:
     chains, width = all_spins.shape[2], all_parameters.shape[2] // parts
     task, chain = divmod(job * WIDE, chains)
@@ -264,16 +267,19 @@ def _measure_block(
             store(features, at + chains, tanh[1])
             store(features, at + 2 * width * chains, tanh[1] * -1.0)
             store(features, at + (2 * width + 1) * chains, tanh[0])
-    move, ratio = (0, 0, 0), (spin, zero)
+    move, ratio, connected = (0, 0, 0), (spin, zero), zero
     for entry in range(starts[task], starts[task + 1]):
         first, second, relation = entries[entry, 0] + 0, entries[entry, 1] + 0, entries[entry, 2] + 0
         if (first, second, relation) != move:
             move, spin = (first, second, relation), load_wide(spins, first * chains + chain)
             _tabulate(parameters, parts, first, second, relation, table)
             ratio = _ratio(state, table, width, parts, 0, units, spin)
+            weight = fma(ratio[0], ratio[0], ratio[1] * ratio[1])
             if relation:
                 applies = spin * load_wide(spins, second * chains + chain) == relation
+                weight = select(applies, weight, 1.0)
                 ratio = select(applies, ratio[0], 0.0), select(applies, ratio[1], 0.0)
+            connected += weight
         signs = load_wide(spins, entries[entry, 3] * chains + chain)
         signs *= load_wide(spins, entries[entry, 4] * chains + chain)
         term = _times(ratio, (signs * amplitudes[entry, 0], signs * spin * amplitudes[entry, 1]))
@@ -281,6 +287,57 @@ def _measure_block(
         store(values, at, load_wide(values, at) + term[0])
         if parts == 2:
             store(values, at + chains, load_wide(values, at + chains) + term[1])
+    store(all_connected[task], chain, connected)
+
+
+@subroutine
+def _evolve_block(
+    job: int,
+    parts: int,
+    all_parameters: Array,
+    sizes: Array,
+    starts: Array,
+    entries: Array,
+    amplitudes: Array,
+    all_spins: Array,
+    keys: Array,
+    index: int,
+    duration: float,
+) -> None:
+    chains, width = all_spins.shape[2], all_parameters.shape[2] // parts
+    task, chain = divmod(job * WIDE, chains)
+    parameters, spins = all_parameters[task], all_spins[task]
+    sites, units, key = sizes[task, 0], sizes[task, 1], substream(keys[task], index)
+    inputs, state, table = aligned(parts * width * WIDE), aligned(width * _UNIT), aligned(4 * width)
+    compute_inputs(inputs, parameters, sites, (parts - 1) * width + (units + 3) // 4 * 4, spins, chain)
+    _split(inputs, width, parts, units, state)
+    element = zero = splat_like(0, load_wide(spins, chain))
+    for entry in range(starts[task], starts[task + 1]):
+        first, second, relation = entries[entry, 0] + 0, entries[entry, 1] + 0, entries[entry, 2] + 0
+        if first == 0:
+            continue
+        signs = load_wide(spins, entries[entry, 3] * chains + chain)
+        element += signs * load_wide(spins, entries[entry, 4] * chains + chain) * amplitudes[entry, 0]
+        after = min(entry + 1, starts[task + 1] - 1)
+        following = entries[after, 0] + 0, entries[after, 1] + 0, entries[after, 2] + 0
+        if after > entry and following == (first, second, relation):
+            continue
+        spin, other = load_wide(spins, first * chains + chain), load_wide(spins, second * chains + chain)
+        _tabulate(parameters, parts, first, second, relation, table)
+        real, imaginary = _ratio(state, table, width, parts, 0, units, spin)
+        weight = minimum(maximum(fma(real, real, imaginary * imaginary), 1e-30), 1e30)
+        ratio = absolute(real) + 1e-15 if parts == 1 else exp(log(weight) * 0.5)
+        relaxed, element = 1.0 - exp(element * (ratio + 1.0 / ratio) * duration), zero
+        chance = uniform(key, load_wide(LANE_NUMBERS, 0) + ((entry - starts[task]) * chains + chain))
+        moved = chance * (1.0 + weight) < relaxed * weight
+        if relation:
+            moved = moved & (spin * other == relation)
+        if any_lane(moved):
+            sign = select(moved, -1.0, 1.0)
+            store(spins, first * chains + chain, spin * sign)
+            if second:
+                store(spins, second * chains + chain, other * sign)
+            _apply(state, table, width, parts, units, spin, moved)
 
 
 @kernel
@@ -291,6 +348,11 @@ def _sweep(jobs: int, *arguments: Any) -> None:
 @kernel
 def _measure(jobs: int, *arguments: Any) -> None:
     in_threads(_measure_block, jobs, arguments, True)
+
+
+@kernel
+def _evolve(jobs: int, *arguments: Any) -> None:
+    in_threads(_evolve_block, jobs, arguments, True)
 
 
 def sweep(
@@ -318,9 +380,26 @@ def measure(
     amplitudes: Tensor,
     slots: int,
     spins: Tensor,
-) -> tuple[Tensor, Tensor]:
-    tasks, columns = len(spins), parts * spins.shape[2]
-    features, values = torch.empty(tasks, parameters.shape[2], columns), torch.zeros(tasks, slots, columns)
-    arrays = (tensor.numpy() for tensor in (sizes, starts, entries, amplitudes, spins, features, values))
-    _measure(tasks * spins.shape[2] // WIDE, parts, parameters.numpy(), *arrays)
-    return features, values
+) -> tuple[Tensor, Tensor, Tensor]:
+    tasks, chains = len(spins), spins.shape[2]
+    features = torch.empty(tasks, parameters.shape[2], parts * chains)
+    outputs = features, torch.zeros(tasks, slots, parts * chains), torch.empty(tasks, chains)
+    arrays = (tensor.numpy() for tensor in (sizes, starts, entries, amplitudes, spins, *outputs))
+    _measure(tasks * chains // WIDE, parts, parameters.numpy(), *arrays)
+    return outputs
+
+
+def evolve(
+    parameters: Tensor,
+    parts: int,
+    sizes: Tensor,
+    starts: Tensor,
+    entries: Tensor,
+    amplitudes: Tensor,
+    spins: Tensor,
+    keys: Tensor,
+    index: int,
+    duration: float,
+) -> None:
+    arrays = (tensor.numpy() for tensor in (parameters, sizes, starts, entries, amplitudes, spins, keys))
+    _evolve(len(spins) * spins.shape[2] // WIDE, parts, *arrays, index, duration)

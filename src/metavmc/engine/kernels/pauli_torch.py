@@ -8,16 +8,18 @@ Shapes are those of `rbm_torch`, with these additions. `parts` is 1 for a real R
 - `entries` (entry, 6) and `amplitudes` (entry, 2): see `quantum.operators`. `starts` splits them by task.
 - `features` (task, parts * M, parts * C): a complex sample is two real ones, which give the real and the
   imaginary part of `grad log psi`. Real formulas then serve both kinds of network.
+- `connected` (task, C): the sum of `|psi(s') / psi(s)|^2` over the operators' distinct moves from s to s'.
+  A move that does not apply to s counts 1.
 
 The functions that take `log_psi` serve any wavefunction.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from itertools import groupby, pairwise
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -63,6 +65,11 @@ def _flipped(spins: Tensor, *sites: int) -> Tensor:
     return flipped
 
 
+def _uniform(key: Tensor, counters: Tensor) -> Tensor:
+    numbers: Tensor = ((random_bits(key, counters) >> 9) + 0.5) * 2.0**-23
+    return numbers
+
+
 def sweep_with(
     log_psi: LogPsi, sites: int, rules: Tensor, partners: Tensor, spins: Tensor, key: Tensor
 ) -> None:
@@ -73,7 +80,7 @@ def sweep_with(
     def offer(move: int, flipped: list[int], applies: Tensor | bool) -> None:
         proposal = _flipped(spins, *flipped)
         proposed = log_psi(proposal).real
-        uniform = ((random_bits(key, move * chains + lanes) >> 9) + 0.5) * 2.0**-23
+        uniform = _uniform(key, move * chains + lanes)
         accepted = (uniform < torch.sigmoid(2 * (proposed - current))) & applies
         spins.copy_(torch.where(accepted, proposal, spins))
         current.copy_(torch.where(accepted, proposed, current))
@@ -93,30 +100,66 @@ def sweep_with(
                 offer(3 * site + turn, [site, partner], spins[site] * spins[partner] == relation)
 
 
-def _task_values(log_psi: LogPsi, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor) -> Tensor:
-    """`<s|A|psi> / <s|psi>` (slot, C) of one task's operators. They are real if the wavefunction is."""
+def _moves(entries: Tensor, amplitudes: Tensor) -> Iterator[tuple[tuple[int, ...], list[list[Any]]]]:
+    """Each move's `(first, second, relation)`, and its rows `(number, one, other, slot, x, y)`."""
+    rows = enumerate(zip(entries.tolist(), amplitudes.tolist(), strict=True))
+    for move, own in groupby(rows, lambda row: tuple(row[1][0][:3])):
+        yield move, [[number, *entry[3:], *amplitude] for number, (entry, amplitude) in own]
+
+
+def evolve_with(
+    log_psi: LogPsi, entries: Tensor, amplitudes: Tensor, spins: Tensor, key: Tensor, duration: float
+) -> None:
+    """One step of one task's chains in imaginary time, for a Hamiltonian without signs.
+
+    A chain jumps from s to s' at the rate `-<s|H|s'> r`, where `r = |psi(s') / psi(s)|`. Each move in turn
+    gets the whole duration, with jumps there and back. So the chains keep sampling `|psi|^2` exactly.
+    """
+    chains = spins.shape[1]
+    lanes, current = torch.arange(chains, device=spins.device), log_psi(spins).real
+    for (first, second, relation), rows in _moves(entries, amplitudes):
+        if not first:
+            continue
+        element = sum(x * spins[one] * spins[other] for _, one, other, _, x, _ in rows)
+        proposal = _flipped(spins, first, second)
+        proposed = log_psi(proposal).real
+        relaxed = 1 - torch.exp(duration * element * 2 * torch.cosh(proposed - current))
+        moved = _uniform(key, rows[-1][0] * chains + lanes) < relaxed * torch.sigmoid(
+            2 * (proposed - current)
+        )
+        moved &= (spins[first] * spins[second] == relation) | (relation == 0)
+        spins.copy_(torch.where(moved, proposal, spins))
+        current = torch.where(moved, proposed, current)
+
+
+def _task_values(
+    log_psi: LogPsi, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`<s|A|psi> / <s|psi>` (slot, C) of one task's operators, real if psi is; and `connected`."""
     current = log_psi(spins)
-    values, move, ratio = current.new_zeros(slots, len(current)), (0, 0), torch.ones_like(current)
-    for (first, second, relation, one, other, slot), (x, y) in zip(
-        entries.tolist(), amplitudes.tolist(), strict=True
-    ):
-        if (first, second) != move:
-            move, ratio = (first, second), torch.exp(log_psi(_flipped(spins, first, second)) - current)
-        element = (x + 1j * y * spins[first] if current.is_complex() else x) * spins[one] * spins[other]
+    values, connected = current.new_zeros(slots, len(current)), torch.zeros_like(current.real)
+    for (first, second, relation), rows in _moves(entries, amplitudes):
         applies = (spins[first] * spins[second] == relation) | (relation == 0)
-        values[slot] += torch.where(applies, element * ratio, 0)
-    return values
+        ratio = torch.ones_like(current)
+        if first:
+            ratio = torch.exp(log_psi(_flipped(spins, first, second)) - current)
+            connected += torch.where(applies, ratio.abs().square(), 1)
+        for _, one, other, slot, x, y in rows:
+            element = (x + 1j * y * spins[first] if current.is_complex() else x) * spins[one] * spins[other]
+            values[slot] += torch.where(applies, element * ratio, 0)
+    return values, connected
 
 
 def local_values(
     log_psis: Sequence[LogPsi], starts: Tensor, entries: Tensor, amplitudes: Tensor, slots: int, spins: Tensor
-) -> Tensor:
-    """Shaped (task, slot, parts * C)."""
-    values = [
+) -> tuple[Tensor, Tensor]:
+    """The operators' local values (task, slot, parts * C), and `connected`."""
+    found = [
         _task_values(log_psi, entries[first:end], amplitudes[first:end], slots, states)
         for log_psi, (first, end), states in zip(log_psis, pairwise(starts.tolist()), spins, strict=True)
     ]
-    return side_by_side(torch.stack(values), 2).to(spins.dtype)
+    values, connected = (torch.stack(each) for each in zip(*found, strict=True))
+    return side_by_side(values, 2).to(spins.dtype), connected.to(spins.dtype)
 
 
 def sweep(
@@ -146,10 +189,29 @@ def measure(
     amplitudes: Tensor,
     slots: int,
     spins: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """The features, and the operators' local values (task, slot, parts * C)."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The features, the operators' local values (task, slot, parts * C), and `connected`."""
     matrices = joined(parameters.double(), parts, 2)
     tanh = (matrices.mT @ spins.to(matrices.dtype)).tanh()
     tanh[:, 0] = 1
     log_psis = [partial(rbm_log_psi, matrix) for matrix in matrices]
-    return embedded(tanh).to(spins.dtype), local_values(log_psis, starts, entries, amplitudes, slots, spins)
+    return embedded(tanh).to(spins.dtype), *local_values(log_psis, starts, entries, amplitudes, slots, spins)
+
+
+def evolve(
+    parameters: Tensor,
+    parts: int,
+    sizes: Tensor,
+    starts: Tensor,
+    entries: Tensor,
+    amplitudes: Tensor,
+    spins: Tensor,
+    keys: Tensor,
+    index: int,
+    duration: float,
+) -> None:
+    """Advance `spins` in place by `evolve_with`, with the random numbers of the sweep `index`."""
+    for task, (first, end) in enumerate(pairwise(starts.tolist())):
+        log_psi = partial(rbm_log_psi, joined(parameters[task].double(), parts, 1))
+        key = substream(keys[task], index)
+        evolve_with(log_psi, entries[first:end], amplitudes[first:end], spins[task], key, duration)

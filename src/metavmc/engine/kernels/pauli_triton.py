@@ -23,7 +23,7 @@ from metavmc.engine.kernels.rbm_triton import (
     tanh,
     tiling,
 )
-from metavmc.engine.kernels.streams_triton import random_bits, substream
+from metavmc.engine.kernels.streams_triton import random_bits, substream, uniform
 
 _MIRROR, _FLIP = tl.constexpr(pauli_torch.MIRROR), tl.constexpr(pauli_torch.FLIP)
 _EXCHANGE, _PAIR = tl.constexpr(pauli_torch.EXCHANGE), tl.constexpr(pauli_torch.PAIR)
@@ -151,6 +151,7 @@ def _measure(
     spins: tl.tensor,
     features: tl.tensor,
     values: tl.tensor,
+    all_connected: tl.tensor,
     slots: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
@@ -179,7 +180,7 @@ def _measure(
         tl.store(places + width * columns, -imaginary, used)
         tl.store(places + width * columns + chains, real, used)
     size, phase = tl.full((CHAINS, 1), 1.0, tl.float32), tl.zeros((CHAINS, 1), tl.float32)
-    last_first, last_second = 0, 0
+    connected, last_first, last_second, last_relation = tl.zeros((CHAINS, 1), tl.float32), 0, 0, 0
     for entry in range(tl.load(starts + task), tl.load(starts + task + 1)):
         row = entries + 6 * entry
         first, second, relation = tl.load(row), tl.load(row + 1), tl.load(row + 2)
@@ -196,9 +197,12 @@ def _measure(
                 c, d = _bracket(new_x, new_y)
                 turns = tl.where(unit == 0, new_y - y, _angle(c * a + d * b, d * a - c * b))
                 phase = tl.sum(turns, 1, keep_dims=True)
-        last_first, last_second = first, second
+        applies = (relation == 0) | (spin * other == relation)
+        if (first != last_first) | (second != last_second) | (relation != last_relation):
+            connected += tl.where(applies, size * size, 1.0)
+        last_first, last_second, last_relation = first, second, relation
         signs = tl.load(own + tl.load(row + 3) * chains) * tl.load(own + tl.load(row + 4) * chains)
-        term = tl.where((relation == 0) | (spin * other == relation), signs * size, 0.0)
+        term = tl.where(applies, signs * size, 0.0)
         amplitude, at = (
             tl.load(amplitudes + 2 * entry),
             values + (task * slots + tl.load(row + 5)) * columns + chain,
@@ -210,6 +214,63 @@ def _measure(
             cos, sin, twist = tl.cos(phase), tl.sin(phase), spin * tl.load(amplitudes + 2 * entry + 1)
             tl.atomic_add(at, term * (amplitude * cos - twist * sin), sem="relaxed")
             tl.atomic_add(at + chains, term * (amplitude * sin + twist * cos), sem="relaxed")
+    tl.store(all_connected + task * chains + chain, connected)
+
+
+@jit(do_not_specialize=["height", "index"])
+def _evolve(
+    parameters: tl.tensor,
+    sizes: tl.tensor,
+    starts: tl.tensor,
+    entries: tl.tensor,
+    amplitudes: tl.tensor,
+    spins: tl.tensor,
+    keys: tl.tensor,
+    index: tl.tensor,
+    duration: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    chains: tl.tensor,
+    PARTS: tl.constexpr,
+    UNITS: tl.constexpr,
+    CHAINS: tl.constexpr,
+) -> None:
+    task, chain, unit = share(chains, CHAINS, UNITS)
+    stride = PARTS * width
+    used, sites = unit < width, tl.load(sizes + 2 * task).to(tl.int32)
+    weights, own = parameters + task * height * stride + unit, spins + task * height * chains + chain
+    x = hidden_inputs(weights, stride, used, own, chains, sites)
+    y = hidden_inputs(weights + width, stride, used, own, chains, sites) if PARTS == 2 else x
+    logs, key = _log_sizes(x, y, unit, PARTS), substream(tl.load(keys + task), tl.load(index))
+    begin, end = tl.load(starts + task), tl.load(starts + task + 1)
+    element = tl.zeros((CHAINS, 1), tl.float32)
+    for entry in range(begin, end):
+        row = entries + 6 * entry
+        first, second, relation = tl.load(row), tl.load(row + 1), tl.load(row + 2)
+        signs = tl.load(own + tl.load(row + 3) * chains) * tl.load(own + tl.load(row + 4) * chains)
+        element += tl.where(first > 0, signs * tl.load(amplitudes + 2 * entry), 0.0)
+        more = entry + 1 < end
+        is_last = (tl.load(row + 6, more, -1) != first) | (tl.load(row + 7, more, -1) != second)
+        if (first > 0) & (is_last | (tl.load(row + 8, more, 0) != relation)):
+            spin, other = tl.load(own + first * chains), tl.load(own + second * chains)
+            new_x = _flipped(x, weights, stride, used, first, spin, second, other)
+            new_y = (
+                _flipped(y, weights + width, stride, used, first, spin, second, other)
+                if PARTS == 2
+                else new_x
+            )
+            new_logs = _log_sizes(new_x, new_y, unit, PARTS)
+            ratio = tl.exp(tl.minimum(tl.maximum(tl.sum(new_logs - logs, 1, keep_dims=True), -34.0), 34.0))
+            relaxed = 1 - tl.exp(duration * element * (ratio + 1 / ratio))
+            chance = uniform(key, (entry - begin).to(tl.int32) * chains + chain)
+            moved = chance * (1 + ratio * ratio) < relaxed * ratio * ratio
+            moved &= (relation == 0) | (spin * other == relation)
+            x, y = tl.where(moved, new_x, x), tl.where(moved, new_y, y)
+            logs, element = tl.where(moved, new_logs, logs), tl.zeros((CHAINS, 1), tl.float32)
+            tl.debug_barrier()  # Every thread has read the old spins.
+            tl.store(own + first * chains, -spin, moved)
+            tl.store(own + second * chains, -other, moved & (second > 0))
+            tl.debug_barrier()
 
 
 def sweep(
@@ -238,19 +299,28 @@ def measure(
     amplitudes: Tensor,
     slots: int,
     spins: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     (tasks, height, chains), width = spins.shape, parameters.shape[2] // parts
-    features = spins.new_empty(tasks, parts * width, parts * chains)
-    values, tile = spins.new_zeros(tasks, slots, parts * chains), tiling(width, chains, parts)
-    tensors = (
-        parameters.contiguous(),
-        sizes,
-        starts,
-        entries,
-        amplitudes,
-        spins.contiguous(),
-        features,
-        values,
-    )
+    features, tile = spins.new_empty(tasks, parts * width, parts * chains), tiling(width, chains, parts)
+    outputs = features, spins.new_zeros(tasks, slots, parts * chains), spins.new_empty(tasks, chains)
+    tensors = parameters.contiguous(), sizes, starts, entries, amplitudes, spins.contiguous(), *outputs
     _measure[(tasks * chains // tile["CHAINS"],)](*tensors, slots, height, width, chains, parts, **tile)
-    return features, values
+    return outputs
+
+
+def evolve(
+    parameters: Tensor,
+    parts: int,
+    sizes: Tensor,
+    starts: Tensor,
+    entries: Tensor,
+    amplitudes: Tensor,
+    spins: Tensor,
+    keys: Tensor,
+    index: int,
+    duration: float,
+) -> None:
+    (tasks, height, chains), width = spins.shape, parameters.shape[2] // parts
+    tile = tiling(width, chains, parts)
+    tensors = parameters.contiguous(), sizes, starts, entries, amplitudes, spins, keys, on_device(index, keys)
+    _evolve[(tasks * chains // tile["CHAINS"],)](*tensors, duration, height, width, chains, parts, **tile)
