@@ -272,7 +272,7 @@ def test_what_the_file_cannot_tell_is_asked_for_by_name(data, options, message):
         (TEXTS["graphml"].replace(">-2<", ">two<"), r"edge \('2', '3'\) .* not a number"),
         (TEXTS["node-link-json"][:-5], "line 1 column"),
         (TEXTS["dimod-bqm-json"].replace("[1, 2, 2]", "[1, 2, 3]"), "positions from 0 to 2"),
-        (gzip.compress(FILES["rudy"])[:-6], "gzip file is damaged or cut off"),
+        (gzip.compress(FILES["rudy"], mtime=0)[:-6], "gzip file is damaged or cut off"),
         (FILES["npy"][:-1], "announces 72 bytes, but 71"),
         (saved(np.save, np.ones((2, 3))), "square"),
         (saved(np.save, MATRIX * 1j), "real numbers"),
