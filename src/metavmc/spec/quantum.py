@@ -29,7 +29,7 @@ class QuantumSettings(Request):
     restarts: Annotated[int, Field(ge=1, le=64)] | Auto = "auto"
     """Networks that compete in each sector. `auto` is several where one may settle in the wrong state."""
     tolerance: Annotated[float, Field(gt=0, le=1)] = 1e-4
-    """With `steps` on `auto`, tuning stops at this V-score, or once it no longer pays."""
+    """With `steps` on `auto`, tuning stops at this V-score if the checks pass, or once it no longer pays."""
     final_sweeps: Annotated[int, Field(ge=8, le=100_000)] | Auto = "auto"
     """Fresh samples from each chain for the final estimates."""
     exact: bool | Auto = "auto"
@@ -71,15 +71,17 @@ class _Means(Reply):
 
 
 class QuantumResult(_Means):
-    """Errors are statistical. A variational energy also lies above the true one, by a bias of its own."""
+    """A converged result's observables allow for the network's bias. The energy's error is statistical."""
 
     converged: bool
     """Whether every check passed. Otherwise the energy is only an upper bound."""
     reasons: list[str]
     """The checks that failed."""
     variance: float
+    energy_scale: float | None = None
+    """The energy's distance from the offset, or less if huge terms inflate that. Accuracy is judged by it."""
     v_score: float | None
-    """`n * variance / (energy - offset)^2`, a measure of the bias that needs no exact answer."""
+    """`n * variance / energy_scale^2`, a measure of the bias that needs no exact answer."""
     r_hat: float | None
     """Of the energy and the other means, the largest. Null if none of them varies."""
     tau: float | None
@@ -87,7 +89,7 @@ class QuantumResult(_Means):
     samples: int
     exact: float | None
     relative_error: float | None
-    """Against `exact`, with the offset left out."""
+    """The energy less `exact`, over `energy_scale`."""
     sign_free: bool
     sector: Sector | None
     network: Network

@@ -18,6 +18,7 @@ def launches(shapes=((56, 64, 1), (104, 112, 2))):
         TRITON.rbm.energies(WHOLE, HALF, weights, spins)
         TRITON.pauli.sweep(weights, parts, WHOLE, WHOLE.bool(), HALF, spins, WHOLE, 0, 1)
         TRITON.pauli.measure(weights, parts, WHOLE, WHOLE, HALF, weights, 1, spins)
+        TRITON.pauli.evolve(weights, parts, WHOLE, WHOLE, HALF, weights, spins, WHOLE, 0, 0.25)
         TRITON.sr.derivatives(torch.zeros(2, 64, sites, dtype=torch.int64), spins, weights.mT.contiguous())
     graph = (
         np.zeros(4, np.int32),

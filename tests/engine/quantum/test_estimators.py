@@ -48,7 +48,9 @@ class Network:
     def enumerated(self, parameters):
         self.chains.spins[0, 1 : self.model.n + 1] = torch.from_numpy(states(self.model.n).T)
         shares = np.abs(self.vector(self.unpadded(parameters))) ** 2
-        return self.chains.samples_at(parameters, torch.tensor(shares[None]).to(parameters))
+        return self.chains.samples_at(
+            parameters, torch.tensor(shares[None]).to(parameters), self.chains.spins
+        )
 
 
 @compiled_backends

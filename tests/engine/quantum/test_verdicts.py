@@ -72,12 +72,12 @@ def test_a_pinned_chain_needs_no_exact_sums():
     ("problem", "settings", "reason"),
     [
         (LOPSIDED, {"steps": 20}, "from the exact one"),
-        (LOPSIDED, {"quantum": UNCHECKED}, "huge terms"),
+        (LOPSIDED, {"quantum": UNCHECKED}, "an unentangled state is lower"),
         (TILTED, {"steps": 300}, "ground level"),
         (TILTED, {"quantum": UNCHECKED}, "weak terms"),
         (CANCELLING, {"quantum": UNCHECKED}, "nearly cancel"),
-        (WEAK_LINK, {"quantum": UNCHECKED}, "separate valleys"),
-        (IDLE_SPIN, {"quantum": UNCHECKED}, "a site has only very weak terms"),
+        (WEAK_LINK, {"quantum": UNCHECKED}, "a level lies too close"),
+        (IDLE_SPIN, {"quantum": UNCHECKED}, "V-score"),
     ],
 )
 def test_a_state_that_a_good_energy_hides_is_not_converged(problem, settings, reason):

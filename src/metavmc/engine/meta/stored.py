@@ -22,7 +22,7 @@ def random_start(problem: Problem) -> Starter:
 def fallback_start(problem: Problem) -> tuple[str, Starter]:
     """What `auto` uses where no stored start does better, and its name."""
     if problem.type == "pauli":
-        return "the untrained conditioned start", _UNTRAINED
+        return "the untrained start", _UNTRAINED
     return "a random start", random_start(problem)
 
 

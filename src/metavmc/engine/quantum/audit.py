@@ -1,76 +1,78 @@
 """A small system's tuned network beside the exact ground level."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
 
 from metavmc.engine.classical.sdp_budget import one_blas_thread
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.exact import Vector, ground_energy, ground_weight, matrix_of
-from metavmc.engine.quantum.measurement import Measured
-from metavmc.engine.quantum.vectors import refine, state_vector, summed
-from metavmc.spec.quantum import AUTO_EXACT_SPINS, QuantumSettings
-from metavmc.spec.settings import unless_auto
+from metavmc.engine.quantum.exact import Vector, ground_part, matrix_of
+from metavmc.engine.quantum.measurement import ROUNDING, Measured
+from metavmc.engine.quantum.observables import Reals
+from metavmc.engine.quantum.vectors import expectations, refine, state_vector
+from metavmc.engine.quantum.verdict import ACCURACY, FIDELITY
+from metavmc.spec.quantum import QuantumSettings
 
-ACCURACY = 1e-3
-"""The relative error in the energy that a converged result is held to."""
-_QUICK_SPINS = 10
 _DEGENERATE = 1e-8
-"""Levels that differ by less than this share of the energy count as one."""
+"""Levels that differ by less than this share of the scale count as one."""
 
 
 @dataclass(frozen=True)
 class Audit:
     measured: Measured
-    exact: float | None = None
-    """The ground energy, normalised."""
-    fidelity: float | None = None
+    fidelity: float
     """The network's weight in the ground level."""
-    notes: tuple[str, ...] = ()
+    ground_means: Reals | None
+    """The observables of the network's part in the ground level, if that is nearly all of it."""
+    notes: tuple[str, ...]
 
-    @classmethod
-    def of(
-        cls,
-        batch: Batch,
-        column: int,
-        measured: Measured,
-        settings: QuantumSettings,
-        hurried: bool,
-        may_refine: bool,
-    ) -> "Audit":
-        """Exact sums replace samples that they contradict. Refining changes `batch.average`."""
-        task = batch.chains.tasks[column]
-        model, most = task.model, _QUICK_SPINS if hurried else AUTO_EXACT_SPINS
-        if not settings.exact or (settings.exact == "auto" and model.n > most):
-            return cls(measured)
-        traceless = model.problem.model_copy(update={"offset": 0.0})
-        exact = ground_energy(traceless, unless_auto(settings.magnetization)) / model.unit
-        excess = matrix_of(model.n, traceless.terms.to_strings()) / model.unit
-        excess = excess - exact * scipy.sparse.eye_array(2**model.n, format="csr")
-        size = max(abs(exact), 1) * model.ordinary_share
 
-        def judge(vector: Vector) -> tuple[float, float]:
-            above = float(np.vdot(vector, excess @ vector).real)
-            return above, ground_weight(excess, vector, max(_DEGENERATE * size, 1e-13 * abs(exact)))
+def audit(
+    batch: Batch, measured: Measured, settings: QuantumSettings, exact: float, scale: float, may_refine: bool
+) -> Audit:
+    """Of a batch of one. Exact sums replace samples that they contradict. Refining changes the weights."""
+    task = batch.chains.tasks[0]
+    model, size = task.model, scale or 1.0
+    excess = matrix_of(model.n, model.problem.terms.to_strings()) / model.unit
+    excess = excess - exact * scipy.sparse.eye_array(2**model.n, format="csr")
 
-        def meets(tolerance: float, above: float, fidelity: float) -> bool:
-            return above <= tolerance * size and 1 - fidelity <= tolerance
+    def judge(vector: Vector) -> tuple[float, Vector]:
+        above = float(np.vdot(vector, excess @ vector).real)
+        return above, ground_part(excess, vector, max(_DEGENERATE * size, 1e-13 * abs(exact)))
 
-        with one_blas_thread, np.errstate(all="ignore"):
-            above, fidelity = judge(vector := state_vector(batch.chains, batch.average, column))
-            wanted, parameters = settings.tolerance, batch.average[column]
-            if (
-                may_refine
-                and task.network().type != "module"
-                and not meets(max(ACCURACY, 10 * wanted), above, fidelity)
-                and refine(task, parameters, excess, lambda vector: meets(wanted / 10, *judge(vector)))
-            ):
-                fidelity = judge(vector := state_vector(batch.chains, batch.average, column))[1]
-                cause = "Sampling left the network short of the ground state, so exact sums tuned it further"
-            elif abs(exact + above - measured.energy.mean[0]) > 3 * measured.energy.error[0] + 1e-12:
-                cause = "The samples missed the network's own energy by more than three error bars"
-            else:
-                return cls(measured, exact, fidelity)
-            note = f"{cause}. Its energy and observables are sums over all states."
-            return cls(summed(task, vector, settings.observables, measured), exact, fidelity, (note,))
+    def meets(tolerance: float, above: float, ground: Vector) -> bool:
+        return above <= tolerance * size and 1 - float(np.vdot(ground, ground).real) <= tolerance
+
+    with one_blas_thread, np.errstate(all="ignore"):
+        above, ground = judge(vector := state_vector(batch.chains, batch.average, 0))
+        wanted, missed, cause = settings.tolerance, abs(exact + above - measured.energy), None
+        if (
+            may_refine
+            and task.network().type != "module"
+            and not meets(max(ACCURACY, 10 * wanted), above, ground)
+            and refine(task, batch.average[0], excess, lambda vector: meets(wanted / 10, *judge(vector)))
+        ):
+            above, ground = judge(vector := state_vector(batch.chains, batch.average, 0))
+            cause = "Sampling left the network short of the ground state, so exact sums tuned it further"
+        elif missed > 3 * measured.error + 1e-12:
+            cause = "The samples missed the network's own energy by more than three error bars"
+        elif above <= ACCURACY * size < abs(measured.energy - exact):
+            cause = "The samples were too few for the network's accuracy"
+        if cause:
+            means = expectations(task, vector, settings.observables)
+            measured = replace(
+                measured,
+                energy=exact + above,
+                error=ROUNDING * abs(exact + above),
+                variance=float(np.linalg.norm(excess @ vector - above * vector) ** 2),
+                means=means,
+                errors=ROUNDING * np.abs(means),
+                r_hat=None,
+                tau=None,
+            )
+        fidelity, ground_means = float(np.vdot(ground, ground).real), None
+        if fidelity >= FIDELITY:
+            ground_means = expectations(task, ground / fidelity**0.5, settings.observables)
+    notes = (f"{cause}. Its energy and observables are sums over all states.",) if cause else ()
+    return Audit(measured, fidelity, ground_means, notes)

@@ -11,6 +11,7 @@ from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.starts import QuantumStart
+from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.descent import Descent, Row
@@ -47,7 +48,10 @@ class Batch(Descent[Reconfigurable]):
         return cls(chains, start.begin(chains, chains.draw, optimizer)[1])
 
     def _moments(self, samples: Reconfigurable) -> Tensor:
-        mean = samples.energies[:, : self.chains.samples].double().mean(1)
+        shares, energies = (
+            each[:, : self.chains.samples].double() for each in (samples.probabilities, samples.energies)
+        )
+        mean = (shares * energies).sum(1) / shares.sum(1)
         variance = samples.mean(samples.centred(samples.energies).square())[:, 0]
         sound = self.chains.is_sound(self.adaptation.parameters)
         return torch.where(sound, torch.stack([mean, variance.double()]), torch.nan)
@@ -71,10 +75,15 @@ class Batch(Descent[Reconfigurable]):
         """The mean and the variance of the normalised energy before each step, shaped (2, step, task)."""
         return self.rows(steps)[0].transpose(0, 1).cpu().numpy()
 
-    def only(self, positions: Sequence[int]) -> "Batch":
-        """A copy with some of the tasks."""
+    def halve_steps(self) -> None:
+        """For a network that has just gained many parameters, and with them noise. SR adjusts from there."""
+        if (gain := self.adaptation.moments.get("gain")) is not None:
+            gain /= 2
+
+    def only(self, positions: Sequence[int], tasks: Sequence[QuantumTask]) -> "Batch":
+        """A copy with some of the networks, which go on with these tasks."""
         old, chosen, own = self.adaptation, list(positions), self.chains
-        chains = type(own)([own.tasks[position] for position in chosen], own.samples, own.backend)
+        chains = type(own)(tasks, own.samples, own.backend)
         rates = old.base_rates[chosen]
         batch = Batch(chains, Adaptation(chains.draw, old.parameters, old.optimizer, rates, old.step_sizes))
         tensors = {name: tensor[chosen] for name, tensor in self.tensors().items()}

@@ -1,6 +1,7 @@
 """Markov chains that sample `|psi|^2` within a sector."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,12 +11,17 @@ from torch import Tensor
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli_torch import LogPsi, joined, rbm_log_psi
+from metavmc.engine.kernels.streams import random_bits, substream
 from metavmc.engine.quantum.estimators import QuantumSamples, Sharing
 from metavmc.engine.quantum.operators import stacked
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.vmc.chains import Chains
 
+_BLURRED = 4
+"""One sample in this many is blurred."""
+_IMPLICIT = 0.5
+"""How strongly a sample's stiffness damps its step. It is about the imaginary time of two steps."""
 _LARGEST_WEIGHT = 10.0
 """Past this, the kernels' exponentials would be clipped."""
 
@@ -76,14 +82,44 @@ class QuantumChains(Chains):
         own = self.parts, self.sizes, self.rules, self.partners, self.spins, self.keys
         self.backend.pauli.sweep(parameters, *own, self.sweeps, sweeps)
 
+    def evolve(self, parameters: Tensor, duration: float) -> None:
+        """One step in imaginary time. See `kernels.pauli_torch.evolve_with`."""
+        own = self.parts, self.sizes, *self.hamiltonians, self.spins, self.keys
+        self.backend.pauli.evolve(parameters, *own, int(self.sweeps), duration)
+        self.sweeps += 1
+
     def local_values(
-        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int
-    ) -> Tensor:
-        """Shaped (task, slot, parts * chain)."""
-        _, values = self.backend.pauli.measure(
-            parameters, self.parts, self.sizes, *operators, slots, self.spins
-        )
-        return values
+        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int, spins: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The values (task, slot, parts * chain), and `connected` as in `kernels.pauli_torch`."""
+        return self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, spins)[1:]
+
+    @cached_property
+    def _moves(self) -> tuple[Tensor, Tensor]:
+        """Each task's moves (task, 3, move), followed by one that flips nothing; and their number with it."""
+        lists = [task.model.operators.moves for task in self.tasks]
+        table = np.zeros((len(lists), 3, 1 + max(map(len, lists))), np.int64)
+        for padded, moves in zip(table, lists, strict=True):
+            padded[:, : len(moves)] = moves.T
+        counts = torch.tensor([[len(moves) + 1] for moves in lists], device=self.backend.device)
+        return torch.from_numpy(table).to(self.backend.device), counts
+
+    def blurred(self) -> Tensor:
+        """A copy of the spins, in which some chains have made a random one of the Hamiltonian's moves.
+
+        States that are too rare to be drawn, such as two excited atoms within a blockade, still decide the
+        variance and a part of the gradient. These samples reach them, and `weights` makes up for that.
+        """
+        (table, counts), lanes = self._moves, torch.arange(self.spins.shape[2], device=self.spins.device)
+        picks = random_bits(substream(~self.keys, self.sweeps)[:, None], lanes) % (_BLURRED * counts)
+        moves = table.gather(2, torch.minimum(picks, counts - 1)[:, None].expand(-1, 3, -1))
+        sites, relations, old = moves[:, :2], moves[:, 2:], self.spins.gather(1, moves[:, :2])
+        applies = (relations == 0) | (old[:, :1] * old[:, 1:] == relations)
+        return self.spins.scatter(1, sites, torch.where(applies & (sites > 0), -old, old))
+
+    def weights(self, connected: Tensor) -> Tensor:
+        """`|psi|^2` over the probability of each blurred sample. Their mean is 1."""
+        return _BLURRED / (_BLURRED - 1 + (connected + 1) / self._moves[1])
 
     def log_psi(self, parameters: Tensor, position: int) -> LogPsi:
         # Reported values come from this, and a caller's script may have told a GPU to multiply in TF32.
@@ -97,21 +133,40 @@ class QuantumChains(Chains):
         task = self.tasks[position]
         return task.stored(joined(parameters[position], self.parts, 1)[: task.model.n + 1, : task.hidden + 1])
 
+    @cached_property
+    def _units(self) -> Tensor:
+        return torch.tensor([[task.unit] for task in self.tasks], device=self.backend.device)
+
     def draw(self, parameters: Tensor, sweeps: int = 1) -> Reconfigurable:
         self.sweep(parameters, sweeps)
-        return self.samples_at(parameters, self.probabilities.expand(len(self.tasks), -1))
+        equal = self.probabilities.expand(len(self.tasks), -1)
+        if not self.tasks[0].blurs:
+            return self.samples_at(parameters, equal, self.spins)
+        samples = self.samples_at(parameters, equal, spins := self.blurred())
+        shares = equal * self.weights(samples.connected)
+        shares /= shares.sum(1, keepdim=True)
 
-    def samples_at(self, parameters: Tensor, probabilities: Tensor) -> Reconfigurable:
-        """The chains' present states, with these shares of a mean."""
+        def centred(values: Tensor) -> Tensor:
+            return values - (shares * values).sum(1, keepdim=True)
+
+        # A state is stiff if its diagonal energy, or the rate at which it decays, is far above the usual.
+        diagonal = self.backend.rbm.energies(*self.couplings, spins)
+        excess = torch.maximum(centred(diagonal), centred(diagonal - samples.energies[:, : spins.shape[2]]))
+        stiffness = (excess - 3 * (shares * excess.abs()).sum(1, keepdim=True)).clamp(min=0)
+        curvatures = (self._units + _IMPLICIT * stiffness).repeat(1, self.parts)
+        return replace(samples, probabilities=shares.repeat(1, self.parts), curvatures=curvatures)
+
+    def samples_at(self, parameters: Tensor, probabilities: Tensor, states: Tensor) -> Reconfigurable:
+        """These states of the chains, with these shares of a mean."""
         point, parts, biased = parameters.clone(), self.parts, self.biased
 
-        def measure(change: Tensor | float, spins: Tensor) -> tuple[Tensor, Tensor]:
+        def measure(change: Tensor | float, spins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             return self.backend.pauli.measure(point + change, parts, self.sizes, *self.hamiltonians, 1, spins)
 
-        features, values = measure(0.0, self.spins)
-        spins, shares = (torch.cat([each] * parts, -1) for each in (self.spins, probabilities))
+        features, values, connected = measure(0.0, states)
+        spins, shares = (torch.cat([each] * parts, -1) for each in (states, probabilities))
         # Without the constant spin and the constant feature, no bias has a derivative.
         spins[:, 0] *= biased
         features[:, :: features.shape[1] // parts] *= biased[:, None]
         fields = self.backend, self.sizes, spins, features, values[:, 0], shares
-        return QuantumSamples(*fields, self.sharing, measure, parts=parts)
+        return QuantumSamples(*fields, self.sharing, measure, parts=parts, connected=connected)

@@ -68,7 +68,7 @@ def _inputs(model: Hamiltonian, size: int) -> tuple[NDArray[np.float32], NDArray
 class ConditionedQuantumStart(QuantumStart, LearnedStart):
     def __init__(self, weights: Weights | None = None, layers: int = 0) -> None:
         """`layers` of n hidden units come from the map, or as many as a task has."""
-        weights, self.layers = weights or _untrained(), layers
+        self.is_untrained, self.layers, weights = weights is None, layers, weights or _untrained()
         self.trainable = torch.from_numpy(np.concatenate([weights[name].ravel() for name in QUANTUM_SHAPES]))
 
     def _parts(self, flat: Tensor) -> list[Tensor]:

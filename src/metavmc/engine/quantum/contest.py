@@ -1,73 +1,49 @@
 """The networks that compete for one problem's ground state: in every sector, from several starts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.random import Generator
 
-from metavmc.engine.quantum.guesses import ProductStates, is_glassy, tree_phases
+from metavmc.engine.quantum import stopping
+from metavmc.engine.quantum.guesses import annealed_vectors, is_glassy, phases_of, tree_phases
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
-from metavmc.engine.quantum.starts import QuantumStart
+from metavmc.engine.quantum.observables import Reals
+from metavmc.engine.quantum.product_states import ProductStates
+from metavmc.engine.quantum.scale import active_costs, energy_scale
+from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
 from metavmc.engine.quantum.states import TunedStart
+from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.quantum.verdict import ACCURACY
+from metavmc.engine.quantum.warm_up import WarmUp, with_warm_up
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import Problem
 from metavmc.spec.quantum import QuantumSettings
 
-MILESTONES = (5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640, 960, 1280, 1920)
-"""The steps after which networks are compared. A problem's tuning ends at the last unless told otherwise."""
-_FIRST_CUT = 20
-_PLATEAU_STEP, _PLATEAU = 320, 0.85
-"""From this step on, a variance that twice the steps did not bring down to this share has settled.
-Signs take twice as long."""
-
-
-@dataclass(frozen=True)
-class Standing:
-    """Means over a network's recent steps, normalised."""
-
-    energy: float = np.inf
-    error: float = 0.0
-    variance: float = 0.0
-    fall: float = 0.0
-    """How much lower the energy is than over the steps before."""
-    earlier_variance: float = 0.0
-
-    @classmethod
-    def of(cls, history: np.ndarray, samples: int) -> "Standing":
-        """`history` is shaped (2, step). A step that rounding spoiled is left out."""
-        finite = np.isfinite(history).all(0)
-        if not finite[-2:].any():
-            return cls()
-        history, steps = history[:, finite], int(finite.sum())
-        count = max(1, steps // 5)
-        energy, variance = history[:, -count:].mean(1).tolist()
-        before, halfway = history[0, -2 * count :][:count], history[1, : max(1, steps // 2)][-count // 2 :]
-        error = 2 * (variance / samples / count) ** 0.5
-        return cls(energy, error, variance, max(0.0, float(before.mean()) - energy), float(halfway.mean()))
-
-    def v_score(self, n: int) -> float:
-        """A sudden fall is not believed at once: the chains may just have missed the rare states."""
-        return n * max(self.variance, self.earlier_variance / 4) / max(self.energy**2, 1e-30)
-
-    @property
-    def likely(self) -> float:
-        """A low guess at the true energy. The bias is about the variance over a local gap of 4 or so."""
-        return float(self.energy - self.fall - min(self.variance**0.5, self.variance / 4))
-
-    @property
-    def floor(self) -> float:
-        """How low further tuning could bring the energy: an eigenvalue lies within one standard deviation."""
-        return float(self.energy - 2 * self.variance**0.5 - 2 * self.fall)
+_RARE = 0.08
+"""A state whose amplitude is this much smaller than its neighbour's is seldom among a step's samples."""
+_LOW = 0.01
+"""A product state is worth a network if it lies within this share of the sum of the flip costs."""
+_MOST_RIVALS = 4
+_RANDOM = RandomQuantumStart()
 
 
 @dataclass
 class Entrant:
     task: QuantumTask
     start: QuantumStart
-    standing: Standing = Standing()
+    warm_up: WarmUp | None = None
+    trend: Trend = field(default_factory=Trend)
+
+    @property
+    def warm_up_steps(self) -> int:
+        return self.warm_up.steps if self.warm_up else 0
+
+    def task_at(self, step: int) -> QuantumTask:
+        return self.warm_up.task if self.warm_up and step < self.warm_up.steps else self.task
 
 
 def hamiltonian_for(problem: Problem, settings: QuantumSettings) -> Hamiltonian:
@@ -76,7 +52,7 @@ def hamiltonian_for(problem: Problem, settings: QuantumSettings) -> Hamiltonian:
 
 class Contest:
     def __init__(
-        self, model: Hamiltonian, settings: QuantumSettings, streams: Callable[[int], Generator]
+        self, model: Hamiltonian, settings: QuantumSettings, streams: Callable[..., Generator]
     ) -> None:
         self.model, self.settings, self._streams = model, settings, streams
         self.signed, self.entrants = not model.operators.is_sign_free, list[Entrant]()
@@ -91,89 +67,156 @@ class Contest:
                     "quantum.magnetization: the Hamiltonian does not conserve the sum of Z"
                 )
             self.sectors = [held]
+        self.product_states = ProductStates.of(model, partial(streams, 0))
+
+    def scale(self, energy: float) -> float:
+        return energy_scale(energy, self.product_states.flip_costs)
 
     @cached_property
-    def glassy(self) -> bool:
-        return is_glassy(self.model)
+    def unit(self) -> float:
+        """Half the flip cost of the spins that are not frozen, if that is far below the usual 1.
+
+        Only the diagonal's stiffness is damped in a step, so the other terms keep their say.
+        """
+        costs, operators = active_costs(self.product_states.flip_costs), self.model.operators
+        off_diagonal = np.square(np.abs(operators.amplitudes[~operators.diagonal])).sum() / self.model.n
+        unit = max(np.square(costs / 2).sum() / max(len(costs), 1), off_diagonal) ** 0.5
+        return float(unit) if 0 < unit < 0.5 else 1.0
 
     @cached_property
-    def product_states(self) -> ProductStates:
-        return ProductStates.of(self.model, self._streams(0))
+    def _blurs(self) -> bool:
+        """By first-order perturbation theory, a move leads to an amplitude of its element over its cost."""
+        moves, costs = self.model.operators.pulls, np.append(0, self.product_states.flip_costs)
+        rare = np.abs(moves.amplitudes) < _RARE * costs[moves.entries[:, :2]].sum(1)
+        return self.unit < 1 or bool(rare.any())
 
     @cached_property
-    def _planar_states(self) -> ProductStates:
-        return ProductStates.of(self.model, self._streams(0), planar=True)
+    def _valleys(self) -> list[int]:
+        """The product states in which a network could get stuck, unless its symmetry relates them."""
+        if self.signed or not is_glassy(self.model):
+            return []
+        model, symmetric = self.model, self.settings.symmetry
+        group = model.translations[: None if symmetric else 1]
+        return self.product_states.far_apart(group, symmetric and model.is_flip_symmetric)
 
     @cached_property
     def restarts(self) -> int:
         if self.settings.restarts != "auto":
             return self.settings.restarts
-        return 8 if self.signed else 1 if not self.glassy else 4 if len(self.sectors) <= 2 else 2
+        if self.signed:
+            return 8
+        energies, costs = self.product_states.energies, self.product_states.flip_costs
+        low = np.count_nonzero(energies[self._valleys] <= energies[0] + _LOW * active_costs(costs).sum())
+        return 1 + min(int(low), 3 if len(self.sectors) <= 2 else 1)
 
-    def enter(self, start: QuantumStart, hidden: int | None) -> None:
+    @property
+    def untried_energy(self) -> float | None:
+        """Of the lowest valley that has no network. A single one needs none: the energy check covers it."""
+        untried = self._valleys[max(1, self.restarts - 1) :]
+        return float(self.product_states.energies[untried[0]]) if untried else None
+
+    def enter(self, start: QuantumStart, hidden: int | None, steps: int | None = None) -> None:
+        """`steps` is the number that the user has fixed."""
+        # The untrained map knows only Ising couplings. With exchange, it orders the spins far too strongly.
+        by_exchange = start.is_untrained and not self.signed and self.model.conserved is not None
+        start = _RANDOM if by_exchange else start
         for sector in self.sectors:
             for restart in range(self.restarts):
                 rng = self._streams(1 + len(self.entrants))
                 symmetric = self.settings.symmetry and (restart < 3 or not self.signed)
-                task = replace(start.task(self.model, hidden, rng, symmetric), sector=sector)
+                task = start.task(self.model, hidden, rng, symmetric)
+                task = replace(task, sector=sector, blurs=self._blurs, unit=self.unit)
                 if self.settings.wavefunction == "complex":
                     task = replace(task, parts=2)
                 self.entrants.append(Entrant(self._varied(task, restart), start))
+        # No network is given up while it warms up, so of many sectors only a clear favourite does.
+        favourites = len(self.sectors) if len(self.sectors) <= 2 else int(self.model.is_flip_symmetric)
+        for entrant in self.entrants[:: self.restarts][: favourites * by_exchange]:
+            task, warm_up = with_warm_up(entrant.task, hidden)
+            if warm_up and (steps is None or steps >= 2 * warm_up.steps):
+                entrant.task, entrant.warm_up = task, warm_up
 
     def go_on_from(self, start: TunedStart) -> None:
         """The tuned network takes over its sector. The others stay, as the Hamiltonian may have changed."""
         task = start.fitted(self.entrants[0].task)
         if self.settings.magnetization != "auto":
             task = replace(task, sector=self.sectors[0])
-        others = [entrant for entrant in self.entrants if entrant.task.sector != task.sector]
+        others = [
+            entrant
+            for entrant in self.entrants
+            if entrant.task.sector != task.sector or (entrant.task.pattern is not None and not self.signed)
+        ]
         self.entrants = [Entrant(task, start), *others]
+
+    @cached_property
+    def _vectors(self) -> Reals:
+        return annealed_vectors(self.model, self._streams(0))
+
+    @cached_property
+    def _planar_vectors(self) -> Reals:
+        return annealed_vectors(self.model, self._streams(0), planar=True)
 
     def _varied(self, task: QuantumTask, restart: int) -> QuantumTask:
         """The first of a sector is the start as it is. The others add a guess at the signs or the order."""
-        if restart == 0:
+        if restart == 0 or (not self.signed and restart > len(self._valleys)):
             return task
         if not self.signed:
-            pattern = self.product_states.vectors[restart - 1, :, 2]
-            return replace(task, pattern=pattern, equivariant=False) if self.glassy else task
+            return replace(task, pattern=self.product_states.patterns[self._valleys[restart - 1]])
         match restart:
             case 1:
                 return replace(task, phases=None)
             case 2 | 4:
-                return replace(task, phases=self._planar_states.phases(restart - 2))
+                return replace(task, phases=phases_of(self._planar_vectors[restart - 2]))
             case 3:
                 return task
             case 5:
-                states = self.product_states
-                return replace(task, phases=states.phases(0), pattern=states.vectors[0, :, 2])
+                return replace(task, phases=phases_of(self._vectors[0]), pattern=self._vectors[0, :, 2])
         return replace(task, phases=tree_phases(self.model, task.rng))
 
     def ranked(self, numbers: list[int]) -> list[int]:
-        return sorted(numbers, key=lambda number: self.entrants[number].standing.energy)
+        return sorted(numbers, key=lambda number: self.entrants[number].trend.energy)
 
     def survivors(self, running: list[int], step: int) -> list[int]:
-        """A sector goes on while it could still win. Its restarts are thinned out in any case."""
-        if step < _FIRST_CUT:
+        """A network goes on while it could still win. Guesses at the signs are thinned out in any case."""
+        if step < FIRST_CUT:
             return running
-        ranked, kept = self.ranked(running), list[int]()
-        best, most = self.entrants[ranked[0]].standing, 64 if step < 80 else 4 if step < 160 else 2
-        for number in ranked:
-            entrant = self.entrants[number]
-            fellows = sum(self.entrants[other].task.sector == entrant.task.sector for other in kept)
-            if not kept or (fellows < most and entrant.standing.floor <= best.energy + 3 * best.error + 1e-5):
-                kept.append(number)
-        return sorted(kept)
+        ranked = self.ranked(running)
+        entrants = [self.entrants[number] for number in ranked]
+        most = 64 if step < 80 or not self.signed else 4 if step < 160 else 2
+        kept = stopping.survivors([e.trend for e in entrants], [e.task.sector for e in entrants], most)
+        warming = {number for number in running if step <= self.entrants[number].warm_up_steps}
+        return sorted({ranked[position] for position in kept} | warming)
 
-    def is_settled(self, running: list[int], step: int) -> bool:
-        """Whether no network that could still win has much to gain."""
-        if step < _FIRST_CUT and len(self.entrants) > 1:
-            return False
-        standings = [self.entrants[number].standing for number in self.ranked(running)]
-        tolerance, late = self.settings.tolerance, step >= _PLATEAU_STEP * (1 + self.signed)
-        share = self.model.ordinary_share
-        to_beat = standings[0].energy - tolerance * share * abs(standings[0].energy)
-        return all(
-            standing.v_score(self.model.n) <= tolerance * share**2
-            or (late and standing.variance > _PLATEAU * standing.earlier_variance)
-            or (late and place > 0 and standing.likely > to_beat)
-            for place, standing in enumerate(standings)
+    def progress(self, running: list[int], step: int) -> Progress:
+        entrants = [self.entrants[number] for number in self.ranked(running)]
+        if (step < FIRST_CUT and len(self.entrants) > 1) or any(step <= e.warm_up_steps for e in entrants):
+            return "tuning"
+        return stopping.progress(
+            [entrant.trend for entrant in entrants],
+            n=self.model.n,
+            scale=self.scale(entrants[0].trend.energy),
+            unit=self.unit,
+            tolerance=self.settings.tolerance,
+            signed=self.signed,
         )
+
+    def finalists(self, running: list[int]) -> list[int]:
+        """The lowest network, then those that may hold another state as low. Signs leave that open anyway."""
+        best, *others = self.ranked(running)
+        lowest = self.entrants[best]
+
+        def is_rival(entrant: Entrant) -> bool:
+            # Two states of one sector mix if they are close, whichever is lower.
+            mixing = ACCURACY * self.scale(lowest.trend.energy) * (entrant.task.sector == lowest.task.sector)
+            reach = lowest.trend.energy + 3 * lowest.trend.error + mixing
+            return entrant.trend.energy < np.inf and entrant.trend.may_lie_below(reach, self.unit)
+
+        rivals = [number for number in others if not self.signed and is_rival(self.entrants[number])]
+        return [best, *rivals[:_MOST_RIVALS]]
+
+    def sector_trends(self) -> dict[int | None, Trend]:
+        """Of each sector's lowest network."""
+        trends: dict[int | None, Trend] = {}
+        for entrant in sorted(self.entrants, key=lambda entrant: entrant.trend.energy):
+            trends.setdefault(entrant.task.sector, entrant.trend)
+        return trends

@@ -56,8 +56,8 @@ def _picked(values: Tensor, places: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class QuantumSamples(Reconfigurable):
     sharing: Sharing | None
-    measure: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-    """The features and local energies after a change to the parameters, for some spins."""
+    measure: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
+    """What the kernel `measure` gives after a change to the parameters, for some spins."""
 
     def along(self, direction: Tensor) -> Tensor:
         changes, _ = self.backend.rbm.project(direction, self.sizes, self.spins, self.features)

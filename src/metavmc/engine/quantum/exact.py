@@ -1,5 +1,6 @@
 """Exact ground energies by sparse diagonalisation, in the user's own basis and over all sectors."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -66,20 +67,31 @@ def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
     return problem.offset + scale * float(lowest)
 
 
-def ground_weight(excess: Any, vector: Vector, width: float) -> float:
-    """A unit vector's weight on the eigenvalues of `excess`, which is semidefinite, that are below `width`.
+def _lanczos(matrix: Any, vector: Vector) -> Iterator[tuple[Vector, float, float]]:
+    """Each Lanczos vector, with its entries of the tridiagonal matrix: on the diagonal and after it."""
+    beside, last = 0.0, np.zeros_like(vector)
+    for _ in range(_LANCZOS_STEPS):
+        image = matrix @ vector - beside * last
+        diagonal = float(np.vdot(vector, image).real)
+        image = image - diagonal * vector
+        yield vector, diagonal, (beside := float(np.linalg.norm(image)))
+        last, vector = vector, image / beside
 
-    Lanczos from the vector itself gives its weight on each level, however degenerate.
+
+def ground_part(excess: Any, vector: Vector, width: float) -> Vector:
+    """A unit vector's part on the eigenvalues of `excess`, which is semidefinite, that are below `width`.
+
+    Lanczos from the vector itself gives its part on each level, however degenerate. A second pass sums
+    that part, so that no Lanczos vector has to be kept.
     """
-    diagonal, beside, last = list[float](), [0.0], np.zeros_like(vector)
-    for step in range(1, _LANCZOS_STEPS + 1):
-        image = excess @ vector - beside[-1] * last
-        diagonal.append(np.vdot(vector, image).real)
-        image = image - diagonal[-1] * vector
-        beside.append(float(np.linalg.norm(image)))
-        if (exhausted := beside[-1] < width / 100) or step % 10 == 0:
-            levels, shapes = eigh_tridiagonal(np.array(diagonal), np.array(beside[1:-1]))
+    diagonals, besides = list[float](), list[float]()
+    for step, (_, diagonal, beside) in enumerate(_lanczos(excess, vector), 1):
+        diagonals.append(diagonal)
+        if (exhausted := beside < width / 100) or step % 10 == 0:
+            levels, shapes = eigh_tridiagonal(np.array(diagonals), np.array(besides))
             if exhausted or levels[0] < width:
-                return float(np.square(shapes[0, levels < width]).sum())
-        last, vector = vector, image / beside[-1]
-    return 0.0
+                shares = shapes[:, levels < width] @ shapes[0, levels < width]
+                parts = zip(shares, _lanczos(excess, vector), strict=False)
+                return np.asarray(sum(share * lanczos[0] for share, lanczos in parts))
+        besides.append(beside)
+    return np.zeros_like(vector)

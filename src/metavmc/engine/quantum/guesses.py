@@ -1,15 +1,13 @@
 """Classical guesses at a ground state, for Hamiltonians on which one network may settle in the wrong one."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import scipy.sparse
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from metavmc.engine.quantum.basis import tree_angles
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.operators import Operators
+from metavmc.engine.quantum.product_states import bloch_form
 
 _REPLICAS, _STEPS = 64, 300
 _WEAK_FLIPS = 0.2
@@ -33,43 +31,28 @@ def is_glassy(model: Hamiltonian) -> bool:
     return bool(np.any(model.couplings * spins[model.rows] * spins[model.cols] > 0))
 
 
-@dataclass(frozen=True)
-class ProductStates:
-    """Unentangled states of low energy, best first. Each energy is an upper bound on the ground state's."""
+def annealed_vectors(model: Hamiltonian, rng: Generator, planar: bool = False) -> NDArray[np.float64]:
+    """Bloch vectors (state, site, working axis) of low energy, best first. `planar` ones have no z part."""
+    n, axes, (couplings, fields) = model.n, np.array([1, 1, not planar])[:, None], bloch_form(model)
+    dense = couplings.toarray() if couplings.nnz > n * n and n <= 256 else couplings
+    vectors = rng.standard_normal((n, 3, _REPLICAS)) * axes
+    ordered = np.column_stack([np.full((n, 2), 1e-3), _tree_spins(model) * (not planar)])
+    # Slowly lowering the price of a vector's length lets the softest collective mode order first.
+    for step, price in enumerate(np.linspace(2.0, -1.0, _STEPS)):
+        if step == 2 * _STEPS // 3:
+            vectors[:, :, 0] = ordered
+        slopes = (dense @ vectors.reshape(3 * n, -1) + fields[:, None]).reshape(vectors.shape) * axes
+        vectors -= 0.3 * (slopes + price * vectors)
+        lengths = np.sqrt(np.square(vectors).sum(1, keepdims=True))
+        vectors /= np.maximum(lengths, 1.0 if step < _STEPS - 20 else 1e-300)
+    flat = vectors.reshape(3 * n, -1)
+    energies = ((couplings @ flat / 2 + fields[:, None]) * flat).sum(0)
+    return np.asarray(vectors.transpose(2, 0, 1)[np.argsort(energies, kind="stable")])
 
-    vectors: NDArray[np.float64]
-    """Bloch vectors (state, site, working axis)."""
-    energies: NDArray[np.float64]
 
-    @classmethod
-    def of(cls, model: Hamiltonian, rng: Generator, planar: bool = False) -> "ProductStates":
-        """Anneal classical vectors. `planar` ones have no z component."""
-        n, terms, frames = model.n, model.terms, model.basis.frames
-        paired = terms.rows != terms.cols
-        upper = scipy.sparse.csr_array((terms.values * paired, (terms.rows, terms.cols)), (3 * n, 3 * n))
-        turn = scipy.sparse.bsr_array((frames * [1, 1, not planar], np.arange(n), np.arange(n + 1)))
-        couplings = (turn.T @ (upper + upper.T) @ turn).tocsr()
-        fields = (turn.T @ np.bincount(terms.rows, terms.values * ~paired, 3 * n))[:, None]
-        dense = couplings.toarray() if couplings.nnz > n * n and n <= 256 else couplings
-        vectors = rng.standard_normal((n, 3, _REPLICAS)) * np.array([1, 1, not planar])[:, None]
-        ordered = np.column_stack([np.full((n, 2), 1e-3), _tree_spins(model) * (not planar)])
-        # Slowly lowering the price of a vector's length lets the softest collective mode order first.
-        for step, price in enumerate(np.linspace(2.0, -1.0, _STEPS)):
-            if step == 2 * _STEPS // 3:
-                vectors[:, :, 0] = ordered
-            slopes = (dense @ vectors.reshape(3 * n, -1) + fields).reshape(vectors.shape)
-            vectors -= 0.3 * (slopes + price * vectors)
-            lengths = np.sqrt(np.square(vectors).sum(1, keepdims=True))
-            vectors /= np.maximum(lengths, 1.0 if step < _STEPS - 20 else 1e-300)
-        flat = vectors.reshape(3 * n, -1)
-        energies = ((couplings @ flat / 2 + fields) * flat).sum(0)
-        order = np.argsort(energies, kind="stable")
-        return cls(vectors.transpose(2, 0, 1)[order], energies[order])
-
-    def phases(self, rank: int) -> NDArray[np.float64]:
-        """The imaginary visible biases of a state."""
-        x, y, _ = self.vectors[rank].T
-        return np.asarray(-np.arctan2(y, x) / 2)
+def phases_of(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The imaginary visible biases of a product state."""
+    return np.asarray(-np.arctan2(vectors[:, 1], vectors[:, 0]) / 2)
 
 
 def tree_phases(model: Hamiltonian, rng: Generator | None = None) -> NDArray[np.float64]:

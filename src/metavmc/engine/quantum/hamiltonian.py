@@ -1,6 +1,6 @@
 """A Pauli problem in its working basis, with what it conserves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,12 @@ def _capped(n: int, terms: Terms) -> NDArray[np.float64]:
     return np.asarray(np.minimum(sizes, _HUGE * np.quantile(largest[largest > 0], 0.5, method="lower")))
 
 
+def _diagonal(operators: Operators) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float64]]:
+    diagonal = operators.where(operators.diagonal)
+    pairs = Terms.of(diagonal.entries[:, 3], diagonal.entries[:, 4], diagonal.amplitudes.real)
+    return pairs.rows, pairs.cols, pairs.values
+
+
 @dataclass(frozen=True, eq=False)
 class Hamiltonian(SpinModel):
     """`operators` is the whole Hamiltonian, normalised as a spin model is, and `couplings` its diagonal."""
@@ -51,11 +57,12 @@ class Hamiltonian(SpinModel):
         unit = float(largest * np.sqrt(squares / problem.n)) or 1.0
         terms = Terms(given.rows, given.cols, given.values / unit, given.span)
         basis, operators = choose_basis(problem.n, terms, along_z)
-        diagonal = operators.where(operators.diagonal)
-        pairs = Terms.of(diagonal.entries[:, 3], diagonal.entries[:, 4], diagonal.amplitudes.real)
-        return cls(
-            problem, pairs.rows, pairs.cols, pairs.values, problem.offset, unit, terms, basis, operators
-        )
+        return cls(problem, *_diagonal(operators), problem.offset, unit, terms, basis, operators)
+
+    def with_operators(self, operators: Operators) -> "Hamiltonian":
+        """Only for tuning: `problem` and `terms` stay the user's."""
+        rows, cols, couplings = _diagonal(operators)
+        return replace(self, rows=rows, cols=cols, couplings=couplings, operators=operators)
 
     @cached_property
     def conserved(self) -> Conserved | None:
@@ -63,19 +70,6 @@ class Hamiltonian(SpinModel):
         if self.operators.single_flips.any() or not self.operators.relations.any():
             return None
         return "parity" if (self.operators.relations > 0).any() else "magnetization"
-
-    @cached_property
-    def ordinary_share(self) -> float:
-        """The share of the energy that is left once huge terms are cut down. Accuracy is judged by it."""
-        total = np.abs(self.terms.values).sum()
-        return float(_capped(self.n, self.terms).sum() / total) if total else 1.0
-
-    @cached_property
-    def site_strengths(self) -> NDArray[np.float64]:
-        """The root of the sum of each site's squared terms."""
-        rows, cols, squares = self.terms.rows, self.terms.cols, np.square(self.terms.values)
-        on_pairs = np.bincount(cols // 3, squares * (rows != cols), self.n)
-        return np.asarray(np.sqrt(np.bincount(rows // 3, squares, self.n) + on_pairs))
 
     def mirror_splitting(self, pattern: NDArray[np.float64]) -> float:
         """At most half the energy between a state with these mean spins and its mirror image."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, cast
 
 import torch
@@ -121,22 +122,30 @@ class _ModuleChains(QuantumChains):
                 key = substream(self.keys[position], self.sweeps + index)
                 pauli_torch.sweep_with(self.log_psi(parameters, position), task.model.n + 1, *own, key)
 
-    def local_values(
-        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int
-    ) -> Tensor:
-        log_psis = [self.log_psi(parameters, position) for position in range(len(self.tasks))]
-        return pauli_torch.local_values(log_psis, *operators, slots, self.spins)
+    def evolve(self, parameters: Tensor, duration: float) -> None:
+        starts, entries, amplitudes = self.hamiltonians
+        for position, (first, end) in enumerate(pairwise(starts.tolist())):
+            own = entries[first:end], amplitudes[first:end], self.spins[position]
+            key = substream(self.keys[position], self.sweeps)
+            pauli_torch.evolve_with(self.log_psi(parameters, position), *own, key, duration)
+        self.sweeps += 1
 
-    def samples_at(self, parameters: Tensor, probabilities: Tensor) -> Reconfigurable:
+    def local_values(
+        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int, spins: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_psis = [self.log_psi(parameters, position) for position in range(len(self.tasks))]
+        return pauli_torch.local_values(log_psis, *operators, slots, spins)
+
+    def samples_at(self, parameters: Tensor, probabilities: Tensor, states: Tensor) -> Reconfigurable:
         flat, n = self.tasks[0].flat, self.tasks[0].model.n
         rows = [
             flat.derivatives(row[0], spins[1 : n + 1].T)
-            for row, spins in zip(parameters, self.spins, strict=True)
+            for row, spins in zip(parameters, states, strict=True)
         ]
-        energies = self.local_values(parameters, self.hamiltonians, 1)[:, 0]
+        values, connected = self.local_values(parameters, self.hamiltonians, 1, states)
         shares = probabilities.repeat(1, self.parts)
-        fields = self.backend, self.sizes, self.spins, torch.stack(rows).contiguous(), energies, shares
-        return _ModuleSamples(*fields, parts=self.parts)
+        fields = self.backend, self.sizes, states, torch.stack(rows).contiguous(), values[:, 0], shares
+        return _ModuleSamples(*fields, parts=self.parts, connected=connected)
 
     def is_sound(self, parameters: Tensor) -> Tensor:
         return parameters.isfinite().all(2)[:, 0]

@@ -91,6 +91,22 @@ class Operators:
     def relations(self) -> NDArray[np.int32]:
         return self.entries[:, 2]
 
+    @cached_property
+    def moves(self) -> NDArray[np.int32]:
+        """The distinct `(first, second, relation)` off the diagonal."""
+        moves = self.entries[~self.diagonal, :3]
+        return np.asarray(moves[np.diff(moves, axis=0, prepend=0).any(1)])
+
+    def permuted(self, permutation: NDArray[np.intp]) -> "Operators":
+        """With each site renamed. The rows are not sorted, so they are only fit for `merged`."""
+        moved = self.entries.copy()
+        moved[:, [0, 1, 3, 4]] = permutation[moved[:, [0, 1, 3, 4]]]
+        for low, high in ((3, 4), (0, 1)):
+            swapped = (moved[:, low] > moved[:, high]) & (moved[:, high] > 0)
+            moved[swapped, low], moved[swapped, high] = moved[swapped, high], moved[swapped, low]
+        reversed_ = swapped & (self.relations < 0)
+        return Operators(moved, np.where(reversed_, self.amplitudes.conj(), self.amplitudes))
+
     @property
     def pulls(self) -> "Operators":
         """The elements off the diagonal that do not depend on spins which stay."""

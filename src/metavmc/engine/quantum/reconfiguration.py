@@ -6,7 +6,7 @@ step shrinks while new samples disagree with the last one, and it is capped whil
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -30,6 +30,11 @@ OUTLIER = 1.0
 
 @dataclass(frozen=True)
 class Reconfigurable(Samples, ABC):
+    connected: Tensor = field(kw_only=True)
+    """See `kernels.pauli_torch`."""
+    curvatures: Tensor | None = field(default=None, kw_only=True)
+    """How sharply the energy depends on each sample's amplitude, where that is not about 1 for all."""
+
     @abstractmethod
     def along(self, direction: Tensor) -> Tensor:
         """`dO direction`: the change in each sample's log psi, less its mean."""
@@ -47,6 +52,14 @@ class Reconfigurable(Samples, ABC):
 
     def reconfiguration(self, shift: float | None, moments: Moments) -> Tensor:
         changes = 2 * self.centred(self.energies)
+        if self.curvatures is None:
+            return self._direction(changes, shift, moments)
+        # An implicit step: a stiff sample asks for less and counts for more, so the gradient stays.
+        shares = self.probabilities * self.curvatures
+        reweighted = replace(self, probabilities=shares * (self.parts / shares.sum(1, keepdim=True)))
+        return reweighted._direction(changes / self.curvatures, shift, moments)
+
+    def _direction(self, changes: Tensor, shift: float | None, moments: Moments) -> Tensor:
         limit = OUTLIER + 3 * self.mean(changes.abs())
         wanted = self.centred(limit * torch.asinh(changes / limit))
         spread = self.mean(wanted.square()).sqrt()

@@ -10,13 +10,20 @@ from pydantic_core import to_json
 
 from metavmc.engine.checkpoints import Arrays, nested, within
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.quantum.audit import Audit
+from metavmc.engine.quantum.assessment import Assessment, beside_exact, by_projection
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.contest import MILESTONES, Contest, Entrant, Standing
-from metavmc.engine.quantum.measurement import Measured, Measurement, Reals
+from metavmc.engine.quantum.contest import Contest, Entrant
+from metavmc.engine.quantum.exact import ground_energy
+from metavmc.engine.quantum.measurement import Measured, measure
+from metavmc.engine.quantum.observables import Reals
+from metavmc.engine.quantum.old_checkpoints import CARRIED_OVER, best_networks
 from metavmc.engine.quantum.reports import Report
+from metavmc.engine.quantum.states import TunedStart
+from metavmc.engine.quantum.stopping import MILESTONES, Trend
+from metavmc.engine.quantum.task import QuantumTask
 from metavmc.errors import DivergedError, MetaVMCError
 from metavmc.spec.jobs import FineTune, unless_auto
+from metavmc.spec.quantum import AUTO_EXACT_SPINS
 
 _BATCH_SHARE = 8
 """A CPU is fastest on batches this many times smaller than a wave, which stay near its cache."""
@@ -24,6 +31,8 @@ _BURST_WORK = 1e10
 """Between two looks at the context: some tens of milliseconds."""
 _AUTO_WORK = 5e12
 """What `steps: auto` may spend on one network: about a minute of one core."""
+_QUICK_SPINS = 10
+"""Diagonalising this many takes no time to speak of."""
 
 Seat = tuple[int, int]
 """The index of a contest's problem, and an entrant's number in it."""
@@ -47,13 +56,25 @@ class GroundStates:
         self.curves: dict[int, np.ndarray] = {}
         """The winner's mean and error in the user's units, shaped (2, steps + 1)."""
         self.errors: dict[int, MetaVMCError] = {}
+        self.out_of_time: Callable[[], bool] = lambda: False
+        """Once it is true, the checks that take long are left out."""
+        self._exact: dict[int, float] = {}
+        self._carried: dict[int, Arrays] = {}
 
     @cached_property
     def _groups(self) -> list["_Group"]:
         groups: dict[object, list[Seat]] = {}
         for position, contest in self.contests.items():
+            if position in self.fields or position in self.errors:
+                continue
             for number, entrant in enumerate(contest.entrants):
-                key = entrant.task.kind, self._samples(entrant), id(entrant.start)
+                key = (
+                    entrant.task.kind,
+                    entrant.task_at(0).kind,
+                    entrant.warm_up_steps,
+                    self._samples(entrant),
+                    id(entrant.start),
+                )
                 groups.setdefault(key, []).append((position, number))
         return [self._begin(seats) for group in groups.values() for seats in self._split(group)]
 
@@ -69,12 +90,13 @@ class GroundStates:
     def _split(self, seats: list[Seat]) -> list[list[Seat]]:
         first = self._entrant(seats[0])
         most = self._backend.wave_bytes // (_BATCH_SHARE if self._backend.device.type == "cpu" else 1)
-        size = 2 * max(1, most // 2 // first.task.memory(self._samples(first)))
+        size = 2 * max(1, most // 2 // first.task_at(0).memory(self._samples(first)))
         return [seats[at : at + size] for at in range(0, len(seats), size)]
 
     def _begin(self, seats: list[Seat]) -> "_Group":
         first = self._entrant(seats[0])
-        tasks, optimizer = [self._entrant(seat).task for seat in seats], unless_auto(self._spec.optimizer)
+        tasks = [self._entrant(seat).task_at(self.step) for seat in seats]
+        optimizer = unless_auto(self._spec.optimizer)
         batch = Batch.of(first.start, tasks, self._samples(first), optimizer, self._backend)
         return _Group(seats, batch, np.empty((2, 0, len(seats))))
 
@@ -140,113 +162,165 @@ class GroundStates:
                 lowest[position] = np.where(other[0] < curve[0], other, curve)
         return [mean_row(*row) for row in np.transpose([lowest[key] for key in sorted(lowest)], (2, 1, 0))]
 
-    def _update_standings(self, hurried: bool = False) -> None:
+    def _update_trends(self, hurried: bool = False) -> None:
         for group in self._affordable(lambda: hurried):
             history = group.history if self.step else group.batch.look()
             for column, seat in enumerate(group.seats):
-                self._entrant(seat).standing = Standing.of(history[:, :, column], group.batch.chains.samples)
+                entrant = self._entrant(seat)
+                first = entrant.warm_up_steps if self.step > entrant.warm_up_steps else 0
+                entrant.trend = Trend.of(history[:, first:, column], group.batch.chains.samples)
 
     def _judge(self) -> None:
-        self._update_standings()
-        ending, kept = [], set[Seat]()
-        for position, numbers in self.running().items():
-            contest = self.contests[position]
-            numbers = contest.survivors(numbers, self.step) if self.step in MILESTONES else numbers
-            leader = contest.entrants[best := contest.ranked(numbers)[0]]
-            spent = self.step * leader.task.work(self._samples(leader)) >= _AUTO_WORK
-            settled = self._spec.steps == "auto" and self.step in MILESTONES
-            settled = settled and (spent or contest.is_settled(numbers, self.step))
-            if (
-                self.step >= self.goal
-                or settled
-                or self._on_target(leader)
-                or leader.standing.energy == np.inf
-            ):
-                ending.append((position, best))
-            else:
-                kept |= {(position, number) for number in numbers}
-        self._end(ending)
-        self._keep(kept)
+        self._update_trends()
+        running, may_go_on = self.running(), dict[int, bool]()
+        for position, numbers in running.items():
+            contest, progress = self.contests[position], "tuning"
+            if self.step in MILESTONES:
+                numbers = running[position] = contest.survivors(numbers, self.step)
+            leader = contest.entrants[contest.ranked(numbers)[0]]
+            if self._spec.steps == "auto" and self.step in MILESTONES:
+                spent = self.step * leader.task.work(self._samples(leader)) >= _AUTO_WORK
+                progress = "plateau" if spent else contest.progress(numbers, self.step)
+            must_end = self.step >= self.goal or self._on_target(leader) or leader.trend.energy == np.inf
+            if must_end or progress != "tuning":
+                may_go_on[position] = not must_end and progress == "tolerance"
+        self._conclude({position: running[position] for position in may_go_on}, may_go_on)
+        ended = self.fields.keys() | self.errors.keys()
+        kept = {(k, number) for k, numbers in running.items() if k not in ended for number in numbers}
+        self._groups = [own for group in self._groups if (own := self._going_on(group, kept))]
 
     def _on_target(self, leader: Entrant) -> bool:
-        model, standing, target = leader.task.model, leader.standing, self._spec.target
-        return (
-            target is not None
-            and model.offset + model.unit * (standing.energy + 2 * standing.error) <= target
-        )
+        model, trend, target = leader.task.model, leader.trend, self._spec.target
+        return target is not None and model.offset + model.unit * (trend.energy + 2 * trend.error) <= target
+
+    def _going_on(self, group: "_Group", kept: set[Seat]) -> "_Group | None":
+        if not (seats := [seat for seat in group.seats if seat in kept]):
+            return None
+        is_warm = 0 < self.step == self._entrant(seats[0]).warm_up_steps
+        if is_warm or seats != group.seats:
+            group = group.only({seat: self._entrant(seat).task_at(self.step) for seat in seats})
+        if is_warm:
+            group.batch.halve_steps()
+        return group
 
     def finish(self) -> None:
         """End every open problem where it stands, with a short measurement."""
-        self._update_standings(hurried=True)
-        self._end([(k, self.contests[k].ranked(numbers)[0]) for k, numbers in self.running().items()], True)
+        self._update_trends(hurried=True)
+        self._conclude(running := self.running(), dict.fromkeys(running, False), hurried=True)
         self._groups = []
 
-    def _keep(self, seats: set[Seat]) -> None:
-        self._groups = [kept for group in self._groups if (kept := group.only(seats))]
-
-    def _end(self, winners: list[Seat], hurried: bool = False) -> None:
-        settings, chosen = self._spec.quantum, set(winners)
-        sweeps = unless_auto(settings.final_sweeps) or min(128, max(16, 0 if hurried else self.step // 2))
-        for group in filter(None, (group.only(chosen) for group in self._groups)):
-            chains, average = group.batch.chains, group.batch.average
-            try:
-                results = Measurement(chains, average, settings.observables).run(sweeps)
-            except MetaVMCError as error:
-                self.errors |= {position: error for position, _ in group.seats}
+    def _conclude(
+        self, running: dict[int, list[int]], may_go_on: dict[int, bool], hurried: bool = False
+    ) -> None:
+        """Measure copies of the finalists, and end each problem unless its verdict asks for more steps."""
+        finalists = {
+            position: self.contests[position].finalists(numbers)[
+                : 1 if self._has_exact(position, hurried) else None
+            ]
+            for position, numbers in running.items()
+        }
+        measured = self._measure({(k, number) for k in finalists for number in finalists[k]}, hurried)
+        for position, (best, *rivals) in finalists.items():
+            if position in self.errors:
                 continue
-            for column, (seat, measured) in enumerate(zip(group.seats, results, strict=True)):
-                try:
-                    self._accept(group, column, measured, hurried)
-                except MetaVMCError as error:
-                    self.errors[seat[0]] = error
+            (group, own), winner = measured[position, best], self._entrant((position, best))
+            try:
+                if not own.is_finite or winner.trend.energy == np.inf:
+                    raise DivergedError(
+                        f"the weights overflowed by step {self.step}; lower optimizer.learning_rate"
+                    )
+                group = group.only({(position, best): winner.task})
+                others = [found for number in rivals if (found := measured[position, number][1]).is_finite]
+                assessment = self._assess(group, own, others, may_go_on[position], hurried)
+                if not (may_go_on[position] and assessment.needs_steps):
+                    self._accept(group, assessment)
+            except MetaVMCError as error:
+                self.errors[position] = error
 
-    def _accept(self, group: "_Group", column: int, measured: Measured, hurried: bool) -> None:
-        position, winner = group.seats[column][0], self._entrant(group.seats[column])
-        numbers = (
-            winner.standing.energy,
-            *measured.energy.variance,
-            *measured.means.variance,
-            *measured.sites[1],
-        )
-        if not np.isfinite(numbers).all():
-            raise DivergedError(f"the weights overflowed by step {self.step}; lower optimizer.learning_rate")
-        may_refine = self._spec.steps == "auto" and not hurried and not self._on_target(winner)
-        audit = Audit.of(group.batch, column, measured, self._spec.quantum, hurried, may_refine)
-        report = Report(self.contests[position], winner, audit)
-        self.fields[position] = report.fields(self._ignored()) | {"steps": self.step}
-        curve = group.batch.in_units(group.history)[:, :, column]
+    def _measure(self, seats: set[Seat], hurried: bool) -> dict[Seat, tuple["_Group", Measured]]:
+        settings, measured = self._spec.quantum, dict[Seat, tuple[_Group, Measured]]()
+        usual = 16 if self.out_of_time() else min(128, max(32, 0 if hurried else self.step // 2))
+        for group in self._groups:
+            if tasks := {seat: self._entrant(seat).task for seat in group.seats if seat in seats}:
+                copy, sweeps = group.only(tasks), unless_auto(settings.final_sweeps) or usual
+                try:
+                    results = measure(copy.batch.chains, copy.batch.average, settings.observables, sweeps)
+                except MetaVMCError as error:
+                    self.errors |= {position: error for position, _ in tasks}
+                    continue
+                measured |= {seat: (copy, found) for seat, found in zip(tasks, results, strict=True)}
+        return measured
+
+    def _has_exact(self, position: int, hurried: bool) -> bool:
+        asked, most = self._spec.quantum.exact, _QUICK_SPINS if hurried else AUTO_EXACT_SPINS
+        return self.contests[position].model.n <= most if asked == "auto" else asked
+
+    def _assess(
+        self, group: "_Group", measured: Measured, rivals: list[Measured], may_go_on: bool, hurried: bool
+    ) -> Assessment:
+        position, contest = group.seats[0][0], self.contests[group.seats[0][0]]
+        if not self._has_exact(position, hurried):
+            return by_projection(contest, group.batch, measured, rivals, may_go_on, self.out_of_time)
+        if position not in self._exact:
+            traceless = contest.model.problem.model_copy(update={"offset": 0.0})
+            lowest = ground_energy(traceless, unless_auto(self._spec.quantum.magnetization))
+            self._exact[position] = lowest / contest.model.unit
+        on_target = self._on_target(self._entrant(group.seats[0]))
+        may_refine = self._spec.steps == "auto" and not hurried and not on_target
+        return beside_exact(contest, group.batch, measured, self._exact[position], may_refine)
+
+    def _accept(self, group: "_Group", assessment: Assessment) -> None:
+        position = group.seats[0][0]
+        report = Report(self.contests[position], assessment)
+        notes = self._ignored() + [CARRIED_OVER] * (position in self._carried)
+        self.fields[position] = report.fields(notes) | {"steps": self.step}
+        curve = group.batch.in_units(group.history)[:, :, 0]
         self.curves[position] = np.column_stack([curve, (report.energy.mean, report.energy.error)])
-        self.weights[position] = group.batch.chains.stored(group.batch.average, column)
+        self.weights[position] = group.batch.chains.stored(group.batch.average, 0)
 
     def _ignored(self) -> list[str]:
         given = {"keep": self._spec.keep > 1, "initial_solutions": self._spec.initial_solutions}
         return [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
 
     def state(self) -> Arrays:
-        standings = [astuple(entrant.standing) for entrant in self.entrants()]
+        trends = [astuple(entrant.trend) for entrant in self.entrants()]
         ended = {
             "step": self.step,
             "fields": self.fields,
             "errors": {k: str(e) for k, e in self.errors.items()},
         }
-        arrays = {"ended": np.frombuffer(to_json(ended), np.uint8), "standings": np.array(standings)}
+        arrays = {"ended": np.frombuffer(to_json(ended), np.uint8), "trends": np.array(trends)}
         for number, group in enumerate(self._groups):
             own = group.batch.state() | {"history": group.history, "seats": np.array(group.seats)}
             arrays |= nested(f"groups/{number}", own)
         for position, weights in self.weights.items():
             arrays |= nested(f"weights/{position}", weights) | {f"curves/{position}": self.curves[position]}
+        for position, weights in self._carried.items():
+            arrays |= nested(f"carried/{position}", weights)
         return arrays
 
     def restore(self, state: Arrays) -> None:
         """Go on from the `state` of a solver that was built from the same arguments."""
         ended = json.loads(state["ended"].tobytes())
-        self.step, self.fields = ended["step"], {int(key): fields for key, fields in ended["fields"].items()}
+        self.fields = {int(key): fields for key, fields in ended["fields"].items()}
         self.errors = {int(key): MetaVMCError(message) for key, message in ended["errors"].items()}
         self.weights = {position: within(f"weights/{position}", state) for position in self.fields}
         self.curves = {position: state[f"curves/{position}"] for position in self.fields}
-        for entrant, row in zip(self.entrants(), state["standings"].tolist(), strict=True):
-            entrant.standing = Standing(*row)
-        self._groups = []
+        if "trends" in state:
+            self._carry_over({k: own for k in self.contests if (own := within(f"carried/{k}", state))})
+            self._restore_groups(state, ended["step"])
+        else:
+            self._carry_over(best_networks(state, self.contests))
+
+    def _carry_over(self, networks: dict[int, Arrays]) -> None:
+        self._carried = networks
+        for position, weights in networks.items():
+            self.contests[position].go_on_from(TunedStart(weights))
+
+    def _restore_groups(self, state: Arrays, step: int) -> None:
+        for entrant, row in zip(self.entrants(), state["trends"].tolist(), strict=True):
+            entrant.trend = Trend(*row)
+        self.step, self._groups = step, []
         while own := within(f"groups/{len(self._groups)}", state):
             group = self._begin([(position, number) for position, number in own.pop("seats").tolist()])
             group.history = own.pop("history")
@@ -261,8 +335,9 @@ class _Group:
     history: np.ndarray
     """The mean and the variance of the energy, shaped (2, step, seat)."""
 
-    def only(self, seats: set[Seat]) -> "_Group | None":
-        columns = [column for column, seat in enumerate(self.seats) if seat in seats]
-        if len(columns) == len(self.seats) or not columns:
-            return self if columns else None
-        return _Group([self.seats[k] for k in columns], self.batch.only(columns), self.history[:, :, columns])
+    def only(self, tasks: dict[Seat, QuantumTask]) -> "_Group":
+        """A copy with some of the networks, which go on with these tasks."""
+        columns = [self.seats.index(seat) for seat in tasks]
+        return _Group(
+            list(tasks), self.batch.only(columns, list(tasks.values())), self.history[:, :, columns]
+        )

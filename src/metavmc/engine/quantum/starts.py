@@ -33,6 +33,8 @@ def default_hidden(model: Hamiltonian, symmetric: bool) -> int:
 class QuantumStart(Starter):
     optimizer: Optimizer = StochasticReconfiguration()
     equivariant = True
+    is_untrained = False
+    """Whether this is the default, which a job may replace by a better guess of its own."""
     layers = 0
     """The least number of hidden units for each spin, unless the user says otherwise."""
 

@@ -20,7 +20,7 @@ from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.exact import matrix_of
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
-from metavmc.engine.quantum.measurement import Reals
+from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.vectors import state_vector

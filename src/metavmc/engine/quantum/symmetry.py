@@ -1,5 +1,7 @@
 """The translations that leave a Hamiltonian as it is, and the weights that they make a network share."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,19 +9,43 @@ from metavmc.engine.quantum.operators import Operators
 
 Permutations = NDArray[np.intp]
 """(element, site), with the constant site 0."""
+_MOSTLY = 0.8
 
 
 def translations(n: int, operators: Operators) -> Permutations:
     """A commuting group of cyclic shifts. It finds lattices that are numbered in row-major order."""
-    group = np.arange(n + 1)[None]
     if 2 * len(np.unique(np.abs(operators.amplitudes).round(9))) > len(operators.amplitudes):
-        return group
+        return np.arange(n + 1)[None]
+    return _shifts(n, lambda shift: _is_symmetry(shift, operators))
+
+
+def lattice_translations(n: int, operators: Operators) -> Permutations:
+    """The same for the bonds alone, whatever their strengths. The few at open edges may be left over."""
+    pairs = operators.moves[operators.moves[:, 1] > 0, :2]
+    bonds = np.zeros((n + 1, n + 1), bool)
+    bonds[pairs[:, 0], pairs[:, 1]] = bonds[pairs[:, 1], pairs[:, 0]] = True
+
+    def kept_share(shift: NDArray[np.intp]) -> float:
+        share = float(bonds[shift[pairs[:, 0]], shift[pairs[:, 1]]].sum() / max(len(pairs), 1))
+        return share if share >= _MOSTLY else 0.0
+
+    return _shifts(n, kept_share)
+
+
+def _shifts(n: int, merit: Callable[[NDArray[np.intp]], float]) -> Permutations:
+    """The group of those shifts within blocks of sites that have any merit. The better ones go in first."""
+    group = np.arange(n + 1)[None]
     sites, divisors = np.arange(n), [size for size in range(1, n + 1) if n % size == 0]
+
+    def extends(shift: NDArray[np.intp]) -> bool:
+        return np.array_equal(group[:, shift], shift[group]) and shift[1] not in group[:, 1]
+
     for step in divisors:
-        for block in (size for size in reversed(divisors) if size > step and size % step == 0):
-            shift = np.append(0, sites - sites % block + (sites + step) % block + 1)
-            fits = np.array_equal(group[:, shift], shift[group]) and shift[1] not in group[:, 1]
-            if fits and _is_symmetry(shift, operators):
+        blocks = (size for size in reversed(divisors) if size > step and size % step == 0)
+        shifts = (np.append(0, sites - sites % block + (sites + step) % block + 1) for block in blocks)
+        rated = [(merit(shift), shift) for shift in shifts if extends(shift)]
+        for value, shift in sorted(rated, key=lambda pair: -pair[0]):
+            if value and extends(shift):
                 cosets = [group]
                 while shift[cosets[-1][0, 1]] not in group[:, 1]:
                     cosets.append(shift[cosets[-1]])
@@ -28,14 +54,18 @@ def translations(n: int, operators: Operators) -> Permutations:
 
 
 def _is_symmetry(permutation: NDArray[np.intp], operators: Operators) -> bool:
-    moved, amplitudes = operators.entries.copy(), operators.amplitudes
-    moved[:, [0, 1, 3, 4]] = permutation[moved[:, [0, 1, 3, 4]]]
-    for low, high in ((3, 4), (0, 1)):
-        swapped = (moved[:, low] > moved[:, high]) & (moved[:, high] > 0)
-        moved[swapped, low], moved[swapped, high] = moved[swapped, high], moved[swapped, low]
-    amplitudes = np.where(swapped & (operators.relations < 0), amplitudes.conj(), amplitudes)
-    both = np.concatenate([operators.entries, moved]), np.concatenate([operators.amplitudes, -amplitudes])
+    moved = operators.permuted(permutation)
+    both = (
+        np.concatenate([operators.entries, moved.entries]),
+        np.append(operators.amplitudes, -moved.amplitudes),
+    )
     return not len(Operators.merged(*both).entries)
+
+
+def averaged(operators: Operators, group: Permutations) -> Operators:
+    images = [operators.permuted(permutation) for permutation in group]
+    amplitudes = np.concatenate([image.amplitudes for image in images]) / len(group)
+    return Operators.merged(np.concatenate([image.entries for image in images]), amplitudes)
 
 
 def orbits(group: Permutations, hidden: int, unbiased: bool) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.pauli_torch import PARTNERS
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
-from metavmc.engine.quantum.symmetry import orbits
+from metavmc.engine.quantum.symmetry import Permutations, orbits
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.spec.optimizers import Optimizer
@@ -38,6 +38,10 @@ class QuantumTask(Task):
     """A guess at the signs: imaginary visible biases that are added to the start."""
     pattern: NDArray[np.float64] | None = None
     """A guess at each spin's mean, which the start is drawn towards."""
+    blurs: bool = False
+    """Whether tuning needs blurred samples, since some moves lead to very rare states."""
+    unit: float = 1.0
+    """The energy of a usual flip. Where huge terms freeze some spins, it is that of the others."""
 
     @property
     def conserved(self) -> Conserved | None:
@@ -57,10 +61,14 @@ class QuantumTask(Task):
         shares = self.symmetric and self.equivariant and self.hidden % self.model.n == 0
         return len(self.model.translations) if shares else 1
 
+    @property
+    def group(self) -> Permutations:
+        """The translations under which the network shares its weights."""
+        return self.model.translations if self.translations > 1 else np.arange(self.model.n + 1)[None]
+
     @cached_property
     def orbits(self) -> NDArray[np.int64]:
-        group = self.model.translations if self.translations > 1 else np.arange(self.model.n + 1)[None]
-        return orbits(group, self.hidden, self.unbiased)
+        return orbits(self.group, self.hidden, self.unbiased)
 
     @cached_property
     def free(self) -> int:
@@ -71,7 +79,8 @@ class QuantumTask(Task):
 
     @property
     def kind(self) -> tuple[int, ...]:
-        return (*self.shape, self.parts, self.translations, self.free, self.default_samples, self.only_flips)
+        form = self.parts, self.translations, self.free, self.default_samples, self.only_flips, self.blurs
+        return (*self.shape, *form)
 
     @property
     def rules(self) -> tuple[bool, bool, bool, bool]:
@@ -136,9 +145,19 @@ class QuantumTask(Task):
             stack = torch.nn.functional.pad(stack[:, 1:, 1:], (1, 0, 1, 0))
         if self.phases is not None:
             stack[1, 1:, 0] += torch.from_numpy(self.phases)
-        if self.pattern is not None:  # A hidden unit holds both the pattern and its mirror image.
-            stack[0, 1:, -1 if self.unbiased else 0] += torch.from_numpy(np.arctanh(0.9 * self.pattern) / 2)
+        if self.pattern is not None:
+            stack[0] += torch.from_numpy(self._pattern_weights(self.pattern))
         return stack
+
+    def _pattern_weights(self, pattern: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The visible bias takes the pattern's symmetric part, and hidden units each image of the rest."""
+        n, group, matrix = self.model.n, self.group, np.zeros((self.model.n + 1, self.hidden + 1))
+        fields = np.arctanh((0.999 if self.unit < 1 else 0.9) * pattern) / 2
+        images = fields[group[:, 1:] - 1]
+        matrix[1:, 0] = 0 if self.unbiased else images.mean(0)
+        repeats = np.count_nonzero(np.abs(images - fields).max(1) < 0.1)
+        matrix[group[:, 1:], self.hidden - n + group[:, -1:]] = (fields - matrix[1:, 0]) / repeats
+        return matrix
 
     def stored(self, matrix: Tensor) -> Arrays:
         """The tensors of this network, as `states` describes them."""

@@ -1,7 +1,6 @@
 """A small system's network as a whole vector: sums without sampling, and tuning by them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from torch import Tensor
 
 from metavmc.engine.kernels.pauli_torch import joined
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.exact import Vector, matrix_of
-from metavmc.engine.quantum.measurement import ROUNDING, Means, Measured, Observables, Reals
+from metavmc.engine.quantum.exact import Vector
+from metavmc.engine.quantum.observables import Observables, Reals, size_of
 from metavmc.engine.quantum.operators import Frames
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.spec.pauli import AXES, PauliString
@@ -68,30 +67,27 @@ def state_vector(chains: QuantumChains, parameters: Tensor, position: int) -> Ve
     return _in_users_basis(task.model.basis.frames, numbers, _normalised(logarithms))
 
 
-def summed(task: QuantumTask, vector: Vector, observables: Observables, sampled: Measured) -> Measured:
-    """What `sampled` estimates. The errors are those of rounding."""
+def expectations(task: QuantumTask, vector: Vector, observables: Observables) -> Reals:
+    """A unit vector's means, in the order and the units of `observables`."""
     n, terms = task.model.n, task.model.terms.to_list()
+    tensor = vector.reshape((2,) * n).T  # Site k is axis k.
 
     def mean(strings: list[PauliString]) -> float:
-        return float(np.vdot(vector, matrix_of(n, strings) @ vector).real)
-
-    def exactly(means: Reals, variances: Reals) -> Means:
-        return Means(means, ROUNDING * np.abs(means), variances, np.full(len(means), np.nan))
+        total = 0.0
+        for letters, sites, value in strings:
+            flipped = [site for letter, site in zip(letters, sites, strict=True) if letter != "Z"]
+            products = tensor.conj() * np.flip(tensor, tuple(flipped))
+            for letter, site in sorted(zip(letters, sites, strict=True), key=lambda pair: -pair[1]):
+                up, down = np.moveaxis(products, site, 0)
+                products = up + down if letter == "X" else up - down
+            total += value * float((products.sum() * (-1j) ** letters.count("Y")).real) * bool(letters)
+        return total
 
     pairs = sorted({(i // 3, k // 3) for i, k, _ in terms if i != k})
     sites = np.array([mean([(axis, [site], 1.0)]) for site in range(n) for axis in AXES])
     correlations = [mean([(2 * axis, [*pair], 1 / len(pairs)) for pair in pairs]) for axis in AXES]
-    means = np.array([*correlations, *sites.reshape(n, 3).mean(0), *map(mean, observables.values())])
-    image = matrix_of(n, task.model.problem.terms.to_strings()) @ vector / task.model.unit
-    energy = np.vdot(vector, image).real
-    variance = np.linalg.norm(image - energy * vector) ** 2
-    return replace(
-        sampled,
-        energy=exactly(np.array([energy, 0]), np.array([variance, 0])),
-        means=exactly(means, np.zeros_like(means)),
-        sites=(sites, ROUNDING * np.abs(sites)),
-        unseen=0.0,
-    )
+    named = [mean(strings) / size_of(strings) for strings in observables.values()]
+    return np.array([*correlations, *sites.reshape(n, 3).mean(0), *named, *sites])
 
 
 def refine(task: QuantumTask, parameters: Tensor, excess: Any, suffices: Callable[[Vector], bool]) -> bool:

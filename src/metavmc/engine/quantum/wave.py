@@ -1,17 +1,20 @@
 """The fine-tuning job's solver for Pauli problems."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint
+from metavmc.engine.classical import warm_up
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.memory import require_memory
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.contest import Contest, hamiltonian_for
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.product_states import ProductStates
 from metavmc.engine.quantum.solver import GroundStates, mean_row
 from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
 from metavmc.engine.quantum.states import TunedStart, load_states
@@ -24,15 +27,29 @@ from metavmc.spec.results import ProblemResult, StartChoice, StopReason
 
 _USUAL_STEPS = 300
 _FIRST_STEP_SHARE = 0.2
-_BURN_IN_STEPS, _CLOSING_STEPS = 2, 10
+_BURN_IN_STEPS, _CLOSING_STEPS = 2, 15
 """The burn-in and a hurried measurement take about as long as this many steps."""
+_TUNING_SHARE = 0.85
+"""The rest of a time limit is for measuring the bias."""
+
+
+def _one_spin() -> Hamiltonian:
+    return Hamiltonian.of(Pauli.model_validate({"n": 1, "terms": [["X", [0], 1]]}))
+
+
+@cache
+def _load_annealer() -> None:
+    warm_up.load_kernels()
+    ProductStates.of(_one_spin(), partial(stream, 0, Purpose.TUNING))
 
 
 @cache
 def _load_kernels(backend: Backend, hidden: int, parts: int) -> None:
-    start, problem = RandomQuantumStart(), Pauli.model_validate({"n": 1, "terms": [["X", [0], 1]]})
-    task = replace(start.task(Hamiltonian.of(problem), hidden, stream(0, Purpose.TUNING)), parts=parts)
-    Batch.of(start, [task], 2, None, backend).advance(2)
+    start = RandomQuantumStart()
+    task = replace(start.task(_one_spin(), hidden, stream(0, Purpose.TUNING)), parts=parts)
+    batch = Batch.of(start, [replace(task, blurs=True)], 2, None, backend)
+    batch.advance(2)
+    batch.chains.evolve(batch.average, 1.0)
     # The sweep within a sector, and SR in the space of the parameters.
     Batch.of(start, [replace(task, sector=1)], 8 * hidden, None, backend).advance(1)
 
@@ -58,7 +75,7 @@ class PauliWave(Wave):
     def _contest(self, member: Member, model: Hamiltonian, start: QuantumStart) -> Contest:
         spec = self.spec
         contest = Contest(model, spec.quantum, partial(stream, spec.seed, Purpose.TUNING, member.number))
-        contest.enter(start, unless_auto(spec.hidden))
+        contest.enter(start, unless_auto(spec.hidden), unless_auto(spec.steps))
         if state := spec.quantum.state:
             contest.go_on_from(TunedStart.of(self._states, state.index + member.number))
             self._choices[member.number] = StartChoice(
@@ -87,7 +104,9 @@ class PauliWave(Wave):
                 contests[member.number] = self._contest(member, model, start)
             except FAILURES as failure:
                 self._failures[member.number] = explained(failure)
-        return GroundStates(contests, spec, self.job.backend)
+        solver = GroundStates(contests, spec, self.job.backend)
+        solver.out_of_time = lambda: self.job.seconds >= self.at(1)
+        return solver
 
     def run(self) -> None:
         if self.timed:
@@ -109,16 +128,20 @@ class PauliWave(Wave):
 
     def _compile(self) -> None:
         """That is not what the limit is for. A GPU has kernels for each power of two of hidden units."""
+        self._off_the_clock(_load_annealer)
         backend, tasks = self.job.backend, [entrant.task for entrant in self._solver.entrants()]
         forms = {(task.hidden.bit_length() if backend.name == "triton" else 1, task.parts) for task in tasks}
-        began = self.job.seconds
         for bits, parts in forms:
-            _load_kernels(backend, 2**bits - 1, parts)
+            self._off_the_clock(partial(_load_kernels, backend, 2**bits - 1, parts))
+
+    def _off_the_clock(self, work: Callable[[], None]) -> None:
+        began = self.job.seconds
+        work()
         self.window = (self.window[0] + (spent := self.job.seconds - began), self.window[1] + spent)
 
     def _steps_that_fit(self, pace: float) -> int:
         """Time is kept back to measure one network of each problem."""
-        left, running = self.at(1) - self.job.seconds, self._solver.running()
+        left, running = self.at(_TUNING_SHARE) - self.job.seconds, self._solver.running()
         if not self.timed or not pace:
             return int(left > 0) if self.timed else sys.maxsize
         return int(left / pace - _CLOSING_STEPS * len(running) / sum(map(len, running.values())))
@@ -138,6 +161,8 @@ class PauliWave(Wave):
 
     def finish(self, cancelled: bool) -> list[Ending]:
         solver, spec, cut_short = self._solver, self.spec, set(self._solver.running())
+        if cancelled:
+            solver.out_of_time = lambda: True
         with self.job.stage("variational"):
             solver.finish()
         if self.course.keeps_curves:

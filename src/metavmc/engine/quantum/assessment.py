@@ -1,0 +1,150 @@
+"""Gathering the evidence on a tuned network, and allowing for its bias in the observables."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from metavmc.engine.quantum.audit import audit
+from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.measurement import Measured
+from metavmc.engine.quantum.observables import Reals, name_of
+from metavmc.engine.quantum.projection import RARE, project
+from metavmc.engine.quantum.scale import v_score
+from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.quantum.verdict import ACCURACY, BiasEvidence, Doubt, Evidence, bias_doubts, doubts
+
+_LEFT_OVER = 0.25
+"""The share of a correction that goes into the error: for its second order, and for paths that end early."""
+_LANCZOS_ERROR = 1e-4
+_PROJECTED_V_SCORE = 0.03
+"""Past this, a network is too far from the ground state for a correction of first order."""
+_ORDER = 0.3
+"""The mean square of the spins' means from which a state and its mirror image are far apart."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    task: QuantumTask
+    measured: Measured
+    """Its observables allow for the network's bias, where that could be measured."""
+    evidence: Evidence
+    doubts: list[Doubt]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether more steps could make it converge."""
+        return bool(self.doubts) and not any(doubt.lasting for doubt in self.doubts)
+
+
+def _evidence(contest: Contest, task: QuantumTask, measured: Measured) -> Evidence:
+    model, scale = contest.model, contest.scale(measured.energy)
+    reach = measured.energy - ACCURACY * scale - 3 * measured.error
+    others = (pair for pair in contest.sector_trends().items() if pair[0] != task.sector)
+    is_ordered = np.square(measured.pattern).mean() > _ORDER
+    has_mirror = is_ordered and not model.is_flip_symmetric and len(model.translations) == 1
+    searched = contest.settings.magnetization == "auto"
+    return Evidence(
+        n=model.n,
+        unit=model.unit,
+        scale=scale,
+        energy=measured.energy,
+        error=measured.error,
+        variance=measured.variance,
+        r_hat=measured.r_hat,
+        signed=contest.signed,
+        stiff=contest.unit < 1,
+        product_energy=float(contest.product_states.energies[0]) if searched else None,
+        untried_energy=contest.untried_energy,
+        open_sector=next((key for key, trend in others if trend.may_lie_below(reach, contest.unit)), None),
+        weakest_breaking=model.weakest_breaking,
+        mirror_splitting=model.mirror_splitting(measured.pattern) if has_mirror else np.inf,
+    )
+
+
+def _with_bias(
+    contest: Contest, found: Assessment, energy_bias: float = 0, forgets: bool = True, rival_spread: float = 0
+) -> Assessment:
+    errors, evidence = found.measured.errors, found.evidence
+    bias = BiasEvidence(
+        energy_bias=energy_bias,
+        forgets=forgets,
+        rival_spread=rival_spread,
+        least_certain=name_of(int(errors.argmax()), contest.settings.observables),
+        observable_error=float(errors.max()),
+    )
+    return replace(found, doubts=[*found.doubts, *bias_doubts(bias, evidence.scale, evidence.unit)])
+
+
+def _corrected(measured: Measured, corrections: Reals, *errors: Reals | float) -> Measured:
+    squares = sum(np.square(error) for error in (_LEFT_OVER * corrections, *errors))
+    return replace(measured, means=measured.means + corrections, errors=np.sqrt(squares))
+
+
+def beside_exact(
+    contest: Contest, batch: Batch, measured: Measured, exact: float, may_refine: bool
+) -> Assessment:
+    """`batch` holds the one network. Refining changes its weights."""
+    task, scale = batch.chains.tasks[0], contest.scale(exact)
+    audited = audit(batch, measured, contest.settings, exact, scale, may_refine)
+    measured = audited.measured
+    evidence = _evidence(contest, task, measured)
+    evidence = replace(evidence, scale=scale, exact=exact, fidelity=audited.fidelity)
+    found = Assessment(task, measured, evidence, list(doubts(evidence)), audited.notes)
+    if audited.ground_means is None:
+        return found
+    # The means become exact. Their errors still reach towards the network's own, which is what is stored.
+    errors = np.hypot(_LEFT_OVER * (audited.ground_means - measured.means), _LANCZOS_ERROR)
+    return _with_bias(
+        contest, replace(found, measured=replace(measured, means=audited.ground_means, errors=errors))
+    )
+
+
+def _rival_spreads(measured: Measured, rivals: Sequence[Measured]) -> Reals:
+    """Half the largest difference from a rival's observables that noise does not explain."""
+    excess = [
+        np.square(rival.means - measured.means) - 9 * (rival.errors**2 + measured.errors**2)
+        for rival in rivals
+    ]
+    return np.asarray(np.sqrt(np.max([np.zeros_like(measured.means), *excess], 0)) / 2)
+
+
+def _unseen(measured: Measured, unit: float) -> Reals:
+    """The bias that rare states may hide from the projection.
+
+    A small mean can stem from such states alone, and then goes as their amplitude, not their probability.
+    An error in an amplitude shows in the variance, unless the state is too rare for that too.
+    """
+    amplitude = min(RARE, measured.variance**0.5 / unit + 2 / measured.samples**0.5) / 4
+    is_small = (measured.means != 0) & (np.abs(measured.means) < 4 * RARE)
+    return np.where(is_small, amplitude, RARE**2)
+
+
+def by_projection(
+    contest: Contest,
+    batch: Batch,
+    measured: Measured,
+    rivals: Sequence[Measured],
+    may_go_on: bool,
+    out_of_time: Callable[[], bool],
+) -> Assessment:
+    """`batch` holds the one network. The costly projection is left out if more steps are due anyway."""
+    task, observables = batch.chains.tasks[0], contest.settings.observables
+    evidence = _evidence(contest, task, measured)
+    found = Assessment(task, measured, evidence, list(doubts(evidence)))
+    is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _PROJECTED_V_SCORE
+    if contest.signed or is_far or (may_go_on and found.needs_steps):
+        return found
+    noise = ACCURACY * evidence.scale / 10
+    if not (projected := project(batch.chains, batch.average, observables, measured, noise, out_of_time)):
+        late = Doubt("no time was left to measure the network's bias", lasting=True)
+        return replace(found, doubts=[*found.doubts, late])
+    spreads = _rival_spreads(measured, rivals)
+    errors = measured.errors, projected.errors, spreads, _unseen(measured, task.unit)
+    found = replace(found, measured=_corrected(measured, projected.corrections, *errors))
+    energy_noise = math.hypot(projected.energy_error, measured.error)
+    energy_bias = (1 + _LEFT_OVER) * projected.energy_bias + 3 * energy_noise
+    return _with_bias(contest, found, energy_bias, projected.forgets, float(spreads.max()))

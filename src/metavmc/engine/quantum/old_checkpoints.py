@@ -1,0 +1,39 @@
+"""Checkpoints of the first release, whose networks were chosen by other rules and so have other places."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import torch
+
+from metavmc.engine.checkpoints import Arrays, within
+from metavmc.engine.kernels.pauli_torch import joined
+from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.stopping import Trend
+from metavmc.engine.quantum.task import QuantumTask
+
+CARRIED_OVER = "An earlier version began this problem. Its best network was kept, and the steps began again."
+
+
+def best_networks(state: Arrays, contests: Mapping[int, Contest]) -> dict[int, Arrays]:
+    """Each open problem's lowest network, as a stored state. One that took no step has none."""
+    lowest: dict[int, float] = {}
+    networks: dict[int, Arrays] = {}
+    for number in count():
+        if not (group := within(f"groups/{number}", state)):
+            break
+        for column, position in enumerate(group["seats"][:, 0].tolist()):
+            energy = Trend.of(group["history"][:, :, column], 1).energy
+            if energy < lowest.get(position, np.inf):
+                lowest[position], task = energy, contests[position].entrants[0].task
+                networks[position] = _stored(task, group["average"][column], group["spins"][column, :, 0])
+    return networks
+
+
+def _stored(task: QuantumTask, parameters: np.ndarray, padded_spins: np.ndarray) -> Arrays:
+    """The padding of the weights is zero, and a chain's spins tell the sector."""
+    n, matrix = task.model.n, joined(torch.tensor(parameters), task.parts, 1)
+    hidden, spins = int(matrix.abs().sum(0).nonzero().max()), padded_spins[1 : n + 1].astype(int)
+    sector = None if task.sector is None else int(spins.prod() if task.conserved == "parity" else spins.sum())
+    return replace(task, sector=sector).stored(matrix[: n + 1, : hidden + 1])

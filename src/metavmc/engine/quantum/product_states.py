@@ -1,0 +1,74 @@
+"""Unentangled states of low energy. Each is an upper bound on the ground energy, and a place to start."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.search import Search
+from metavmc.engine.kernels.mean_field import relax
+from metavmc.engine.quantum.hamiltonian import Hamiltonian
+
+Reals = NDArray[np.float64]
+
+_CLASSICAL_STATES = 32
+_TILT = 0.4
+_FAR = 0.5
+"""Two states are far apart if some spin's mean differs by this much."""
+
+
+def bloch_form(model: Hamiltonian) -> tuple["scipy.sparse.csr_array[np.float64]", Reals]:
+    """`A` and `b` of a product state's energy `v' A v / 2 + b' v`, with the Bloch vectors in one row."""
+    n, terms = model.n, model.terms
+    paired = terms.rows != terms.cols
+    upper = scipy.sparse.csr_array((terms.values * paired, (terms.rows, terms.cols)), (3 * n, 3 * n))
+    turn = scipy.sparse.bsr_array((model.basis.frames, np.arange(n), np.arange(n + 1))).tocsr()
+    fields = turn.T @ np.bincount(terms.rows, terms.values * ~paired, 3 * n)
+    return (turn.T @ (upper + upper.T) @ turn).tocsr(), fields
+
+
+@dataclass(frozen=True)
+class ProductStates:
+    """Local minima, lowest first."""
+
+    patterns: Reals
+    """The mean of each working spin, shaped (state, site)."""
+    energies: Reals
+    flip_costs: Reals
+    """The energy that it takes to turn each spin of the lowest state around."""
+
+    @classmethod
+    def of(cls, model: Hamiltonian, streams: Callable[..., Generator]) -> "ProductStates":
+        """Anneal the diagonal terms as a classical problem, and let its best states tilt."""
+        search = Search(Graph.of_model(model), streams, _CLASSICAL_STATES)
+        while search.spent() < 1:
+            search.standing = search.advance(lambda: False)
+        classical = np.array([search.spins(state)[1:] for state in search.leaders(search.standing)], float)
+        # Without signs, every spin leans towards +x. The best state also goes in as it is.
+        vectors = np.zeros((len(classical) + 1, model.n, 3))
+        vectors[:, :, 2], vectors[1:, :, 0] = np.vstack([classical[:1], classical]), _TILT
+        if not model.operators.is_sign_free:
+            vectors[1:, :, :2] = _TILT * streams().standard_normal((len(classical), model.n, 2))
+        flat = (vectors / np.linalg.norm(vectors, axis=2, keepdims=True)).reshape(len(vectors), -1)
+        couplings, bare = bloch_form(model)
+        fields = np.ascontiguousarray((couplings @ flat.T).T + bare)
+        matrix = couplings.indptr.astype(np.int32), couplings.indices.astype(np.int32), couplings.data
+        relax(*matrix, flat, fields)
+        energies = ((fields + bare) * flat).sum(1) / 2
+        order = np.argsort(energies, kind="stable")
+        costs = 2 * np.linalg.norm(fields[order[0]].reshape(-1, 3), axis=1)
+        return cls(flat[order, 2::3], energies[order], costs)
+
+    def far_apart(self, group: NDArray[np.intp], mirrored: bool) -> list[int]:
+        """The states that are far from each lower one's images under `group`, and perhaps spin flip."""
+        kept, left = list[int](), np.arange(len(self.patterns))
+        while len(left):
+            kept.append(int(left[0]))
+            images = self.patterns[left[0]][group[:, 1:] - 1]
+            images = np.vstack([images, -images]) if mirrored else images
+            left = left[[np.abs(images - self.patterns[k]).max(1).min() > _FAR for k in left]]
+        return kept

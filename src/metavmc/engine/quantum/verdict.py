@@ -1,0 +1,137 @@
+"""The checks that a converged ground state has passed. They see only numbers, with energies normalised."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from metavmc.engine.quantum.scale import v_score
+
+ACCURACY = 1e-3
+"""The error in the energy, over the scale, that a converged result is held to."""
+OBSERVABLE_ERROR = 0.02
+"""The same for an observable, over the sum of the sizes of its coefficients."""
+V_SCORE, STIFF_V_SCORE = 3e-3, 1e-2
+"""Past these, rare states can hold more of the energy's bias than a projection finds. Where huge terms freeze
+some spins, most of the variance comes from flipping those, which costs the mean energy little."""
+R_HAT = 1.2
+FIDELITY = 0.99
+_PRODUCT_MARGIN = 1e-4
+"""A network only approaches a product state, so it may stay above one by this share of the scale."""
+_ROUNDING = 1e-9
+
+
+class Doubt(NamedTuple):
+    reason: str
+    lasting: bool = False
+    """Whether more steps would leave it as it is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    n: int
+    unit: float
+    """The user's energy for a normalised energy of 1."""
+    scale: float
+    energy: float
+    error: float
+    variance: float
+    r_hat: float | None = None
+    signed: bool = False
+    stiff: bool = False
+    """Whether huge terms freeze some spins."""
+    exact: float | None = None
+    fidelity: float | None = None
+    """The state's weight in the exact ground level."""
+    product_energy: float | None = None
+    """Of the lowest product state that was found."""
+    untried_energy: float | None = None
+    """Of the lowest product state, far from the others, at which no network began."""
+    open_sector: int | None = None
+    """Another sector, whose ground state may be lower."""
+    weakest_breaking: float = float("inf")
+    """The least total of the terms that break a symmetry."""
+    mirror_splitting: float = float("inf")
+    """Half the energy between an ordered state and its mirror image, if no symmetry ties them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BiasEvidence:
+    """What is known once the state has been compared with the ground state."""
+
+    energy_bias: float
+    """A high estimate of how far the reported energy lies above the ground state's."""
+    forgets: bool
+    """Whether the chains lost all memory of their first states in imaginary time."""
+    rival_spread: float
+    """Half the largest difference in an observable from another network of the same energy."""
+    least_certain: str
+    observable_error: float
+    """Of the least certain observable, over the sum of the sizes of its coefficients."""
+
+
+def doubts(evidence: Evidence) -> Iterator[Doubt]:
+    """Those that the samples alone can raise."""
+    if evidence.r_hat and evidence.r_hat > R_HAT:
+        yield Doubt(f"the chains disagree (R-hat {evidence.r_hat:.3g}); raise quantum.final_sweeps")
+    margin = 3 * evidence.error + _PRODUCT_MARGIN * evidence.scale + _ROUNDING
+    if evidence.product_energy is not None and evidence.product_energy < evidence.energy - margin:
+        excess = evidence.unit * (evidence.energy - evidence.product_energy)
+        yield Doubt(f"an unentangled state is lower by {excess:.3g}; raise steps or quantum.restarts")
+    yield from _without_exact(evidence) if evidence.exact is None else _beside_exact(evidence, evidence.exact)
+
+
+def _beside_exact(evidence: Evidence, exact: float) -> Iterator[Doubt]:
+    if abs(evidence.energy - exact) > ACCURACY * evidence.scale + _ROUNDING:
+        yield Doubt(f"the energy is {evidence.unit * (evidence.energy - exact):.3g} from the exact one")
+    elif evidence.fidelity is not None and evidence.fidelity < FIDELITY:
+        yield Doubt(
+            f"only {evidence.fidelity:.1%} of the state lies in the exact ground level, "
+            "so its observables may be far off; raise steps"
+        )
+
+
+def _without_exact(evidence: Evidence) -> Iterator[Doubt]:
+    slack = ACCURACY * evidence.scale + 3 * evidence.error + _ROUNDING
+    most = STIFF_V_SCORE if evidence.stiff else V_SCORE
+    if evidence.variance > 1e-12 and v_score(evidence.n, evidence.variance, evidence.scale) > most:
+        yield Doubt(f"the V-score is above {most:g}; raise steps, samples or hidden")
+    else:
+        yield from _close_levels(evidence, slack)
+    if evidence.open_sector is not None:
+        yield Doubt(f"the ground state may lie in the sector {evidence.open_sector}; raise steps")
+    if evidence.signed:
+        yield Doubt("the Hamiltonian has signs, so the network may have settled near an excited state", True)
+    elif evidence.product_energy is not None and evidence.untried_energy is not None:
+        # Quantum fluctuations lower each product state by a different amount, and so can reorder them.
+        fluctuations = max(evidence.product_energy - evidence.energy, 0)
+        if evidence.untried_energy < evidence.product_energy + fluctuations / 4 + slack:
+            yield Doubt("no network began in another classical state as low; raise quantum.restarts", True)
+
+
+def _close_levels(evidence: Evidence, slack: float) -> Iterator[Doubt]:
+    """A network may hold only one of two close states, and then no chain ever visits the other."""
+    # Two levels that are split by less can mix by a percent, and add less than the variance that is there.
+    resolution = max(5 * evidence.variance**0.5, slack)
+    if evidence.weakest_breaking < resolution:
+        reason = "only very weak terms break a symmetry, so the observables are not determined"
+        yield Doubt(reason, evidence.weakest_breaking < slack)
+    elif evidence.mirror_splitting < resolution:
+        reason = (
+            "the fields nearly cancel on the ordered state, so its mirror image's share is not determined"
+        )
+        yield Doubt(reason, evidence.mirror_splitting < slack)
+
+
+def bias_doubts(bias: BiasEvidence, scale: float, unit: float) -> Iterator[Doubt]:
+    if not bias.forgets:
+        yield Doubt("a level lies too close above the ground state to measure the network's bias", True)
+        return
+    if bias.energy_bias > ACCURACY * scale + _ROUNDING:
+        yield Doubt(f"the energy may be too high by {unit * bias.energy_bias:.3g}; raise steps or hidden")
+    if bias.rival_spread >= OBSERVABLE_ERROR:
+        yield Doubt("another network has as low an energy, but other observables, so two levels lie close")
+    elif bias.observable_error >= OBSERVABLE_ERROR:
+        yield Doubt(
+            f"{bias.least_certain} is uncertain by {bias.observable_error:.1%} of its size; "
+            "raise steps, hidden or quantum.final_sweeps"
+        )

@@ -1,0 +1,44 @@
+"""A first stage of tuning for magnets with exchange terms, on lattices with disorder or open edges.
+
+Such a magnet needs a wide network, which has far more weights than a step has samples. From random weights,
+the noise of SR then spreads each hidden unit over the whole lattice, and tuning stalls in a poor minimum.
+With weights shared between translations, the units become local. So the network is first tuned on the
+Hamiltonian's average over the lattice's translations, where it has the same energy, and is then set free.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from metavmc.engine.quantum.stopping import MILESTONES
+from metavmc.engine.quantum.symmetry import averaged, lattice_translations
+from metavmc.engine.quantum.task import QuantumTask
+
+_LAYERS_PER_BOND = 8
+"""Hidden units for each bond."""
+_MOST_WEIGHTS = 2**16
+_MOST_STEPS = 640
+
+
+class WarmUp(NamedTuple):
+    task: QuantumTask
+    steps: int
+
+
+def with_warm_up(task: QuantumTask, hidden: int | None) -> tuple[QuantumTask, WarmUp | None]:
+    """The task, wider unless the user chose `hidden`, and its first stage. It may need or allow none."""
+    model, n = task.model, task.model.n
+    if not task.symmetric or task.unit < 1 or task.translations > 1 or task.free <= task.default_samples:
+        return task, None
+    if len(group := lattice_translations(n, model.operators)) < max(2, n // 2):
+        return task, None
+    bonds = len(np.unique(model.operators.moves[:, :2], axis=0))
+    layers = min(round(_LAYERS_PER_BOND * bonds / n), 16, _MOST_WEIGHTS // n**2)
+    wider = replace(task, hidden=hidden or n * max(1, layers))
+    shared = replace(wider, model=model.with_operators(averaged(model.operators, group)))
+    if shared.translations == 1:
+        return task, None
+    return wider, WarmUp(
+        shared, min(step for step in MILESTONES if step >= min(wider.hidden // 2, _MOST_STEPS))
+    )
