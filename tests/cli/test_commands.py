@@ -36,6 +36,12 @@ def test_solve_prints_a_summary(cli):
     assert all(words in out for words in ("ring.txt", "rudy", "proven optimal", "seed 7"))
 
 
+def test_a_ground_state_shows_its_checks(cli):
+    out = cli("solve", "--ensemble", "transverse_ising", "--shape", "4", "--seed", "1").out
+    names = {re.split("  +", line)[0] for line in out.splitlines()}
+    assert {"value", "converged", "exact", "V-score", "energy scale", "mean ZZ", "stopped by"} <= names
+
+
 def test_solve_takes_many_files_in_one_job(cli):
     Path("small.qubo").write_text(QUBO)
     assert [answer["value"] for answer in answers(cli("solve", "ring.txt", "small.qubo", "--json"))] == [

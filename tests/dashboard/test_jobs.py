@@ -13,6 +13,8 @@ from tests.dashboard.browsing import RING
 from tests.harness import wait_until
 
 from metavmc.spec.ensembles import Ensemble
+from metavmc_service.dashboard.summaries import FIRST_ROWS
+from metavmc_service.db import outputs
 from metavmc_service.db.database import Database
 from metavmc_service.db.tables import jobs
 
@@ -124,6 +126,20 @@ def test_a_result_says_how_it_ended_and_that_its_problems_are_identical(tab, sit
         tab.sees(text)
     endings = [(row["stopped_by"], row["target_reached"]) for row in tab.table("problems.csv")]
     assert endings == [("proof", "false")] * 2
+
+
+def test_a_long_table_gets_all_its_rows(tab, site):
+    result = site.run({"kind": "fine_tune", "problems": [{"ensemble": {"type": "sk", "n": 4}, "count": 2}]})
+    result["problems"] = [problem | {"solution": None} for problem in result["problems"]] * FIRST_ROWS
+    with Database(None, site.data).write() as connection:
+        outputs.put(connection, result["job_id"], {outputs.RESULT: json.dumps(result).encode()})
+    tab.open(f"jobs/{result['job_id']}")
+    expect(tab.card("Problems").locator(".pager")).to_contain_text(f"of {2 * FIRST_ROWS:,}")
+    tab.press("Problem")
+    tab.press("Problem")
+    tab.press(last := f"Problem {2 * FIRST_ROWS - 1}")
+    expect(tab.page.locator("h2.section")).to_have_text(last)
+    assert len(tab.table("problems.csv")) == 2 * FIRST_ROWS
 
 
 def test_a_table_sorts_by_value_and_a_sampling_job_exports_its_temperatures(tab, site):

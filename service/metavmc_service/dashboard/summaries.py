@@ -20,6 +20,8 @@ from metavmc_service.db import initializations, jobs
 from metavmc_service.db.database import Window
 from metavmc_service.jobs import control
 
+FIRST_ROWS = 5000
+"""The page opens with these, and then fetches the rest."""
 MOST_HEADLINE_BYTES = 300_000
 _RUN_FIELDS = {"stop_reason", "artifacts", "timing", "device", "backend"}
 
@@ -35,7 +37,9 @@ def _stored(backend: Backend, id: str) -> bytes | None:
 
 @router.get("/jobs/{id}/summary")
 @collector_paused()
-def get_summary(backend: TheBackend, id: str, chosen: Annotated[int, Query(ge=0)] = 0) -> Response:
+def get_summary(
+    backend: TheBackend, id: str, chosen: Annotated[int, Query(ge=0)] = 0, all_rows: bool = False
+) -> Response:
     """The blocks of the job's page, how the job ran, and how many metrics it has."""
     with backend.database.read() as connection:
         job, children = jobs.get(connection, id), jobs.page(connection, Window(25), None, None, id).items
@@ -43,7 +47,9 @@ def get_summary(backend: TheBackend, id: str, chosen: Annotated[int, Query(ge=0)
     result = read_result(stored) if (stored := _stored(backend, id)) else None
     result = result and result.with_outputs(partial(control.artifact, backend, id), list)
     is_split = any(child.spec.get("part") for child in children)
-    summary = summarize(result, Context(PAGE, job, from_json(points), count, is_split, chosen=chosen))
+    most_rows = None if all_rows else FIRST_ROWS
+    context = Context(PAGE, job, from_json(points), count, is_split, most_rows=most_rows, chosen=chosen)
+    summary = summarize(result, context)
     run = result and {name: getattr(result, name) for name in _RUN_FIELDS}
     return JsonText(to_json({"blocks": summary.blocks, "run": run, "points": count}))
 

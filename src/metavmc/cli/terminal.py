@@ -44,7 +44,7 @@ def text_of(value: object) -> str:
         case float():
             return number_text(value)
         case Number():
-            return value.digits if value.error is None else f"{value.digits} +- {value.error}"
+            return text_of(value.digits) + (f" +- {value.error}" if value.error else "")
         case Styled():
             return value.plain or text_of(value.content)
         case list():

@@ -16,6 +16,11 @@ _MOST_DOTS = 30
 _MOST_LABELLED = 64
 
 
+def is_plain(chart: Chart) -> bool:
+    """Whether its axis names its only series. It then needs no legend, and colour can mark failures."""
+    return [series.name for series in chart.series] == [chart.y.title]
+
+
 def draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:
     """Gives the entries of its legend."""
     axes.grid(alpha=0.3)
@@ -24,21 +29,21 @@ def draw_chart(axes: Axes, chart: Chart) -> dict[str, Artist]:
     if chart.x.names:
         _draw_ranking(axes, chart)
         return {}
-    marks = [(series, _draw_series(axes, series, len(chart.series) == 1)) for series in chart.series]
+    marks = [(series, _draw_series(axes, series, is_plain(chart))) for series in chart.series]
     for stage in chart.stages:
         axes.axvspan(stage.first, stage.last, color="0.92", zorder=0)
         place = stage.last, 0.02
         axes.annotate(stage.name, place, xycoords=axes.get_xaxis_transform(), ha="right", color="0.4", size=8)
     _scale(axes, chart)
-    is_hollow = len(chart.series) > 1 and any(series.hollow for series in chart.series)
+    is_hollow = not is_plain(chart) and any(series.hollow for series in chart.series)
     footer = f"{chart.footer or ''}{' A hollow mark did not converge.' * is_hollow}".strip()
     axes.set(xlabel=chart.x.title, ylabel=chart.y.title)
     below: dict[str, Any] = {"xycoords": axes.xaxis.label, "ha": "center", "va": "top", "color": "0.35"}
     axes.annotate(textwrap.fill(footer, 56), (0.5, -0.3), size=8, **below)
-    return {series.name: mark for series, mark in marks if not series.unlisted} if len(marks) > 1 else {}
+    return {} if is_plain(chart) else {series.name: mark for series, mark in marks if not series.unlisted}
 
 
-def _draw_series(axes: Axes, series: Series, is_alone: bool) -> Artist:
+def _draw_series(axes: Axes, series: Series, has_crosses: bool) -> Artist:
     color: Any = "0.35" if series.color is None else f"C{series.color}"
     if series.coldness is not None:
         color = colormaps["plasma"](0.8 - 0.7 * series.coldness)
@@ -62,7 +67,7 @@ def _draw_series(axes: Axes, series: Series, is_alone: bool) -> Artist:
         axes.fill_between(x, y - series.error, y + series.error, color=color, alpha=0.25, linewidth=0)
     if failed := series.hollow:
         cross, hollow = {"marker": "x", "color": "C3", "ms": 9}, {"marker": "o", "mfc": "white", "mec": color}
-        axes.plot(x[failed], y[failed], linestyle="", zorder=3, **(cross if is_alone else hollow))
+        axes.plot(x[failed], y[failed], linestyle="", zorder=3, **(cross if has_crosses else hollow))
     return line
 
 

@@ -8,10 +8,9 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
-from matplotlib.lines import Line2D
 
 from metavmc.errors import ConflictError
-from metavmc.plots.charts import draw_chart, draw_solution
+from metavmc.plots.charts import draw_chart, draw_solution, is_plain
 from metavmc.spec.outputs import Curves
 from metavmc.spec.results import MatchResult, Result, SampleResult, StudyResult
 from metavmc.summary.blocks import FIGURE, Blocks, Chart, Choice, Solution, Summary
@@ -19,7 +18,12 @@ from metavmc.summary.context import Context, Point
 from metavmc.summary.results import flattened, summarize
 
 _MOST_COLUMNS = 3
-_BELOW: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 4}
+_BELOW: dict[str, Any] = {
+    "loc": "upper center",
+    "bbox_to_anchor": (0.5, -0.18),
+    "ncols": 3,
+    "columnspacing": 1,
+}
 
 Panel = Chart | Solution
 
@@ -91,7 +95,7 @@ def _figure(summary: Summary) -> Picture:
         legends |= _draw(part, sections[title], titles, rows, columns)
     _add_legends(figure, {axes: marks for axes, marks in legends.items() if marks}, len(panels))
     if summary.caption:
-        crosses = any(isinstance(p, Chart) and len(p.series) == 1 and p.series[0].hollow for p in panels)
+        crosses = any(isinstance(p, Chart) and is_plain(p) and p.series[0].hollow for p in panels)
         color = "C3" if summary.doubt else "black"
         figure.suptitle(summary.caption + " (red crosses)" * crosses, color=color, fontweight="bold")
     return figure
@@ -120,11 +124,8 @@ def _add_legends(figure: Picture, legends: Mapping[Axes, Mapping[str, Artist]], 
     else:
         placed = []
         for axes, marks in legends.items():
-            # Among points, the legend's marks would pass for data.
-            has_points = any(
-                line.get_linestyle() == "None" for line in marks.values() if isinstance(line, Line2D)
-            )
-            placed.append(axes.legend(marks.values(), marks, **_BELOW if has_points else {}))
+            has_footer = axes.texts[-1].get_text()  # It takes the room below.
+            placed.append(axes.legend(marks.values(), marks, fontsize=8.5, **{} if has_footer else _BELOW))
     for legend in placed:
         legend.set_frame_on(False)
         for text in legend.get_texts():

@@ -110,6 +110,8 @@ class Table(Part):
     about: str | None = None
     export: Export | None = None
     page_rows: int = 15
+    is_cut: bool = False
+    """Whether it has more rows than the context asked for."""
     chooses: bool = False
     """Whether a row can be chosen, to show its problem in full."""
 

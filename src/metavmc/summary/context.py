@@ -23,6 +23,8 @@ class Context:
     """Whether workers may have shared the job, so that the points cover only its first part."""
     names: Sequence[str] = ()
     """What the user calls each problem."""
+    most_rows: int | None = None
+    """Of a page's table of problems."""
     chosen: int = 0
     """The place of the problem that a page shows in full."""
 

@@ -9,9 +9,8 @@ from metavmc.summary.values import convergence, estimate, fixed, plural, rounded
 
 _MOST_FAILURES = 50
 _V_SCORE = "The variance per spin, relative to the energy. Smaller is closer to an eigenstate."
-_PASSED = (
-    "Every check passed. Errors are statistical; a variational energy also lies a little above the true one."
-)
+_WITH_BIAS = "Observables allow for the network's bias, but the energy lies a little above the true one."
+_WITHOUT_BIAS = "Errors are statistical; a variational energy also lies a little above the true one."
 
 
 def quantum_verdict(named: Sequence[tuple[str, QuantumResult]], is_alone: bool) -> Notice | None:
@@ -20,7 +19,10 @@ def quantum_verdict(named: Sequence[tuple[str, QuantumResult]], is_alone: bool) 
     failed = [(name, state) for name, state in named if not state.converged]
     states = plural(len(named), "ground state")
     if not failed:
-        return verdict(True, "Converged" if is_alone else f"All {states} converged", _PASSED)
+        # Results from before `energy_scale` have no estimate of the bias.
+        errors = _WITHOUT_BIAS if named[0][1].energy_scale is None else _WITH_BIAS
+        title = "Converged" if is_alone else f"All {states} converged"
+        return verdict(True, title, f"Every check passed. {errors}")
     reasons = [
         reason if is_alone else f"{name}: {reason}"
         for name, state in failed[:_MOST_FAILURES]
@@ -40,11 +42,12 @@ def quantum_columns(states: Sequence[QuantumResult | None]) -> list[Column]:
 
 def energy_facts(problem: ProblemResult, state: QuantumResult) -> list[Fact]:
     samples = f"From {plural(state.samples, 'fresh sample')}."
+    relative = "Against the exact energy" + (", over the energy scale." if state.energy_scale else ".")
     return [
         Fact("Energy", estimate(problem.variational), samples, "value"),
         Fact("Converged", convergence(state.converged), on=TERMINAL),
         Fact("Exact energy", state.exact, "By diagonalisation.", "exact"),
-        Fact("Relative error", rounded(state.relative_error, 2), "Against the exact energy."),
+        Fact("Relative error", rounded(state.relative_error, 2), relative),
         Fact("V-score", rounded(state.v_score, 2), "Smaller is closer to an eigenstate.", "V-score"),
     ]
 
@@ -80,6 +83,7 @@ def state_blocks(state: QuantumResult) -> Blocks:
         Fact("Sector", [f"{sector.conserved} ", sector.value] if sector else None),
         Fact("Sign problem", "no" if state.sign_free else "yes"),
         Fact("Energy variance", rounded(state.variance)),
+        Fact("Energy scale", rounded(state.energy_scale, 4)),
         Fact("R-hat", fixed(state.r_hat, 3), name="R-hat"),
         Fact("Autocorrelation time", [rounded(state.tau), " sweeps"] if state.tau else None),
     ]

@@ -229,8 +229,9 @@ def _network_table(temperatures: Temperatures) -> Table:
 
 
 def _problem_table(problems: Sequence[SampledProblem], context: Context) -> Table | None:
-    if len(problems) == 1:
+    if (count := len(problems)) == 1:
         return None
+    problems = problems[: context.most_rows]
     plans, coldest, verdicts = [problem.plan for problem in problems], [], []
     for rows in (problem.temperatures for problem in problems):
         coldest.append(estimate(_by_beta(rows)[-1].energy))
@@ -246,7 +247,7 @@ def _problem_table(problems: Sequence[SampledProblem], context: Context) -> Tabl
         Column("Coldest energy", coldest),
         Column("Verdict", verdicts),
     ]
-    return Table("Problems", columns, page_rows=10)
+    return Table("Problems", columns, page_rows=10, is_cut=len(problems) < count)
 
 
 def _charts(result: SampleResult) -> Blocks:

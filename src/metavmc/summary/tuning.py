@@ -144,7 +144,7 @@ def _several(
     if context.medium is TERMINAL:
         most = _MOST_ROWS if any(problem.id for problem in problems) else _MOST_DRAWN_ROWS
         more = [f"and {len(problems) - most} more, which --json and --output give"] * (len(problems) > most)
-        table = _problem_table(problems[:most], files[:most], objective, context)
+        table = _problem_table(problems, files, objective, replace(context, most_rows=most))
         means = [block for each in result.groups for block in _group_lines(each)]
         return [table, Lines([*more, *_remarks(problems, files)]), *means]
     place = min(context.chosen, len(problems) - 1)
@@ -212,6 +212,7 @@ def _each_problem(result: FineTuneResult, objective: str, context: Context) -> C
 
 
 def _problem_table(problems: Problems, files: Sequence[str], objective: str, context: Context) -> Table:
+    count, problems, files = len(problems), problems[: context.most_rows], files[: context.most_rows]
     first, states = context.first_problem, [problem.quantum for problem in problems]
     is_page, is_quantum = context.medium is PAGE, any(states)
     # A terminal has the API's own words.
@@ -241,7 +242,8 @@ def _problem_table(problems: Problems, files: Sequence[str], objective: str, con
     paths = {"problem": "index", "file": "source.filename"} | {name: name for name in _EXPORTED}
     paths |= {"converged": "quantum.converged"} if is_quantum else {}
     export = Export("problems", paths | {name: name for name in _EXPORTED_LAST})
-    return Table("Problems", columns, "Choose one to see it below.", export, page_rows=10, chooses=True)
+    about = "Choose one to see it below."
+    return Table("Problems", columns, about, export, page_rows=10, is_cut=len(problems) < count, chooses=True)
 
 
 def _failure(problem: ProblemResult) -> Styled:

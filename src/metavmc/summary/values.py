@@ -21,7 +21,8 @@ class Number:
 
     value: float
     """Before rounding, for sorting."""
-    digits: str
+    digits: str | float
+    """A bare float where the error is too small to round it by."""
     error: str | None = None
 
 
@@ -56,7 +57,7 @@ def estimate(given: "Estimate | None", most_decimals: int | None = None) -> Numb
     elif max(1e-9, 1e-9 * abs(mean)) < error < 1e12:
         decimals = max(0, 1 - math.floor(math.log10(error)))
     else:
-        return Number(mean, number_text(mean), f"{error:.2g}")
+        return Number(mean, mean, f"{error:.2g}")
     return Number(mean, f"{mean:.{decimals}f}", f"{error:.{decimals}f}")
 
 

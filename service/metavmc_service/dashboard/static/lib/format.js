@@ -33,7 +33,8 @@ export function aligned(values) {
   const [least, most] = ["min", "max"].map((pick) => sizes.reduce((a, b) => Math[pick](a, b), sizes[0]));
   if (sizes.every(Number.isInteger) || least < Math.max(1e-4, most / 1000) || most >= 1e16) return number;
   const decimals = Math.max(0, 7 - Math.floor(Math.log10(most)));
-  return (value) => formatted(value, { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+  const options = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
+  return (value) => formatted(value, options);
 }
 
 export const plural = (count, noun, nouns = `${noun}s`) => `${number(count)} ${count === 1 ? noun : nouns}`;

@@ -6,7 +6,7 @@ import { h, redraw } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
 import { duration, moment, sentence, words } from "../lib/format.js";
 import { go, watch } from "../lib/visit.js";
-import { blocksView } from "../results/blocks.js";
+import { blocksView, getSummary } from "../results/blocks.js";
 import { icon } from "../ui/icons.js";
 import { jobActions } from "../ui/job-actions.js";
 import { jobTable, progressBar, statusBadge } from "../ui/job-table.js";
@@ -18,8 +18,8 @@ const [LIVE_MS, ENDED_MS] = [400, 5000];
 const STOPS = { time_limit: "The time limit", target: "The target", optimal: "A proof of optimality" };
 
 /**
- * Follows a job, and keeps what `load` gives as `data`. Its status is read first, so a job that shows as ended
- * has nothing still to come.
+ * Follows a job, and keeps what `load` gives as `data`. Its status is read first, so a job that shows as
+ * ended has nothing still to come.
  */
 export function followJob(id, load) {
   const state = { job: null, data: null };
@@ -29,7 +29,7 @@ export function followJob(id, load) {
     const job = await get(path`v1/jobs/${id}`);
     const version = `${job.finished_at} ${reloads}`;
     if (isLive(job) || complete !== version) {
-      state.data = await load();
+      state.data = await load(job);
       complete = version;
     }
     state.job = job;
@@ -64,7 +64,7 @@ function downloads(job, result, points) {
     points > 0 && ["metrics.csv", async () => writeCsv(await everyItem(`${address}/metrics`, {}))],
   ].filter(Boolean);
   const link = ([name, load]) =>
-    button(name, "download", () => attempt(async () => save(name, await load())));
+    button(name, "download", () => attempt(async () => save(name, await load(job))));
   return files.length > 0 && card("Downloads", {}, h(".actions.body", files.map(link)));
 }
 
@@ -102,7 +102,7 @@ function top(job, changed) {
 
 export function jobPage(_, id) {
   let chosen = 0;
-  const state = followJob(id, () => get(path`dashboard/jobs/${id}/summary`, { chosen }));
+  const state = followJob(id, (job) => getSummary(job, { chosen, all_rows: isLive(job) }));
   const choose = (place) => ((chosen = place), state.reload());
   const children = jobTable({ parent: id }, () => !state.job || isLive(state.job));
   const changed = (_, after) => (after ? state.watcher.refresh() : go("#/"));

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { save, writeCsv } from "../lib/files.js";
 import { aligned, plural, sentence } from "../lib/format.js";
 import { color, seriesColor, temperatureColor } from "../lib/theme.js";
-import { remember } from "../lib/visit.js";
+import { loaded, remember } from "../lib/visit.js";
 import { pictureCard } from "../pictures/picture.js";
 import { chart } from "../ui/chart.js";
 import { attempt } from "../ui/notices.js";
@@ -17,11 +17,18 @@ import { orderOf, show } from "./values.js";
 const FIRST_REASONS = 3;
 const laidOut = new WeakMap();
 
+export const getSummary = (job, query) => get(path`dashboard/jobs/${job.id}/summary`, query);
+
 function notice({ tone, title, text, points, is_verdict }) {
   const first = is_verdict ? points.slice(0, FIRST_REASONS) : points;
   const rest = points.slice(first.length);
-  const more = rest.length > 0 && h("details", h("summary", plural(rest.length, "more reason")), bullets(rest));
-  const shown = note(tone, show(title), text && h("p", sentence(text)), first.length > 0 && bullets(first), more);
+  const shown = note(
+    tone,
+    show(title),
+    text && h("p", sentence(text)),
+    first.length > 0 && bullets(first),
+    rest.length > 0 && h("details", h("summary", plural(rest.length, "more reason")), bullets(rest)),
+  );
   return is_verdict ? h(".verdict", shown) : shown;
 }
 
@@ -46,13 +53,17 @@ function tableColumn({ title, hint, cells, numeric, aligned: isAligned }) {
   return {
     title,
     hint,
-    numeric: numeric || cells.some((cell) => isNumber(cell) || cell?.digits),
+    numeric: numeric || cells.some((cell) => isNumber(cell) || cell?.digits != null),
     cell: (row) => (isNumber(cells[row]) ? write : show)(cells[row]),
     order: (row) => orderOf(cells[row]),
   };
 }
 
 function tableView(block, { job, chosen, choose }) {
+  if (block.is_cut) {
+    const whole = loaded(`all rows ${job.finished_at}`, () => getSummary(job, { all_rows: true }));
+    block = whole?.blocks.find(({ title }) => title === block.title) ?? block;
+  }
   // A table may have 100,000 rows, so it is laid out once and not at each redraw.
   if (!laidOut.has(block))
     laidOut.set(block, [block.columns.map(tableColumn), [...block.columns[0].cells.keys()]]);

@@ -18,9 +18,10 @@ export function show(value) {
   if (value == null || typeof value === "string") return value;
   if (typeof value !== "object") return number(Number(value));
   if (Array.isArray(value)) return value.map(show);
-  if (value.digits) {
+  if ("digits" in value) {
     const error = Number(value.error) > 0 && h("span.error", ` ± ${typeset(value.error)}`);
-    return h("span.estimate", typeset(value.digits), error);
+    const write = typeof value.digits === "string" ? typeset : number;
+    return h("span.estimate", write(value.digits), error);
   }
   const { style, hint, start_id } = value;
   const content = value.badge ? badge(BADGES[value.badge], value.content) : show(value.content);
