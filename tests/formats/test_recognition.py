@@ -14,6 +14,8 @@ from tests.formats.samples import FILES, TEXTS, TRIANGLE, saved
 from metavmc.errors import InvalidInputError
 from metavmc.formats.files import read_problem
 from metavmc.formats.objects import to_problem
+from metavmc.spec.base import parse
+from metavmc.spec.problems import PROBLEM
 
 
 def read(text, **options):
@@ -268,7 +270,7 @@ def test_an_encoding_must_be_one_for_text(encoding):
         read(FILES["csv"], encoding=encoding)
 
 
-@pytest.mark.parametrize("weights", itertools.permutations([1e17, 1, -1e17]))
+@pytest.mark.parametrize("weights", list(itertools.permutations([1e17, 1, -1e17])))
 def test_repeats_add_up_exactly_in_any_order(weights):
     edges = [(0, 1, weight) for weight in weights]
     graph = networkx.MultiGraph([(i, j, {"weight": weight}) for i, j, weight in edges])
@@ -280,3 +282,107 @@ def test_repeats_add_up_exactly_in_any_order(weights):
 def test_rounded_whole_numbers_that_cancel_are_refused():
     with pytest.raises(InvalidInputError, match=r"past 2\^53"):
         to_problem({"type": "maxcut", "n": 2, "edges": [[0, 1, 2**53 + 1], [0, 1, -(2**53)]]})
+
+
+BIG = [(0, 1, 10**17 + 1), (1, 0, -(10**17))]
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: to_problem({"type": "maxcut", "n": 2, "edges": BIG}),
+        lambda: to_problem({"type": "maxcut", "n": 2, "edges": iter(BIG)}),
+        lambda: to_problem({"type": "pauli", "n": 1, "terms": [("Z", [0], value) for *_, value in BIG]}),
+        lambda: parse(PROBLEM, json.dumps({"type": "qubo", "n": 2, "terms": BIG}).encode()),
+        lambda: read(json.dumps({"type": "qubo", "n": 2, "terms": BIG})),
+        lambda: read("p qubo 0 2 0 2 / 0 1 100000000000000001 / 0 1 -100000000000000000"),
+        lambda: read("a b 1.00000000000000001e17 / a b -1e17", type="qubo"),
+        lambda: read('a,b,"100,000,000,000,000,001" / a,b,-1e17', type="qubo"),
+        lambda: read("*Vertices 2 / *Edges / 1 2 100000000000000001 / 1 2 -1e17"),
+        lambda: to_problem(np.array([[0, 10**17 + 1], [-(10**17), 0]]), type="qubo"),
+        lambda: to_problem(scipy.sparse.coo_array(([10**17 + 1, -(10**17)], ([0, 0], [1, 1])), (2, 2))),
+    ],
+)
+def test_a_lost_digit_never_decides_a_sum(attempt):
+    with pytest.raises(InvalidInputError, match=r"past 2\^53"):
+        attempt()
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_lost_digit_never_decides_the_sum_of_parallel_edges(container):
+    with pytest.raises(InvalidInputError, match=r"past 2\^53"):
+        CONTAINERS[container](networkx.MultiGraph([(i, j, {"weight": weight}) for i, j, weight in BIG]))
+
+
+def test_large_numbers_that_lose_no_digit_may_cancel():
+    text = "a b 100000000000000000 / a b -0.3333333333333333 / a b -1.000000000000000000e+17"
+    assert best(read(text, type="qubo")) == -1 / 3
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "as_edges"),
+    [
+        ("1 37 52 / 2 49 49 / 3 52 64", "points", 165),
+        ("1,565.0,575.0 / 2,25.0,185.0 / 3,345.0,750.0", "points", 1510),
+        ("1 9 20 / 2 9 30 / 3 12 20 / 4 12 30 / 5 9 40", "points", 140),
+        ("x,y / 37,52 / 49,48 / 52,64 / 20,26", "points", 4),
+        ("5 3 / 3 5", "matrix for a small matrix", 1),
+        ("0 5 / 7 0", "matrix for a small matrix", 2),
+        ("Graph number 7 / A B 1 / B C 2", "line 1: 'Graph'", 10),
+        ("A B 1 / B C 2 / Total weight 7", "line 3: 'Total'", 10),
+        ("# graph 1 / 1 2 1 / 2 3 1 / # graph 2 / 3 4 5", "several graphs", 7),
+        ("graph,source,target / 7,a,b / 7,b,c / 8,c,d", "which graph", 3),
+        ("% bip unweighted / 1 2 / 3 2 / 3 4", "bipartite", 3),
+    ],
+)
+def test_a_table_that_is_unlike_one_graph_needs_its_format(text, cause, as_edges):
+    with pytest.raises(InvalidInputError, match=cause):
+        read(text, filename="table.csv")
+    assert best(read(text, format="csv")) == as_edges
+
+
+@pytest.mark.parametrize(
+    "text", ["Id,Label,Degree / n7,Anna,2 / n9,Bert,3", "latitude,longitude / 4,5 / 5,6 / 4,6"]
+)
+def test_a_list_of_vertices_is_refused(text):
+    with pytest.raises(InvalidInputError, match="not of edges"):
+        read(text)
+
+
+def test_two_edges_say_that_they_could_be_a_matrix():
+    problem = read("1 2 / 2 3")
+    assert best(problem) == 2
+    assert "format matrix" in " ".join(problem.source.notes)
+
+
+YED = (
+    '<graphml xmlns:y="http://www.yworks.com/xml/graphml"><key for="edge" id="d" yfiles.type="edgegraphics"/>'
+    '<graph><node id="a"/><node id="b"/><edge source="a" target="b"><data key="d"><y:PolyLineEdge>'
+    "<y:EdgeLabel>{}</y:EdgeLabel></y:PolyLineEdge></data></edge></graph></graphml>"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "n", "value"),
+    [
+        ("1 2 / 3 4 / 5 6", 6, 3),
+        ("1,2 / 0,5 / 5,0", 2, 5),
+        ('"","V1","V2" / "1",0,5 / "2",5,0', 2, 5),
+        ('"V1" "V2" / "1" 0 5 / "2" 5 0', 2, 5),
+        ('"","V1","V2","V3" / "1",0,1,2 / "2",1,0,2 / "3",2,2,0', 3, 4),
+        ('"","X1","X2","X3","X4" / "1",0,1,0,0 / "2",1,0,2,0 / "3",0,2,0,4 / "4",0,0,4,0', 4, 7),
+        ('"","V1","V2","V3" / "1",1,2,5 / "2",2,3,6 / "3",3,4,7', 4, 18),
+        ("# u weight v / 1 5 2 / 2 7 3 / 3 9 4", 4, 21),
+        ("# source,target,time / 1,2,1600000000 / 2,3,1600000007", 3, 2),
+        ("% from to year weight / a b 1999 2 / b c 2004 3", 3, 5),
+        ("c sense : max / p qubo 0 2 2 1 / 0 0 -1 / 1 1 -3 / 0 1 5", 2, 1),
+        (YED.format(5), 2, 5),
+        (YED.format("knows"), 2, 1),
+        ('Creator "yFiles" graph [ node [ id 0 ] node [ id 1 ] edge [ source 0 target 1 label "5" ] ]', 2, 5),
+        ('{"nodes": [{"id": 7}, {"id": 9}], "edges": [{"from": 7, "to": 9, "value": 4}]}', 2, 4),
+        ('{"nodes": [{"key": "a"}, {"key": "b"}], "edges": [{"source": "a", "target": "b"}]}', 2, 1),
+    ],
+)
+def test_the_habits_of_other_programs(text, n, value):
+    problem = read(text)
+    assert (problem.n, best(problem)) == (n, value)

@@ -12,11 +12,12 @@ from metavmc.formats.listings import HEAD, PROGRAM, VARTYPE
 from metavmc.formats.matrices import row_names_start
 from metavmc.formats.matrix_market import BANNER
 from metavmc.formats.numbers import are_numbers, to_floats
-from metavmc.formats.table import Table, titles
+from metavmc.formats.table import Row, Table, titles
 
 _MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"DIMODBQM": "dimod-bqm"}
 _JSON = re.compile(r'\s*+(\{\s*["}]|\[\s*[\[{])')
 _XML_ROOT = re.compile(r"(?s)\s*+(?:<!--.*?-->\s*+|<[?!][^>]*+>[\s\]>]*+)*+<(?:[\w.-]++:)?([\w.-]++)[\s>/]")
+_R_HEADER = re.compile(r",?[VX]1,[VX]2(?P<third>,[VX]3)?")
 _SIGNATURES = {
     "gml": re.compile(r"(?m)^[^#\n]{0,200}?\bgraph\s{0,200}\[\s{0,200}(\w+\s++(?!=)|[\]#]|\Z)"),
     "matrix-market": BANNER,
@@ -64,8 +65,8 @@ def text_format(text: str, reading: Reading) -> str:
 def _table_format(table: Table) -> str:
     """The format that the shape of the first rows fits. An edge list is checked further by its reader."""
     rows = table.peek()
-    if rows and above_row_numbers(rows[0]):
-        return "matrix" if _is_small_matrix(table, [row.cells[1:] for row in rows], True) else "csv"
+    if cells := _beside_row_numbers(rows):
+        return "matrix" if _is_small_matrix(table, cells, row_numbers=True) else "csv"
     if row_names_start(rows) is not None:
         return "matrix"
     above = titles(rows)
@@ -90,12 +91,21 @@ def _table_format(table: Table) -> str:
     return "matrix" if widths[0] > 3 or _is_small_matrix(table, data) else "csv"
 
 
+def _beside_row_numbers(rows: list[Row]) -> list[list[str]]:
+    """The cells of two or three columns without names, where pandas or R has numbered the rows."""
+    if rows and above_row_numbers(rows[0]):
+        return [row.cells[1:] for row in rows]
+    header = _R_HEADER.fullmatch(",".join(rows[0].cells)) if rows[1:] else None
+    numbered = header and len(rows[1].cells) == (4 if header["third"] else 3)
+    return [row.cells[1:] for row in rows[1:]] if numbered else []
+
+
 def _is_small_matrix(table: Table, rows: list[list[str]], row_numbers: bool = False) -> bool:
     """A matrix of order 2 or 3 has the shape of a short edge list."""
     n = len(rows[0])
     # The first row may hold the numbers of the vertices.
     mirrored = n == 3 and list(map(tuple, rows[1:])) == list(zip(*rows[1:], strict=False))
-    counts = rows[0] == list(map(str, range(n)))
+    counts = rows[0] == list(map(str, range(n))) or (n == 2 and rows[0] == ["1", "2"] and rows[-1][-1] == "0")
     numbered = len(rows) == n + 1 and (counts or (mirrored and not rows[1][0].strip("0.,")))
     cells = [cell for row in rows[numbered:] for cell in row]
     if [len(row) for row in rows[numbered:]] != [n] * n or not are_numbers(cells):
@@ -108,6 +118,8 @@ def _is_small_matrix(table: Table, rows: list[list[str]], row_numbers: bool = Fa
     ends = matrix[:, :2]
     if (shaped or row_numbers or not numbered) and (np.any(ends < 0) or np.any(ends != np.floor(ends))):
         return True
-    if shaped and (n == 3 or row_numbers):
+    # `1 2` above `2 3` is taken for a path, but two edges seldom leave gaps between their vertices.
+    gaps = n == 2 and not numbered and ends.max() > len(np.unique(ends))
+    if gaps or (shaped and (n == 3 or row_numbers)):
         ask_format("matrix for a small matrix, or csv for an edge list")
     return False

@@ -8,9 +8,17 @@ from contextlib import suppress
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import Entries, Reading, ask_format, ask_type_of_diagonal, quote, refuse_first
+from metavmc.formats.entries import (
+    Entries,
+    Indices,
+    Reading,
+    ask_format,
+    ask_type_of_diagonal,
+    quote,
+    refuse_first,
+)
 from metavmc.formats.graphs import edge_weights
-from metavmc.formats.headers import FRAME_HEADERS, Layout, edge_layout, is_plain_header
+from metavmc.formats.headers import FRAME_HEADERS, ONE_GRAPH, Layout, edge_layout, is_plain_header
 from metavmc.formats.listings import by_id, weights_of
 from metavmc.formats.names import WHOLE, typed_names
 from metavmc.formats.numbers import are_numbers, is_number
@@ -21,6 +29,8 @@ SNAP_SIZES = re.compile(r"(?m)^# *Nodes: *\d+\s+Edges: *(\d{1,18})")
 _LEADING_ZERO = re.compile(r"0(?<![\d.+-]0)\d")
 _ATTRIBUTES = re.compile(r"(?<=[ \t,;|])(\{['}].*)")
 _ATTRIBUTE = re.compile(r"'([^']*+)': (?:np\.\w+\()?'?([^,')}]+)")
+_SUMMARY = re.compile(r"(?i)(grand )?total|sum|graph|network|instance|nodes|vertices|edges")
+_NUMBERED_GRAPH = re.compile(r"(?i)#[ #]*(?:graph|network|instance)[ _#:]*(\d+):? *\n")
 _SYNTAX = re.compile(r"[-=<>:*]++|.*:|[(\[{][^)\]}]*+|[^(\[{]*+[)\]}]")
 
 
@@ -36,6 +46,8 @@ def read_snap(text: str, reading: Reading) -> Entries:
 
 
 def read_edge_list(text: str, reading: Reading) -> Entries:
+    if reading.format is None and "#" in text and len(set(_NUMBERED_GRAPH.findall(text))) > 1:
+        raise InvalidInputError(f"the comments number several graphs: {ONE_GRAPH}")
     if (plain := _with_plain_weights(text, reading)) is not text:
         return _read_edges(plain, reading)[0]
     entries, layout = _read_edges(text, reading)
@@ -97,6 +109,11 @@ def _check_names(entries: Entries, reading: Reading, headed: bool) -> None:
         stray = np.array([not WHOLE.fullmatch(name) for name in names])
         if (stray[entries.first] | stray[entries.second]).sum() <= max(1, len(lines) // 100):
             refuse(stray, f"is no whole number, unlike the other names: {advice}")
+    if len(lines) > 2:
+        alone = np.bincount(ends) == 1
+        apart = [pair for pair in (ends[:2], ends[-2:]) if alone[pair].all()]
+        words = {names[k] for pair in apart for k in pair if _SUMMARY.fullmatch(names[k])}
+        refuse(map(words.__contains__, names), f"looks like part of a title or a total: {advice}")
     if not headed:
         refuse(map(_SYNTAX.fullmatch, names), f"looks like the syntax of another format: {advice}")
         for column in (entries.first, entries.second):
@@ -163,13 +180,31 @@ def _is_frame_header(entries: Entries, layout: Layout, reading: Reading) -> bool
     return False
 
 
+def _are_points(first: Indices, second: Indices) -> bool:
+    """Whether the numbers are too scattered for vertices: few recur, or several outgrow the row numbers."""
+    rows, used = len(first), len(np.unique([first, second]))
+    if rows < 3 or max(first.max(), second.max()) <= used:
+        return False
+    counts_rows = first[0] in (0, 1) and (np.diff(first) == 1).all()
+    return used > 1.5 * rows or bool(counts_rows and len(np.unique(second[second > rows + 1])) > 1)
+
+
 def _ask_about_bare_numbers(entries: Entries, layout: Layout, reading: Reading) -> None:
     """Rows of numbers without a header have the layout of several formats."""
     cells, ends = layout.data[0].cells, np.array(entries.names)[np.stack([entries.first, entries.second])]
     if reading.type in ("qubo", "ising") and len(cells) == len(entries.values):
         ask_format("matrix for a small matrix, or csv for a list of terms")
-    if reading.named(".csv", ".tsv", ".edges", ".edgelist", ".el"):
+    if reading.named(".edges", ".edgelist", ".el"):
         return
+    if _are_points(*ends):
+        raise InvalidInputError(
+            "the rows look like points or other measurements, not edges: if they are edges, "
+            "put the header source,target or source,target,weight above them, or give format csv"
+        )
+    if reading.named(".csv", ".tsv"):
+        return
+    if len(cells) == len(entries.values) == 2:
+        reading.notes.append("Two rows of two numbers are taken as edges. For a matrix, give format matrix.")
     sizes = cells[-1] == str(len(entries.values) - 1) and cells[0] == cells[-2]
     if sizes and ends[0, 0] >= ends[:, 1:].max(initial=0):
         ask_format("rudy for a list below a line of sizes 'n m', or csv if the first line is an edge too")

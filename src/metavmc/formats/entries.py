@@ -1,24 +1,26 @@
 """What every reader gives, and the one set of rules that turns it into a problem."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.colorings import as_coloring
 from metavmc.formats.packing import check_encoding
 from metavmc.spec.base import MAX_COEFFICIENT, parse
 from metavmc.spec.limits import limits
-from metavmc.spec.problems import PROBLEM, Label, Problem, Sense
+from metavmc.spec.problems import PROBLEM, Coloring, Label, MaxCut, Problem, Sense, Source
 from metavmc.spec.terms import MAX_EXACT, Terms, add_repeats, sorted_pairs
 
 ProblemType = Literal["maxcut", "qubo", "ising"]
 Indices = NDArray[np.integer[Any]]
 Floats = NDArray[np.float64]
+
+_SOURCE = TypeAdapter(Source)
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Reading:
     colors: int | None = None
     encoding: str | None = None
     notes: list[str] = field(default_factory=list)
+    given: Iterable[object] | None = None
+    """The input's text or its numbers, with the digits that a float may lose."""
 
     def __post_init__(self) -> None:
         if self.sense not in (None, "min", "max"):
@@ -125,7 +129,7 @@ def add_parallel(entries: Entries, reading: Reading) -> Entries:
     if not repeated.any():
         return entries
     reading.notes.append(f"Parallel edges or entries add up. Added to an earlier one: {repeated.sum():,}.")
-    values = add_repeats(entries.values if order is None else entries.values[order], repeated)
+    values = add_repeats(entries.values if order is None else entries.values[order], repeated, reading.given)
     kept = np.append(True, ~repeated)
     return replace(entries, first=first[kept], second=second[kept] - entries.n, values=values)
 
@@ -138,13 +142,30 @@ def differ(values: Floats, others: Floats, epsilon: float) -> NDArray[np.bool_]:
     return np.where(whole, values != others, ~close)
 
 
+def with_source(found: Entries | Problem, reading: Reading, format: str) -> Problem:
+    problem = as_asked(found, reading)
+    lines = len(found.values if isinstance(found, Entries) else found.pairs)
+    source = {"filename": reading.filename, "format": format, "lines": lines, "notes": reading.notes}
+    return problem.model_copy(update={"source": parse(_SOURCE, source)})
+
+
 def as_asked(found: Entries | Problem, reading: Reading) -> Problem:
     """What a reader found, as the problem that the user asked for."""
     if isinstance(found, Entries):
         found = build(found, reading)
     else:
         _check_agreement(reading, found.type, "max" if found.maximise else "min")
-    return as_coloring(found, reading.colors, reading.notes)
+    if reading.colors is None or (isinstance(found, Coloring) and found.colors == reading.colors):
+        return found
+    if not isinstance(found, MaxCut | Coloring):
+        raise InvalidInputError(f"colors needs a graph, but this input holds a problem of type {found.type}")
+    reading.notes[:1] = [f"Colouring: minimise the edges with one of {reading.colors} colours at both ends."]
+    edges = found.edges
+    if isinstance(found, MaxCut) and np.any(edges.values != 1):
+        reading.notes.append("The weights were left out: each edge counts once.")
+        edges = Terms.of(edges.rows, edges.cols)
+    body = {"type": "coloring", "n": found.n, "labels": found.labels, "edges": edges}
+    return parse(PROBLEM, body | {"colors": reading.colors})
 
 
 def build(entries: Entries, reading: Reading) -> Problem:
@@ -169,7 +190,7 @@ def build(entries: Entries, reading: Reading) -> Problem:
         first, second, values = _each_pair_once(first, second, values, entries, reading)
     if kind == "qubo" and entries.mirrored:
         values = np.where(first == second, values, 2 * values)
-    terms = Terms.of(first, second, values)
+    terms = Terms.of(first, second, values, reading.given)
     body: dict[str, object]
     if kind == "maxcut":
         objective, body = "Max-Cut: maximise the weight of the cut edges.", {"edges": terms}

@@ -1,23 +1,23 @@
 """Read a problem from a file in any of the formats."""
 
 from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import pydantic_core
-from pydantic import TypeAdapter
 
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.formats import arrays, detect, edge_lists, foreign, graphs, listings, models, xml_graphs
-from metavmc.formats.entries import Entries, ProblemType, Reading, as_asked, quote
+from metavmc.formats.entries import Entries, ProblemType, Reading, quote, with_source
 from metavmc.formats.gml import read_gml
 from metavmc.formats.matrices import read_text_matrix
 from metavmc.formats.matrix_market import read_matrix_market
 from metavmc.formats.packing import decode, unpack
 from metavmc.formats.pajek import read_pajek
 from metavmc.spec.base import parse
-from metavmc.spec.problems import PROBLEM, Problem, Sense, Source
+from metavmc.spec.problems import PROBLEM, Problem, Sense
 
 __all__ = ["FORMATS", "ProblemType", "read_file", "read_problem"]
 
@@ -32,7 +32,7 @@ _FROM_BYTES: dict[str, Callable[[bytes, Reading], Entries]] = {
 _FROM_TEXT: dict[str, Callable[[str, Reading], Entries]] = {
     "rudy": listings.read_rudy,
     "biqmac-sparse": listings.read_biqmac,
-    "mqlib-qubo": listings.read_mqlib,
+    "mqlib-qubo": partial(listings.read_biqmac, sense="max"),
     "orlib-bqp": listings.read_orlib,
     "qbsolv": listings.read_qbsolv,
     "dimod-coo": listings.read_coo,
@@ -54,20 +54,17 @@ _FROM_JSON: dict[str, Callable[[Any, Reading], Entries]] = {
 }
 FORMATS = (*_FROM_TEXT, *_FROM_BYTES, *_FROM_JSON, "json")
 
-_SOURCE = TypeAdapter(Source)
+
+class Options(TypedDict, total=False):
+    format: str | None
+    sense: Sense | None
+    index: int | None
+    type: ProblemType | None
+    colors: int | None
+    encoding: str | None
 
 
-def read_problem(
-    data: bytes,
-    *,
-    filename: str | None = None,
-    format: str | None = None,
-    sense: Sense | None = None,
-    index: int | None = None,
-    type: ProblemType | None = None,
-    colors: int | None = None,
-    encoding: str | None = None,
-) -> Problem:
+def read_problem(data: bytes, *, filename: str | None = None, **options: Unpack[Options]) -> Problem:
     """The problem in a file, with `source` saying how it was read.
 
     `format` is one of `FORMATS`; by default it is told from the content and the file's name. `type` says
@@ -75,41 +72,19 @@ def read_problem(
     a QUBO format. `index` chooses from a file of several problems, and counts from 1. `colors`
     makes a graph a colouring problem. `encoding` names the codec of a text that is not UTF-8.
     """
-    if format is not None:
-        known = {name.lower(): name for name in FORMATS}
-        if format.lower() not in known:
-            raise InvalidInputError(f"format {quote(format)} is not one of {', '.join(FORMATS)}")
-        format = known[format.lower()]
-    reading = Reading(filename, format, sense, index, type, colors, encoding)
+    reading = Reading(filename, **options)
+    if (asked := reading.format) is not None:
+        reading.format = next((name for name in FORMATS if name.lower() == asked.lower()), None)
+        if reading.format is None:
+            raise InvalidInputError(f"format {quote(asked)} is not one of {', '.join(FORMATS)}")
     format, found = _read(unpack(data), reading)
     reading.choose(1)  # Refuses an index that no reader has used.
-    problem = as_asked(found, reading)
-    lines = len(found.values if isinstance(found, Entries) else found.pairs)
-    source = {"filename": filename, "format": format, "lines": lines, "notes": reading.notes}
-    return problem.model_copy(update={"source": parse(_SOURCE, source)})
+    return with_source(found, reading, format)
 
 
-def read_file(
-    path: str | PathLike[str],
-    *,
-    format: str | None = None,
-    sense: Sense | None = None,
-    index: int | None = None,
-    type: ProblemType | None = None,
-    colors: int | None = None,
-    encoding: str | None = None,
-) -> Problem:
+def read_file(path: str | PathLike[str], **options: Unpack[Options]) -> Problem:
     """The problem in the file at `path`. The options are those of `read_problem`."""
-    return read_problem(
-        Path(path).read_bytes(),
-        filename=Path(path).name,
-        format=format,
-        sense=sense,
-        index=index,
-        type=type,
-        colors=colors,
-        encoding=encoding,
-    )
+    return read_problem(Path(path).read_bytes(), filename=Path(path).name, **options)
 
 
 def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
@@ -119,6 +94,7 @@ def _read(data: bytes, reading: Reading) -> tuple[str, Entries | Problem]:
     text = decode(data, reading.encoding)
     if not text or text.isspace():
         raise InvalidInputError("the file is empty")
+    reading.given = [text]
     try:
         format, found = _read_text(text, reading)
         names = found.names if isinstance(found, Entries) else found.labels

@@ -25,6 +25,7 @@ _TEXTS = {
     "DIMACS WCNF": (".wcnf", r"^p wcnf \d|^h( -?[1-9]\d*){2,} 0$"),
     "DIMACS CNF": (".cnf", r"^p cnf \d|\A(c.*\n)*+((-?[1-9]\d* ){2,}0\n)++\Z"),
     "a DIMACS flow or path problem": ("", r"^p (max|min|sp|asn) \d+ \d"),
+    "a bipartite graph from KONECT, whose two sides share their numbers": ("", r"\A% ?bip \w"),
     "DIMACS without its line 'p'": ("", r"\A(c.*\n)*+([ae] \d+ \d+.*\n){2,}+\Z"),
     "OPB": (".opb", r"^\* #variable=|^(min: ?)?[-+]?\d+ ~?x\d+ .*;$"),
     "LP": (".lp", r"(?i)^(subject to|such that|s\.t\.)$|^m(in|ax)\w*(:.*;$|\n\w+ ?:)|^\\ \w"),

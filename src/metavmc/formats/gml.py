@@ -33,6 +33,8 @@ def read_gml(text: str, reading: Reading) -> Entries:
         return token[0] + ".0" if token["mantissa"] else token[0].replace("\n", "&#10;")
 
     graph = networkx.parse_gml(_TOKEN.sub(adapt, text).split("\n"), label="id")
+    if re.match(r'Creator\s+"yFiles', text):  # In yEd, a weight is written on its edge.
+        networkx.set_edge_attributes(graph, networkx.get_edge_attributes(graph, "label"), "text")
     entries = from_edges(list(graph), list(graph.edges(data=True)), reading)
     entries.names = node_labels(dict(graph.nodes(data="label")))
     return as_multigraph(entries, reading, graph.is_directed()) if is_multigraph else entries

@@ -48,6 +48,7 @@ def from_edges(
     )
     refuse_first((first < 0) | (second < 0), lambda k: f"an end of {quote(edges[k][:2])} is not listed")
     weights = edge_weights([edge[2] for edge in edges], reading, weight)
+    reading.given = reading.given or weights
     values: list[float] = []
     try:
         values.extend(map(float, weights))
@@ -86,10 +87,12 @@ def read_node_link(document: Any, reading: Reading) -> Entries:
     for link in document.get("links", document.get("edges")):
         # Some programs put an edge's attributes into an object of their own.
         nested: Any = next((link[name] for name in _NESTED if isinstance(link.get(name), dict)), {})
-        edges.append((as_hashable(link["source"]), as_hashable(link["target"]), nested | link))
-    nodes = [as_hashable(node.get("id", position)) for position, node in enumerate(document["nodes"])]
-    # D3's nodes have only a name, and its links give either that or a position.
-    names = [as_hashable(node["name"]) for node in document["nodes"] if "name" in node and "id" not in node]
+        source, target = ("from", "to") if "from" in link and "source" not in link else ("source", "target")
+        edges.append((as_hashable(link.pop(source)), as_hashable(link.pop(target)), nested | link))
+    nodes = [as_hashable(node.get("id", k)) for k, node in enumerate(document["nodes"])]
+    # D3's nodes have only a name, and its links give either that or a position. Graphology's have a key.
+    key = "name" if all("name" in node for node in document["nodes"]) else "key"
+    names = [as_hashable(node[key]) for node in document["nodes"] if key in node and "id" not in node]
     named = len(set(names)) == len(nodes)
     by_name = named and {end for edge in edges for end in edge[:2]}.issubset(names)
     entries = from_edges(names if by_name else nodes, edges, reading)

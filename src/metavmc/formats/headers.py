@@ -6,12 +6,13 @@ from typing import NamedTuple, NoReturn
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import Reading, quote
-from metavmc.formats.names import WEIGHT, find_weights, word
+from metavmc.formats.names import GRAPH, NO_WEIGHT, WEIGHT, find_weights, word
 from metavmc.formats.numbers import is_number
 from metavmc.formats.table import Row, Table
 
 FRAME_HEADERS = (["0", "1"], ["0", "1", "2"])
 """What pandas writes for columns without names."""
+ONE_GRAPH = "keep one graph in a file, or give format csv to join them"
 
 # The names of the ends, from the plainest to the least plain.
 _ID, _NODE = "(node|vertex|id|name|label)*", "(node|vertex|id|v|n)"
@@ -21,6 +22,7 @@ _PLAIN_HEADERS = (("source", "target"), ("from", "to"), ("u", "v", "w"), ("i", "
 _COLUMN_NAME = re.compile(r"(?i)(?!(n/?a|nan|null|none|inf(inity)?|true|false)$)[^\W\d].*")
 _AMOUNT = re.compile(r"\d|value|cost|length|dist(ance)?|capacity|count|coupling|[jq]")
 _UNIT = re.compile(r"^[$€£¥] ?| ?([a-zA-Z]{1,3}|[%$€£])$")
+_POINTS = re.compile(r"\w*,x,y|(\w*,)?(lat(itude)?,lo?n\w*|lo?n\w*,lat(itude)?)|id,(label|name)(,.*)?")
 _ROW_NUMBERS = (
     "the first column could number the rows or hold an end of each edge: "
     "use the header source,target,weight or index,source,target"
@@ -64,6 +66,8 @@ def edge_layout(table: Table, reading: Reading, position: int | None = None) -> 
     width = width if position is None else len(header)
     if has_header := len(header) == width:
         ends, weight = _columns(above[-1]._replace(cells=header), data, reading)
+    elif (comment := table.comment_above(data[0])) and _changes_columns(comment, width):
+        ends, weight = _columns(comment, data, reading)
     elif width > 3 or (reading.format is None and _may_be_numbered_pairs(data)):
         _refuse(data[0], _TOO_WIDE if width > 3 else _ROW_NUMBERS)
     else:
@@ -109,6 +113,13 @@ def _ends(header: Row) -> list[int]:
     return [sources[0], targets[0]] if sources and targets else []
 
 
+def _changes_columns(comment: Row, width: int) -> bool:
+    """Whether a comment is a header, as `numpy.savetxt` writes it, for other columns than `i j weight`."""
+    if len(comment.cells) != width or not (ends := _ends(comment)):
+        return False
+    return width > 3 or (width == 3 and (2 in ends or bool(NO_WEIGHT.fullmatch(word(comment.cells[2])))))
+
+
 def _first_edge(rows: list[Row], width: int) -> int:
     """The position below the titles, and below a header that has words where the edges have numbers."""
     body = [row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width]
@@ -151,7 +162,7 @@ def _columns(header: Row, data: list[Row], reading: Reading) -> tuple[list[int],
         del columns[0]
     elif not words[0] and len(words) > 2:
         _refuse(header, "the first column has no name: name the columns source, target and weight")
-    elif words[1:] in (["x", "y"], ["lat", "lon"], ["lon", "lat"]):
+    elif _POINTS.fullmatch(",".join(words)):
         _refuse(header, "this heads a list of points, not of edges")
     elif may_be_index and len(words) == 3 and not weight and not _AMOUNT.fullmatch(words[2]):
         _refuse(header, _ROW_NUMBERS)
@@ -162,6 +173,8 @@ def _columns(header: Row, data: list[Row], reading: Reading) -> tuple[list[int],
         _refuse(header, "name one column each source, target and weight")
     reading.notes.append(f"The ends are the columns {' and '.join(quote(header.cells[k]) for k in ends)}.")
     others = [k for k in columns if k not in ends]
+    if reading.format is None and any(GRAPH.fullmatch(words[k]) for k in others):
+        _refuse(header, f"a column says which graph an edge belongs to: {ONE_GRAPH}")
 
     def is_numeric(k: int) -> bool:  # Also `$5` and `5 kg`, which are then refused with their line.
         return any(is_number(_UNIT.sub("", cell)) for row in data for cell in row.cells[others[k] :][:1])

@@ -19,6 +19,7 @@ from metavmc.formats.entries import (
 from metavmc.formats.numbers import is_number, to_floats
 from metavmc.formats.table import COMMENT, MAX_LINES, Table, titles
 from metavmc.spec.base import MAX_PROBLEMS
+from metavmc.spec.problems import Sense
 from metavmc.spec.terms import MAX_EXACT
 
 HEAD = 2**18
@@ -27,6 +28,7 @@ VARTYPE = re.compile(r"(?im)^[ \t]*#.{0,40}?vartype[ \t]*[:=][ \t]*(spin|binary)
 PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col)[ \t]+\w+[ \t]+\d")
 
 _CONSTANT = re.compile(r"(?im)^[ \t]*[c#][ \t]*(scale|offset)[ \t]*[:=][ \t]*(\S+)[ \t]*$")
+_SENSE = re.compile(r"(?im)^[ \t]*[c#][ \t]*sense[ \t]*[:=][ \t]*(min|max)")
 _C_COMMENT = f"[cC]|{COMMENT}"
 
 
@@ -45,13 +47,10 @@ def read_rudy(text: str, reading: Reading) -> Entries:
     return entries
 
 
-def read_biqmac(text: str, reading: Reading) -> Entries:
-    entries = replace(read_rudy(text, reading), type="qubo", repeats="once", mirrored=True)
+def read_biqmac(text: str, reading: Reading, sense: Sense = "min") -> Entries:
+    """MQLib's layout is the same, and is maximised."""
+    entries = replace(read_rudy(text, reading), type="qubo", sense=sense, repeats="once", mirrored=True)
     return _with_constants(entries, text, reading)
-
-
-def read_mqlib(text: str, reading: Reading) -> Entries:
-    return replace(read_biqmac(text, reading), sense="max")
 
 
 def read_orlib(text: str, reading: Reading) -> Entries:
@@ -137,7 +136,9 @@ def expect_end(table: Table) -> None:
 
 
 def _with_constants(entries: Entries, text: str, reading: Reading) -> Entries:
-    """QUBOTools writes comments `scale : a` and `offset : b`, for the objective `a (sum + b)`."""
+    """Comments may give the sense, and QUBOTools' `scale : a` and `offset : b` mean `a (sum + b)`."""
+    if sense := _SENSE.search(text, 0, HEAD):
+        entries = replace(entries, sense="max" if sense[1].lower() == "max" else "min")
     found = {name.lower(): value for name, value in _CONSTANT.findall(text, 0, HEAD) if is_number(value)}
     scale, offset = to_floats([found.get("scale", "1"), found.get("offset", "0")], None).tolist()
     if (scale, offset) == (1, 0):

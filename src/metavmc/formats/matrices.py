@@ -1,5 +1,6 @@
 """Dense and sparse matrices, in memory and as text."""
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -27,7 +28,9 @@ def from_dense(matrix: NDArray[Any], reading: Reading, names: Names = None) -> E
     epsilon = _checked_precision(matrix)
     check_size(len(matrix), np.count_nonzero(matrix) / 2)
     first, second = np.nonzero(matrix)
-    entries = Entries(len(matrix), first, second, values := matrix[first, second].astype(np.float64), names)
+    given = matrix[first, second]
+    reading.given = reading.given or given
+    entries = Entries(len(matrix), first, second, values := given.astype(np.float64), names)
     if reading.type != "qubo" and (first < second).any() and (first > second).any():
         facing = matrix[second, first].astype(np.float64)
         refuse_first(
@@ -47,7 +50,7 @@ def from_dense(matrix: NDArray[Any], reading: Reading, names: Names = None) -> E
 def from_sparse(matrix: Any, reading: Reading, names: Names = None) -> Entries:
     """Entries at one place add up, as SciPy defines them."""
     epsilon, listed = _checked_precision(matrix), matrix.tocoo()
-    stored = listed.data != 0
+    stored, reading.given = listed.data != 0, reading.given or listed.data
     first, second, values = listed.row[stored], listed.col[stored], listed.data[stored].astype(np.float64)
     entries = add_parallel(Entries(matrix.shape[0], first, second, values, names, epsilon=epsilon), reading)
     ask_type_of_diagonal(entries, reading, "the matrix")
@@ -70,7 +73,7 @@ def row_names_start(rows: list[Row]) -> int | None:
         size = len(below[0].cells) - 1
         # `1,2,3` above `2,3,5` and `3,1,4` is three edges, and `3 2` above two such rows is rudy.
         fits = len(header) == size > 2 or (len(header) in (size, size + 1) and not is_number(header[0]))
-        names, firsts = set(map(str.casefold, header[-size:])), {row.cells[0].casefold() for row in below}
+        names, firsts = set(map(_folded, header[-size:])), {_folded(row.cells[0]) for row in below}
         measured = any(is_number(name) and not name.isdigit() for name in names)
         listed = len(firsts & names) >= min(len(names), len(below))
         if fits and len(set(header[-size:])) == size > 1 and listed and not measured:
@@ -103,9 +106,14 @@ def read_text_matrix(text: str, reading: Reading) -> Entries:
     return from_dense(matrix, reading, typed_names(names) if names else None)
 
 
+def _folded(name: str) -> str:
+    """Some headers are typed in capitals, and R calls the column of the row 1 `V1` or `X1`."""
+    return re.sub(r"^[vx](?=\d+$)", "", name.casefold())
+
+
 def _column_order(header: Row, names: list[str], n: int) -> list[int]:
-    """The column of each row's name. Some headers are typed in capitals."""
-    for spelling in (str, str.casefold):
+    """The column of each row's name."""
+    for spelling in (str, _folded):
         columns = {spelling(name): column for column, name in enumerate(header.cells[-n:])}
         if len(columns) == n and sorted(columns) == sorted(map(spelling, names)):
             return [columns[spelling(name)] for name in names]

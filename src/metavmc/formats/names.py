@@ -9,8 +9,10 @@ from metavmc.formats.entries import Reading, quote
 WHOLE = re.compile(r"0|-?[1-9][0-9]{0,19}")
 """A name that is the same as a number. `007` is not."""
 WEIGHT = re.compile(r"(edge)?(weights?|wt|w)|gewicht|poids|peso")
-_NO_WEIGHT = re.compile(
-    r"|unnamed0\d*|level0|index|(networkx)?key|(edge|su)?id|type|label|name|colou?r|group|directed"
+GRAPH = re.compile(r"(graph|network|instance)(id|name|no|number)?")
+"""A column that says which of several graphs an edge belongs to."""
+NO_WEIGHT = re.compile(
+    rf"|{GRAPH.pattern}|unnamed0\d*|level0|index|(networkx)?key|(edge|su)?id|type|label|name|colou?r|group|directed"
     r"|year|time(stamp|set)?|date|start|end|(source|target)(id|port)?"
 )
 
@@ -32,7 +34,7 @@ def find_weights(names: Sequence[object], is_numeric: Callable[[int], bool], rea
     found.sort(key=lambda k: names[k] != "weight")
     found += [k for k, name in enumerate(words) if name == "value"]
     if not found and reading.colors is None:
-        found = [k for k, name in enumerate(words) if not _NO_WEIGHT.fullmatch(name) and is_numeric(k)]
+        found = [k for k, name in enumerate(words) if not NO_WEIGHT.fullmatch(name) and is_numeric(k)]
         if len(found) > 1:
             raise InvalidInputError(
                 f"the weights could be any of {quote([names[k] for k in found])}: name one column or edge "

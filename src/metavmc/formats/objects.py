@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from metavmc.errors import InvalidInputError
-from metavmc.formats.entries import ProblemType, Reading, as_asked
+from metavmc.formats.entries import ProblemType, Reading, as_asked, with_source
 from metavmc.formats.files import read_file
 from metavmc.formats.graphs import from_graph
 from metavmc.formats.matrices import from_dense, from_sparse
@@ -56,9 +56,7 @@ def to_problem(
                 f"a {thing.__class__.__name__} is no problem: give a NetworkX graph, a NumPy or SciPy "
                 "matrix, a dimod BinaryQuadraticModel, or a Qiskit SparsePauliOp"
             )
-    problem = as_asked(entries, reading)
-    source = Source(format=library, lines=len(entries.values), notes=tuple(reading.notes))
-    return problem.model_copy(update={"source": source})
+    return with_source(entries, reading, library)
 
 
 def coerce_problems(body: Body, _depth: int = 0) -> Body:

@@ -70,6 +70,12 @@ class Table:
         rows = self._rows[:most]
         return list(map(Row, self._lines, rows, map(self._split, rows)))
 
+    def comment_above(self, row: Row) -> Row | None:
+        """The line before one of the first rows, without its sign, if it is a comment."""
+        above = "".join(self._text[:_BLOCK].split("\n")[row.line - 2 : row.line - 1])
+        text = above.lstrip("#% \t")
+        return Row(row.line - 1, text, self._split(text)) if above.startswith(("#", "%")) else None
+
     def take(self, most: int = MAX_LINES) -> tuple[list[str], Indices]:
         """Up to `most` rows, and their lines."""
         if min(most, self._line_count) > limits().max_terms:  # Counting the rows takes no memory.
@@ -107,17 +113,15 @@ class Table:
         """
         rows, lines = self.take(most)
         check_size(0, len(rows) * width // 3)
-        names: defaultdict[str, int] = defaultdict(count().__next__)
-        # Between semicolons a point may mark thousands, which NumPy would not notice.
-        doubtful = self.separator == ";" and "." in self._text
-        if rows and not self._indent and not doubtful and list(named) == sorted(named):
-            converters: Any = dict.fromkeys(unused, len) | dict.fromkeys(named, names.__getitem__)
-            with suppress(ValueError):
-                values = np.loadtxt(rows, float, None, self.separator, converters, quotechar='"', ndmin=2)
-                if values.shape == (len(rows), width) and '"' not in "".join(names):
-                    return values, lines, list(map(str.strip, names))
-        names = defaultdict(count().__next__)
         numeric = [k for k in range(width) if k not in named and k not in unused]
+        if rows and not self._indent and list(named) == sorted(named):
+            # Between semicolons a point may mark thousands, which NumPy would not notice.
+            if self.separator != ";" or "." not in self._text:
+                with suppress(ValueError):
+                    return self._load(rows, lines, width, named, unused, [])
+            with suppress(ValueError):
+                return self._load(rows, lines, width, named, unused, numeric)
+        names: defaultdict[str, int] = defaultdict(count().__next__)
         fewest, positions, numbers = max([*named, *numeric]) + 1, [], []
         for row, line in zip(rows, lines, strict=True):
             if not fewest <= len(cells := self._split(row)) <= width:
@@ -130,6 +134,26 @@ class Table:
         floats = to_floats(numbers, self.separator, lambda k: lines[k // len(numeric)])
         values[:, numeric] = floats.reshape(len(rows), len(numeric))
         return values, lines, list(names)
+
+    def _load(
+        self,
+        rows: list[str],
+        lines: Indices,
+        width: int,
+        named: Sequence[int],
+        unused: Sequence[int],
+        local: list[int],
+    ) -> tuple[Floats, Indices, list[str]]:
+        """`read`, by NumPy. The columns `local` hold numbers that it cannot parse, such as `2,5`."""
+        names: defaultdict[str, int] = defaultdict(count().__next__)
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        converters: Any = dict.fromkeys(unused, len) | dict.fromkeys(named, names.__getitem__)
+        converters |= dict.fromkeys(local, numbers.__getitem__)
+        values = np.loadtxt(rows, float, None, self.separator, converters, quotechar='"', ndmin=2)
+        if values.shape != (len(rows), width) or '"' in "".join(names):
+            raise ValueError("the rows need splitting one by one")
+        values[:, local] = to_floats(list(numbers), self.separator)[values[:, local].astype(int)]
+        return values, lines, list(map(str.strip, names))
 
     def _fill(self, wanted: int) -> None:
         """Split the text a block at a time, so that a look at its first rows costs little."""

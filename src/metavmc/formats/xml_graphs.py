@@ -6,7 +6,7 @@ directed: edges in one direction add up, and the way back is the same edge.
 
 import io
 from typing import Any
-from xml.etree.ElementTree import Element, XMLParser, iterparse, tostring
+from xml.etree.ElementTree import Element, SubElement, XMLParser, iterparse, tostring
 
 from metavmc.errors import InvalidInputError
 from metavmc.formats.entries import Entries, Reading, add_parallel
@@ -23,6 +23,11 @@ def read_graphml(text: str, reading: Reading) -> Entries:
     from networkx.readwrite.graphml import GraphMLReader
 
     root, graph = _parse(text, _GRAPHML)
+    for edge in graph.iter(_GRAPHML + "edge") if "EdgeLabel" in text else ():
+        # In yEd, a weight is written on its edge.
+        if label := edge.findtext(f".//{_GRAPHML}EdgeLabel", "").strip():
+            SubElement(edge, _GRAPHML + "data", key="text").text = label
+    root.insert(0, Element(_GRAPHML + "key", id="text"))
     for key in root.iter(_GRAPHML + "key"):  # NetworkX needs all that a key may leave out.
         name, owner = key.get("attr.name", key.attrib["id"]), key.get("for", "all").replace("all", "edge")
         key.attrib = {"id": key.attrib["id"], "attr.name": name, "attr.type": "string", "for": owner}

@@ -1,6 +1,8 @@
 """A sparse list of pair coefficients, held as arrays so that millions of them stay cheap."""
 
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -16,6 +18,11 @@ from metavmc.spec.base import MAX_COEFFICIENT, MAX_TERMS, MAX_VARIABLES
 MAX_EXACT = 2**53
 """A float holds every whole number below this, and rounds most of those above."""
 
+# A number that may be past 2^53 and has 16 digits or more: written out, with an exponent, or in groups.
+_LONG_NUMBER = re.compile(
+    r"(?<![\d.])[1-9](\d{14}0*+\.?0*+[1-9]|\.\d{14}0*+[1-9]\d*+[eE]\+?[1-9]\d|\d?\d?([^\w\n]\d{3}){5})"
+)
+
 
 def within_bounds(values: NDArray[np.float64]) -> bool:
     return -MAX_COEFFICIENT <= float(values.min(initial=0)) <= float(values.max(initial=0)) <= MAX_COEFFICIENT
@@ -26,10 +33,13 @@ def _check_bounds(values: NDArray[np.float64]) -> None:
         raise InvalidInputError(f"coefficients must be finite and at most {MAX_COEFFICIENT:g} in size")
 
 
-def add_repeats(values: NDArray[np.float64], repeated: NDArray[np.bool_]) -> NDArray[np.float64]:
+def add_repeats(
+    values: NDArray[np.float64], repeated: NDArray[np.bool_], given: Iterable[object] | None
+) -> NDArray[np.float64]:
     """The sum of each run of repeats. It is rounded only once, so their order cannot change it.
 
-    `repeated` says of each value but the first whether it belongs with the one before.
+    `repeated` says of each value but the first whether it belongs with the one before. `given` holds the
+    numbers as they were before they became floats, or their text. It is None if their digits are not known.
     """
     _check_bounds(values)
     starts = np.flatnonzero(np.append(True, ~repeated))
@@ -38,12 +48,12 @@ def add_repeats(values: NDArray[np.float64], repeated: NDArray[np.bool_]) -> NDA
     long = ends - starts > 2
     sums[long] = [math.fsum(values[start:end]) for start, end in zip(starts[long], ends[long], strict=True)]
     # The engine claims no proof where a coefficient may have been rounded, but cannot see one that cancels.
-    for value in values[(np.abs(values) >= MAX_EXACT) & np.repeat(np.abs(sums) < MAX_EXACT, ends - starts)]:
-        if float(f"{value:.15g}") != value:
-            raise InvalidInputError(
-                f"the coefficient {value:.17g} is past 2^53, where whole numbers are rounded, and it cancels "
-                "with a repeat of its pair: give that pair once, with its sum"
-            )
+    cancelled = values[(np.abs(values) >= MAX_EXACT) & np.repeat(np.abs(sums) < MAX_EXACT, ends - starts)]
+    if len(cancelled) and (given is None or any(_LONG_NUMBER.search(str(number)) for number in given)):
+        raise InvalidInputError(
+            f"the coefficient {cancelled[0]:.17g} is past 2^53, where whole numbers are rounded, and it "
+            "cancels with a repeat of its pair: give that pair once, with its sum"
+        )
     return sums
 
 
@@ -94,6 +104,11 @@ def sorted_pairs(
     return keys.astype(np.int32), cols, order, repeated
 
 
+def _cells(rows: object) -> Iterable[object] | None:
+    """An iterator has been used up by the time that its rows are checked."""
+    return chain.from_iterable(rows) if isinstance(rows, list | tuple | np.ndarray) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Terms:
     """Coefficients in canonical form: `rows <= cols`, sorted, each pair once, none zero.
@@ -108,8 +123,14 @@ class Terms:
     """One more than the largest index that was given, even with a coefficient of zero."""
 
     @classmethod
-    def of(cls, first: ArrayLike, second: ArrayLike, values: ArrayLike = 1.0) -> Self:
-        """Put terms into canonical form. A pair that is given twice, in either order, adds up."""
+    def of(
+        cls,
+        first: ArrayLike,
+        second: ArrayLike,
+        values: ArrayLike = 1.0,
+        given: Iterable[object] | None = None,
+    ) -> Self:
+        """Put terms into canonical form. A pair given twice, in either order, adds up: see `add_repeats`."""
         first, second = np.asarray(first), np.asarray(second)
         if (count := max(first.size, second.size)) > MAX_TERMS:
             raise TooLargeError(f"{count:,} terms are more than the limit of {MAX_TERMS:,}")
@@ -123,7 +144,7 @@ class Terms:
         if repeated.any():
             firsts = np.append(True, ~repeated)
             rows, cols = rows[firsts], cols[firsts]
-            weights = add_repeats(weights, repeated)
+            weights = add_repeats(weights, repeated, given)
         return cls.of_sorted(rows, cols, weights)
 
     @classmethod
@@ -154,11 +175,14 @@ class Terms:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, _: type, __: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        def from_rows(rows: list[tuple[int, int, float]]) -> Terms:
-            return cls.of(*np.fromiter(chain.from_iterable(rows), float, 3 * len(rows)).reshape(-1, 3).T)
+        def from_rows(rows: list[tuple[int, int, float]], given: Any = None) -> Terms:
+            first, second, values = (
+                np.fromiter(chain.from_iterable(rows), float, 3 * len(rows)).reshape(-1, 3).T
+            )
+            return cls.of(first, second, values, given)
 
         def validate(value: object, as_rows: core_schema.ValidatorFunctionWrapHandler) -> Terms:
-            return value if isinstance(value, Terms) else from_rows(as_rows(value))
+            return value if isinstance(value, Terms) else from_rows(as_rows(value), _cells(value))
 
         index = core_schema.int_schema(ge=0, lt=MAX_VARIABLES)
         value = core_schema.with_default_schema(core_schema.float_schema(allow_inf_nan=False), default=1.0)
