@@ -18,11 +18,11 @@ CHECKPOINT = Path(__file__).parent / "stored" / "format_1.checkpoint"
 def test_its_answers_and_networks_are_kept(interruption):
     host = Host(interruption, 3)
     host.checkpoint = CHECKPOINT.read_bytes()
-    ended, *carried = host.finish(JOB | {"steps": 3}).result.problems
+    ended, *carried = host.finish(JOB | {"steps": 5}).result.problems
     assert CARRIED_OVER not in ended.notes
     assert ended.value == pytest.approx(-4, rel=1e-3)
     assert carried[0].quantum.sector.value == 2
-    fresh = Host().finish(JOB | {"steps": 3}).result.problems[1:]
+    fresh = Host().finish(JOB | {"steps": 5}).result.problems[1:]
     for problem, found, anew in zip(PROBLEMS[1:], carried, fresh, strict=True):
         assert CARRIED_OVER in found.notes
         assert abs(found.value - lowest(problem)) < abs(anew.value - lowest(problem)) / 2

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +12,23 @@ from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.contest import Contest
 from metavmc.engine.quantum.measurement import Measured
 from metavmc.engine.quantum.observables import Reals, name_of
-from metavmc.engine.quantum.projection import RARE, project
+from metavmc.engine.quantum.projection import RARE, Projection, project
 from metavmc.engine.quantum.scale import v_score
 from metavmc.engine.quantum.task import QuantumTask
-from metavmc.engine.quantum.verdict import ACCURACY, BiasEvidence, Doubt, Evidence, bias_doubts, doubts
+from metavmc.engine.quantum.verdict import (
+    ACCURACY,
+    OBSERVABLE_ERROR,
+    BiasEvidence,
+    Doubt,
+    Evidence,
+    bias_doubts,
+    doubts,
+)
 
 _LEFT_OVER = 0.25
 """The share of a correction that goes into the error: for its second order, and for paths that end early."""
+_MISSED = 1.5
+"""The projection finds at least two thirds of the energy's bias. The rest decays within a time step."""
 _LANCZOS_ERROR = 1e-4
 _PROJECTED_V_SCORE = 0.03
 """Past this, a network is too far from the ground state for a correction of first order."""
@@ -123,12 +134,24 @@ def _unseen(measured: Measured, unit: float) -> Reals:
     return np.where(is_small, amplitude, RARE**2)
 
 
+def _with_projection(
+    contest: Contest, found: Assessment, spreads: Reals, projected: Projection
+) -> Assessment:
+    measured = found.measured
+    errors = measured.errors, projected.errors, spreads, _unseen(measured, found.task.unit)
+    found = replace(found, measured=_corrected(measured, projected.corrections, *errors))
+    energy_bias = _MISSED * projected.energy_bias + 3 * math.hypot(projected.energy_error, measured.error)
+    return _with_bias(contest, found, energy_bias, projected.forgets, float(spreads.max()))
+
+
 def by_projection(
     contest: Contest,
     batch: Batch,
     measured: Measured,
     rivals: Sequence[Measured],
+    *,
     may_go_on: bool,
+    duration: float,
     out_of_time: Callable[[], bool],
 ) -> Assessment:
     """`batch` holds the one network. The costly projection is left out if more steps are due anyway."""
@@ -138,13 +161,16 @@ def by_projection(
     is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _PROJECTED_V_SCORE
     if contest.signed or is_far or (may_go_on and found.needs_steps):
         return found
-    noise = ACCURACY * evidence.scale / 10
-    if not (projected := project(batch.chains, batch.average, observables, measured, noise, out_of_time)):
+    conclude = partial(_with_projection, contest, found, _rival_spreads(measured, rivals))
+
+    def suffices(projected: Projection) -> bool:
+        """Whether it raises no doubt, or none that more paths could lift."""
+        is_precise = projected.errors.max() <= 0.4 * OBSERVABLE_ERROR
+        is_precise &= projected.energy_error <= 0.1 * ACCURACY * evidence.scale
+        return is_precise or conclude(projected).doubts == found.doubts
+
+    projected = project(batch.chains, batch.average, observables, measured, duration, suffices, out_of_time)
+    if projected is None:
         late = Doubt("no time was left to measure the network's bias", lasting=True)
         return replace(found, doubts=[*found.doubts, late])
-    spreads = _rival_spreads(measured, rivals)
-    errors = measured.errors, projected.errors, spreads, _unseen(measured, task.unit)
-    found = replace(found, measured=_corrected(measured, projected.corrections, *errors))
-    energy_noise = math.hypot(projected.energy_error, measured.error)
-    energy_bias = (1 + _LEFT_OVER) * projected.energy_bias + 3 * energy_noise
-    return _with_bias(contest, found, energy_bias, projected.forgets, float(spreads.max()))
+    return conclude(projected)

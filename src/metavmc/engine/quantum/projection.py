@@ -25,17 +25,13 @@ from metavmc.engine.quantum.observables import Observables, Observer, Reals
 
 RARE = 0.03
 """The paths hardly visit a state whose amplitude is this much smaller than its neighbour's."""
-_TIME_STEP = 0.25
-"""In the task's unit of energy."""
-_SHORTEST, _LONGEST = 4, 256
-"""Time steps in a path."""
-_MOST_PATHS, _MOST_STEPS = 32, 4096
+_TIME_STEP = 0.5
+"""In the task's unit of energy, like all times here. The shortest segments take finer steps."""
+_FEWEST_SEGMENTS, _MOST_SEGMENTS = 4, 64
 _MEMORY = 0.1
 """A quantity is forgotten once its correlation between the ends of a path is below this."""
 _NEGLIGIBLE = 0.003
 """The part of a spin or correlation that may be remembered all the same."""
-_NOISE = 0.008
-"""More paths are drawn until each correction is this precise."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Projection:
 
 
 class _Paths:
-    """Paths of one length that follow each other, for a batch of one task."""
+    """The chains of one task, observed at equal intervals. Any two segments in a row make a path."""
 
     def __init__(
         self, chains: QuantumChains, parameters: Tensor, observables: Observables, measured: Measured
@@ -58,7 +54,7 @@ class _Paths:
         self._chains, self._parameters, self._task = chains, parameters, chains.tasks[0]
         self._observer, self._energy = Observer(chains, parameters, observables), measured.energy
         self._pattern = torch.from_numpy(measured.pattern / self._task.model.n).to(parameters)
-        self._time_step, self._rng = _TIME_STEP / self._task.unit, np.random.default_rng(self._task.key)
+        self._rng, self.interval = np.random.default_rng(self._task.key), _TIME_STEP
         self.ends, self.actions = [self._observe()], list[Reals]()
 
     def _excess(self) -> Tensor:
@@ -66,7 +62,7 @@ class _Paths:
         chains = self._chains
         values, _ = chains.local_values(self._parameters, chains.hamiltonians, 1, chains.spins)
         excess = values[0, 0, : chains.spins.shape[2]] - self._energy
-        return excess.clamp(-1 / self._time_step, 1 / self._time_step)
+        return excess.clamp(-(limit := 2 * self._task.unit / _TIME_STEP), limit)
 
     def _observe(self) -> Reals:
         """The observables, then the squared order parameter, which is often the slowest, then the energy."""
@@ -85,19 +81,22 @@ class _Paths:
         if task.unbiased:
             spins[1:] *= torch.from_numpy(self._rng.choice([-1.0, 1.0], spins.shape[1])).to(spins)
 
-    def extend(self, steps: int) -> None:
-        """Add a path, with its local energy integrated by the midpoint rule."""
-        action = torch.zeros_like(self._chains.spins[0, 0])
+    def extend(self) -> None:
+        """Add a segment, with its local energy integrated by the midpoint rule."""
+        steps = round(self.interval / _TIME_STEP) * (2 if self.interval <= 2 * _TIME_STEP else 1)
+        action, duration = torch.zeros_like(self._chains.spins[0, 0]), self.interval / steps / self._task.unit
         for step in range(steps):
-            self._chains.evolve(self._parameters, self._time_step / (1 if step else 2))
+            self._chains.evolve(self._parameters, duration if step else duration / 2)
             action += self._excess()
-        self._chains.evolve(self._parameters, self._time_step / 2)
+        self._chains.evolve(self._parameters, duration / 2)
         self._apply_symmetries()
-        self.actions.append(self._time_step * action.cpu().numpy())
+        self.actions.append(duration * action.cpu().numpy())
         self.ends.append(self._observe())
 
-    def restart(self) -> None:
-        self.ends, self.actions = self.ends[-1:], []
+    def double_interval(self) -> None:
+        """The number of segments must be even."""
+        self.ends, self.interval = self.ends[::2], 2 * self.interval
+        self.actions = [a + b for a, b in zip(self.actions[::2], self.actions[1::2], strict=True)]
 
 
 def _over_chains(values: Reals) -> tuple[Reals, Reals]:
@@ -107,10 +106,11 @@ def _over_chains(values: Reals) -> tuple[Reals, Reals]:
 
 
 def _projection(ends: Reals, actions: Reals) -> Projection:
-    """From the values (path + 1, quantity, chain) and the integrals of the local energy (path, chain)."""
+    """From values (segment + 1, quantity, chain), and the local energy's integrals (segment, chain)."""
+    actions = actions[:-1] + actions[1:]
     centred, weights = ends - ends.mean((0, 2), keepdims=True), np.exp(actions.min() - actions)
-    corrections, errors = _over_chains((weights / weights.mean() - 1)[:, None] * (centred[:-1] + centred[1:]))
-    memory, memory_error = _over_chains(centred[:-1] * centred[1:])
+    corrections, errors = _over_chains((weights / weights.mean() - 1)[:, None] * (centred[:-2] + centred[2:]))
+    memory, memory_error = _over_chains(centred[:-2] * centred[2:])
     allowed = np.maximum(_MEMORY * np.square(centred).mean((0, 2)), _NEGLIGIBLE**2)
     remembered = (memory - 3.5 * memory_error > allowed)[:-1]
     spreads = np.sqrt(np.where(remembered, memory[:-1], 0))
@@ -129,27 +129,30 @@ def project(
     parameters: Tensor,
     observables: Observables,
     measured: Measured,
-    energy_noise: float,
+    duration: float,
+    suffices: Callable[[Projection], bool],
     out_of_time: Callable[[], bool],
 ) -> Projection | None:
-    """Double the paths' length until they forget, and then their number until the noise is small.
+    """Double the paths' length until they forget, and then their number until the answer `suffices`.
 
-    The chains hold one task, and are in equilibrium. None means that there was no time for an answer.
+    The chains hold one task, and are in equilibrium. They run for at most `duration` in imaginary time.
+    None means that the clock left no time for an answer.
     """
-    steps, count, found = _SHORTEST, 2, None
+    count, found = _FEWEST_SEGMENTS, None
     with threads_for(chains.tasks[0].work(chains.samples)):
         paths = _Paths(chains, parameters, observables, measured)
         while True:
             while len(paths.actions) < count:
                 if out_of_time():
                     return found if found and found.forgets else None
-                paths.extend(steps)
+                paths.extend()
             found = _projection(np.array(paths.ends), np.array(paths.actions))
-            if not found.forgets and steps < _LONGEST:
-                steps, count = 2 * steps, 2
-                paths.restart()
-                continue
-            is_precise = found.errors.max() <= _NOISE and found.energy_error <= energy_noise
-            if is_precise or not found.forgets or 2 * count > min(_MOST_PATHS, _MOST_STEPS // steps):
+            if found.forgets:
+                count *= 2
+                if suffices(found) or count > min(_MOST_SEGMENTS, duration / paths.interval):
+                    return found
+            elif 4 * _FEWEST_SEGMENTS * paths.interval > duration:
                 return found
-            count *= 2
+            else:
+                paths.double_interval()
+                count = max(_FEWEST_SEGMENTS, count // 2)

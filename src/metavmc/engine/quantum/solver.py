@@ -31,6 +31,8 @@ _BURST_WORK = 1e10
 """Between two looks at the context: some tens of milliseconds."""
 _AUTO_WORK = 5e12
 """What `steps: auto` may spend on one network: about a minute of one core."""
+_LONGEST_PROJECTION = 1024
+"""In imaginary time."""
 _QUICK_SPINS = 10
 """Diagonalising this many takes no time to speak of."""
 
@@ -237,12 +239,16 @@ class GroundStates:
             except MetaVMCError as error:
                 self.errors[position] = error
 
+    def _final_sweeps(self, hurried: bool) -> int:
+        usual = 16 if self.out_of_time() else min(128, max(32, 0 if hurried else self.step // 2))
+        return unless_auto(self._spec.quantum.final_sweeps) or usual
+
     def _measure(self, seats: set[Seat], hurried: bool) -> dict[Seat, tuple["_Group", Measured]]:
         settings, measured = self._spec.quantum, dict[Seat, tuple[_Group, Measured]]()
-        usual = 16 if self.out_of_time() else min(128, max(32, 0 if hurried else self.step // 2))
+        sweeps = self._final_sweeps(hurried)
         for group in self._groups:
             if tasks := {seat: self._entrant(seat).task for seat in group.seats if seat in seats}:
-                copy, sweeps = group.only(tasks), unless_auto(settings.final_sweeps) or usual
+                copy = group.only(tasks)
                 try:
                     results = measure(copy.batch.chains, copy.batch.average, settings.observables, sweeps)
                 except MetaVMCError as error:
@@ -260,7 +266,18 @@ class GroundStates:
     ) -> Assessment:
         position, contest = group.seats[0][0], self.contests[group.seats[0][0]]
         if not self._has_exact(position, hurried):
-            return by_projection(contest, group.batch, measured, rivals, may_go_on, self.out_of_time)
+            # A job whose steps are fixed gets checks of about their cost.
+            is_free = self._spec.steps == self._spec.quantum.final_sweeps == "auto"
+            duration = _LONGEST_PROJECTION if is_free else 4 * self._final_sweeps(hurried)
+            return by_projection(
+                contest,
+                group.batch,
+                measured,
+                rivals,
+                may_go_on=may_go_on,
+                duration=duration,
+                out_of_time=self.out_of_time,
+            )
         if position not in self._exact:
             traceless = contest.model.problem.model_copy(update={"offset": 0.0})
             lowest = ground_energy(traceless, unless_auto(self._spec.quantum.magnetization))

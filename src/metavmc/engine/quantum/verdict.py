@@ -124,7 +124,8 @@ def _close_levels(evidence: Evidence, slack: float) -> Iterator[Doubt]:
 
 def bias_doubts(bias: BiasEvidence, scale: float, unit: float) -> Iterator[Doubt]:
     if not bias.forgets:
-        yield Doubt("a level lies too close above the ground state to measure the network's bias", True)
+        reason = "a level lies too close above the ground state to measure the network's bias"
+        yield Doubt(f"{reason}; raise quantum.final_sweeps", lasting=True)
         return
     if bias.energy_bias > ACCURACY * scale + _ROUNDING:
         yield Doubt(f"the energy may be too high by {unit * bias.energy_bias:.3g}; raise steps or hidden")
