@@ -27,7 +27,7 @@ RARE = 0.03
 """The paths hardly visit a state whose amplitude is this much smaller than its neighbour's."""
 _TIME_STEP = 0.5
 """In the task's unit of energy, like all times here. The shortest segments take finer steps."""
-_FEWEST_SEGMENTS, _MOST_SEGMENTS = 4, 64
+_SEGMENTS, _MOST_RUNS = 4, 16
 _MEMORY = 0.1
 """A quantity is forgotten once its correlation between the ends of a path is below this."""
 _NEGLIGIBLE = 0.003
@@ -93,8 +93,12 @@ class _Paths:
         self.actions.append(duration * action.cpu().numpy())
         self.ends.append(self._observe())
 
+    def restart(self) -> None:
+        """Begin another run. Sweeps free a chain from a rare state that imaginary time is slow to leave."""
+        self._chains.sweep(self._parameters, 2)
+        self.ends, self.actions = [self._observe()], []
+
     def double_interval(self) -> None:
-        """The number of segments must be even."""
         self.ends, self.interval = self.ends[::2], 2 * self.interval
         self.actions = [a + b for a, b in zip(self.actions[::2], self.actions[1::2], strict=True)]
 
@@ -105,13 +109,16 @@ def _over_chains(values: Reals) -> tuple[Reals, Reals]:
     return means.mean(1, float), means.std(1, float, ddof=1) / math.sqrt(means.shape[1])
 
 
-def _projection(ends: Reals, actions: Reals) -> Projection:
-    """From values (segment + 1, quantity, chain), and the local energy's integrals (segment, chain)."""
-    actions = actions[:-1] + actions[1:]
-    centred, weights = ends - ends.mean((0, 2), keepdims=True), np.exp(actions.min() - actions)
-    corrections, errors = _over_chains((weights / weights.mean() - 1)[:, None] * (centred[:-2] + centred[2:]))
-    memory, memory_error = _over_chains(centred[:-2] * centred[2:])
-    allowed = np.maximum(_MEMORY * np.square(centred).mean((0, 2)), _NEGLIGIBLE**2)
+def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Projection:
+    """From each run's values (quantity, chain), and its segments' integrals of the local energy."""
+    ends, segments = (np.array(each) for each in zip(*runs, strict=True))
+    centred = ends - ends.mean((0, 1, 3), keepdims=True)[0]
+    first, last = np.concatenate(centred[:, :-2]), np.concatenate(centred[:, 2:])
+    actions = np.concatenate(segments[:, :-1] + segments[:, 1:])
+    weights = np.exp(actions.min() - actions)
+    corrections, errors = _over_chains((weights / weights.mean() - 1)[:, None] * (first + last))
+    memory, memory_error = _over_chains(first * last)
+    allowed = np.maximum(_MEMORY * np.square(first).mean((0, 2)), _NEGLIGIBLE**2)
     remembered = (memory - 3.5 * memory_error > allowed)[:-1]
     spreads = np.sqrt(np.where(remembered, memory[:-1], 0))
     return Projection(
@@ -138,21 +145,23 @@ def project(
     The chains hold one task, and are in equilibrium. They run for at most `duration` in imaginary time.
     None means that the clock left no time for an answer.
     """
-    count, found = _FEWEST_SEGMENTS, None
+    runs: list[tuple[list[Reals], list[Reals]]] = []
+    found, wanted = None, 1
     with threads_for(chains.tasks[0].work(chains.samples)):
         paths = _Paths(chains, parameters, observables, measured)
         while True:
-            while len(paths.actions) < count:
+            while len(paths.actions) < _SEGMENTS:
                 if out_of_time():
                     return found if found and found.forgets else None
                 paths.extend()
-            found = _projection(np.array(paths.ends), np.array(paths.actions))
-            if found.forgets:
-                count *= 2
-                if suffices(found) or count > min(_MOST_SEGMENTS, duration / paths.interval):
+            runs.append((paths.ends, paths.actions))
+            affordable = min(_MOST_RUNS, duration / (_SEGMENTS * paths.interval))
+            if len(runs) == wanted:
+                found, wanted = _projection(runs), 2 * wanted
+                if not found.forgets and affordable >= 4:
+                    paths.double_interval()
+                    runs, wanted = [], 1
+                    continue
+                if not found.forgets or wanted > affordable or suffices(found):
                     return found
-            elif 4 * _FEWEST_SEGMENTS * paths.interval > duration:
-                return found
-            else:
-                paths.double_interval()
-                count = max(_FEWEST_SEGMENTS, count // 2)
+            paths.restart()
