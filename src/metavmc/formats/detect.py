@@ -12,12 +12,13 @@ from metavmc.formats.listings import HEAD, PROGRAM, VARTYPE
 from metavmc.formats.matrices import row_names_start
 from metavmc.formats.matrix_market import BANNER
 from metavmc.formats.numbers import are_numbers, to_floats
-from metavmc.formats.table import Row, Table, titles
+from metavmc.formats.table import Table, titles
 
 _MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"DIMODBQM": "dimod-bqm"}
 _JSON = re.compile(r'\s*+(\{\s*["}]|\[\s*[\[{])')
 _XML_ROOT = re.compile(r"(?s)\s*+(?:<!--.*?-->\s*+|<[?!][^>]*+>[\s\]>]*+)*+<(?:[\w.-]++:)?([\w.-]++)[\s>/]")
-_R_HEADER = re.compile(r",?[VX]1,[VX]2(?P<third>,[VX]3)?")
+_R_HEADER = re.compile(r"(?i),?[vx]1,[vx]2(,[vx]\d+)*")
+"""What R writes for columns without names."""
 _SIGNATURES = {
     "gml": re.compile(r"(?m)^[^#\n]{0,200}?\bgraph\s{0,200}\[\s{0,200}(\w+\s++(?!=)|[\]#]|\Z)"),
     "matrix-market": BANNER,
@@ -65,8 +66,12 @@ def text_format(text: str, reading: Reading) -> str:
 def _table_format(table: Table) -> str:
     """The format that the shape of the first rows fits. An edge list is checked further by its reader."""
     rows = table.peek()
-    if cells := _beside_row_numbers(rows):
-        return "matrix" if _is_small_matrix(table, cells, row_numbers=True) else "csv"
+    if rows and above_row_numbers(rows[0]):
+        return "matrix" if _is_small_matrix(table, [row.cells[1:] for row in rows], True) else "csv"
+    if rows[1:] and _R_HEADER.fullmatch(",".join(rows[0].cells)) and are_numbers(rows[1].cells):
+        n = len(list(filter(None, rows[0].cells)))
+        cells, row_numbers = [row.cells[-n:] for row in rows[1:]], len(rows[1].cells) > n
+        return "matrix" if n > 3 or _is_small_matrix(table, cells, row_numbers) else "csv"
     if row_names_start(rows) is not None:
         return "matrix"
     above = titles(rows)
@@ -89,15 +94,6 @@ def _table_format(table: Table) -> str:
     if len(set(widths)) > 2:
         foreign.refuse("an adjacency list such as METIS, or other rows of unequal length")
     return "matrix" if widths[0] > 3 or _is_small_matrix(table, data) else "csv"
-
-
-def _beside_row_numbers(rows: list[Row]) -> list[list[str]]:
-    """The cells of two or three columns without names, where pandas or R has numbered the rows."""
-    if rows and above_row_numbers(rows[0]):
-        return [row.cells[1:] for row in rows]
-    header = _R_HEADER.fullmatch(",".join(rows[0].cells)) if rows[1:] else None
-    numbered = header and len(rows[1].cells) == (4 if header["third"] else 3)
-    return [row.cells[1:] for row in rows[1:]] if numbered else []
 
 
 def _is_small_matrix(table: Table, rows: list[list[str]], row_numbers: bool = False) -> bool:

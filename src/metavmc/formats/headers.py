@@ -117,7 +117,10 @@ def _changes_columns(comment: Row, width: int) -> bool:
     """Whether a comment is a header, as `numpy.savetxt` writes it, for other columns than `i j weight`."""
     if len(comment.cells) != width or not (ends := _ends(comment)):
         return False
-    return width > 3 or (width == 3 and (2 in ends or bool(NO_WEIGHT.fullmatch(word(comment.cells[2])))))
+    words = list(map(word, comment.cells))
+    if ends != [0, 1]:
+        return width > 2 and any(map(WEIGHT.fullmatch, words))
+    return width > 3 or any(map(NO_WEIGHT.fullmatch, words[2:]))
 
 
 def _first_edge(rows: list[Row], width: int) -> int:

@@ -25,7 +25,7 @@ from metavmc.spec.terms import MAX_EXACT
 HEAD = 2**18
 """Headers are looked for in this many characters."""
 VARTYPE = re.compile(r"(?im)^[ \t]*#.{0,40}?vartype[ \t]*[:=][ \t]*(spin|binary)")
-PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col)[ \t]+\w+[ \t]+\d")
+PROGRAM = re.compile(r"(?im)^[ \t]*p[ \t]+(qubo|edges?|col|tw|tdp|ds|cep)[ \t]+\w+[ \t]+\d")
 
 _CONSTANT = re.compile(r"(?im)^[ \t]*[c#][ \t]*(scale|offset)[ \t]*[:=][ \t]*(\S+)[ \t]*$")
 _SENSE = re.compile(r"(?im)^[ \t]*[c#][ \t]*sense[ \t]*[:=][ \t]*(min|max)")
