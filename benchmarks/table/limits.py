@@ -13,7 +13,8 @@ from benchmarks.table import inputs, samplers, wavefunctions
 from benchmarks.table.figures import CORES, measured, median_time, timed
 
 import metavmc
-from metavmc.engine.kernels import sdp, simd
+from metavmc.engine.kernels import simd
+from metavmc.engine.kernels.host import sdp
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.problems.model import SpinModel
 

@@ -143,14 +143,14 @@ def _launch(kernel, *args):
 class FusedBackend(Backend):
     """The wavefunctions' kernels as single launches that never wait, as Triton's are. numba does the work."""
 
-    def kernels(self, family):
+    def _family(self, family):
         if family not in ("rbm", "pauli"):
-            return super().kernels(family)
-        own = vars(NUMBA.kernels(family))
+            return super()._family(family)
+        own = vars(getattr(NUMBA, family))
         fused = {
             name: partial(_launch, own[name]) for name in ("sweep", "energies", "measure") if name in own
         }
-        return SimpleNamespace(**vars(super().kernels(family)) | fused)
+        return SimpleNamespace(**vars(super()._family(family)) | fused)
 
 
 FUSED = FusedBackend("torch", DEVICE)

@@ -10,7 +10,8 @@ from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search
 from metavmc.engine.classical.warm_up import load_kernels
-from metavmc.engine.kernels import spin_kicks, spin_numba
+from metavmc.engine.kernels.host import spin_kicks
+from metavmc.engine.kernels.spin import cpu as spin_cpu
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
@@ -144,5 +145,5 @@ def test_flips_from_the_local_optima_give_the_best_states():
 
 def test_loading_compiles_both_precisions():
     load_kernels()
-    for kernel, position in ((spin_numba.sweep, 4), (spin_numba.dense_sweep, 0)):
+    for kernel, position in ((spin_cpu.sweep, 4), (spin_cpu.dense_sweep, 0)):
         assert {str(signature[position].dtype) for signature in kernel.signatures} >= {"int16", "float64"}

@@ -8,7 +8,7 @@ from tests.engine.hosts import Host
 from tests.engine.stand_in_device import FUSED, graphs, jobs_on_device
 
 from metavmc.engine import memory
-from metavmc.engine.kernels import rbm_numba
+from metavmc.engine.kernels.rbm import cpu as rbm_cpu
 from metavmc.engine.quantum import solver
 from metavmc.engine.vmc import tuning
 from metavmc.errors import TooLargeError
@@ -123,14 +123,14 @@ def test_a_match_and_a_study_run_on_the_device():
 
 
 def limit_the_tasks(monkeypatch, most, from_sweep=0):
-    sweep = rbm_numba.sweep
+    sweep = rbm_cpu.sweep
 
     def limited(parameters, sizes, spins, keys, first, count):
         if len(parameters) > most and first >= from_sweep:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return sweep(parameters, sizes, spins, keys, first, count)
 
-    monkeypatch.setattr(rbm_numba, "sweep", limited)
+    monkeypatch.setattr(rbm_cpu, "sweep", limited)
 
 
 @pytest.mark.parametrize("job", [CLASSICAL, JOBS["maml"]], ids=["fine_tune", "meta_train"])

@@ -24,7 +24,7 @@ def call(backend, kernel, *arguments):
     """Run `family.function` on NumPy arrays, which get what it wrote."""
     family, function = kernel.split(".")
     placed = [put(each, backend) if isinstance(each, np.ndarray) else each for each in arguments]
-    getattr(backend.kernels(family), function)(*placed)
+    getattr(getattr(backend, family), function)(*placed)
     for given, used in zip(arguments, placed, strict=True):
         if given is not used:
             given[...] = fetch(used)

@@ -8,6 +8,10 @@ from importlib import import_module
 import numba
 import pytest
 
+from metavmc.engine.kernels import caching
+
+FAMILIES = "rbm", "pauli", "sr", "spin", "color", "replica", "autoregressive", "relaxation"
+
 SOURCES = {
     "__init__.py": "",
     "base.py": "UNIT = 1\n",
@@ -43,8 +47,6 @@ def package(tmp_path, monkeypatch):
 
 def run_afresh():
     """The kernel's value, as a new process would get it, and whether it came from the cache."""
-    from metavmc.engine.kernels import caching
-
     for function in (caching.source_digest, caching._read, caching._delete_outdated):
         function.cache_clear()
     try:
@@ -84,3 +86,31 @@ def test_kernels_run_where_no_cache_can_be_written(package):
     )
     assert done.stdout == "112\n", done.stderr
     assert "NUMBA_CACHE_DIR" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("changed", "affected"),
+    [
+        ("color.cpu", {"color"}),
+        ("pauli.reference", {"pauli"}),
+        ("rbm.cpu", {"rbm"}),
+        ("rbm.cpu_inputs", {"rbm", "pauli", "sr"}),
+        ("autoregressive.layers", {"autoregressive"}),
+        ("spin.gpu", set()),
+        ("spin.interface", set()),
+        ("backends", set()),
+    ],
+)
+def test_a_change_to_one_family_leaves_the_others_compiled(monkeypatch, changed, affected):
+    def digests():
+        return {
+            name: caching.source_digest.__wrapped__(f"{caching.__package__}.{name}.cpu") for name in FAMILIES
+        }
+
+    def edited(module):
+        digest, imported = read(module)
+        return b"edited" if module == f"{caching.__package__}.{changed}" else digest, imported
+
+    before, read = digests(), caching._read
+    monkeypatch.setattr(caching, "_read", edited)
+    assert {name for name, digest in digests().items() if digest != before[name]} == affected

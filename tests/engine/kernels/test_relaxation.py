@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import torch
 from tests.engine.exact_rbm import glass, tuned_backends
 
-from metavmc.engine.kernels.relaxation_numba import CHANNELS
+from metavmc.engine.kernels.backends import TORCH
+from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 
 
 def example(n, depth):
@@ -13,23 +13,15 @@ def example(n, depth):
     layers, first, by_spin = (
         rng.normal(0, 0.5, size).astype(np.float32) for size in [(depth, 4), *[(n + 1, CHANNELS)] * 2]
     )
-    coefficients = torch.tensor(layers).double().requires_grad_()
-    dense, drives = torch.tensor(couplings.toarray()).double(), list(torch.tensor(first).double())
-    for memory, echo, relative, plain in coefficients:
-        for site in order:
-            spins = torch.stack(drives).tanh()
-            push = (relative * scales[site] + plain) * (dense[site] @ spins)
-            drives[site] = memory * drives[site] + echo * spins[site] - push
-    expected = torch.stack(drives).tanh()
-    expected.backward(torch.tensor(by_spin).double())
     graph = (couplings.indptr, couplings.indices, couplings.data, scales, order)
-    return graph, layers, first, by_spin, expected.detach().numpy(), coefficients.grad.numpy()
+    [spins], backward = TORCH.relaxation.relax([graph], [layers], [first.copy()], True, TORCH.device)
+    return graph, layers, first, by_spin, spins, *backward([by_spin])
 
 
 @tuned_backends
 def test_the_layers_and_their_gradient_match_autograd(backend):
     graphs, layers, drives, by_spins, *expected = zip(example(7, 4), example(18, 2), strict=True)
-    spins, backward = backend.kernels("relaxation").relax(graphs, layers, drives, True, backend.device)
+    spins, backward = backend.relaxation.relax(graphs, layers, drives, True, backend.device)
     for found, exact in zip([*spins, *backward(by_spins)], [*expected[0], *expected[1]], strict=True):
         assert found == pytest.approx(exact, abs=1e-5, rel=1e-4)
     assert np.tanh(drives[1]) == pytest.approx(spins[1], abs=1e-6)

@@ -4,8 +4,8 @@ from scipy.optimize import linear_sum_assignment
 from tests.engine.kernels.placed import EVERYWHERE, TORCH, TRITON, call, on
 from tests.engine.sampling.boltzmann import energies_of
 
-from metavmc.engine.kernels import replica_triton
 from metavmc.engine.kernels.backends import NUMBA
+from metavmc.engine.kernels.replica import gpu as replica_gpu
 from metavmc.engine.problems import colorings, generators
 from metavmc.engine.problems.conflicts import conflict_graph
 from metavmc.engine.sampling.systems import system_of, unpacked
@@ -58,7 +58,7 @@ def test_exchanges_follow_their_reference(backend, rungs):
 @EVERYWHERE
 @pytest.mark.parametrize("n", [1, 10, 40])
 def test_energies_and_bits_are_those_of_the_states(backend, n, monkeypatch):
-    monkeypatch.setattr(replica_triton, "_PAIRS_PER_PROGRAM", 300)
+    monkeypatch.setattr(replica_gpu, "_PAIRS_PER_PROGRAM", 300)
     rng = np.random.default_rng(5)
     system = system_of(generators.sherrington_kirkpatrick(SherringtonKirkpatrick(n=n), rng), backend)
     states = random_states(system, 2, rng)

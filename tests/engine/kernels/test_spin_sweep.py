@@ -5,9 +5,10 @@ from tests.engine.kernels.placed import EVERYWHERE, TORCH, TRITON, call, on
 from tests.engine.small_problems import all_solutions, draw_problem
 
 from metavmc.engine.classical.graph import Graph
-from metavmc.engine.kernels import spin_bits_triton, sweeps_triton
+from metavmc.engine.kernels import gpu_sweeps
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.kernels.spin import gpu_bits as spin_gpu_bits
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import Ising
 
@@ -66,7 +67,7 @@ def test_backends_agree_however_a_run_is_cut(backend, heat_bath, n, density):
 
 @EVERYWHERE
 def test_integer_sweeps_accept_at_the_metropolis_rate(backend, monkeypatch):
-    monkeypatch.setattr(spin_bits_triton, "_ROWS", 64 if backend.device.type == "cuda" else 1024)
+    monkeypatch.setattr(spin_gpu_bits, "_ROWS", 64 if backend.device.type == "cuda" else 1024)
     n, field, temperatures = 2000, 100, np.linspace(100, 400, 32).astype(np.int16)
     layout = Graph.of(n + 1, np.zeros(n, np.int32), np.arange(1, n + 1, dtype=np.int32), -np.ones(n)).layout()
     layout = layout._replace(weights=(field * layout.weights).astype(np.int16))
@@ -84,7 +85,7 @@ def test_integer_sweeps_accept_at_the_metropolis_rate(backend, monkeypatch):
     ("dtype", "largest", "blocks", "split"), [(np.int8, 12, 5, False), (np.int16, 3000, 1, True)]
 )
 def test_packed_replicas_descend_as_the_cpu_lanes_do(dtype, largest, blocks, split, monkeypatch):
-    monkeypatch.setattr(sweeps_triton, "TILES_PER_LAUNCH", 0 if split else 24)
+    monkeypatch.setattr(gpu_sweeps, "TILES_PER_LAUNCH", 0 if split else 24)
     rng, model = np.random.default_rng(3), SpinModel.of(draw_problem("ising", 150, 0.015, "normal", seed=2))
     layout = Graph.of_model(model).layout()
     weights = np.rint(layout.weights * (largest / np.abs(layout.weights).max())).astype(np.int16)

@@ -6,7 +6,7 @@ from metavmc.engine.kernels import streams
 
 triton = pytest.importorskip("triton")
 tl = triton.language
-from metavmc.engine.kernels.streams_triton import random_bits, substream, uniform  # noqa: E402
+from metavmc.engine.kernels.gpu_streams import random_bits, substream, uniform  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -11,7 +11,9 @@ def layout(n, classes):
 
 
 def launches():
-    from metavmc.engine.kernels import color_triton, replica_triton, spin_triton
+    from metavmc.engine.kernels.color import gpu as color_gpu
+    from metavmc.engine.kernels.replica import gpu as replica_gpu
+    from metavmc.engine.kernels.spin import gpu as spin_gpu
 
     keys, floats = zeros(torch.int64, 8), torch.float32
     for weights, degrees, lanes, classes in [
@@ -23,15 +25,15 @@ def launches():
         (torch.float64, torch.float64, 16, 12),
     ]:
         given = zeros(weights, 40_000), zeros(torch.int8, 8, 2001, lanes), zeros(degrees, 8, 1, lanes)
-        spin_triton.sweep(*layout(2000, classes), *given, keys, 0, False)
+        spin_gpu.sweep(*layout(2000, classes), *given, keys, 0, False)
     for n, weights, fields in [(100, torch.float64, torch.float64), (2000, torch.int16, floats)]:
         given = zeros(fields, 8, n // 32 * 32 + 32), zeros(torch.int8, 8, n), zeros(torch.float64, 8, 5)
-        spin_triton.dense_sweep(zeros(weights, n, n // 32 * 32 + 32), *given, 2**62)
+        spin_gpu.dense_sweep(zeros(weights, n, n // 32 * 32 + 32), *given, 2**62)
     states, energies = zeros(torch.int8, 8, 260, 16), zeros(torch.float64, 8, 16)
     for heat_bath in (False, True):
-        color_triton.sweep(*layout(250, 16), 10, states, zeros(floats, 8, 1, 16), keys, 0, heat_bath)
-    replica_triton.energies(zeros(torch.int32, 5000, 2), zeros(torch.float64, 5000), 0.1, states, energies)
-    replica_triton.exchange(
+        color_gpu.sweep(*layout(250, 16), 10, states, zeros(floats, 8, 1, 16), keys, 0, heat_bath)
+    replica_gpu.energies(zeros(torch.int32, 5000, 2), zeros(torch.float64, 5000), 0.1, states, energies)
+    replica_gpu.exchange(
         energies[0, :4], states, energies, zeros(torch.int32, 8, 16), -(2**62), 0, keys, keys
     )
 

@@ -29,7 +29,7 @@ def launches(shapes=((56, 64, 1), (104, 112, 2))):
     )
     layers, drives = np.zeros((24, 4), np.float32), np.zeros((3, 32), np.float32)
     for taped in (False, True):
-        _, backward = TRITON.kernels("relaxation").relax([graph], [layers], [drives], taped, TRITON.device)
+        _, backward = TRITON.relaxation.relax([graph], [layers], [drives], taped, TRITON.device)
     backward([drives])
 
 

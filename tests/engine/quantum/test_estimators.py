@@ -9,7 +9,7 @@ from scipy.stats import chi2
 from tests.engine.dense_paulis import dense, generic, rbm_vector, ring, states
 from tests.engine.exact_rbm import compiled_backends, every_backend, finite_differences
 
-from metavmc.engine.kernels.pauli_torch import joined
+from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import RandomQuantumStart

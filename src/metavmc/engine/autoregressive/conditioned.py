@@ -21,7 +21,7 @@ from torch import Tensor
 from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.twobo import TwoBo
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.memory import require_memory
 from metavmc.errors import InvalidInputError, TooLargeError
 

@@ -21,7 +21,7 @@ from metavmc.engine.autoregressive.population import exceeds
 from metavmc.engine.autoregressive.proposal import Proposal, Proposals, negative_log_likelihood
 from metavmc.engine.autoregressive.sites import Sites, Values, states_of
 from metavmc.engine.autoregressive.training import thinned
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Chains
 from metavmc.engine.sampling.systems import System

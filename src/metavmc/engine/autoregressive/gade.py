@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights
-from metavmc.engine.kernels.autoregressive_layers import GraphRounds
-from metavmc.engine.kernels.autoregressive_torch import graph_logits
+from metavmc.engine.kernels.autoregressive.layers import GraphRounds
+from metavmc.engine.kernels.autoregressive.reference import graph_logits
 
 
 class Gade(Network):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights
 from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.kernels.autoregressive_layers import Masked
+from metavmc.engine.kernels.autoregressive.layers import Masked
 
 
 class Made(Network):

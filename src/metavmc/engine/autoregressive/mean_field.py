@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights, before
-from metavmc.engine.kernels.autoregressive_layers import NestedSigmoids, Table
-from metavmc.engine.kernels.autoregressive_torch import pair_terms
+from metavmc.engine.kernels.autoregressive.layers import NestedSigmoids, Table
+from metavmc.engine.kernels.autoregressive.reference import pair_terms
 
 
 class CurieWeiss(Network):

@@ -11,8 +11,8 @@ from torch import Tensor
 from metavmc.engine.autoregressive.proposal import Proposal, Proposals
 from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Placed
-from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.replay import Replayed
 from metavmc.engine.sampling.chains import Chains, sweep_cost

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights, before
-from metavmc.engine.kernels.autoregressive_layers import RunningSum
+from metavmc.engine.kernels.autoregressive.layers import RunningSum
 
 
 class Nade(Network):

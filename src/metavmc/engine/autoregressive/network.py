@@ -17,7 +17,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.autoregressive.sites import Sites, Values
-from metavmc.engine.kernels.autoregressive_torch import encode, log_conditionals
+from metavmc.engine.kernels.autoregressive.interface import KernelName
+from metavmc.engine.kernels.autoregressive.reference import encode, log_conditionals
 from metavmc.engine.kernels.threads import in_parallel
 from metavmc.engine.memory import require_memory
 
@@ -78,7 +79,7 @@ def one_torch_thread() -> Iterator[None]:
 class Network(ABC):
     """Costs are in the nanoseconds of `System`. Those for a GPU are estimates from its specifications."""
 
-    kernel: ClassVar[str]
+    kernel: ClassVar[KernelName]
     """The name of the function that draws it, in each backend's autoregressive kernels."""
     default_depth, default_width = 1, 1
     rate = 1e-2
@@ -91,7 +92,7 @@ class Network(ABC):
     def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:
         self.sites, self.n, self.channels = sites, sites.n, sites.channels
         self.depth, self.width = depth or self.default_depth, width or self.default_width
-        self.device, self.kernels = sites.backend.device, sites.backend.kernels("autoregressive")
+        self.device, self.kernels = sites.backend.device, sites.backend.autoregressive
         self.on_host = self.device.type == "cpu"
         self.states = sites.colors or 2
         """Of one site."""

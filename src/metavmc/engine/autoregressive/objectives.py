@@ -9,7 +9,7 @@ from metavmc.engine.autoregressive.network import Network
 from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Values
 from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.vmc.optimizers import Moments
 from metavmc.errors import DivergedError, InvalidInputError
 

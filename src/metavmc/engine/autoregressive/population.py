@@ -11,8 +11,8 @@ from metavmc.engine.autoregressive.moves import NeuralChains, balanced_sweeps
 from metavmc.engine.autoregressive.proposal import Proposals
 from metavmc.engine.autoregressive.sites import Sites, Values
 from metavmc.engine.checkpoints import Checkpoint
+from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Chains, sweep_cost
 from metavmc.engine.sampling.starts import first_states

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from metavmc.engine.autoregressive.network import Network
 from metavmc.engine.autoregressive.sites import Values
 from metavmc.engine.autoregressive.stream import Stream
+from metavmc.engine.kernels.autoregressive.layers import Draw
 
 
 class Proposal:
@@ -17,7 +19,7 @@ class Proposal:
     def __init__(self, network: Network, parameters: Tensor, beta: float | Tensor) -> None:
         self.network, self.sites = network, network.sites
         self._layers = network.layers(network.weights(parameters.detach(), beta))
-        self._kernel = getattr(network.kernels, network.kernel)
+        self._kernel: Draw[Any] = getattr(network.kernels, network.kernel)
 
     def draw(self, count: int, stream: Stream, threads: int = 1) -> tuple[Values, Tensor]:
         """States of a network without a boundary, and their log-probabilities."""

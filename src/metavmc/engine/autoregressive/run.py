@@ -12,8 +12,8 @@ from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.sites import Sites, states_of
 from metavmc.engine.autoregressive.trainer import Trainer
 from metavmc.engine.checkpoints import Checkpoint, nested, within
+from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.problems.repeats import digest
 from metavmc.engine.sampling.chains import Chains, Sampler

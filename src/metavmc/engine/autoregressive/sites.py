@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from metavmc.engine.classical.graph import paired
+from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.placing import Placed, put
-from metavmc.engine.kernels.replica_numba import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.systems import SpinSystem, System
 
@@ -103,7 +103,7 @@ class Sites:
         states = padded.view(-1, LANES, self.n + 1).mT.contiguous()
         out = states.new_empty((states.shape[0], LANES), dtype=torch.float64)
         placed = (put(each, self.backend) for each in (states, out))
-        self.backend.kernels("replica").energies(*self._bonds, *placed)
+        self.backend.replica.energies(*self._bonds, *placed)
         return out.view(-1)[:count]
 
     def read(self, states: Tensor) -> Values:

@@ -12,7 +12,7 @@ _INCREMENT = -0x61C8864680B583EB
 class Stream:
     def __init__(self, backend: Backend, key: int) -> None:
         self.key = torch.full((), key, dtype=torch.int64, device=backend.device)
-        self._kernels = backend.kernels("autoregressive")
+        self._kernels = backend.autoregressive
 
     def next_key(self) -> Tensor:
         """It holds until the stream is next used."""
@@ -20,8 +20,7 @@ class Stream:
 
     def uniforms(self, count: int) -> Tensor:
         """Float64, strictly between 0 and 1."""
-        numbers: Tensor = self._kernels.uniforms(self.next_key(), count)
-        return numbers
+        return self._kernels.uniforms(self.next_key(), count)
 
     def integers(self, limit: int, count: int) -> Tensor:
         return self.uniforms(count).mul_(limit).long()

@@ -77,7 +77,7 @@ class Training(ABC):
 
     def _update(self) -> None:
         gradient = self._measure().gradient()[0, 0]
-        count = self.step if self._network.sites.backend.name == "numba" else self._count
+        count = self._count if self._network.sites.backend.is_accelerator else self.step
         direction = scaled_gradient(self._adam, gradient, self._moments, count)
         self.parameters.sub_(direction * (self._factor * self._schedule.rate))
 

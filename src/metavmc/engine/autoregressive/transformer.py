@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights
-from metavmc.engine.kernels.autoregressive_layers import Attention
-from metavmc.engine.kernels.autoregressive_torch import attend
+from metavmc.engine.kernels.autoregressive.layers import Attention
+from metavmc.engine.kernels.autoregressive.reference import attend
 
 
 class Transformer(Network):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network, Part, Weights
 from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.kernels.autoregressive_layers import SiteNetworks
+from metavmc.engine.kernels.autoregressive.layers import SiteNetworks
 
 
 class Frontier(NamedTuple):
@@ -38,8 +38,8 @@ class TwoBo(Network):
 
     def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:
         super().__init__(sites, depth, width)
-        self._has_gradient_kernel = sites.backend.name == "numba" and not sites.colors
-        if self._has_gradient_kernel:  # It holds only one site's activations.
+        self._gradient_kernel = None if sites.colors else sites.backend.frontier_gradient
+        if self._gradient_kernel:  # It holds only one site's activations.
             self.gradient_batch = max(self.gradient_batch, 128)
 
     def _parts(self) -> dict[str, Part]:
@@ -120,14 +120,14 @@ class TwoBo(Network):
     def _gradient(
         self, parameters: Tensor, beta: float | Tensor, inputs: Tensor, factors: Tensor, kept: Tensor | None
     ) -> Tensor:
-        if not self._has_gradient_kernel or kept is not None:
+        if not self._gradient_kernel or kept is not None:
             return super()._gradient(parameters, beta, inputs, factors, kept)
         layers = self.layers(self.weights(parameters, beta))
-        matrix, biases, readout = self.kernels.frontier_gradient(layers, inputs[:, 0], factors, self.first)
+        matrix, biases, readout = self._gradient_kernel(layers, inputs[:, 0], factors, self.first)
         matrix *= self.frontier.scales[:, None]
         return torch.cat([part.flatten() for part in (matrix[:, :1], matrix[:, 1:], biases, readout)])
 
     def step_cost(self, batch: int) -> float:
-        if self._has_gradient_kernel:
+        if self._gradient_kernel:
             return 3 * self.draw_cost(batch) + 200_000 + 5 * self.size
         return super().step_cost(batch)

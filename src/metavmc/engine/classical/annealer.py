@@ -1,6 +1,6 @@
 """Simulated annealing of a population of replicas."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.schedule import Schedule
-from metavmc.engine.kernels import spin_numba
+from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.placing import Pace, Placed, contiguous, library, put
 from metavmc.engine.kernels.simd import aligned
-from metavmc.engine.kernels.spin_graph import Reals, Spins
+from metavmc.engine.kernels.spin import cpu as spin_cpu
 
 GROUPS = 4
 """A population has this many equal groups."""
@@ -52,7 +52,7 @@ class Annealer:
     def __init__(self, graph: Graph, costs: Reals, backend: Backend = NUMBA) -> None:
         """`costs` are those of each flip at some local optimum."""
         self.graph, self.schedule, self.backend = graph, Schedule.of(costs), backend
-        self._kernels, self._pace = backend.kernels("spin"), Pace(backend.device)
+        self._kernels, self._pace = backend.spin, Pace(backend.device)
         self._prepare()
 
     @staticmethod
@@ -62,8 +62,8 @@ class Annealer:
 
     def _prepare(self) -> None:
         layout = self.graph.layout()
-        weights, self._scale = self._rounded(layout.weights, spin_numba.HOTTEST_INT16)
-        self._layout: Sequence[Placed] = layout._replace(weights=weights)
+        weights, self._scale = self._rounded(layout.weights, spin_cpu.HOTTEST_INT16)
+        self._layout: tuple[Placed, Placed, Placed, Placed, Placed] = layout._replace(weights=weights)
         self._degrees: Any = weights.dtype
         """The type of the kernel's temperatures."""
         self._unit = 8 * self._scale if weights.dtype == np.int16 else 1.0
@@ -130,7 +130,7 @@ class Annealer:
     def _energies(self, states: Spins) -> Reals:
         """From the couplings as they were before rounding. `states` is shaped (spin, 32)."""
         energies = np.empty(Annealer.replicas)
-        spin_numba.energies(*self.graph.matrix, states, energies)
+        spin_cpu.energies(*self.graph.matrix, states, energies)
         return energies
 
     def _anneal(
@@ -179,7 +179,7 @@ class Annealer:
         energies = self._energies(spins[0])
         shares = np.exp((energies.min() - energies) * cooling).cumsum()
         marks = (np.arange(self.replicas) + mark) * (shares[-1] / self.replicas)
-        spin_numba.copy_lanes(spins[0], shares[:-1].searchsorted(marks).astype(np.int8))
+        spin_cpu.copy_lanes(spins[0], shares[:-1].searchsorted(marks).astype(np.int8))
 
     def _population(self, spins: Placed, sweeps: int) -> Population:
         states = np.ascontiguousarray(spins.swapaxes(0, 1)).reshape(-1, self.replicas)
@@ -271,7 +271,7 @@ class SoloAnnealer(Annealer):
         fields[0] = fields[order:] = -np.inf  # This holds spin 0 and the padding still.
         for piece in chain(self._pieces(self._cooling(sweeps), should_stop), [np.zeros(_QUENCH)]):
             temperatures, key = np.minimum(piece, ceilings[0]), int(rng.integers(2**63))
-            spin_numba.sparse_sweep(*self.graph.matrix, fields, spins, temperatures, key, np.empty(32))
+            spin_cpu.sparse_sweep(*self.graph.matrix, fields, spins, temperatures, key, np.empty(32))
             done += len(piece)
         spins = spins[:order]
         pulls = self._matrix @ spins

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels import color_tabu
+from metavmc.engine.kernels.arrays import Indices
 from metavmc.engine.kernels.backends import NUMBA, Backend
-from metavmc.engine.kernels.color_tabu import Indices
+from metavmc.engine.kernels.host import color_tabu
 from metavmc.engine.kernels.placing import Placed, fetch, filling, library
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.streams import substream
@@ -90,7 +90,7 @@ class ColorSearch:
     def _sweep_work(self) -> float:
         if (system := self._system) is None:
             return 30.0 * self._graph.edges + 1e4
-        return system.sweep_cost if self._backend.name == "numba" else system.device_cost(self._blocks)
+        return system.device_cost(self._blocks) if self._backend.is_accelerator else system.sweep_cost
 
     @property
     def step_seconds(self) -> float:

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, Population
-from metavmc.engine.classical.graph import Graph
+from metavmc.engine.classical.graph import Graph, Layout
+from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.placing import fetch, filling, put
-from metavmc.engine.kernels.spin_graph import Reals, Spins
 from metavmc.engine.kernels.streams import random_bits
 from metavmc.engine.memory import require_memory
 
@@ -58,7 +58,7 @@ class DeviceAnnealer(Annealer):
             weights, self._scale = np.rint(whole).astype(np.int8), 1 / norms.smallest
         else:
             weights, self._scale = self._rounded(layout.weights, np.inf)
-        self._layout = [put(array, self.backend) for array in layout._replace(weights=weights)]
+        self._layout = Layout(*(put(array, self.backend) for array in layout._replace(weights=weights)))
         floating = weights.dtype == np.float64
         self._unit, self._degrees = (1.0, torch.float64) if floating else (8 * self._scale, torch.float32)
         self._lanes = 16 if floating else 32
@@ -87,7 +87,7 @@ class DeviceAnnealer(Annealer):
 
     def _measured(self, spins: Tensor) -> Tensor:
         energies = spins.new_empty(spins.shape[::2], dtype=torch.float64)
-        self.backend.kernels("replica").energies(*self._terms, spins, energies)
+        self.backend.replica.energies(*self._terms, spins, energies)
         return energies.view(-1)
 
     def _competes(self) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.kernels import spin_graph
-from metavmc.engine.kernels.spin_graph import Indices, Reals, Spins
+from metavmc.engine.kernels.arrays import Indices, Reals, Spins
+from metavmc.engine.kernels.host import spin_graph
 from metavmc.engine.problems.model import SpinModel
 
 
@@ -32,7 +32,7 @@ class Norms(NamedTuple):
 
 
 def paired(rows: Indices, cols: Indices, weights: Reals) -> tuple[Indices, Reals]:
-    """The pairs and weights of `replica_torch.energies`."""
+    """The pairs and weights of `replica.reference.energies`."""
     count = len(weights)
     pairs, padded = np.zeros((count + count % 2, 2), np.int32), np.zeros(count + count % 2)
     pairs[:count, 0], pairs[:count, 1], padded[:count] = rows, cols, weights

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from metavmc.engine.kernels.spin_graph import Indices, Reals, Spins
+from metavmc.engine.kernels.arrays import Indices, Reals, Spins
 from metavmc.engine.problems.model import SpinModel
 
 

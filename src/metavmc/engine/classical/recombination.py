@@ -9,7 +9,7 @@ import numpy as np
 from metavmc.engine.classical.annealer import GROUPS, Population, annealer_for
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.reduction import Reduction, contract
-from metavmc.engine.kernels.spin_graph import Spins
+from metavmc.engine.kernels.arrays import Spins
 
 FEWEST_SWEEPS = 24
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from metavmc.engine.kernels.spin_graph import Reals
+from metavmc.engine.kernels.arrays import Reals
 
 _BINS_PER_OCTAVE = 4
 _HOT, _COLD = 4.0, 8.0

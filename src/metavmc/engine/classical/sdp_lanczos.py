@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigvalsh_tridiagonal, lapack
 
 from metavmc.engine.classical.sdp_budget import Budget, Matrix, Stopped, row_pieces
-from metavmc.engine.kernels.sdp import PROBES, lanczos_rows, subtract_multiple
+from metavmc.engine.kernels.host.sdp import PROBES, lanczos_rows, subtract_multiple
 from metavmc.engine.kernels.simd import aligned
 
 FAILURE_PROBABILITY = 1e-20

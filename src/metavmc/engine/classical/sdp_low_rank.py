@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.classical.sdp_budget import Budget, Matrix, passes_per_piece, row_pieces
-from metavmc.engine.kernels.sdp import RANK, relax_rows
+from metavmc.engine.kernels.host.sdp import RANK, relax_rows
 from metavmc.engine.kernels.simd import aligned
 
 

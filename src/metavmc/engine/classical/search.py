@@ -14,8 +14,8 @@ from metavmc.engine.classical.kicks import DECISIVE, USEFUL, cost_ratio, kicked
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
 from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run, same
+from metavmc.engine.kernels.arrays import Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
-from metavmc.engine.kernels.spin_graph import Spins
 
 _FIRST_WORK, _SETUP_WORK = 150_000, 30
 """The first runs cost about as much as the setup: a fixed part, and a part for each edge."""
@@ -73,7 +73,7 @@ class Search:
         spins[1:][streams().random(core.order - 1) < 0.5] = -1
         energy, self._costs = core.descend(spins)
         self._greedy = State(energy, spins)
-        on_host, self._backend = backend.name == "numba", backend
+        on_host, self._backend = not backend.is_accelerator, backend
         self._kind = annealer_for(core) if on_host or not core.edges else device_annealer_for(core)
         self.runs = 2 if on_host else 1
         """Cold runs in a round of counted work. If it followed the threads, so would the result."""

@@ -10,7 +10,7 @@ from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.kicks import cost_ratio
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.backends import NUMBA, Backend
-from metavmc.engine.kernels.spin_numba import copy_lanes
+from metavmc.engine.kernels.spin.cpu import copy_lanes
 
 
 def load_kernels(backend: Backend = NUMBA) -> None:
@@ -25,7 +25,7 @@ def load_kernels(backend: Backend = NUMBA) -> None:
     for annealer in (Annealer, DenseAnnealer, SoloAnnealer):
         for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.
             annealer(graph, scale * costs).run(1, rng, lambda: False)
-    if backend.name == "numba":
+    if not backend.is_accelerator:
         return
     uneven = replace(graph, weights=np.array([1.0, 1.0, 0.37, 0.37]))
     for annealer in (DeviceAnnealer, DenseDeviceAnnealer):

@@ -1,12 +1,14 @@
 """The one place that picks a device and its kernels."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import torch
 from torch import Tensor
@@ -15,48 +17,28 @@ from metavmc.engine.kernels.threads import set_thread_count, thread_count
 from metavmc.engine.memory import wave_bytes
 from metavmc.errors import InvalidInputError
 
+if TYPE_CHECKING:
+    from metavmc.engine.kernels.autoregressive.interface import AutoregressiveKernels, FrontierGradient
+    from metavmc.engine.kernels.color.interface import ColorKernels
+    from metavmc.engine.kernels.pauli.interface import PauliKernels
+    from metavmc.engine.kernels.placing import Placed
+    from metavmc.engine.kernels.rbm.interface import RbmKernels, SgdSteps
+    from metavmc.engine.kernels.relaxation.interface import RelaxationKernels
+    from metavmc.engine.kernels.replica.interface import ReplicaKernels
+    from metavmc.engine.kernels.spin.interface import SpinKernels
+    from metavmc.engine.kernels.sr.interface import SrKernels
+
+_VERSIONS = {"torch": "reference", "numba": "cpu", "triton": "gpu"}
 _WORK_PER_THREAD = 1e6
 
 Counter = int | Tensor
 """A number that a replayed step changes has to live on the device."""
 
 
-class RbmKernels(Protocol):
-    def sweep(
-        self, parameters: Tensor, sizes: Tensor, spins: Tensor, keys: Tensor, first: Counter, count: int
-    ) -> Tensor: ...
-
-    def energies(self, starts: Tensor, cols: Tensor, couplings: Tensor, spins: Tensor) -> Tensor: ...
-
-    def correlate(self, sizes: Tensor, spins: Tensor, features: Tensor, weights: Tensor) -> Tensor: ...
-
-    def project(
-        self, direction: Tensor, sizes: Tensor, spins: Tensor, features: Tensor
-    ) -> tuple[Tensor, Tensor]: ...
-
-
-class PauliKernels(Protocol):
-    @property
-    def sweep(self) -> Callable[..., None]: ...
-
-    @property
-    def measure(self) -> Callable[..., tuple[Tensor, Tensor, Tensor]]: ...
-
-    @property
-    def evolve(self) -> Callable[..., None]: ...
-
-
-class SrKernels(Protocol):
-    def solve(self, left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: float) -> Tensor: ...
-
-    def derivatives(self, members: Tensor, spins: Tensor, features: Tensor) -> Tensor: ...
-
-
 @cache
-def _module(family: str, backend: str) -> Any:
-    """A family that is only a few large torch calls has no kernels of its own for Triton."""
-    own = f"{__package__}.{family}_{backend}"
-    return import_module(own if find_spec(own) else f"{__package__}.{family}_torch")
+def _module(name: str) -> Any:
+    """Loaded on first use, since a job needs few of the families, and Triton may be missing."""
+    return import_module(f"{__package__}.{name}")
 
 
 @dataclass(frozen=True)
@@ -70,21 +52,79 @@ class Backend:
     def wave_bytes(self) -> int:
         return max(1, wave_bytes(self.device) // self.thrift)
 
-    def kernels(self, family: str) -> Any:
-        """The module `kernels/FAMILY_NAME.py`. It is loaded when it is first asked for."""
-        return _module(family, self.name)
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether one thread launches the kernels on a device's tensors, and does not wait for them.
+
+        Otherwise they are plain calls on the host. The reference counts as one, to stand in for a GPU.
+        """
+        return self.name != "numba"
+
+    @property
+    def is_compiled(self) -> bool:
+        """The reference is not, and is too slow for a loop over single sites."""
+        return self.name != "torch"
+
+    @property
+    def compiles_for_each_size(self) -> bool:
+        """Whether each power of two of hidden units has kernels of its own."""
+        return self.name == "triton"
+
+    def _family(self, name: str) -> Any:
+        """Each family's `interface` has mypy check that its versions fit the Protocol."""
+        return _module(f"{name}.{_VERSIONS[self.name]}")
 
     @property
     def rbm(self) -> RbmKernels:
-        return cast(RbmKernels, self.kernels("rbm"))
+        return cast("RbmKernels", self._family("rbm"))
 
     @property
     def pauli(self) -> PauliKernels:
-        return cast(PauliKernels, self.kernels("pauli"))
+        return cast("PauliKernels", self._family("pauli"))
 
     @property
     def sr(self) -> SrKernels:
-        return cast(SrKernels, self.kernels("sr"))
+        return cast("SrKernels", self._family("sr"))
+
+    @property
+    def spin(self) -> SpinKernels[Placed, Counter]:
+        return cast("SpinKernels[Placed, Counter]", self._family("spin"))
+
+    @property
+    def color(self) -> ColorKernels[Placed, Counter]:
+        return cast("ColorKernels[Placed, Counter]", self._family("color"))
+
+    @property
+    def replica(self) -> ReplicaKernels[Placed, Counter]:
+        return cast("ReplicaKernels[Placed, Counter]", self._family("replica"))
+
+    @property
+    def autoregressive(self) -> AutoregressiveKernels:
+        return cast("AutoregressiveKernels", self._family("autoregressive"))
+
+    @property
+    def relaxation(self) -> RelaxationKernels:
+        return cast("RelaxationKernels", self._family("relaxation"))
+
+    # The host fuses some steps, since Python's calls would take as long as they. An accelerator has None.
+
+    @property
+    def sgd_steps(self) -> SgdSteps | None:
+        from metavmc.engine.kernels.rbm.cpu_descent import descend
+
+        return None if self.is_accelerator else descend
+
+    @property
+    def frontier_gradient(self) -> FrontierGradient | None:
+        from metavmc.engine.kernels.autoregressive.cpu import frontier_gradient
+
+        return None if self.is_accelerator else frontier_gradient
+
+    @property
+    def spin_chain_loop(self) -> Callable[..., None] | None:
+        from metavmc.engine.kernels.spin.cpu_chains import run
+
+        return None if self.is_accelerator else run
 
 
 NUMBA = Backend("numba", torch.device("cpu"))

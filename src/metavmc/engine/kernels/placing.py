@@ -1,7 +1,7 @@
 """Arrays where a backend's spin and colour kernels want them: NumPy's for numba, and otherwise tensors."""
 
 from collections import deque
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,10 @@ from metavmc.engine.kernels.backends import Backend
 Placed = Any
 """Code that holds one keeps to what both kinds can do: slices, `reshape`, `sum`, `clip` and arithmetic."""
 
+Array = TypeVar("Array", contravariant=True)
+Step = TypeVar("Step", contravariant=True)
+"""In a family's Protocol, the types of one version's arrays and of its step numbers."""
+
 PROGRAMS = 128
 """So many fill a large GPU."""
 _AHEAD = 2
@@ -19,7 +23,7 @@ _AHEAD = 2
 
 def put(array: Placed, backend: Backend) -> Placed:
     """The array itself if it is in place already, and else a copy."""
-    if backend.name == "numba":
+    if not backend.is_accelerator:
         return fetch(array)
     if isinstance(array, np.ndarray):
         array = torch.from_numpy(array.copy())

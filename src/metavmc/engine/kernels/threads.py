@@ -43,7 +43,7 @@ def set_thread_count(count: int) -> None:
 
 def launchers(backend: Backend) -> int:
     """The threads that may run a backend's kernels. A GPU is the current one only on the job's own."""
-    return thread_count() if backend.name == "numba" else 1
+    return 1 if backend.is_accelerator else thread_count()
 
 
 class _Pools(threading.local):

@@ -1,6 +1,6 @@
 """Conditioned starts: a learned map from any problem to RBM weights.
 
-A small graph network (`kernels.relaxation_numba`) turns random vectors into soft spin patterns. It reads only
+A small graph network (`kernels.relaxation`) turns random vectors into soft spin patterns. It reads only
 the list of couplings, so it fits any size and vertex order and forms no n x n array. The patterns with the
 lowest energy become the hidden units' weights. Meta-training learns the layers' coefficients, as piecewise
 linear functions of the depth, and how much weight each pattern gets.
@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import NUMBA, Backend
-from metavmc.engine.kernels.relaxation_numba import CHANNELS, Graph
+from metavmc.engine.kernels.relaxation.cpu import CHANNELS
+from metavmc.engine.kernels.relaxation.reference import Graph
 from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
@@ -66,7 +67,7 @@ def _first_drives(task: Task) -> NDArray[np.float32]:
 def _faster(backend: Backend, graphs: Sequence[Graph]) -> Backend:
     """A layer is serial. A GPU takes about a microsecond a site, so it needs many problems to gain."""
     on_host = sum(len(cols) / 2 + 15 * len(starts) for starts, cols, *_ in graphs)
-    return backend if backend.name == "triton" and on_host > 1000 * len(graphs[0][0]) else NUMBA
+    return backend if backend.is_compiled and on_host > 1000 * len(graphs[0][0]) else NUMBA
 
 
 class _Relaxation(torch.autograd.Function):
@@ -78,7 +79,7 @@ class _Relaxation(torch.autograd.Function):
         context.mixes = [_interpolation(depth(task.model.n)) for task in tasks]
         layers = [(mix[:, :, None] * knots.detach().numpy()).sum(1) for mix in context.mixes]
         backend = _faster(backend, graphs)
-        relax = backend.kernels("relaxation").relax
+        relax = backend.relaxation.relax
         patterns, context.to_layers = relax(graphs, layers, drives, training, backend.device)
         # Penalty terms act far below the scale that the layers know, and can leave a pattern that is no
         # solution at all. Greedy layers take it to a local optimum. Training would learn to lean on them.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays, nested, within
-from metavmc.engine.kernels.relaxation_numba import CHANNELS
+from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 from metavmc.engine.memory import require_memory, waves
 from metavmc.engine.meta.conditioned import depth
 from metavmc.engine.meta.inner_loop import InnerLoops

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.entry_points import entry_point
-from metavmc.engine.kernels.enumeration import LIMB_BITS, scan
+from metavmc.engine.kernels.host.enumeration import LIMB_BITS, scan
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.errors import TooLargeError
 from metavmc.spec.problems import Ising, MaxCut, Problem

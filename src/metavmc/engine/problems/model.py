@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
-from metavmc.engine.kernels.spin_graph import assemble
+from metavmc.engine.kernels.host.spin_graph import assemble
 from metavmc.spec.problems import Coloring, Ising, MaxCut, Pauli, Problem
 
 Spins = NDArray[np.int8]

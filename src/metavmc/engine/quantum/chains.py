@@ -10,7 +10,7 @@ from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.kernels.pauli_torch import LogPsi, joined, rbm_log_psi
+from metavmc.engine.kernels.pauli.reference import LogPsi, joined, rbm_log_psi
 from metavmc.engine.kernels.streams import random_bits, substream
 from metavmc.engine.quantum.estimators import QuantumSamples, Sharing
 from metavmc.engine.quantum.operators import stacked
@@ -83,7 +83,7 @@ class QuantumChains(Chains):
         self.backend.pauli.sweep(parameters, *own, self.sweeps, sweeps)
 
     def evolve(self, parameters: Tensor, duration: float) -> None:
-        """One step in imaginary time. See `kernels.pauli_torch.evolve_with`."""
+        """One step in imaginary time. See `kernels.pauli.reference.evolve_with`."""
         own = self.parts, self.sizes, *self.hamiltonians, self.spins, self.keys
         self.backend.pauli.evolve(parameters, *own, int(self.sweeps), duration)
         self.sweeps += 1
@@ -91,7 +91,7 @@ class QuantumChains(Chains):
     def local_values(
         self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int, spins: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The values (task, slot, parts * chain), and `connected` as in `kernels.pauli_torch`."""
+        """The values (task, slot, parts * chain), and `connected` as in `kernels.pauli.reference`."""
         return self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, spins)[1:]
 
     @cached_property

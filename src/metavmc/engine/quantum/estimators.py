@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels.pauli_torch import embedded, joined
+from metavmc.engine.kernels.pauli.reference import embedded, joined
 from metavmc.engine.kernels.simd import WIDE
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.entry_points import entry_point
-from metavmc.engine.kernels import pauli_torch
 from metavmc.engine.kernels.backends import Backend, select_backend
+from metavmc.engine.kernels.pauli import reference as pauli_reference
 from metavmc.engine.kernels.simd import WIDE
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.local import LocalStore
@@ -48,13 +48,15 @@ class _Flat:
         if not self.named:
             raise InvalidInputError("module: it has no parameters to tune")
         self.like = next(iter(self.named.values())).real
-        pieces = [pauli_torch.side_by_side(tensor.detach().flatten(), 0) for tensor in self.named.values()]
+        pieces = [
+            pauli_reference.side_by_side(tensor.detach().flatten(), 0) for tensor in self.named.values()
+        ]
         self.sizes, self.first = [len(piece) for piece in pieces], torch.cat(pieces).float()
 
     def tensors(self, vector: Tensor) -> dict[str, Tensor]:
         pieces = torch.split(vector[: len(self.first)], self.sizes)
         return {
-            name: pauli_torch.joined(piece, 1 + like.is_complex(), 0).view_as(like).to(like.dtype)
+            name: pauli_reference.joined(piece, 1 + like.is_complex(), 0).view_as(like).to(like.dtype)
             for (name, like), piece in zip(self.named.items(), pieces, strict=True)
         }
 
@@ -68,7 +70,7 @@ class _Flat:
         """Shaped (parameter, parts * state)."""
 
         def one(vector: Tensor, state: Tensor) -> Tensor:
-            return pauli_torch.side_by_side(self(self.tensors(vector), state[None]), 0)
+            return pauli_reference.side_by_side(self(self.tensors(vector), state[None]), 0)
 
         rows: Tensor = torch.func.vmap(torch.func.jacrev(one), (None, 0))(vector, states)
         return rows.permute(2, 1, 0).flatten(1)
@@ -110,7 +112,7 @@ class _ModuleChains(QuantumChains):
     def stack(self, matrices: Sequence[Tensor]) -> Tensor:
         return nn.functional.pad(torch.stack(list(matrices)), (0, -len(matrices[0]) % WIDE))[:, None]
 
-    def log_psi(self, parameters: Tensor, position: int) -> pauli_torch.LogPsi:
+    def log_psi(self, parameters: Tensor, position: int) -> pauli_reference.LogPsi:
         task = self.tasks[position]
         tensors, sites = task.flat.tensors(parameters[position, 0]), slice(1, task.model.n + 1)
         return lambda spins: task.flat(tensors, spins[sites].T)
@@ -120,21 +122,21 @@ class _ModuleChains(QuantumChains):
             own = self.rules[position], self.partners[position], self.spins[position]
             for index in range(sweeps):
                 key = substream(self.keys[position], self.sweeps + index)
-                pauli_torch.sweep_with(self.log_psi(parameters, position), task.model.n + 1, *own, key)
+                pauli_reference.sweep_with(self.log_psi(parameters, position), task.model.n + 1, *own, key)
 
     def evolve(self, parameters: Tensor, duration: float) -> None:
         starts, entries, amplitudes = self.hamiltonians
         for position, (first, end) in enumerate(pairwise(starts.tolist())):
             own = entries[first:end], amplitudes[first:end], self.spins[position]
             key = substream(self.keys[position], self.sweeps)
-            pauli_torch.evolve_with(self.log_psi(parameters, position), *own, key, duration)
+            pauli_reference.evolve_with(self.log_psi(parameters, position), *own, key, duration)
         self.sweeps += 1
 
     def local_values(
         self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int, spins: Tensor
     ) -> tuple[Tensor, Tensor]:
         log_psis = [self.log_psi(parameters, position) for position in range(len(self.tasks))]
-        return pauli_torch.local_values(log_psis, *operators, slots, spins)
+        return pauli_reference.local_values(log_psis, *operators, slots, spins)
 
     def samples_at(self, parameters: Tensor, probabilities: Tensor, states: Tensor) -> Reconfigurable:
         flat, n = self.tasks[0].flat, self.tasks[0].model.n

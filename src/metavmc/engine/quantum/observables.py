@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels.pauli_torch import LogPsi
+from metavmc.engine.kernels.pauli.reference import LogPsi
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.operators import Operators, letters, stacked
 from metavmc.engine.quantum.task import QuantumTask

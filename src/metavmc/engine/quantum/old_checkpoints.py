@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from metavmc.engine.checkpoints import Arrays, within
-from metavmc.engine.kernels.pauli_torch import joined
+from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.quantum.contest import Contest
 from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask

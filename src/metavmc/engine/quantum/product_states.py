@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.search import Search
-from metavmc.engine.kernels.mean_field import relax
+from metavmc.engine.kernels.host.mean_field import relax
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 
 Reals = NDArray[np.float64]

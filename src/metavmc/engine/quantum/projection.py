@@ -1,6 +1,6 @@
 """The bias of a tuned network, measured by projecting it towards the ground state in imaginary time.
 
-For a Hamiltonian without signs, let chains that sample `|psi|^2` jump as `pauli_torch.evolve_with` says, and
+For a Hamiltonian without signs, let chains that sample `|psi|^2` jump as `QuantumChains.evolve` says, and
 give each path the weight `W = exp(-integral of its local energy)`. By the Feynman-Kac formula, the weighted
 mean of a local value at either end is `<psi|O exp(-tH)|psi> / <psi|exp(-tH)|psi>`. Once the chains have
 forgotten where they began, that is the mixed estimate, and the ground state has

@@ -31,7 +31,7 @@ OUTLIER = 1.0
 @dataclass(frozen=True)
 class Reconfigurable(Samples, ABC):
     connected: Tensor = field(kw_only=True)
-    """See `kernels.pauli_torch`."""
+    """See `kernels.pauli.reference`."""
     curvatures: Tensor | None = field(default=None, kw_only=True)
     """How sharply the energy depends on each sample's amplitude, where that is not about 1 for all."""
 

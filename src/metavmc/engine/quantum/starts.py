@@ -8,7 +8,7 @@ from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.kernels.pauli_torch import joined
+from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.meta.fixed import FixedStart
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.quantum.chains import QuantumChains

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels.pauli_torch import PARTNERS
+from metavmc.engine.kernels.pauli.reference import PARTNERS
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.symmetry import Permutations, orbits
 from metavmc.engine.vmc import rbm
@@ -84,7 +84,7 @@ class QuantumTask(Task):
 
     @property
     def rules(self) -> tuple[bool, bool, bool, bool]:
-        """The moves that keep the sector and reach all of it. See `kernels.pauli_torch`."""
+        """The moves that keep the sector and reach all of it. See `kernels.pauli.reference`."""
         relations, free = self.model.operators.relations, self.sector is None
         exchanges = self.model.n > 1 and (not free or bool(relations.any()))
         return self.keeps_mirror, free, exchanges, bool((relations > 0).any())

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels.pauli_torch import joined
+from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.exact import Vector
 from metavmc.engine.quantum.observables import Observables, Reals, size_of

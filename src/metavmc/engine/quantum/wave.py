@@ -130,7 +130,8 @@ class PauliWave(Wave):
         """That is not what the limit is for. A GPU has kernels for each power of two of hidden units."""
         self._off_the_clock(_load_annealer)
         backend, tasks = self.job.backend, [entrant.task for entrant in self._solver.entrants()]
-        forms = {(task.hidden.bit_length() if backend.name == "triton" else 1, task.parts) for task in tasks}
+        by_size = backend.compiles_for_each_size
+        forms = {(task.hidden.bit_length() if by_size else 1, task.parts) for task in tasks}
         for bits, parts in forms:
             self._off_the_clock(partial(_load_kernels, backend, 2**bits - 1, parts))
 

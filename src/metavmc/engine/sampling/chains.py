@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels import spin_chains
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.placing import Placed, copied, fetch, library
-from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES, aligned
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.kernels.threads import in_parallel
@@ -142,15 +141,15 @@ class Chains(Sampler):
         self._counted_from = 0
         self._temperatures = system.put(np.repeat(kernel_temperatures(system, betas), groups)[:, None, None])
         self._shares: dict[tuple[int, int], list[_Share]] = {}
-        exchange = system.backend.kernels("replica").exchange
+        exchange = system.backend.replica.exchange
         self._exchange = partial(exchange, system.put(betas), self._blocks, self._energies, self._depths, key)
         self._clock = system.put(np.zeros((), np.int64))
         """The number of the next sweep, for steps that are replayed."""
         self._replayed = None
         only_sweeps = type(self)._move is Chains._move
-        compiled = only_sweeps and system.backend.name == "numba" and isinstance(system, SpinSystem)
-        self._run = self._compiled_run(betas) if compiled else None
-        if tempering and only_sweeps and system.backend.name != "numba":
+        loop = system.backend.spin_chain_loop if only_sweeps and isinstance(system, SpinSystem) else None
+        self._run = self._compiled_run(loop, betas) if loop else None
+        if tempering and only_sweeps and system.backend.is_accelerator:
             itself = weakref.proxy(self)  # With a cycle, each discarded ladder would stay on the device.
             self._replayed = Replayed(partial(Chains._tempered_sweep, itself, self._divide(1, 1)), device)
 
@@ -189,7 +188,7 @@ class Chains(Sampler):
             self._run(first, last, due, thin, rungs, states, energies)
             self.sweeps = last
 
-    def _compiled_run(self, betas: Reals) -> Callable[..., None]:
+    def _compiled_run(self, loop: Callable[..., None], betas: Reals) -> Callable[..., None]:
         hot, temperatures = self._heat_bath_blocks, np.tile(self._temperatures, LANES)
         shares = tuple(
             (self._blocks[own], temperatures[own], self._keys[own], heat_bath)
@@ -198,7 +197,7 @@ class Chains(Sampler):
         ladder = betas, self._blocks, self._energies, self._depths, self._key, self._swaps, self._arrivals
         system = self.system
         terms = system.pairs, system.weights, system.base
-        return partial(spin_chains.run, tuple(system.layout), terms, shares, ladder, self.tempering)
+        return partial(loop, tuple(system.layout), terms, shares, ladder, self.tempering)
 
     def _tempered_sweep(self, shares: list[_Share]) -> None:
         for share in shares:

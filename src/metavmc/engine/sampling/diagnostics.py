@@ -13,8 +13,8 @@ import scipy.fft
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from metavmc.engine.kernels import series as sums
-from metavmc.engine.kernels.series import Reals
+from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.kernels.host import series as sums
 from metavmc.spec.sampling import Mixing
 
 Series = NDArray[Any]

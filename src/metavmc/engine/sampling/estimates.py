@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.sampling import diagnostics
 from metavmc.engine.sampling.diagnostics import Series, block_means, standard_error
 from metavmc.engine.sampling.recording import Recording

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 
 _STRETCHES = 4
 """Of each chain. Their scatter gives the error bars."""

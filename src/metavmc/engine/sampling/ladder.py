@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import erfcinv
 
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.sampling.systems import System
 
 _STEP = 1.05

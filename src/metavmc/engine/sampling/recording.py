@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Pace, Placed, empty, fetch
-from metavmc.engine.kernels.replica_numba import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.chains import Sampler
 from metavmc.engine.sampling.free_energy import Bridges

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from pydantic import BaseModel
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
-from metavmc.engine.kernels.replica_numba import Reals, States
+from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.sampling.assessment import Assessment, evidence_at
 from metavmc.engine.sampling.chains import Chains, Sampler, sweep_cost

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
+from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.kernels.replica_numba import States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.memory import require_memory
 from metavmc.engine.sampling.chains import kernel_temperatures

@@ -10,10 +10,11 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 from metavmc.engine.classical.graph import Graph, paired
-from metavmc.engine.kernels import color_numba, replica_numba
+from metavmc.engine.kernels.arrays import Indices, Reals, States
 from metavmc.engine.kernels.backends import NUMBA, Backend, Counter
+from metavmc.engine.kernels.color import cpu as color_cpu
 from metavmc.engine.kernels.placing import Placed, contiguous, empty, fetch, filling, put
-from metavmc.engine.kernels.replica_numba import Indices, Reals, States
+from metavmc.engine.kernels.replica import cpu as replica_cpu
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.problems.conflicts import conflict_graph
 from metavmc.engine.problems.model import SpinModel
@@ -58,7 +59,6 @@ class System(ABC):
     """The beta from which Metropolis mixes faster than heat bath."""
     rounding = 0.0
     """The error of a local field in the sweep kernel, in the user's units."""
-    _family: str
     layout: tuple[Any, ...]
     """The sweep kernel's arguments before the states."""
     sweep_cost: float
@@ -78,7 +78,7 @@ class System(ABC):
         """Energies this close may differ by rounding alone."""
         self.energy_cost = 0.7 * len(weights)
         (self.pairs, self.weights), self.base = paired(rows, cols, weights), base
-        """The first arguments of `replica_torch.energies`."""
+        """The first arguments of `replica.reference.energies`."""
 
     def put(self, array: Placed) -> Placed:
         return put(array, self.backend)
@@ -87,9 +87,9 @@ class System(ABC):
         def placed(*arguments: Any) -> list[Any]:
             return [put(each, backend) if isinstance(each, np.ndarray) else each for each in arguments]
 
-        replica = backend.kernels("replica")
+        replica = backend.replica
         return Kernels(
-            partial(backend.kernels(self._family).sweep, *placed(*self.layout)),
+            partial(self._sweep_kernel(backend), *placed(*self.layout)),
             partial(replica.energies, *placed(self.pairs, self.weights, self.base)),
             replica.pack,
         )
@@ -108,7 +108,7 @@ class System(ABC):
     def sweep(
         self, states: Placed, temperatures: Placed, keys: Placed, first: Counter, heat_bath: bool
     ) -> None:
-        """See `spin_torch.sweep`."""
+        """See `spin.reference.sweep`."""
         self.kernels(states).sweep(states, temperatures, keys, first, heat_bath)
 
     def fill_energies(self, blocks: Placed, out: Placed) -> None:
@@ -121,7 +121,7 @@ class System(ABC):
 
     def device_cost(self, blocks: int) -> float:
         """Of one sweep on a GPU, which takes a class of sites at a time however few the blocks."""
-        if self.backend.name == "numba":
+        if not self.backend.is_accelerator:
             return np.inf
         steps = len(self.layout[0]) - 1
         return _CLASS_COST * steps + self.sweep_cost * max(blocks, _FEWEST_BLOCKS) / filling(self.backend)
@@ -147,6 +147,9 @@ class System(ABC):
         count = len(self.values)
         overlaps: Reals = np.multiply(agreements, count / (self.n * (count - 1))) - 1 / (count - 1)
         return overlaps
+
+    @abstractmethod
+    def _sweep_kernel(self, backend: Backend) -> Callable[..., None]: ...
 
     @abstractmethod
     def snapshots(self, states: Placed) -> Snapshots:
@@ -181,7 +184,6 @@ def _blocks(array: Placed) -> Placed:
 class SpinSystem(System):
     values = np.array([1, -1], np.int8)
     filler = 1
-    _family = "spin"
 
     def __init__(self, problem: Problem, backend: Backend = NUMBA) -> None:
         self.model = model = SpinModel.of(problem)
@@ -202,6 +204,9 @@ class SpinSystem(System):
             self.energy_cost + self.n + 2000,
         )
 
+    def _sweep_kernel(self, backend: Backend) -> Callable[..., None]:
+        return backend.spin.sweep
+
     def snapshots(self, states: Placed) -> Snapshots:
         words = "uint32" if isinstance(states, np.ndarray) else "int32"
         out = empty(states, (*states.shape[:-2], self.order // 32, LANES), words)
@@ -209,7 +214,7 @@ class SpinSystem(System):
         return fetch(out).view(np.uint32)
 
     def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
-        replica_numba.agreements(snapshots, others, crossed, self.n, out)
+        replica_cpu.agreements(snapshots, others, crossed, self.n, out)
         if self.symmetric:
             np.maximum(out, self.n - out, out=out)
 
@@ -224,7 +229,6 @@ class SpinSystem(System):
 class ColorSystem(System):
     filler = -1
     symmetric = True
-    _family = "color"
 
     def __init__(self, problem: Coloring, backend: Backend = NUMBA) -> None:
         edges, colors = problem.edges, problem.colors
@@ -236,11 +240,14 @@ class ColorSystem(System):
         self.sweep_cost = self.n * (20.0 + 2 * colors) + 2 * graph.edges * -(-colors // 16)
         self.measure_cost = self.energy_cost + 6 * LANES * (self.n + 10 * colors**2)
 
+    def _sweep_kernel(self, backend: Backend) -> Callable[..., None]:
+        return backend.color.sweep
+
     def snapshots(self, states: Placed) -> Snapshots:
         return fetch(states)[..., 1 : self.n + 1, :].copy()
 
     def _agree(self, snapshots: Snapshots, others: Snapshots, crossed: bool, out: Indices) -> None:
-        color_numba.agreements(snapshots, others, crossed, len(self.values), out)
+        color_cpu.agreements(snapshots, others, crossed, len(self.values), out)
 
     def variables(self, solutions: ArrayLike) -> States:
         return np.asarray(solutions, np.int8)

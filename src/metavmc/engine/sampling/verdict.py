@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.kernels.replica_numba import Reals
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.sampling import diagnostics
 from metavmc.engine.sampling.systems import System
 from metavmc.spec.neural import NetworkReport

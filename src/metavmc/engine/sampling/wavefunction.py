@@ -5,9 +5,9 @@ import torch
 
 from metavmc.engine.checkpoints import Arrays, within
 from metavmc.engine.context import Context
+from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.kernels.replica_numba import States
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.states import StoredState, load_states

@@ -20,7 +20,7 @@ _SHIFT = 0.1
 
 @dataclass(frozen=True)
 class Samples:
-    """States of a batch of tasks, in the shapes of `kernels.rbm_torch`."""
+    """States of a batch of tasks, in the shapes of `kernels.rbm.reference`."""
 
     backend: Backend
     sizes: Tensor
@@ -30,7 +30,7 @@ class Samples:
     probabilities: Tensor
     """Each state's share of a mean: equal for Markov chains, and 0 for those that only fill a vector."""
     parts: int = field(default=1, kw_only=True)
-    """A complex sample counts as two real ones (see `kernels.pauli_torch`), each kind with its own mean."""
+    """A complex sample counts as two real ones (see `kernels.pauli`), each kind with its own mean."""
 
     def centred(self, values: Tensor) -> Tensor:
         if self.parts == 1:

@@ -70,7 +70,7 @@ class _Batch(Descent[Samples]):
         self.offsets, self.units = np.array([(task.model.offset, task.model.unit) for task in tasks]).T
         # On a GPU, the launches and a chain's serial pass over the sites set a floor.
         on_gpu = 1e-4 + 5e-7 * tasks[0].model.n + 2e-12 * self.work
-        self._fused = backend.name == "numba" and self.adaptation.optimizer.type == "sgd"
+        self._fused = backend.sgd_steps if self.adaptation.optimizer.type == "sgd" else None
         self.seconds = (4e-11 if self._fused else 1e-10) * self.work if device.type == "cpu" else on_gpu
         """A guess at the time of one step."""
 
@@ -93,9 +93,7 @@ class _Batch(Descent[Samples]):
         own = adaptation.parameters, chains.sizes, chains.spins, chains.keys, chains.couplings
         best, burn_in = (self.kept["best_energies"], self.kept["best_spins"]), chains.counted(0)
         with threads_for(self.work):
-            energies, sizes = chains.backend.kernels("descent").descend(
-                *own, rates, best, first, burn_in, chains.samples
-            )
+            energies, sizes = self._fused(*own, rates, best, first, burn_in, chains.samples)
         chains.sweeps = first + burn_in + steps
         self.step = adaptation.step = self.step + steps
         return [energies[:, :, None, : chains.samples], sizes]

@@ -1,0 +1,1 @@
+"""Drawing states from an autoregressive network, site by site."""

@@ -1,0 +1,1 @@
+"""Sweeps over the colours of a graph."""

@@ -1,0 +1,1 @@
+"""Sweeps, local values and imaginary time under a Pauli Hamiltonian."""

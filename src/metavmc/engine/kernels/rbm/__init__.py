@@ -1,0 +1,1 @@
+"""Sampling an RBM, and the sums that give its energy and gradient."""

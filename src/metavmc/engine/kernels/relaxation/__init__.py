@@ -1,0 +1,1 @@
+"""The graph network of the conditioned start, and its derivative."""

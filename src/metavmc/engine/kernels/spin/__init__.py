@@ -1,0 +1,1 @@
+"""Single-spin sweeps, for annealing and for sampling."""
