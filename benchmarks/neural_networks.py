@@ -17,7 +17,7 @@ from metavmc.engine.autoregressive.networks import NETWORKS
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.training import Schedule, VariationalTraining
 from metavmc.engine.kernels.backends import select_backend
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.errors import TooLargeError
 from metavmc.spec.neural import SPIN_NETWORKS, Neural
 from metavmc.spec.problems import Coloring, Ising

@@ -14,9 +14,9 @@ from benchmarks.table import inputs
 from benchmarks.table.figures import CORES, Figures, Peak, timed
 
 import metavmc
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.schedule import Schedule
 from metavmc.engine.door import warm_up
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
 
 

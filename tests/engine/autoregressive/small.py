@@ -11,7 +11,7 @@ from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.spec.neural import SPIN_NETWORKS
 from metavmc.spec.problems import Coloring, Ising
 

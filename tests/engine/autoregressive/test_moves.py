@@ -15,7 +15,7 @@ from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.spec.problems import Ising, MaxCut, Qubo
 
 CHAINS = 4096

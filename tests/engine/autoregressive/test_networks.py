@@ -16,7 +16,7 @@ from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.autoregressive.training import Schedule, VariationalTraining
 from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.spec.neural import Neural
 from metavmc.spec.problems import Ising
 

@@ -17,7 +17,7 @@ from metavmc.engine.autoregressive.training import LikelihoodTraining, Schedule,
 from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.neural import Neural

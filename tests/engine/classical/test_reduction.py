@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tests.engine.small_problems import KINDS, draw_problem
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import Recombiner
 from metavmc.engine.classical.reduction import Reduction, contract
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import MaxCut
 

@@ -6,13 +6,13 @@ import pytest
 from tests.engine.small_problems import KINDS, draw_problem
 
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search
 from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.kernels.host import spin_kicks
 from metavmc.engine.kernels.spin import cpu as spin_cpu
 from metavmc.engine.problems.exact import best_states
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.problems import Ising, Qubo

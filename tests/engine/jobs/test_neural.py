@@ -18,7 +18,7 @@ from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.door import set_threads
 from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.local import LocalStore
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.errors import DivergedError, InvalidInputError, TooLargeError
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC

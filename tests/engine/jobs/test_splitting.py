@@ -4,10 +4,10 @@ import pytest
 from tests.engine.hosts import Host
 
 import metavmc
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.context import Yielded
 from metavmc.engine.jobs import splitting
 from metavmc.engine.local import LocalStore
+from metavmc.engine.problems.graph import Graph
 from metavmc.errors import InvalidInputError, MetaVMCError
 
 

@@ -18,10 +18,10 @@ from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, Device
 from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
+from metavmc.engine.mcmc.replicas import Chains
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.sampling import run
-from metavmc.engine.sampling.chains import Chains
-from metavmc.engine.sampling.systems import system_of
 from metavmc.spec.admission import admit
 from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.placing import fetch, put
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")

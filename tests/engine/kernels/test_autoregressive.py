@@ -11,7 +11,7 @@ from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.backends import NUMBA, TORCH, Backend
-from metavmc.engine.sampling.systems import system_of
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.spec.problems import Coloring, Ising
 
 TRITON = Backend("triton", torch.device("cuda" if torch.cuda.is_available() else "cpu"))

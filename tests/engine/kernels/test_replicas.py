@@ -6,9 +6,9 @@ from tests.engine.sampling.boltzmann import energies_of
 
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.replica import gpu as replica_gpu
+from metavmc.engine.mcmc.systems import system_of, unpacked
 from metavmc.engine.problems import colorings, generators
 from metavmc.engine.problems.conflicts import conflict_graph
-from metavmc.engine.sampling.systems import system_of, unpacked
 from metavmc.spec.ensembles import RandomColoring, SherringtonKirkpatrick
 
 

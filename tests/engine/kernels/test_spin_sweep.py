@@ -4,11 +4,11 @@ from scipy import stats
 from tests.engine.kernels.placed import EVERYWHERE, TORCH, TRITON, call, on
 from tests.engine.small_problems import all_solutions, draw_problem
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.kernels import gpu_sweeps
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.spin import gpu_bits as spin_gpu_bits
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import Ising
 

@@ -8,9 +8,9 @@ from tests.engine.small_problems import draw_problem
 from metavmc.engine.classical.device_annealer import DeviceAnnealer
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.placing import fetch
+from metavmc.engine.mcmc.replicas import Chains
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
-from metavmc.engine.sampling.chains import Chains
-from metavmc.engine.sampling.systems import system_of
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered in exp2")

@@ -23,8 +23,8 @@ from metavmc.engine.autoregressive.sites import Sites, Values, states_of
 from metavmc.engine.autoregressive.training import thinned
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.sampling.chains import Chains
-from metavmc.engine.sampling.systems import System
+from metavmc.engine.mcmc.replicas import Chains
+from metavmc.engine.mcmc.systems import System
 from metavmc.engine.statistics import estimate
 from metavmc.spec.neural import Fault
 from metavmc.spec.starts import Estimate

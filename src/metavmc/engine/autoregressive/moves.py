@@ -14,9 +14,9 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Placed
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.mcmc.replicas import Chains, sweep_cost
+from metavmc.engine.mcmc.systems import System
 from metavmc.engine.replay import Replayed
-from metavmc.engine.sampling.chains import Chains, sweep_cost
-from metavmc.engine.sampling.systems import System
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 

@@ -14,9 +14,9 @@ from metavmc.engine.checkpoints import Checkpoint
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.sampling.chains import Chains, sweep_cost
+from metavmc.engine.mcmc.replicas import Chains, sweep_cost
+from metavmc.engine.mcmc.systems import System
 from metavmc.engine.sampling.starts import first_states
-from metavmc.engine.sampling.systems import System
 from metavmc.engine.statistics import estimate
 from metavmc.spec.sampling import Sample
 

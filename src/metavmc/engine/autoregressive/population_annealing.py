@@ -13,8 +13,8 @@ from metavmc.engine.autoregressive.population import SLICE, cooling_betas
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.sampling.chains import kernel_temperatures, sweep_cost
-from metavmc.engine.sampling.systems import System
+from metavmc.engine.mcmc.replicas import kernel_temperatures, sweep_cost
+from metavmc.engine.mcmc.systems import System
 from metavmc.spec.starts import Estimate
 
 _RUNS, _CHAINS = 16, 32

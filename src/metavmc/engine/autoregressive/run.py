@@ -15,10 +15,10 @@ from metavmc.engine.checkpoints import Checkpoint, nested, within
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.mcmc.replicas import Chains, Sampler
+from metavmc.engine.mcmc.systems import Snapshots, System
 from metavmc.engine.problems.repeats import digest
-from metavmc.engine.sampling.chains import Chains, Sampler
 from metavmc.engine.sampling.run import Course, Run
-from metavmc.engine.sampling.systems import Snapshots, System
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.optimizers import Adam
 from metavmc.spec.sampling import Kept, Plan, Sample

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from metavmc.engine.classical.graph import paired
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.placing import Placed, put
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.sampling.systems import SpinSystem, System
+from metavmc.engine.mcmc.systems import SpinSystem, System
+from metavmc.engine.problems.graph import paired
 
 Values = Tensor
 """Int8, shaped (state, variable). Each is a position in `System.values`."""

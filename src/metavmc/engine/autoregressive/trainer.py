@@ -32,8 +32,8 @@ from metavmc.engine.autoregressive.training import (
     VariationalTraining,
 )
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.mcmc.systems import System
 from metavmc.engine.memory import require_memory
-from metavmc.engine.sampling.systems import System
 from metavmc.spec.neural import NetworkReport, Neural
 from metavmc.spec.sampling import Sample
 from metavmc.spec.settings import unless_auto

@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.schedule import Schedule
 from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.placing import Pace, Placed, contiguous, library, put
 from metavmc.engine.kernels.simd import aligned
 from metavmc.engine.kernels.spin import cpu as spin_cpu
+from metavmc.engine.problems.graph import Graph
 
 GROUPS = 4
 """A population has this many equal groups."""

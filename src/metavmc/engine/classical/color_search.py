@@ -18,9 +18,9 @@ from metavmc.engine.kernels.host import color_tabu
 from metavmc.engine.kernels.placing import Placed, fetch, filling, library
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.streams import substream
+from metavmc.engine.mcmc.systems import ColorSystem
 from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.conflicts import conflict_graph
-from metavmc.engine.sampling.systems import ColorSystem
 from metavmc.spec.problems import Coloring
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS
 from metavmc.spec.solutions import LinedUp

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, Population
-from metavmc.engine.classical.graph import Graph, Layout
 from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.placing import fetch, filling, put
 from metavmc.engine.kernels.streams import random_bits
 from metavmc.engine.memory import require_memory
+from metavmc.engine.problems.graph import Graph, Layout
 
 _MOST_SPINS = 2**27
 """Over all replicas. On a large graph, slower cooling is worth more than more replicas."""

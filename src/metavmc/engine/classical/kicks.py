@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import State, local_optimum, lowest
 from metavmc.engine.classical.schedule import Schedule
 from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.host import spin_kicks
+from metavmc.engine.problems.graph import Graph
 
 _WORK_PER_CALL = 8_000_000
 _PROBES = 48

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from metavmc.engine.classical.annealer import GROUPS, Population, annealer_for
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.arrays import Spins
+from metavmc.engine.problems.graph import Graph
 
 FEWEST_SWEEPS = 24
 

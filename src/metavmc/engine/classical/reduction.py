@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.kernels.arrays import Indices, Spins
 from metavmc.engine.kernels.host import spin_graph
+from metavmc.engine.problems.graph import Graph
 
 _WORTHWHILE = 0.02
 """A pass costs as much as the graph is large, so it must remove this share of the spins."""

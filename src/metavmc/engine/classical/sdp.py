@@ -13,11 +13,12 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, one_blas_thread, pass_work
+from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, pass_work
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_dense import by_cvxpy, interior_point
 from metavmc.engine.classical.sdp_lanczos import FAILURE_PROBABILITY, eigenvalue_floor
 from metavmc.engine.classical.sdp_low_rank import UnitVectors
+from metavmc.engine.kernels.blas import one_blas_thread
 from metavmc.engine.problems.model import SpinModel
 
 Solver = Literal["auto", "low_rank", "interior_point", "cvxpy"]

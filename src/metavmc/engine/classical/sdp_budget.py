@@ -1,16 +1,12 @@
 """When work on a bound must end, and how it is cut into pieces of a few milliseconds."""
 
 import math
-import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
-from threadpoolctl import ThreadpoolController
 
 Matrix = scipy.sparse.csr_array
 
@@ -36,35 +32,6 @@ class Budget:
         """Raise Stopped if the caller says so, or if no more than `needs` seconds are left."""
         if self._should_stop() or self.seconds_left <= needs:
             raise Stopped
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread while any bound is being computed.
-
-    Its sums then do not depend on the thread count, and its pool does not fight numba's and torch's.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
-
-    @cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(self._libraries.limit(limits=1))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
-
-
-one_blas_thread = _OneBlasThread()
 
 
 def pass_work(matrix: Matrix) -> int:

@@ -9,13 +9,13 @@ import numpy as np
 
 from metavmc.engine.classical.annealer import Annealer, SoloAnnealer, annealer_for
 from metavmc.engine.classical.device_annealer import device_annealer_for
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.kicks import DECISIVE, USEFUL, cost_ratio, kicked
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
 from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run, same
 from metavmc.engine.kernels.arrays import Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
+from metavmc.engine.problems.graph import Graph
 
 _FIRST_WORK, _SETUP_WORK = 150_000, 30
 """The first runs cost about as much as the setup: a fixed part, and a part for each edge."""

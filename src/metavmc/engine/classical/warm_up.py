@@ -6,11 +6,11 @@ import numpy as np
 
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.kicks import cost_ratio
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.spin.cpu import copy_lanes
+from metavmc.engine.problems.graph import Graph
 
 
 def load_kernels(backend: Backend = NUMBA) -> None:

@@ -20,11 +20,11 @@ from metavmc.engine.autoregressive.training import WARM_FACTOR, rate_schedule
 from metavmc.engine.jobs.meta_loop import MetaLoop
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.threads import in_parallel, launchers
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.sampling.systems import system_of
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError

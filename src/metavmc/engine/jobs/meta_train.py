@@ -12,8 +12,6 @@ from metavmc.engine.jobs.meta_sampler import SamplerLoop
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.memory import require_memory
 from metavmc.engine.meta.conditioned import ConditionedStart
-from metavmc.engine.meta.fixed import FixedStart
-from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.meta.learner import Learner
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.meta.stored import fallback_start, load_start, random_start
@@ -26,6 +24,8 @@ from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.statistics import estimate
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.fixed_start import FixedStart
+from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain, unless_auto

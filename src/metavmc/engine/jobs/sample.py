@@ -13,12 +13,12 @@ from metavmc.engine.jobs.running import Running
 from metavmc.engine.jobs.splitting import Split, hand_over
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.threads import in_parallel, launchers
+from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.repeats import are_identical, digest, identical_note
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
-from metavmc.engine.sampling.systems import system_of
 from metavmc.engine.sampling.wavefunction import Wavefunction
 from metavmc.engine.statistics import estimate
 from metavmc.spec.ensembles import Draws, count_of

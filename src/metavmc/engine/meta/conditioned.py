@@ -19,9 +19,9 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 from metavmc.engine.kernels.relaxation.reference import Graph
-from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.spec.starts import CONDITIONED_SHAPES, Weights
 
 DEFAULT_HIDDEN = 15

@@ -10,9 +10,9 @@ from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 from metavmc.engine.memory import require_memory, waves
 from metavmc.engine.meta.conditioned import depth
 from metavmc.engine.meta.inner_loop import InnerLoops
-from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.meta.trials import Trial
 from metavmc.engine.vmc.chains import Task, batches_of
+from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.optimizers import Moments, scaled_gradient
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain

@@ -2,11 +2,11 @@
 
 from metavmc.engine.context import Context
 from metavmc.engine.meta.conditioned import ConditionedStart
-from metavmc.engine.meta.fixed import FixedStart
-from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
 from metavmc.engine.quantum.starts import FixedQuantumStart, RandomQuantumStart
 from metavmc.engine.vmc import rbm
+from metavmc.engine.vmc.fixed_start import FixedStart
+from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.spec.problems import Problem
 from metavmc.spec.starts import Initialization

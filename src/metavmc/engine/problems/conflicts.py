@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metavmc.engine.classical.graph import Graph
+from metavmc.engine.problems.graph import Graph
 from metavmc.spec.problems import Coloring
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from metavmc.engine.classical.sdp_budget import one_blas_thread
+from metavmc.engine.kernels.blas import one_blas_thread
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.exact import Vector, ground_part, matrix_of
 from metavmc.engine.quantum.measurement import ROUNDING, Measured

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 from scipy.sparse.linalg import eigsh
 
-from metavmc.engine.classical.sdp_budget import one_blas_thread
+from metavmc.engine.kernels.blas import one_blas_thread
 from metavmc.engine.memory import require_memory
 from metavmc.spec.pauli import PauliString
 from metavmc.spec.problems import Pauli

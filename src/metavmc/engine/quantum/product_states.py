@@ -8,9 +8,9 @@ import scipy.sparse
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.search import Search
 from metavmc.engine.kernels.host.mean_field import relax
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 
 Reals = NDArray[np.float64]

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.format import write_array_header_1_0
 from numpy.typing import NDArray
 
+from metavmc.engine.mcmc.systems import unpacked
 from metavmc.engine.sampling.averages import Finished
-from metavmc.engine.sampling.systems import unpacked
 from metavmc.spec.sampling import Sample, SampledProblem
 
 _PIECE_BYTES = 2**18

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.mcmc.systems import ColorSystem, System
 from metavmc.engine.sampling import diagnostics
 from metavmc.engine.sampling.diagnostics import Series, block_means, standard_error
 from metavmc.engine.sampling.recording import Recording
-from metavmc.engine.sampling.systems import ColorSystem, System
 from metavmc.engine.sampling.verdict import Evidence, Failure
 from metavmc.spec.sampling import Histogram, Temperature, TimeCorrelation
 from metavmc.spec.starts import Estimate

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import erfcinv
 
 from metavmc.engine.kernels.arrays import Reals
-from metavmc.engine.sampling.systems import System
+from metavmc.engine.mcmc.systems import System
 
 _STEP = 1.05
 """The length of a step, as the integral of the energy's spread over beta. It swaps 46% of the time."""

@@ -7,9 +7,9 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Pace, Placed, empty, fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.sampling.chains import Sampler
+from metavmc.engine.mcmc.replicas import Sampler
+from metavmc.engine.mcmc.systems import Snapshots, unpacked
 from metavmc.engine.sampling.free_energy import Bridges
-from metavmc.engine.sampling.systems import Snapshots, unpacked
 
 _CACHED_BYTES = 2**19
 _DEVICE_BYTES = 2**26

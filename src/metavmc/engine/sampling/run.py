@@ -14,12 +14,12 @@ from pydantic import BaseModel
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.mcmc.replicas import Chains, Sampler, sweep_cost
+from metavmc.engine.mcmc.systems import Snapshots, System
 from metavmc.engine.sampling.assessment import Assessment, evidence_at
-from metavmc.engine.sampling.chains import Chains, Sampler, sweep_cost
 from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.starts import first_states
-from metavmc.engine.sampling.systems import Snapshots, System
 from metavmc.engine.sampling.verdict import FEWEST_TRIPS, SETTLINGS, stationarity
 from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionChains
 from metavmc.spec.sampling import WINDOW, Kept, Plan, Sample

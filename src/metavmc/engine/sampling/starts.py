@@ -6,9 +6,9 @@ from numpy.random import Generator
 from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.mcmc.replicas import kernel_temperatures
+from metavmc.engine.mcmc.systems import System
 from metavmc.engine.memory import require_memory
-from metavmc.engine.sampling.chains import kernel_temperatures
-from metavmc.engine.sampling.systems import System
 from metavmc.spec.sampling import Sample
 from metavmc.spec.solutions import fitting_solutions
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.mcmc.systems import System
 from metavmc.engine.sampling import diagnostics
-from metavmc.engine.sampling.systems import System
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Mixing
 

@@ -9,11 +9,11 @@ from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.mcmc.replicas import Sampler
+from metavmc.engine.mcmc.systems import SpinSystem
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.states import StoredState, load_states
 from metavmc.engine.quantum.vectors import spins_of
-from metavmc.engine.sampling.chains import Sampler
-from metavmc.engine.sampling.systems import SpinSystem
 from metavmc.engine.vmc import chains, rbm
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import unpack_problem

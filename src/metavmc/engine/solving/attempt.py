@@ -11,10 +11,10 @@ import numpy as np
 
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.classical.bound import Certificate
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.recombination import State
 from metavmc.engine.classical.search import Search, Standing
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.solving.wave import FAILURES, Member, explained

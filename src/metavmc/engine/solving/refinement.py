@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from metavmc.engine.classical.bound import cheap_bound
-from metavmc.engine.classical.graph import Graph
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search, Standing
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.exact import best_states, is_tiny
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.solving.attempt import Attempt
 from metavmc.engine.solving.stages import StagedWave
 from metavmc.engine.solving.wave import patience

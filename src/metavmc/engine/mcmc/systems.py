@@ -9,7 +9,6 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
-from metavmc.engine.classical.graph import Graph, paired
 from metavmc.engine.kernels.arrays import Indices, Reals, States
 from metavmc.engine.kernels.backends import NUMBA, Backend, Counter
 from metavmc.engine.kernels.color import cpu as color_cpu
@@ -17,6 +16,7 @@ from metavmc.engine.kernels.placing import Placed, contiguous, empty, fetch, fil
 from metavmc.engine.kernels.replica import cpu as replica_cpu
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.problems.conflicts import conflict_graph
+from metavmc.engine.problems.graph import Graph, paired
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import Coloring, Problem
 

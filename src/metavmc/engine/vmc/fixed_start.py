@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from metavmc.engine.meta.learned import LearnedStart
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.spec.problems import Label
 from metavmc.spec.starts import Weights
 

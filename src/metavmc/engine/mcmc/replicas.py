@@ -17,9 +17,9 @@ from metavmc.engine.kernels.placing import Placed, copied, fetch, library
 from metavmc.engine.kernels.simd import LANES, aligned
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.kernels.threads import in_parallel
+from metavmc.engine.mcmc.systems import SpinSystem, System
 from metavmc.engine.memory import require_memory
 from metavmc.engine.replay import Replayed
-from metavmc.engine.sampling.systems import SpinSystem, System
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 

@@ -1,4 +1,4 @@
-"""What the meta-learners need of a start."""
+"""A start whose weights meta-training can change."""
 
 from abc import abstractmethod
 

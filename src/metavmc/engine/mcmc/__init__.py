@@ -1,0 +1,1 @@
+"""Replicas of a problem under Markov chains: what annealing and sampling share."""
