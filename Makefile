@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # Each part of the product, in the tests that take least time.
 FAST_TESTS := tests/cli/test_commands.py tests/service/test_routes.py tests/client/test_connection.py \
 	tests/migrations/test_migrations.py tests/formats tests/spec tests/plots tests/test_ocean.py \
-	$(addprefix tests/engine/,classical problems vmc meta quantum/test_hamiltonians.py \
+	$(addprefix tests/engine/,classical mcmc problems stats vmc meta quantum/test_hamiltonians.py \
 		quantum/test_estimators.py sampling/test_exact_values.py jobs/test_fine_tune.py jobs/test_sample.py)
 PYTEST := -m pytest --dist loadfile --no-loadscope-reorder
 

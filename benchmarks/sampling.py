@@ -17,7 +17,7 @@ from benchmarks.table.figures import timed
 from benchmarks.table.samplers import RULES, Glass, sampling_job
 
 import metavmc
-from metavmc.engine.sampling.diagnostics import integrated_time
+from metavmc.engine.stats.series import integrated_time
 
 LADDERS = [
     ((16, 16), [1.2], 100_000),

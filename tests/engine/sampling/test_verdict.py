@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 from tests.engine.sampling.boltzmann import curie_weiss, ferromagnet, side_by_side
 from tests.engine.sampling.draws import sample
 
-from metavmc.engine.sampling import diagnostics
+from metavmc.engine.stats.series import measure_mixing, r_hat
 
 RING = {"ensemble": {"type": "ferromagnet", "shape": [16]}}
 EASY = {"problem": {"ensemble": {"type": "sk", "n": 12}}, "betas": [0.5]}
@@ -117,11 +117,11 @@ def test_no_rigged_run_is_both_converged_and_wrong(family):
 def test_diagnostics_agree_with_theory_and_with_arviz(memory, whole):
     series = 2 * lfilter([1], [1, -memory], np.random.default_rng(1).standard_normal((8, 4001)))
     series = np.rint(series).astype(np.int32) if whole else series
-    found, theirs = diagnostics.mixing(series), arviz_stats.base.array_stats
+    found, theirs = measure_mixing(series), arviz_stats.base.array_stats
     assert found.tau == pytest.approx((1 + memory) / (1 - memory), rel=0.15)
     assert found.ess == pytest.approx(theirs.ess(series, method="mean"), rel=0.05)
     series[:3] += 1
-    assert diagnostics.r_hat(series) == pytest.approx(theirs.rhat(series, method="z_scale"), abs=1e-4)
+    assert r_hat(series) == pytest.approx(theirs.rhat(series, method="z_scale"), abs=1e-4)
 
 
 def test_an_observable_that_never_changed_still_has_an_error_bar():

@@ -25,7 +25,7 @@ from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Chains
 from metavmc.engine.mcmc.systems import System
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.neural import Fault
 from metavmc.spec.starts import Estimate
 

@@ -17,7 +17,7 @@ from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Chains, sweep_cost
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.sampling.starts import first_states
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.sampling import Sample
 
 SLICE = 3e7

@@ -14,6 +14,7 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import kernel_temperatures, sweep_cost
+from metavmc.engine.mcmc.resampling import parents_of
 from metavmc.engine.mcmc.systems import System
 from metavmc.spec.starts import Estimate
 
@@ -58,12 +59,8 @@ class PopulationAnnealing:
         system, states = self._system, self.arrays["states"]
         rng = np.random.default_rng([self._key, int(np.float64(beta).view(np.uint64))])
         logs = (earlier - beta) * system.energies(states).reshape(_RUNS, _CHAINS)
-        top = logs.max(1, keepdims=True)
-        sums = np.exp(logs - top).cumsum(1)
-        self.arrays["log_z"] += top[:, 0] + np.log(sums[:, -1] / _CHAINS)
-        # Systematic resampling within each run.
-        marks = (np.arange(_CHAINS) + rng.random((_RUNS, 1))) / _CHAINS * sums[:, -1:]
-        parents = (sums[:, None, :-1] < marks[..., None]).sum(2) + _CHAINS * np.arange(_RUNS)[:, None]
+        self.arrays["log_z"] += np.logaddexp.reduce(logs, 1) - math.log(_CHAINS)
+        parents = np.array([_CHAINS * run + parents_of(logs[run], rng.random()) for run in range(_RUNS)])
         chains = states.swapaxes(1, 2).reshape(_RUNS * _CHAINS, -1)[parents]
         moved = system.put(np.ascontiguousarray(chains.reshape(len(states), LANES, -1).swapaxes(1, 2)))
         temperatures = np.tile(kernel_temperatures(system, np.array([beta])), (len(states), sweeps, LANES))

@@ -14,6 +14,7 @@ from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.placing import Pace, Placed, contiguous, library, put
 from metavmc.engine.kernels.simd import aligned
 from metavmc.engine.kernels.spin import cpu as spin_cpu
+from metavmc.engine.mcmc.resampling import parents_of
 from metavmc.engine.problems.graph import Graph
 
 GROUPS = 4
@@ -176,10 +177,8 @@ class Annealer:
 
     def _resample(self, spins: Placed, cooling: float, mark: float) -> None:
         """Copy each replica in proportion to the weight that it gains as beta grows by `cooling`."""
-        energies = self._energies(spins[0])
-        shares = np.exp((energies.min() - energies) * cooling).cumsum()
-        marks = (np.arange(self.replicas) + mark) * (shares[-1] / self.replicas)
-        spin_cpu.copy_lanes(spins[0], shares[:-1].searchsorted(marks).astype(np.int8))
+        parents = parents_of(-cooling * self._energies(spins[0]), mark)
+        spin_cpu.copy_lanes(spins[0], parents.astype(np.int8))
 
     def _population(self, spins: Placed, sweeps: int) -> Population:
         states = np.ascontiguousarray(spins.swapaxes(0, 1)).reshape(-1, self.replicas)

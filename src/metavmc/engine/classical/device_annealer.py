@@ -15,6 +15,7 @@ from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, Populatio
 from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.placing import fetch, filling, put
 from metavmc.engine.kernels.streams import random_bits
+from metavmc.engine.mcmc.resampling import parents_of
 from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.graph import Graph, Layout
 
@@ -95,11 +96,7 @@ class DeviceAnnealer(Annealer):
 
     def _resample(self, spins: Tensor, cooling: float, mark: float) -> None:
         rivals = spins[len(spins) // 2 :]
-        energies = self._measured(rivals)
-        # Whole numbers add up alike in any order, which a GPU's running sum of floats does not promise.
-        shares = (((energies.min() - energies) * cooling).exp() * 2**36).long().cumsum(0)
-        marks = (torch.arange(len(shares), dtype=torch.float64, device=spins.device) + mark) / len(shares)
-        picks = torch.searchsorted(shares[:-1], (marks * shares[-1]).long(), right=True)
+        picks = parents_of(-cooling * self._measured(rivals), mark)
         by_site = rivals.transpose(0, 1)
         by_site.copy_(by_site.flatten(1).index_select(1, picks).view(by_site.shape))
 

@@ -9,7 +9,7 @@ from metavmc.engine.context import Outcome
 from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.problems.repeats import identical_ensemble_note
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.records import Metric, Progress
 from metavmc.spec.results import MetaTrainResult, Timing

@@ -25,7 +25,7 @@ from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError
 from metavmc.spec.jobs import MetaTrain, unless_auto

@@ -21,7 +21,7 @@ from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
 from metavmc.engine.quantum.hamiltonian import model_of
 from metavmc.engine.quantum.starts import FixedQuantumStart
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.fixed_start import FixedStart

@@ -20,7 +20,7 @@ from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import Assessment
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
 from metavmc.engine.sampling.wavefunction import Wavefunction
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.ensembles import Draws, count_of
 from metavmc.spec.fit import FitCheck
 from metavmc.spec.records import Metric, Progress

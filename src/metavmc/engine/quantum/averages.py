@@ -4,19 +4,15 @@ import csv
 import io
 from collections.abc import Sequence
 
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import pooled
 from metavmc.spec.pauli import AXES
 from metavmc.spec.quantum import DisorderAverage
 from metavmc.spec.results import ProblemResult
 from metavmc.spec.starts import Estimate
 
 
-def pooled(estimates: Sequence[Estimate]) -> Estimate:
-    return estimate([each.mean for each in estimates]) if len(estimates) > 1 else estimates[0]
-
-
 def disorder_average(problems: Sequence[ProblemResult]) -> DisorderAverage | None:
-    """The scatter over the problems holds each one's own statistical error too. One alone has just that."""
+    """None if no problem has a ground state."""
     if not (results := [problem.quantum for problem in problems if problem.quantum]):
         return None
     tables = {

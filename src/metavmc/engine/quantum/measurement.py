@@ -4,7 +4,6 @@ The chains are independent of each other, so the scatter of their means gives an
 any autocorrelation within them.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.observables import BUILT_IN, Observables, Observer, Reals
+from metavmc.engine.stats.running import RunningSums
 
 ROUNDING = 3e-7
 """The share of a value that single precision leaves in doubt."""
@@ -45,39 +45,6 @@ class Measured:
         return bool(np.isfinite([self.energy, self.variance, *self.errors]).all())
 
 
-class _Sums:
-    """Each chain's sums of weighted values, for either half of the draws.
-
-    Values are taken from a first estimate of their mean. Otherwise the noise in the weights, whose mean is
-    1, would be multiplied by the whole value.
-    """
-
-    def __init__(self, first: Tensor, weights: Tensor, squared: int) -> None:
-        """Values are shaped (task, quantity, chain). Squares are summed for the first `squared` of them."""
-        self.origin = (first * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
-        self._sums, self._draws = first.new_zeros(2, *first.shape), 0
-        self._squares = torch.zeros_like(self._sums[:, :, :squared])
-
-    def add(self, half: int, values: Tensor, weights: Tensor) -> None:
-        weighted = (values - self.origin).mul_(weights)
-        self._sums[half] += weighted
-        self._squares[half] += weighted[:, : self._squares.shape[2]].square()
-        self._draws += half
-
-    def statistics(self) -> tuple[Reals, Reals, Reals, Reals]:
-        """Means and errors (task, quantity); then the squared ones' variances and split R-hats."""
-        halves, squares = (each.cpu().numpy() / self._draws for each in (self._sums, self._squares))
-        by_chain = halves.mean(0)
-        means = self.origin[:, :, 0].cpu().numpy() + by_chain.mean(2, float)
-        errors = np.hypot(by_chain.std(2, float, ddof=1) / math.sqrt(by_chain.shape[2]), ROUNDING * means)
-        halves = halves[:, :, : squares.shape[2]].astype(float)
-        within = (squares - halves**2).mean((0, 3)).clip(0)
-        variances = within + halves.var((0, 3))
-        unbiased = np.maximum(within * self._draws / (self._draws - 1), 1e-12 * variances + 1e-300)
-        varies = np.sqrt(variances) > 100 * ROUNDING * np.abs(means[:, : squares.shape[2]]) + 1e-6
-        return means, errors, variances, np.where(varies, np.sqrt(variances / unbiased), np.nan)
-
-
 def _pattern(spins: NDArray[np.float32]) -> Reals:
     """From spins shaped (site, chain)."""
     pattern = spins[:, 0].astype(float)
@@ -104,7 +71,10 @@ def measure(
 
     with threads_for(sum(task.work(width) for task in chains.tasks)):
         spins, weights, local = draw(_SETTLING)
-        energies, quantities = _Sums(local, weights, 1), _Sums(observer.values(spins), weights, named)
+        energies, quantities = (
+            RunningSums(local, weights, 1),
+            RunningSums(observer.values(spins), weights, named),
+        )
         squares = torch.zeros_like(local)
         for half in [0] * draws + [1] * draws:
             for _ in range(_SPACING):
@@ -112,8 +82,8 @@ def measure(
                 energies.add(half, local, weights)
                 squares += weights * (local - energies.origin).square()
             quantities.add(half, observer.values(spins), weights)
-    energy, error, scatter, energy_r_hat = energies.statistics()
-    means, errors, _, r_hats = quantities.statistics()
+    energy, error, scatter, energy_r_hat = energies.statistics(ROUNDING)
+    means, errors, _, r_hats = quantities.statistics(ROUNDING)
     moved, last = energy - energies.origin[:, :, 0].cpu().numpy(), chains.spins.cpu().numpy()
     variances = (squares.cpu().numpy().mean(2) / (2 * draws * _SPACING) - moved**2).sum(1).clip(0)
     results, samples = [], 2 * draws * _SPACING * width

@@ -10,7 +10,6 @@ forgotten where they began, that is the mixed estimate, and the ground state has
 up to the square of the network's error (Ceperley and Kalos, 1979). For the energy, the mixed one is exact.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,6 +21,7 @@ from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.measurement import Measured
 from metavmc.engine.quantum.observables import Observables, Observer, Reals
+from metavmc.engine.stats.estimates import mean_and_error
 
 RARE = 0.03
 """The paths hardly visit a state whose amplitude is this much smaller than its neighbour's."""
@@ -105,8 +105,7 @@ class _Paths:
 
 def _over_chains(values: Reals) -> tuple[Reals, Reals]:
     """The mean and its error from values (path, quantity, chain). Only the chains are independent."""
-    means = values.mean(0)
-    return means.mean(1, float), means.std(1, float, ddof=1) / math.sqrt(means.shape[1])
+    return mean_and_error(values.mean(0), 1)
 
 
 def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Projection:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from metavmc.engine.sampling import estimates
+from metavmc.engine.sampling import measurement
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.starts import own_starts
 from metavmc.engine.sampling.verdict import Evidence, Failure, judge
@@ -49,7 +49,7 @@ class Assessment:
         self.failures: list[list[Failure]] = []
         self.measured = [self._assess(index) for index in range(len(recording.rungs))]
 
-    def _assess(self, index: int) -> estimates.Measured:
+    def _assess(self, index: int) -> measurement.Measured:
         spec, recording = self._spec, self._recording
         evidence = evidence_at(spec, recording, index, spec.chains, self._unsettled.get(index, 0))
         failures = judge(evidence)
@@ -59,4 +59,4 @@ class Assessment:
         if not failures and recording.sampler.tempering and any(failure.slow for failure in hottest):
             failures = [Failure("The hottest rung has not mixed, so it renews no other. Add a smaller beta.")]
         self.failures.append(failures)
-        return estimates.measure(recording, index, evidence, failures)
+        return measurement.measure(recording, index, evidence, failures)

@@ -1,6 +1,5 @@
 """Averages over disorder. Error bars come from the scatter between problems, thermal noise included."""
 
-import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -8,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.sampling.estimates import BINDERS, Measured, binder, histogram
-from metavmc.engine.statistics import estimate
+from metavmc.engine.sampling.measurement import BINDERS, Measured, histogram
+from metavmc.engine.stats.estimates import pooled
+from metavmc.engine.stats.series import binder
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Histogram, SampledProblem, Temperature, TimeCorrelation
 from metavmc.spec.starts import Estimate
@@ -52,12 +52,9 @@ def brief(temperature: Temperature) -> Temperature:
 
 
 def _mean(estimates: Sequence[Estimate | None]) -> Estimate | None:
-    """A few problems can agree by chance, so the error is at least the thermal one."""
+    """None unless every problem has an estimate."""
     known = [each for each in estimates if each is not None]
-    if len(known) < len(estimates):
-        return None
-    between, thermal = estimate([each.mean for each in known]), math.hypot(*(each.error for each in known))
-    return Estimate(mean=between.mean, error=max(between.error, thermal / len(known)))
+    return pooled(known, floor=True) if len(known) == len(estimates) else None
 
 
 def _histogram(parts: Sequence[Arrays], index: int) -> Histogram | None:

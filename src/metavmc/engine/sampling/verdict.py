@@ -11,7 +11,7 @@ import numpy as np
 from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.mcmc.systems import System
-from metavmc.engine.sampling import diagnostics
+from metavmc.engine.stats.series import integrated_time, measure_mixing, moments, shifts
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Mixing
 
@@ -65,7 +65,7 @@ class Evidence:
     @cached_property
     def mixing(self) -> dict[str, Mixing]:
         """For each observable that varies at all."""
-        return {name: diagnostics.mixing(series) for name, series in self.series.items() if np.ptp(series)}
+        return {name: measure_mixing(series) for name, series in self.series.items() if np.ptp(series)}
 
     @cached_property
     def is_frozen(self) -> bool:
@@ -114,9 +114,9 @@ def _variation(evidence: Evidence) -> Iterator[Failure]:
             slow=bool(np.ptp(energy)),
         )
     elif (mixing := evidence.mixing.get("energy")) and mixing.ess and mixing.ess >= _FEWEST_EFFECTIVE:
-        moments = diagnostics.moments(energy)
+        central = moments(energy)
         # For rare excitations, the effective draws over the kurtosis is their number.
-        if (events := mixing.ess * moments.second**2 / moments.fourth) < _FEWEST_EVENTS:
+        if (events := mixing.ess * central.second**2 / central.fourth) < _FEWEST_EVENTS:
             yield Failure(
                 f"The energy's error bar rests on about {math.ceil(events)} rare excursions, and needs "
                 f"{_FEWEST_EVENTS}. {broader}, or take more draws.",
@@ -153,14 +153,14 @@ def stationarity(evidence: Evidence) -> Iterator[Failure]:
     if evidence.draws < _FEWEST_DRAWS or evidence.chains < _FEWEST_CHAINS:
         return
     for name in evidence.mixing:
-        drifts, is_split = diagnostics.shifts(evidence.series[name], _FALSE_ALARMS)
+        drifts, is_split = shifts(evidence.series[name], _FALSE_ALARMS)
         if drifts:
             yield Failure(f"The {name} still drifts during the draws. {evidence.remedy}")
             break
         if is_split and name != "overlap":  # That belongs to pairs of chains.
             yield Failure(f"Chains that began apart still differ in the {name}. {evidence.remedy}")
             break
-    memory, tau = diagnostics.moments(evidence.memory), diagnostics.integrated_time(evidence.memory) or 1
+    memory, tau = moments(evidence.memory), integrated_time(evidence.memory) or 1
     error = memory.size * math.sqrt(memory.second * tau / evidence.draws)
     if evidence.stuck_pairs:
         yield Failure(f"Some variables never moved, and differ between the chains. {evidence.remedy}")

@@ -13,7 +13,7 @@ from metavmc.engine.problems.resolver import Entry
 from metavmc.engine.quantum.averages import disorder_average, energies_csv
 from metavmc.engine.solving.account import reaches
 from metavmc.engine.solving.wave import Ending, Member
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import solutions_csv
 from metavmc.spec.ensembles import Draws, count_of

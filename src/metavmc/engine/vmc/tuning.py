@@ -11,7 +11,7 @@ from torch import Tensor
 from metavmc.engine.checkpoints import Arrays, nested, within
 from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.problems.model import Spins
-from metavmc.engine.statistics import estimate
+from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.chains import Chains, Task
 from metavmc.engine.vmc.descent import Descent, Row
 from metavmc.engine.vmc.estimators import Samples

@@ -16,11 +16,13 @@ from scipy.special import ndtri, stdtrit
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.host import series as sums
 from metavmc.spec.sampling import Mixing
+from metavmc.spec.starts import Estimate
 
 Series = NDArray[Any]
 
 _FEWEST_DRAWS = 8
 _FEWEST_BLOCKS = 32
+_SKEW_WIDENING, _UNSEEN_STEPS = 1.5, 3
 _DIRECT_LAGS = 64
 """Most sums end within these. Past them, a Fourier transform is quicker."""
 
@@ -47,7 +49,7 @@ def _centred(series: Series) -> tuple[Reals, Reals]:
 
 
 def moments(series: Series) -> Moments:
-    """The central ones, over all chains together."""
+    """The central moments, over all chains together."""
     deviations, mean = _centred(series.reshape(1, -1))
     size, squares = sums.normalise(deviations), deviations * deviations
     pairs = (deviations, deviations), (squares, deviations), (squares, squares)
@@ -98,18 +100,23 @@ def _normal_scores(series: Series) -> Reals:
     return scores
 
 
+def scale_reduction(within: Reals | float, between: Reals | float, draws: int) -> Reals:
+    """R-hat, from the unbiased variance within chains of so many draws and the variance of their means."""
+    return np.asarray(np.sqrt((draws - 1) / draws + between / within))
+
+
 def r_hat(series: Series) -> float | None:
-    """Split and rank-normalised. None if no half of a chain moves."""
+    """Split and rank-normalised, against heavy tails. None if no half of a chain moves."""
     if (half := series.shape[1] // 2) < _FEWEST_DRAWS // 2:
         return None
     pieces = _normal_scores(np.delete(series, half, 1) if series.shape[1] % 2 else series).reshape(-1, half)
     centred, means = _centred(pieces)
     if not (within := sums.mean_product(centred, centred) * half / (half - 1)):
         return None
-    return math.sqrt((half - 1) / half + sums.variance(means) / within)
+    return float(scale_reduction(within, sums.variance(means), half))
 
 
-def mixing(series: Series) -> Mixing:
+def measure_mixing(series: Series) -> Mixing:
     tau = integrated_time(series)
     return Mixing(tau=tau, ess=tau and series.size / tau, r_hat=r_hat(series))
 
@@ -126,6 +133,30 @@ def standard_error(blocks: Reals) -> float:
     """Of the mean of `block_means`: from the blocks, or from whole chains if those scatter more."""
     chains = block_means(blocks, 1)
     return math.sqrt(max(sums.variance(_reals(blocks)) / blocks.size, sums.variance(chains) / len(chains)))
+
+
+def correlated_mean(series: Series, tau: float, step: float = 0.0) -> Estimate:
+    """The mean, with the larger of the errors from blocks and from `tau`, widened in two cases.
+
+    A skewed series that has drawn too few of its rare values also shows too little scatter. One whose
+    values lie `step` apart may have drawn none of them.
+    """
+    mean, size, deviations, variance, third, _ = moments(series)
+    effective, error = series.size / tau, 0.0
+    if size:
+        error = size * max(standard_error(block_means(deviations)), math.sqrt(variance / effective))
+        error *= 1 + _SKEW_WIDENING * abs(third) / math.sqrt(variance**3 * effective)
+    return Estimate(mean=mean, error=math.hypot(error, _UNSEEN_STEPS * step / effective))
+
+
+def binder(second: Reals, fourth: Reals) -> Estimate | None:
+    """`1 - <x^4> / (3 <x^2>^2)` from block means of the moments, with its error to first order."""
+    if not (scale := second.sum() / second.size):
+        return None
+    ratio = fourth.sum() / fourth.size / (3 * scale**2)
+    return Estimate(
+        mean=1 - ratio, error=standard_error(fourth / (3 * scale**2) - 2 * ratio * second / scale)
+    )
 
 
 @lru_cache

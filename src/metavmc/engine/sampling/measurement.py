@@ -1,4 +1,4 @@
-"""From a recording to estimates with error bars, and from many problems' estimates to their average."""
+"""From a recording to estimates with error bars, at one temperature."""
 
 import math
 from collections import defaultdict
@@ -8,16 +8,15 @@ import numpy as np
 
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.mcmc.systems import ColorSystem, System
-from metavmc.engine.sampling import diagnostics
-from metavmc.engine.sampling.diagnostics import Series, block_means, standard_error
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.verdict import Evidence, Failure
+from metavmc.engine.stats.estimates import mean_and_error
+from metavmc.engine.stats.series import Series, binder, block_means, correlated_mean, standard_error
 from metavmc.spec.sampling import Histogram, Temperature, TimeCorrelation
 from metavmc.spec.starts import Estimate
 
 BINDERS = ("binder", "overlap_binder")
 _BINS = 80
-_SKEW_WIDENING, _UNSEEN_STEPS = 1.5, 3
 
 
 class Measured(NamedTuple):
@@ -28,34 +27,10 @@ class Measured(NamedTuple):
     """The second and fourth moments behind each of BINDERS, since an average needs them and not the ratio."""
 
 
-def _mean(series: Series, tau: float, step: float = 0.0) -> Estimate:
-    """The larger of the error bars from blocks and from `tau`, widened where a plain one is too often short.
-
-    A skewed series that has had too few of its excursions shows too little scatter as well. One that takes
-    values `step` apart may have had none of them.
-    """
-    mean, size, deviations, variance, third, _ = diagnostics.moments(series)
-    effective, error = series.size / tau, 0.0
-    if size:
-        error = size * max(standard_error(block_means(deviations)), math.sqrt(variance / effective))
-        error *= 1 + _SKEW_WIDENING * abs(third) / math.sqrt(variance**3 * effective)
-    return Estimate(mean=mean, error=math.hypot(error, _UNSEEN_STEPS * step / effective))
-
-
-def binder(second: Reals, fourth: Reals) -> Estimate | None:
-    """From block means of the moments. The error is that of the ratio's tangent."""
-    if not (scale := second.sum() / second.size):
-        return None
-    ratio = fourth.sum() / fourth.size / (3 * scale**2)
-    return Estimate(
-        mean=1 - ratio, error=standard_error(fourth / (3 * scale**2) - 2 * ratio * second / scale)
-    )
-
-
 def histogram(edges: list[float], shares: Reals) -> Histogram:
     """From independent rows of shares."""
-    errors = shares.std(0, ddof=1) / math.sqrt(len(shares))
-    return Histogram(edges=edges, probabilities=shares.mean(0).tolist(), errors=errors.tolist())
+    means, errors = mean_and_error(shares, 0)
+    return Histogram(edges=edges, probabilities=means.tolist(), errors=errors.tolist())
 
 
 def _overlap_distribution(system: System, agreements: Series) -> Histogram:
@@ -89,23 +64,23 @@ def measure(recording: Recording, index: int, evidence: Evidence, failures: list
     system, beta, rung = evidence.system, evidence.beta, recording.rungs[index]
     taus = defaultdict(lambda: 1.0, {name: mixing.tau or 1.0 for name, mixing in evidence.mixing.items()})
     energies = recording.series(index)["energy"][: evidence.chains]
-    energy = _mean(energies, taus["energy"])
+    energy = correlated_mean(energies, taus["energy"])
     fields: dict[str, Any] = {"energy": Estimate(mean=system.offset + energy.mean, error=energy.error)}
     if beta is not None:
         heats = np.square(beta * (energies - energy.mean)) / system.n
         # A state too rare to have been drawn lies about ln(draws) / beta above the others.
         unseen = min(math.log(heats.size), beta * system.span) ** 2 / system.n
-        fields["specific_heat"] = _mean(heats, 1.0, max(unseen, heats.max()) * taus["energy"])
+        fields["specific_heat"] = correlated_mean(heats, 1.0, max(unseen, heats.max()) * taus["energy"])
         fields |= _thermodynamics(recording, index, beta)
     magnetization, overlap = (system.overlap(evidence.series[name]) for name in ("magnetization", "overlap"))
     step = float(system.overlap(1) - system.overlap(0))
-    fields["overlap"] = _mean(overlap, taus["overlap"], step)
+    fields["overlap"] = correlated_mean(overlap, taus["overlap"], step)
     if system.symmetric:
-        fields["abs_magnetization"] = _mean(magnetization, taus["magnetization"], step)
+        fields["abs_magnetization"] = correlated_mean(magnetization, taus["magnetization"], step)
         fields["magnetization"] = None if isinstance(system, ColorSystem) else Estimate(mean=0, error=0)
     else:
-        fields["abs_magnetization"] = _mean(np.abs(magnetization), 1.0, step)
-        fields["magnetization"] = _mean(magnetization, taus["magnetization"], step)
+        fields["abs_magnetization"] = correlated_mean(np.abs(magnetization), 1.0, step)
+        fields["magnetization"] = correlated_mean(magnetization, taus["magnetization"], step)
     moments = []
     for name, values in zip(BINDERS, (magnetization, overlap), strict=True):
         second, fourth = block_means(squared := values * values), block_means(squared * squared)

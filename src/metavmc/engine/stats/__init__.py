@@ -1,0 +1,1 @@
+"""Means, error bars, autocorrelation times and R-hat, for every kind of job."""
