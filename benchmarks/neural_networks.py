@@ -15,7 +15,7 @@ import numpy as np
 
 from metavmc.engine.autoregressive.networks import NETWORKS
 from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.training import Schedule, VariationalTraining
+from metavmc.engine.autoregressive.training import TrainingSchedule, VariationalTraining
 from metavmc.engine.kernels.backends import select_backend
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.errors import TooLargeError
@@ -66,7 +66,7 @@ def cell(name, system):
         return "-"
     setup = time.perf_counter() - began
     training = VariationalTraining(
-        network, parameters, Schedule(1.0, 10**6, 1e-3, 0), Neural(batch=BATCH), 0.0
+        network, parameters, TrainingSchedule(1.0, 10**6, 1e-3, 0), Neural(batch=BATCH), 0.0
     )
     training.advance(0 if network.on_host else 3 * cost)
     began, first = time.perf_counter(), training.step

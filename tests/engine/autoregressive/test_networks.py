@@ -13,7 +13,7 @@ from metavmc.engine.autoregressive.objectives import variational
 from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.autoregressive.training import Schedule, VariationalTraining
+from metavmc.engine.autoregressive.training import TrainingSchedule, VariationalTraining
 from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
@@ -28,7 +28,7 @@ def test_a_network_is_normalised_and_scores_its_draws_alike_before_and_after_tra
     network, parameters = network_for(form, problem)
     assert_consistent(network, parameters, BETA)
     if network.size:
-        initial, schedule = parameters.clone(), Schedule(BETA, 40, network.rate, key=0)
+        initial, schedule = parameters.clone(), TrainingSchedule(BETA, 40, network.rate, key=0)
         assert VariationalTraining(network, parameters, schedule, Neural(annealing=0), BETA).advance(1e30)
         first, last = (
             variational(network, own[None, None], BETA, 1000, Stream(NUMBA, 1)).q

@@ -13,7 +13,7 @@ from metavmc.engine.autoregressive import moves, population, population_annealin
 from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.networks import NETWORKS
 from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.training import LikelihoodTraining, Schedule, VariationalTraining
+from metavmc.engine.autoregressive.training import LikelihoodTraining, TrainingSchedule, VariationalTraining
 from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
@@ -28,7 +28,7 @@ STEPS = 5
 def trained(form, fits, backend):
     """The log-probabilities after some steps, and how often the later ones waited."""
     network, parameters = network_for(form, "colouring" if fits else "glass in a field", backend)
-    settings = network, parameters, Schedule(0.7, STEPS, 0.01, key=1)
+    settings = network, parameters, TrainingSchedule(0.7, STEPS, 0.01, key=1)
     if fits:
         samples, options = all_values(network)[None, :30], Neural(batch=32, dropout=0.2, keep_best=False)
         training = LikelihoodTraining(*settings, options, samples, samples)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tests.engine.small_problems import KINDS, draw_problem
 
-from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
+from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SingleReplicaAnnealer
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search
 from metavmc.engine.classical.warm_up import load_kernels
@@ -108,7 +108,7 @@ def test_parts_on_distant_scales_are_all_solved():
     assert solve(Ising(n=80, couplings=terms)) == scales.sum() * optimum(part)
 
 
-@pytest.mark.parametrize("annealer", [Annealer, DenseAnnealer, SoloAnnealer])
+@pytest.mark.parametrize("annealer", [Annealer, DenseAnnealer, SingleReplicaAnnealer])
 @pytest.mark.parametrize("resample", [False, True])
 def test_annealers_find_a_planted_state_and_report_true_energies(annealer, resample):
     random, (first, second) = np.random.default_rng(1), np.triu_indices(100, 1)

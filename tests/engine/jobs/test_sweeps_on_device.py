@@ -18,7 +18,7 @@ from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, Device
 from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.mcmc.replicas import Chains
+from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.sampling import run
@@ -95,7 +95,7 @@ def test_tempering_on_a_device_follows_the_cpu_and_is_freed_without_the_collecto
     ends = []
     for backend in (NUMBA, STAND_IN):
         system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
-        chains = Chains(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
+        chains = Replicas(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
         chains.advance(6)
         ends.append(chains.state())
     np.testing.assert_equal(*ends)

@@ -8,7 +8,7 @@ from tests.engine.small_problems import draw_problem
 from metavmc.engine.classical.device_annealer import DeviceAnnealer
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.mcmc.replicas import Chains
+from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
 
@@ -26,7 +26,7 @@ def test_tempering_in_triton_follows_the_cpu():
     ends = []
     for backend in (NUMBA, TRITON):
         system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
-        chains = Chains(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
+        chains = Replicas(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
         chains.advance(2)
         chains.advance(3)
         ends.append((chains.state(), fetch(chains.energies).round(9), chains.acceptance()))

@@ -28,7 +28,7 @@ from metavmc.errors import InvalidInputError, TooLargeError
 _CHANNELS, _ROUNDS, _FEATURES, _GATE = 8, 8, 5, 24
 _MOST_SIGNALS = 2**25
 _SIGNALS = 2**16
-"""Held at once on a CPU, unless gradients are taken."""
+"""The most signals that a CPU holds at once, unless gradients are taken."""
 
 Indices = NDArray[np.signedinteger[Any]]
 Reached: TypeAlias = "scipy.sparse.csr_array[np.bool_]"
@@ -73,7 +73,7 @@ def _reached(sites: Sites, owners: Indices, ends: Indices) -> Reached:
 
 
 def _surroundings(sites: Sites, scale: float, members: Indices, owners: Indices) -> Reals:
-    """Two sizes of what each member feels from before its owner, with its field, and two from after it."""
+    """Each member's sums of `tanh(J)^2` and `J^2`: to sites before its owner, with its field, and after."""
     edges, fields = sites.couplings[members].tocoo(), scale * sites.fields[members]
     squares = np.square([np.tanh(scale * edges.data), scale * edges.data])
     sides = edges.col < owners[edges.row], edges.col > owners[edges.row]
@@ -179,7 +179,7 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
 
 
 def rate_factors(network: Network, parameters: Tensor) -> Tensor:
-    """On each mapped parameter's learning rate. Where the map finds no influence, steps only add noise."""
+    """Factors on each parameter's learning rate. Where the map finds no influence, steps only add noise."""
     weights = named_parts(network.parts, parameters)
     paths = torch.cat([weights["direct"], weights["inner"] * weights["readout"][..., None]], 1)
     scales = (paths.square().sum(1, keepdim=True).sqrt() + 0.01).clamp(max=0.5).sqrt()

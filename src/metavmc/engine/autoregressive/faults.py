@@ -23,7 +23,7 @@ from metavmc.engine.autoregressive.sites import Sites, Values, states_of
 from metavmc.engine.autoregressive.training import thinned
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Chains
+from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.neural import Fault
@@ -32,7 +32,7 @@ from metavmc.spec.starts import Estimate
 _POOR = 0.02
 """An acceptance below this is a failure, for a network or from one state."""
 _MOST_STRANDED = 0.005
-"""Chains that only a network moves may never visit such states, so their share must be below an error bar."""
+"""The largest share of states with a poor acceptance. Purely neural chains may never visit those."""
 _MISSED_SHARE = 0.02
 _COMPARED, _OFFERS = 1024, 100
 DRAWS, HARDEST = 4096, 4
@@ -46,7 +46,7 @@ _UNDETERMINED: Finding = (
 
 
 def mean_nll(proposals: Proposals, samples: Values, threads: int = 1) -> Estimate:
-    """Of samples (draw, chain, variable), with an error bar across the chains."""
+    """The mean `-ln g` of samples (draw, chain, variable), with an error bar across the chains."""
     return estimate(finite(negative_log_likelihood(proposals, thinned(samples, DRAWS), threads)).mean(0))
 
 
@@ -66,7 +66,7 @@ def acceptances(q_from: Reals, q_proposed: Reals) -> Reals:
 
 
 def _own_acceptance(q: Reals) -> float:
-    """Of global moves in equilibrium, by reweighting a network's own draws. It cannot see missed states."""
+    """The acceptance in equilibrium, by reweighting a network's own draws. It cannot see missed states."""
     weights = np.exp(q.min() - q)
     others = (acceptances(q, q) * len(q) - 1) / (len(q) - 1)
     return float(np.clip(weights @ others / weights.sum(), 0, 1))
@@ -102,7 +102,7 @@ def _summary(figures: dict[str, Any], findings: list[Finding], alone: bool) -> d
 
 
 def of_blocks(
-    proposals: Proposals, fitted: Values, held_out: Values, alone: Chains | None, threads: int
+    proposals: Proposals, fitted: Values, held_out: Values, alone: Replicas | None, threads: int
 ) -> dict[str, Any]:
     """Blocks have only likelihoods. `alone` is the population under block moves, if chains have no others."""
     training, validation = (mean_nll(proposals, each, threads) for each in (fitted, held_out))
@@ -116,14 +116,14 @@ def of_blocks(
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Of a network that draws all variables at once."""
+    """The figures and faults of a network that draws all variables at once."""
 
     system: System
     beta: float
     proposal: Proposal
     drawn: Values
     logs: Tensor
-    """Of `drawn`, the network's own states."""
+    """`ln g` of `drawn`, the network's own states."""
     reference: Values
     """States of the population that were not fitted, shaped (draw, chain, variable)."""
     log_z: Estimate | None

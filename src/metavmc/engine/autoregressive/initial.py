@@ -1,4 +1,4 @@
-"""Where a network's first weights come from: chance, a stored network, or a meta-learned start."""
+"""Where a network's first weights come from: a random draw, a stored network, or a meta-learned start."""
 
 from dataclasses import dataclass, field
 
@@ -50,7 +50,7 @@ class InitialWeights:
         return info.network, networks
 
     def trained_betas(self, problem: Problem) -> list[float]:
-        """Those at which the stored networks were trained on this very problem."""
+        """The betas at which the stored networks were trained on this very problem."""
         info = self.stored.sampler if self.stored else None
         return info.betas if info and info.target == digest(problem) else []
 
@@ -59,7 +59,7 @@ class InitialWeights:
         return torch.tensor(self.rows[min(self.rows, key=lambda own: abs(own - beta))]).to(device)
 
     def parameters(self, networks: list[Network], beta: float, rng: Generator) -> Tensor:
-        """Of all the networks, end to end."""
+        """The first parameters of all the networks, end to end."""
         if self.stored is None:
             return torch.cat([network.initial(rng) for network in networks])
         row = self.row(beta, networks[0].device)

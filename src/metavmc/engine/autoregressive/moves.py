@@ -14,7 +14,7 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Placed
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Chains, sweep_cost
+from metavmc.engine.mcmc.replicas import Replicas, sweep_cost
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.replay import Replayed
 from metavmc.spec.neural import NetworkReport
@@ -53,7 +53,7 @@ def jump(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolu
     return accepted
 
 
-class NeuralChains(Chains):
+class NeuralChains(Replicas):
     """A sweep is a move by each of a rung's networks, and then `local_sweeps` local ones."""
 
     def __init__(
@@ -106,7 +106,7 @@ class NeuralChains(Chains):
         self._tallies.zero_()
 
     def acceptance(self) -> dict[str, Reals]:
-        """That of local moves is left out, as it would count the neural moves' changes too."""
+        """The rate of local moves is left out, as it would count the neural moves' changes too."""
         shares = self._accepted.sum((1, 2)).double() / self._offered.sum((1, 2))
         return {"block" if len(self._proposals[0]) > 1 else "global": shares.cpu().numpy()}
 

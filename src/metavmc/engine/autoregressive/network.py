@@ -85,9 +85,9 @@ class Network(ABC):
     rate = 1e-2
     """A learning rate for Adam that suits it."""
     fit_factor = 0.3
-    """On that rate, for fits by likelihood, whose gradient stays noisy at the optimum."""
+    """A factor on that rate, for fits by likelihood, whose gradient stays noisy at the optimum."""
     site_cost = 0.0
-    """For each site and layer on a CPU, if torch draws it."""
+    """The cost of each site and layer on a CPU, if torch draws the network."""
 
     def __init__(self, sites: Sites, depth: int | None = None, width: int | None = None) -> None:
         self.sites, self.n, self.channels = sites, sites.n, sites.channels
@@ -95,7 +95,7 @@ class Network(ABC):
         self.device, self.kernels = sites.backend.device, sites.backend.autoregressive
         self.on_host = self.device.type == "cpu"
         self.states = sites.colors or 2
-        """Of one site."""
+        """The number of values that one site can take."""
         self.first = max(sites.given, int(sites.symmetric))
         """The first site that the layers draw. Before it are the boundary, or a site that is uniform."""
         self.log_first = (sites.given - self.first) * math.log(self.states)
@@ -141,7 +141,7 @@ class Network(ABC):
         return 40_000 + max(32, states) * (self.products / 60 + 2 * self.n * (1 + self.channels))
 
     def step_cost(self, batch: int) -> float:
-        """Of drawing a batch, its gradient and an update."""
+        """The cost of drawing a batch, its gradient and an update."""
         work = 5 * self.size + batch * (self.products / 20 + self.floats)
         return self.draw_cost(batch) + (400_000 + work if self.on_host else 200_000 + work / 100)
 
@@ -153,12 +153,12 @@ class Network(ABC):
             beta = parameters.new_full((), beta, dtype=torch.float64)
         return named_parts(self.parts, parameters) | {"beta": (beta * self.sites.unit).clamp_(max=1e12)}
 
-    def turned(self, values: Values, turns: Values) -> Values:
-        """Each state with `turns` subtracted from its values, cyclically."""
-        return values ^ turns if self.states == 2 else (values - turns).remainder_(self.states)
+    def shifted(self, values: Values, shifts: Values) -> Values:
+        """Each state with `shifts` subtracted from its values, cyclically."""
+        return values ^ shifts if self.states == 2 else (values - shifts).remainder_(self.states)
 
     def relative(self, values: Values) -> Values:
-        return self.turned(values, values[:, :1]) if self.sites.symmetric else values
+        return self.shifted(values, values[:, :1]) if self.sites.symmetric else values
 
     def inputs(self, values: Values) -> Tensor:
         return encode(self.relative(values).T.contiguous(), self.channels)
@@ -182,7 +182,7 @@ class Network(ABC):
         threads: int = 1,
         kept: Tensor | None = None,
     ) -> Tensor:
-        """Of `sum(factors * ln g)`. `kept` (site, 1, state) scales the inputs, for dropout."""
+        """The gradient of `sum(factors * ln g)`. `kept` (site, 1, state) scales the inputs, for dropout."""
 
         def of_piece(start: int) -> Tensor:
             piece = slice(start, start + self.gradient_batch)

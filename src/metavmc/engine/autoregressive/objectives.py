@@ -15,7 +15,7 @@ from metavmc.errors import DivergedError, InvalidInputError
 
 
 @dataclass(frozen=True)
-class Batch:
+class WeightedStates:
     """States, with the factors of their `ln g` in the loss. Parameters are one task's: (1, 1, size)."""
 
     network: Network
@@ -36,7 +36,7 @@ class Batch:
         raise InvalidInputError("optimizer: a sampler's network trains with adam or sgd")
 
     def hessian_product(self, direction: Tensor, full: bool) -> Tensor:
-        """Of the variational loss. `full` adds how the distribution of the draws moves with the weights."""
+        """The loss's Hessian times a direction. `full` adds how the draws' distribution changes."""
         leaf, factors = (each.clone().requires_grad_() for each in (self.parameters[0, 0], self.factors))
         with torch.enable_grad(), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             logs = self.network.log_probabilities(leaf, self.beta, self.values)
@@ -47,7 +47,7 @@ class Batch:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drawn(Batch):
+class Drawn(WeightedStates):
     """A network's own draws, whose gradient is that of its variational free energy times beta."""
 
     q: Tensor
@@ -73,11 +73,11 @@ def likelihood(
     dropout: float,
     stream: Stream,
     threads: int = 1,
-) -> Batch:
+) -> WeightedStates:
     kept, count = None, len(values)
     if dropout:
         kept = (stream.uniforms(network.n * count) >= dropout).view(network.n, 1, count) / (1 - dropout)
-    return Batch(
+    return WeightedStates(
         network, parameters, beta, values, parameters.new_full((count,), -1 / count), threads, kept, l2
     )
 

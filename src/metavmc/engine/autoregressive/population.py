@@ -1,4 +1,4 @@
-"""Many independent chains at one beta: the samples that a network fits, and the yardstick for its faults."""
+"""Many independent chains at one beta: the samples that a network fits, and is checked against."""
 
 import math
 from functools import cached_property
@@ -14,14 +14,14 @@ from metavmc.engine.checkpoints import Checkpoint
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Chains, sweep_cost
+from metavmc.engine.mcmc.replicas import Replicas, sweep_cost
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.sampling.starts import first_states
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.sampling import Sample
 
 SLICE = 3e7
-"""The work between two looks at the host."""
+"""The work of one call, after which the job can be stopped or saved."""
 _RUNGS, _MOST_SWEEPS = 48, 32
 _FORGOTTEN = 0.02
 """A chain's overlap with its own past may exceed that with another's by so much."""
@@ -35,7 +35,7 @@ def exceeds(values: Reals, margin: float = 0.0, errors: float = 3) -> bool:
 
 
 def local_field(system: System) -> float:
-    """A typical one."""
+    """The typical size of a local field."""
     return float(system.spread * np.sqrt(2 / system.n)) or 1.0
 
 
@@ -45,15 +45,15 @@ def cooling_betas(system: System, start: float, end: float, rungs: int) -> Reals
     return np.sinh(np.linspace(math.asinh(scale * start), math.asinh(scale * end), rungs + 1)) / scale
 
 
-class _Progress(BaseModel):
+class _StageProgress(BaseModel):
     rounds: int = 0
-    """Into the stage. A round is a local sweep, or with proposals, a neural move and several."""
+    """Rounds done in this stage. One is a local sweep or, with proposals, a neural move and some sweeps."""
     stages: int = 0
     window: int = 0
     mixed: bool = False
 
 
-class Population:
+class ReferencePopulation:
     """It begins at beta = 0. `cool`, `settle` and `collect` are stages of about `work` nanoseconds.
 
     Each call of a stage does a slice of it, and tells whether that was the last.
@@ -63,8 +63,8 @@ class Population:
         self._spec, self.system, self._key = spec.model_copy(update={"chains": size}), system, key
         self.size, self._sites, self.threads = self._spec.width, sites, 1
         self.states = self._starts("random")
-        self._past, self._progress = self.states.copy(), _Progress()
-        self._chains: Chains | None = None
+        self._past, self._progress = self.states.copy(), _StageProgress()
+        self._chains: Replicas | None = None
         self.samples = self.values[None]
         """Shaped (draw, chain, variable), from the last stage that settled or collected."""
 
@@ -84,23 +84,23 @@ class Population:
     def mixed(self) -> bool:
         return self._progress.mixed
 
-    def chains(self, beta: float, proposals: Proposals = (), sweeps: int | None = None) -> Chains:
-        """New ones, which begin in the population's states."""
+    def chains(self, beta: float, proposals: Proposals = (), sweeps: int | None = None) -> Replicas:
+        """New chains, which begin in the population's states."""
         key = int(np.random.default_rng([self._key, self._progress.stages, 2]).integers(2**63))
         settings = self.system, np.array([beta]), self.states, key
         if not proposals:
-            return Chains(*settings, False, self._spec.update)
+            return Replicas(*settings, False, self._spec.update)
         sweeps = balanced_sweeps(self.system, proposals, self.size) if sweeps is None else sweeps
         return NeuralChains(*settings, self._spec.update, [proposals], sweeps)
 
-    def _running(self, beta: float, proposals: Proposals = ()) -> Chains:
-        """They last through a stage, so that a GPU captures their step once."""
+    def _running(self, beta: float, proposals: Proposals = ()) -> Replicas:
+        """The chains are kept through a stage, so that a GPU captures their step once."""
         if self._chains is None or self._chains.betas[0] != beta:
             self._chains = self.chains(beta, proposals)
             self._chains.sweeps = self._progress.rounds
         return self._chains
 
-    def _advance(self, chains: Chains, until: int) -> bool:
+    def _advance(self, chains: Replicas, until: int) -> bool:
         chains.threads = self.threads
         chains.advance(min(until - chains.sweeps, 1 + int(SLICE / chains.cost)))
         self.states[:], self._progress.rounds = fetch(chains.states[0]), chains.sweeps
@@ -165,6 +165,6 @@ class Population:
         return Checkpoint(self._progress.model_dump(), arrays)
 
     def restore(self, saved: Checkpoint) -> None:
-        self._progress = _Progress(**saved.state)
+        self._progress = _StageProgress(**saved.state)
         self.states[:], self._past[:] = saved.arrays["states"], saved.arrays["past"]
         self.samples = self._sites.tensor(saved.arrays["samples"], torch.int8)

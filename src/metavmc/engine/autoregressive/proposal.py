@@ -38,9 +38,9 @@ class Proposal:
         if not self.sites.given:
             offered[:, 0] = stream.uniforms(offered.shape[0]).mul_(network.states)
         relative = network.relative(values)
-        logs, turns = self._run(relative, kept, stream, threads), offered[:, :1]
+        logs, shifts = self._run(relative, kept, stream, threads), offered[:, :1]
         offered.copy_(
-            network.turned(relative[kept:], turns if network.states == 2 else network.states - turns)
+            network.shifted(relative[kept:], shifts if network.states == 2 else network.states - shifts)
         )
         return logs.add_(network.log_first)
 

@@ -15,10 +15,10 @@ from metavmc.engine.checkpoints import Checkpoint, nested, within
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Chains, Sampler
+from metavmc.engine.mcmc.replicas import Replicas, Sampler
 from metavmc.engine.mcmc.systems import Snapshots, System
 from metavmc.engine.problems.repeats import digest
-from metavmc.engine.sampling.run import Course, Run
+from metavmc.engine.sampling.run import RunState, SamplingRun
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.optimizers import Adam
 from metavmc.spec.sampling import Kept, Plan, Sample
@@ -28,14 +28,14 @@ _TRAINING = 0.6
 """The share of a run's progress that stands for training."""
 _FIRST_SWEEPS = 32
 _TRAPPED = [2, 5, 10, 13]
-_WORTH_A_LOOK = 0.1
-"""The share of the budget below which classical draws cost less than any training."""
+_CHEAP_DRAWS = 0.1
+"""Classical draws within this share of the budget cost less than any training, so `auto` tries none."""
 _FEWEST_STEPS, _LARGEST, _MOVES = 300, 2**18, 5
 _USEFUL = 0.5
 """The least acceptance for which `auto` keeps a network."""
 
 
-class NeuralRun(Run):
+class NeuralRun(SamplingRun):
     """Training comes first. The burn-in, the draws and the verdict are then those of any run."""
 
     def __init__(
@@ -80,7 +80,7 @@ class NeuralRun(Run):
         return states
 
     def _begin(self) -> None:
-        if self._course.tempering:  # `auto` has given up on chains without a ladder, neural ones too.
+        if self._run_state.tempering:  # `auto` has given up on chains without a ladder, neural ones too.
             self._trainer = None
         if self.spec.method in NEURAL_METHODS and self._trainer is None:
             self._trainer = self._new_trainer()
@@ -100,7 +100,7 @@ class NeuralRun(Run):
         ):
             self._trainer = None
         else:
-            self._course = Course(tempering=False, updates=self._course.updates)
+            self._run_state = RunState(tempering=False, updates=self._run_state.updates)
             self._begin()
 
     def _draw(self, references: Snapshots, thin: int) -> None:
@@ -115,7 +115,7 @@ class NeuralRun(Run):
         spec, system = self.spec, self.system
         if spec.state or not spec.method == spec.thin == spec.burn_in == "auto":
             return False
-        if spec.draws * thin * self.sampler.cost < _WORTH_A_LOOK * self._budget:
+        if spec.draws * thin * self.sampler.cost < _CHEAP_DRAWS * self._budget:
             return False
         sites = Sites.of(system)
         if sites.colors or sites.frontier > 3 * system.n**0.5 or system.n * sites.frontier > _LARGEST:
@@ -134,7 +134,7 @@ class NeuralRun(Run):
         key, first_key = self._stream(5).integers(2**63, size=2).tolist()
         if states.ndim == 3 and spec.initial_states in ("dispersed", "random"):  # Not a checkpoint's.
             # No network is fitted to raw starts, which could therefore reject it for ever.
-            local = Chains(system, betas, states, first_key, False, spec.update)
+            local = Replicas(system, betas, states, first_key, False, spec.update)
             local.advance(_FIRST_SWEEPS)
             states = fetch(local.states)
             # Few starts land in a trap that the network neglects, so some chains begin in the worst known.
@@ -149,7 +149,7 @@ class NeuralRun(Run):
         if self._trainer is None:
             return super().plan()
         method = "sequential_tempering" if self._trainer.sequential else "neural"
-        updates = self._course.updates * (1 + self._trainer.reports[0].sweeps)
+        updates = self._run_state.updates * (1 + self._trainer.reports[0].sweeps)
         return super().plan().model_copy(update={"method": method, "updates": updates})
 
     def start(self) -> Start | None:
@@ -205,4 +205,4 @@ class NeuralRun(Run):
         if self._has_chains:
             super()._restore(saved)
         else:
-            self._course = Course(tempering=False)
+            self._run_state = RunState(tempering=False)

@@ -97,7 +97,7 @@ class Sites:
         return put(pairs, self.backend), put(padded, self.backend), base
 
     def energies(self, values: Values) -> Tensor:
-        """Of the couplings and fields of these sites, in float64 and the user's units, without the offset."""
+        """The energy of these sites' couplings and fields, in the user's units, without the offset."""
         count = values.shape[0]
         padded = torch.nn.functional.pad(values, (1, 0, 0, -count % LANES))
         states = padded.view(-1, LANES, self.n + 1).mT.contiguous()
@@ -107,7 +107,7 @@ class Sites:
         return out.view(-1)[:count]
 
     def read(self, states: Tensor) -> Values:
-        """From blocks of chains (group, site, lane)."""
+        """These sites' values, from blocks of chains (group, site, lane)."""
         own = states.index_select(1, self.rows)
         return (own if self.colors else own.clamp_(max=0).neg_()).mT.contiguous().view(-1, self.n)
 

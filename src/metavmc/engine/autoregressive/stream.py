@@ -15,7 +15,7 @@ class Stream:
         self._kernels = backend.autoregressive
 
     def next_key(self) -> Tensor:
-        """It holds until the stream is next used."""
+        """A new key, which is overwritten when the stream is next used."""
         return self.key.add_(_INCREMENT)
 
     def uniforms(self, count: int) -> Tensor:

@@ -19,7 +19,7 @@ from metavmc.engine.autoregressive.conditioned import rate_factors
 from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.moves import balanced_sweeps
 from metavmc.engine.autoregressive.network import Network, one_torch_thread
-from metavmc.engine.autoregressive.population import SLICE, Population, local_field
+from metavmc.engine.autoregressive.population import SLICE, ReferencePopulation, local_field
 from metavmc.engine.autoregressive.population_annealing import PopulationAnnealing
 from metavmc.engine.autoregressive.proposal import Proposal, Proposals
 from metavmc.engine.autoregressive.sites import Sites, Values
@@ -27,8 +27,8 @@ from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.autoregressive.training import (
     WARM_FACTOR,
     LikelihoodTraining,
-    Schedule,
     Training,
+    TrainingSchedule,
     VariationalTraining,
 )
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
@@ -41,7 +41,7 @@ from metavmc.spec.settings import unless_auto
 _TRAINING, _SAMPLES, _CHECKING, _COOLING = 0.3, 0.15, 0.04, 0.03
 """Shares of the budget, for each beta."""
 _STEPS = 1000
-"""At an effort of 1, if the budget allows."""
+"""Training steps at an effort of 1, if the budget allows."""
 _FAST_MIXING = 0.7
 """Beta times the typical local field, up to which local moves need no help."""
 
@@ -49,10 +49,10 @@ Stage = Callable[[], bool]
 """Does a slice of work, and tells whether that was the last."""
 
 
-class _Progress(BaseModel):
+class _TrainerProgress(BaseModel):
     stage: int = 0
     beta: float = 0.0
-    """Of the current weights."""
+    """The beta that the current weights were trained at."""
     steps: int = 0
     reports: list[NetworkReport] = []
 
@@ -78,9 +78,9 @@ class Trainer:
         self._size, self._blocks = ends[-1], [slice(*pair) for pair in pairwise(ends)]
         needed = 4 * (self._draws + 2) * options.population * system.n + 8 * len(self.betas) * self._size
         require_memory(needed, "lower neural.samples or neural.population, or use fewer betas")
-        self.population = Population(spec, system, self._sites, options.population, key)
+        self.population = ReferencePopulation(spec, system, self._sites, options.population, key)
         self._annealing = None if self._is_blocked else PopulationAnnealing(system, key)
-        self._progress, self._stages, self._threads = _Progress(), list(self._plan()), 1
+        self._progress, self._stages, self._threads = _TrainerProgress(), list(self._plan()), 1
         self._tensors: dict[str, Tensor] = {}
         self._proposals: Proposals = ()
         self._training: Training | None = None
@@ -143,7 +143,7 @@ class Trainer:
 
     @property
     def planned_cost(self) -> float:
-        """Of variational training with `auto_steps`, and its checks."""
+        """The work of variational training with `auto_steps`, and its checks."""
         training_cost = self.auto_steps() * self.networks[0].step_cost(self.options.batch)
         return len(self.betas) * (training_cost + (_COOLING + _CHECKING) * self._budget)
 
@@ -184,10 +184,10 @@ class Trainer:
             return self.options.steps
         return 0 if beta in self._trained_betas else self.auto_steps(1.0 if beta in self.betas else 0.3)
 
-    def _schedule(self, network: Network, beta: float, steps: int, warm: bool = False) -> Schedule:
+    def _schedule(self, network: Network, beta: float, steps: int, warm: bool = False) -> TrainingSchedule:
         factors = self._tensors.get("factors", WARM_FACTOR) if warm else 1.0
         usual = network.rate * (network.fit_factor if self._fits else 1) * factors
-        return Schedule(
+        return TrainingSchedule(
             beta, steps, unless_auto(self.options.learning_rate) or usual, self._stage_key(), warm
         )
 
@@ -221,7 +221,7 @@ class Trainer:
         return self._train(training)
 
     def _split(self) -> tuple[Values, Values]:
-        """Into fitted and held-out samples, by chain, so that correlated states do not leak."""
+        """Split the samples into fitted and held-out ones by chain, so that correlated states do not leak."""
         held_out = 2 * max(1, round(self.options.validation * self.population.size / 2))
         return self.population.samples[:, held_out:], self.population.samples[:, :held_out]
 
@@ -288,7 +288,10 @@ class Trainer:
 
     def restore(self, saved: Checkpoint) -> None:
         device, arrays = self.system.backend.device, saved.arrays
-        self._progress, self._saved_training = _Progress(**saved.state["own"]), within("training", arrays)
+        self._progress, self._saved_training = (
+            _TrainerProgress(**saved.state["own"]),
+            within("training", arrays),
+        )
         self._tensors = {
             name: torch.tensor(array).to(device) for name, array in within("own", arrays).items()
         }

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.objectives import Batch, finite, likelihood, variational
+from metavmc.engine.autoregressive.objectives import WeightedStates, finite, likelihood, variational
 from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Values
 from metavmc.engine.autoregressive.stream import Stream
@@ -22,10 +22,10 @@ from metavmc.spec.neural import Neural
 from metavmc.spec.optimizers import Adam
 
 WARM_FACTOR = 0.3
-"""On the learning rate, for a start that is already near its goal."""
+"""A factor on the learning rate, for a start that is already near its goal."""
 _VALIDATIONS, _VALIDATED = 16, 2048
 _VARIANCE_PERIOD = 16
-"""Steps between two looks at `Var Q` on a GPU, where each is a wait."""
+"""Steps between two checks of `Var Q` on a GPU, where each is a wait."""
 
 
 def rate_schedule(step: int, steps: int, warm: bool = False) -> float:
@@ -37,12 +37,12 @@ def rate_schedule(step: int, steps: int, warm: bool = False) -> float:
 
 
 def thinned(samples: Values, most: int) -> Values:
-    """Of samples (draw, chain, variable), about `most` states from all chains."""
+    """About `most` of the samples (draw, chain, variable), taken from all chains."""
     return samples[:: 1 + samples[..., 0].numel() // most]
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingSchedule:
     beta: float
     steps: int
     rate: float | Tensor
@@ -51,9 +51,11 @@ class Schedule:
 
 
 class Training(ABC):
-    """It changes the flat `parameters` in place, and so all else that changes in a step."""
+    """A step changes `parameters` and its other tensors in place, so that a GPU can replay it."""
 
-    def __init__(self, network: Network, parameters: Tensor, schedule: Schedule, options: Neural) -> None:
+    def __init__(
+        self, network: Network, parameters: Tensor, schedule: TrainingSchedule, options: Neural
+    ) -> None:
         self.parameters, self.step = parameters, 0
         self._network, self._schedule, self._options, self._threads = network, schedule, options, 1
         self._stream, self._adam = Stream(network.sites.backend, schedule.key), Adam()
@@ -64,7 +66,7 @@ class Training(ABC):
         self._replayed = Replayed(partial(Training._update, weakref.proxy(self)), network.device)
 
     @abstractmethod
-    def _measure(self) -> Batch: ...
+    def _measure(self) -> WeightedStates: ...
 
     def _prepare(self) -> None:
         """Set the step's numbers. Filling a tensor does not wait for the device."""
@@ -105,7 +107,12 @@ class Training(ABC):
 
 class VariationalTraining(Training):
     def __init__(
-        self, network: Network, parameters: Tensor, schedule: Schedule, options: Neural, first_beta: float
+        self,
+        network: Network,
+        parameters: Tensor,
+        schedule: TrainingSchedule,
+        options: Neural,
+        first_beta: float,
     ) -> None:
         super().__init__(network, parameters, schedule, options)
         share = 0.25 * (not schedule.warm) if options.annealing == "auto" else options.annealing
@@ -119,7 +126,7 @@ class VariationalTraining(Training):
         left = math.exp(-5 * (self.step + 1) / self._annealing) if self.step < self._annealing else 0
         self._beta.fill_(self._schedule.beta - left * (self._schedule.beta - self._first_beta))
 
-    def _measure(self) -> Batch:
+    def _measure(self) -> WeightedStates:
         parameters = self.parameters[None, None]
         drawn = variational(self._network, parameters, self._beta, len(self._q), self._stream, self._threads)
         self._q.copy_(drawn.q)
@@ -136,7 +143,7 @@ class LikelihoodTraining(Training):
         self,
         network: Network,
         parameters: Tensor,
-        schedule: Schedule,
+        schedule: TrainingSchedule,
         options: Neural,
         fitted: Values,
         held_out: Values,
@@ -150,7 +157,7 @@ class LikelihoodTraining(Training):
         if options.keep_best:
             self._tensors |= {"best": parameters.clone(), "best_loss": self._validation_loss()}
 
-    def _measure(self) -> Batch:
+    def _measure(self) -> WeightedStates:
         options, stream = self._options, self._stream
         values = self._fitted.index_select(0, stream.integers(len(self._fitted), options.batch))
         settings = options.l2, options.dropout, stream, self._threads

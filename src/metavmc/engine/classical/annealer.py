@@ -23,7 +23,7 @@ GROUPS = 4
 _QUENCH = 3
 """Sweeps at temperature zero that end a run."""
 _WORK_PER_CALL = 8_000_000
-"""A few milliseconds, after which a run asks whether to stop."""
+"""A few milliseconds, after which a run checks whether to stop."""
 _FEWEST_STAGES, _MOST_STAGES = 16, 160
 _STAGE_WORK = 200_000
 _DENSE_DEGREE = 160
@@ -36,7 +36,7 @@ class Population(NamedTuple):
     sweeps: int
     """Added over the replicas."""
     confirmations: int | None = None
-    """For the best of a far larger population: as how many runs its agreement on the lowest energy counts."""
+    """If these are the best of many more replicas: how many runs' worth of them found the lowest energy."""
 
 
 def annealer_for(graph: Graph) -> type["Annealer"]:
@@ -115,7 +115,7 @@ class Annealer:
         return put(self.schedule.at(np.arange(0.5, sweeps) / sweeps) * unit, self.backend)
 
     def _pieces(self, temperatures: Placed, should_stop: Callable[[], bool]) -> Iterator[Placed]:
-        """Each is quick to run."""
+        """Cut the temperatures into pieces of a few milliseconds, until asked to stop."""
         stride = min(4096, _WORK_PER_CALL // self.sweep_work(self.graph) + 1)
         for start in range(0, len(temperatures), stride):
             if should_stop():
@@ -124,7 +124,7 @@ class Annealer:
             self._pace.keep()
 
     def _stages(self, sweeps: int) -> int:
-        """Resampling must be frequent to help, but a stage must outweigh the cost of one."""
+        """The number of stages between resamplings: many, but each long enough to hide that cost."""
         stages = sweeps // max(self._stage_sweeps, _STAGE_WORK // self.sweep_work(self.graph))
         return min(stages, _MOST_STAGES) if stages >= _FEWEST_STAGES else 1
 
@@ -146,7 +146,7 @@ class Annealer:
         spins, highest = self._blocks(states, ceilings, rng)
         keys = put(rng.bit_generator.random_raw(len(spins)).view(np.int64), self.backend)
         cooling, arrays, done = self._cooling(sweeps, self._unit), library(spins), 0
-        stages = self._stages(sweeps) if resample and self._competes() else 1
+        stages = self._stages(sweeps) if resample and self._can_resample() else 1
         steps = np.diff(1 / self.schedule.at(np.arange(0.5, stages) / stages)).tolist() if stages > 1 else []
 
         def sweep(piece: Placed) -> None:
@@ -168,10 +168,10 @@ class Annealer:
         order, lanes = len(states), self._lanes
         spins = aligned((self.replicas // lanes, order, lanes), states.dtype)
         spins[...] = states.reshape(order, -1, lanes).swapaxes(0, 1)
-        highest = np.minimum(ceilings * self._unit, 32767 if self._competes() else np.inf)
+        highest = np.minimum(ceilings * self._unit, 32767 if self._can_resample() else np.inf)
         return spins, highest.reshape(-1, 1, lanes)
 
-    def _competes(self) -> bool:
+    def _can_resample(self) -> bool:
         """Whether `_resample` can move states between all replicas."""
         return self._lanes == self.replicas
 
@@ -234,7 +234,7 @@ class DenseAnnealer(Annealer):
         return Population(spins, energies[: self.replicas], sweeps * self.replicas)
 
 
-class SoloAnnealer(Annealer):
+class SingleReplicaAnnealer(Annealer):
     """One replica, whose sweeps are several times quicker, since only a flip reads a row.
 
     On a large graph all replicas end at nearly one energy, so one slow anneal beats many quick ones.
@@ -252,7 +252,7 @@ class SoloAnnealer(Annealer):
 
     @staticmethod
     def sweep_work(graph: Graph) -> int:
-        return Annealer.sweep_work(graph) // SoloAnnealer.speed
+        return Annealer.sweep_work(graph) // SingleReplicaAnnealer.speed
 
     def _anneal(
         self,

@@ -28,7 +28,7 @@ from metavmc.spec.solutions import LinedUp
 _FIRST_SWEEPS = 32
 _STEP_WORK = 1e7
 _MOST_COLORS = 2**23
-"""Over all replicas."""
+"""The most sites, added over all replicas."""
 _HOT, _COLD = 0.45, 0.1
 """Colourings freeze between these temperatures, in conflicts."""
 

@@ -26,9 +26,9 @@ _CONFIRMING = 256
 
 
 class DeviceAnnealer(Annealer):
-    """Only the second half of the replicas compete.
+    """Only the second half of the replicas are resampled.
 
-    Competition finds the bottom of the widest valley. The deepest is often a narrow one, which it takes many
+    Resampling finds the bottom of the widest valley. The deepest is often a narrow one, which it takes many
     independent replicas to find.
     """
 
@@ -91,13 +91,13 @@ class DeviceAnnealer(Annealer):
         self.backend.replica.energies(*self._terms, spins, energies)
         return energies.view(-1)
 
-    def _competes(self) -> bool:
+    def _can_resample(self) -> bool:
         return True
 
     def _resample(self, spins: Tensor, cooling: float, mark: float) -> None:
-        rivals = spins[len(spins) // 2 :]
-        picks = parents_of(-cooling * self._measured(rivals), mark)
-        by_site = rivals.transpose(0, 1)
+        resampled = spins[len(spins) // 2 :]
+        picks = parents_of(-cooling * self._measured(resampled), mark)
+        by_site = resampled.transpose(0, 1)
         by_site.copy_(by_site.flatten(1).index_select(1, picks).view(by_site.shape))
 
     def _population(self, spins: Tensor, sweeps: int) -> Population:
@@ -140,5 +140,5 @@ class DenseDeviceAnnealer(DeviceAnnealer, DenseAnnealer):
 
 
 def device_annealer_for(graph: Graph) -> type[Annealer]:
-    """Rows that can move at once get scarce at a lower degree than on a CPU."""
+    """A GPU needs many uncoupled spins to move at once, so it turns to the dense kernel sooner than a CPU."""
     return DenseDeviceAnnealer if 16 * graph.edges > graph.order**2 else DeviceAnnealer

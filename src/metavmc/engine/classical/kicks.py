@@ -17,7 +17,7 @@ from metavmc.engine.problems.graph import Graph
 _WORK_PER_CALL = 8_000_000
 _PROBES = 48
 USEFUL, DECISIVE = 0.45, 0.1
-"""Below these values of `cost_ratio`, kicks are worth as much time as single flips, and far more."""
+"""With a `cost_ratio` below USEFUL, kicks get as much time as single flips; below DECISIVE, far more."""
 
 
 def _walk(graph: Graph, spins: Spins, temperatures: Reals, rng: np.random.Generator) -> tuple[Spins, Reals]:

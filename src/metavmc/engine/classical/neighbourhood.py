@@ -1,4 +1,4 @@
-"""The runners-up around good states. Annealing ends in local optima, but most of the k best are none."""
+"""The runners-up around good states. Annealing finds local optima, which few of the k best are."""
 
 import heapq
 from collections.abc import Callable

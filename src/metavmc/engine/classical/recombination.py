@@ -14,7 +14,7 @@ from metavmc.engine.problems.graph import Graph
 FEWEST_SWEEPS = 24
 
 _LARGE = 1000
-"""With more blocks than this, no one replica gets them all right, so the replicas are combined in turn."""
+"""With more blocks than this, no one replica solves them all, so those replicas are recombined too."""
 
 
 class State(NamedTuple):
@@ -55,7 +55,7 @@ class Recombiner:
             warm = spins[None].repeat(annealer.replicas // GROUPS, axis=0)
             population = annealer.run(self.sweeps, self.rng, self.should_stop, warm)
             if _LARGE < core.order < graph.order / 2:
-                found = self.champion(core, self.children(core, population))
+                found = self.best_child(core, self.children(core, population))
             else:
                 found = fittest(core, population)
             spins = lowest([State(energy, spins), found]).spins
@@ -67,6 +67,6 @@ class Recombiner:
         for number, group in enumerate(groups):
             yield self.child(graph, np.ascontiguousarray(population.states[number * len(group) + group]))
 
-    def champion(self, graph: Graph, states: Iterable[State]) -> State:
+    def best_child(self, graph: Graph, states: Iterable[State]) -> State:
         ranked = sorted(states, key=lambda state: state.energy)
         return self.child(graph, np.stack([state.spins for state in ranked]))

@@ -13,24 +13,24 @@ SELF_AVERAGING = 500
 """With more spins than this, one child tells whether recombination pays."""
 
 _GAIN = 0.5
-"""Children must beat their best parents by this many standard deviations."""
+"""Recombination pays if children beat their best parents by this many standard deviations."""
 _MATES = 5
-_HASTY_SWEEPS = (1, 3, 9)
+_SHORT_SWEEPS = (1, 3, 9)
 
 
-class Harvest(NamedTuple):
+class RunResult(NamedTuple):
     best: State
     own_energy: float
-    """What the run reached without mates."""
+    """The best energy before recombining with the states of earlier runs."""
     others: list[State]
     sweeps: int
     confirmations: int | None
     recombined_well: bool = False
 
-    def improved(self, best: State, own_energy: float, children: list[State]) -> "Harvest":
-        """The replicas' agreement does not vouch for a lower energy."""
+    def improved(self, best: State, own_energy: float, children: list[State]) -> "RunResult":
+        """With a better state. Confirmations count only if the run's own energy is unchanged."""
         confirmations = self.confirmations if same(own_energy, self.own_energy) else None
-        return Harvest(best, own_energy, self.others + children, self.sweeps, confirmations)
+        return RunResult(best, own_energy, self.others + children, self.sweeps, confirmations)
 
 
 def same(first: float, second: float) -> bool:
@@ -38,7 +38,7 @@ def same(first: float, second: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Run:
+class AnnealingRun:
     annealer: Annealer
     sweeps: int
     rng: np.random.Generator
@@ -48,26 +48,26 @@ class Run:
     greedy_energy: float
     """That of a local optimum, found without annealing."""
 
-    def harvest(self, warm: list[State], mates: list[State] | None, varied: bool) -> Harvest:
-        """With `mates`, best first, the replicas are recombined. `varied` asks for runners-up too."""
+    def anneal(self, warm: list[State], mates: list[State] | None, varied: bool) -> RunResult:
+        """Anneal, then recombine with any `mates` (earlier states, best first). `varied` adds runners-up."""
         annealer, starts = self.annealer, None
         if warm:
             starts = np.stack([warm[replica % len(warm)].spins for replica in range(annealer.replicas)])
         resample = mates is None and not warm and not varied
         population = annealer.run(self.sweeps, self.rng, self.should_stop, starts, resample)
         best = fittest(annealer.graph, population)
-        spares = self._spares(population) if varied else []
-        found = Harvest(best, best.energy, spares, population.sweeps, population.confirmations)
+        runners_up = self._runners_up(population) if varied else []
+        found = RunResult(best, best.energy, runners_up, population.sweeps, population.confirmations)
         if mates is None or best.energy <= self.enough or self.should_stop():
             return found
         # Where many replicas agree on the best energy, their children will not beat it.
         agreeing = np.count_nonzero(population.energies <= best.energy + 1e-12 * abs(best.energy))
         return found if agreeing >= GROUPS else self._recombined(population, found, mates)
 
-    def scatter(self) -> Harvest:
-        """Many shorter anneals in the same time, most of them without competition.
+    def restarts(self) -> RunResult:
+        """Many shorter anneals in the same time, most of them without resampling.
 
-        Slow cooling and competition both end in the widest valley, and the deepest may be a narrow one.
+        Slow cooling and resampling both end in the widest valley, and the deepest may be a narrow one.
         """
         annealer, graph = self.annealer, self.annealer.graph
         count = round((self.sweeps / graph.order) ** 0.5)
@@ -79,14 +79,14 @@ class Run:
             )
             found.append(fittest(graph, population))
             sweeps += population.sweeps
-        return Harvest(best := lowest(found), best.energy, found, sweeps, None)
+        return RunResult(best := lowest(found), best.energy, found, sweeps, None)
 
-    def _recombined(self, population: Population, found: Harvest, mates: list[State]) -> Harvest:
+    def _recombined(self, population: Population, found: RunResult, mates: list[State]) -> RunResult:
         graph, energies, best = self.annealer.graph, population.energies, found.best
         recombiner = Recombiner(max(FEWEST_SWEEPS, self.sweeps // 8), self.rng, self.should_stop)
         # What three times the sweeps would gain: annealing's shortfall falls as a power of their number.
-        by_patience = 0.15 * self.sweeps**-0.4 * (self.greedy_energy - best.energy)
-        worthwhile = max(_GAIN * energies.std(), by_patience, 1e-12 * abs(best.energy))
+        by_more_sweeps = 0.15 * self.sweeps**-0.4 * (self.greedy_energy - best.energy)
+        worthwhile = max(_GAIN * energies.std(), by_more_sweeps, 1e-12 * abs(best.energy))
         parents, children, gain = energies.reshape(GROUPS, -1).min(axis=1), [], 0.0
         for parent, child in zip(parents, recombiner.children(graph, population), strict=True):
             children.append(child)
@@ -94,16 +94,16 @@ class Run:
             pays = bool(gain > worthwhile * len(children))
             if best.energy <= self.enough or (graph.order > SELF_AVERAGING and not pays):
                 return found.improved(best, best.energy, children)
-        best = own = lowest([best, recombiner.champion(graph, children)])
+        best = own = lowest([best, recombiner.best_child(graph, children)])
         if mates and best.energy > self.enough:
             picks = sorted({0, *self.rng.permutation(len(mates))[:_MATES]})
-            best = recombiner.champion(graph, [best, *children[:2], *(mates[pick] for pick in picks)])
+            best = recombiner.best_child(graph, [best, *children[:2], *(mates[pick] for pick in picks)])
         return found.improved(best, own.energy, children)._replace(recombined_well=pays)
 
-    def _spares(self, population: Population) -> list[State]:
+    def _runners_up(self, population: Population) -> list[State]:
         """Long anneals all end in the same few states, so short ones are added."""
         populations = [population]
-        for sweeps in _HASTY_SWEEPS * (Annealer.replicas // self.annealer.replicas):
+        for sweeps in _SHORT_SWEEPS * (Annealer.replicas // self.annealer.replicas):
             if not self.should_stop():
                 populations.append(self.annealer.run(sweeps, self.rng, self.should_stop))
         return [

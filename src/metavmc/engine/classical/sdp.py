@@ -42,20 +42,20 @@ _LEAST_SECONDS_PER_ENTRY = 2.5e-8
 
 
 @dataclass(frozen=True)
-class Relaxation:
+class SdpBound:
     energy: float | None
     """A lower bound on the energy of every state."""
     notes: tuple[str, ...] = ()
 
 
-def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iterations: int | None) -> Relaxation:
+def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iterations: int | None) -> SdpBound:
     # Normalised couplings are this small only if there are none, or if their scale underflowed.
     if max(model.couplings.max(initial=0.0), -model.couplings.min(initial=0.0)) < 1e-300:
-        return Relaxation(-float(np.abs(model.couplings).sum()))
+        return SdpBound(-float(np.abs(model.couplings).sum()))
     search = None
     with suppress(Stopped), one_blas_thread:
         budget.check(needs=_LEAST_SECONDS_PER_ENTRY * 2 * len(model.couplings))
-        search = _Search(model, budget, iterations)
+        search = _TraceSearch(model, budget, iterations)
         if solver in ("auto", "low_rank"):
             search.run_low_rank()
         if solver == "interior_point" or (solver == "auto" and search.needs_interior_point):
@@ -63,14 +63,14 @@ def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iteration
         if solver == "cvxpy" or (solver == "auto" and search.needs_cvxpy):
             search.run_cvxpy()
     if search is None or not search.is_useful:
-        return Relaxation(None, ("There is no SDP bound: its solver stopped short of a useful certificate.",))
+        return SdpBound(None, ("There is no SDP bound: its solver stopped short of a useful certificate.",))
     notes = []
     if search.looseness > _LOOSE:
         distance = abs(model.unit) * (search.trace - search.reached) / 2
         notes.append(f"The SDP bound is valid, but may be up to {distance:.2g} from the SDP's optimum.")
     if search.randomised:
         notes.append(f"The SDP bound was checked by a random test with a risk below {FAILURE_PROBABILITY:g}.")
-    return Relaxation(-search.trace / 2, tuple(notes))
+    return SdpBound(-search.trace / 2, tuple(notes))
 
 
 def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
@@ -84,7 +84,7 @@ def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
     return Matrix((weights, columns, starts[coupled]), shape=(int(numbers[-1]),) * 2)
 
 
-class _Search:
+class _TraceSearch:
     """Closes in on the least feasible `sum(d)` from both sides."""
 
     def __init__(self, model: SpinModel, budget: Budget, iterations: int | None) -> None:
@@ -95,7 +95,7 @@ class _Search:
         self.trace = self.dominant_trace = 2 * float(np.abs(model.couplings).sum())
         """The least certified `sum(d)`. At first d is the row sums, which make the diagonal dominant."""
         self.reached = 0.0
-        """What some unit vectors attain, so no `sum(d)` is lower."""
+        """A lower bound on `sum(d)`: the best value that unit vectors have attained."""
         self.randomised = False
         budget.check()
         self.cholesky = Cholesky(self.matrix, budget)

@@ -11,7 +11,7 @@ import scipy.sparse
 Matrix = scipy.sparse.csr_array
 
 PIECE = 2**20
-"""The work between two looks at the budget, counted in matrix entries."""
+"""The work between two checks of the budget, counted in matrix entries."""
 _ROW_COST = 16
 
 

@@ -35,7 +35,7 @@ class UnitVectors:
             self.sweeps += len(counts)
 
     def settle(self) -> None:
-        """Damp the ringing that overshooting leaves. It spoils the momentum, so it comes last."""
+        """Damp the oscillation that over-relaxation leaves. That slows later sweeps, so do it last."""
         for rate in np.linspace(1, 1.9, min(12, self.sweeps // 6), dtype=np.float32)[::-1]:
             self._sweep(np.array([rate]))
 

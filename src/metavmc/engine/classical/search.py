@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from metavmc.engine.classical.annealer import Annealer, SoloAnnealer, annealer_for
+from metavmc.engine.classical.annealer import Annealer, SingleReplicaAnnealer, annealer_for
 from metavmc.engine.classical.device_annealer import device_annealer_for
 from metavmc.engine.classical.kicks import DECISIVE, USEFUL, cost_ratio, kicked
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
-from metavmc.engine.classical.runs import SELF_AVERAGING, Harvest, Run, same
+from metavmc.engine.classical.runs import SELF_AVERAGING, AnnealingRun, RunResult, same
 from metavmc.engine.kernels.arrays import Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.problems.graph import Graph
@@ -22,14 +22,14 @@ _FIRST_WORK, _SETUP_WORK = 150_000, 30
 _BUDGET = 6_000_000_000
 """The most work by default: about a second on two cores."""
 _LONGEST_WORK = 50_000_000_000
-"""A lost worker loses the round that it was in, so a run takes no more than about this."""
+"""The most work of one run, since a round that is interrupted is done again."""
 _CONFIRMATIONS = 8
-_SCATTER = 4
-"""Sweeps for each spin, from which a stalled search divides its runs."""
+_RESTART_SWEEPS = 4
+"""A stalled search splits a run into restarts once it has more than so many sweeps for each spin."""
 _ELITE = 12
 _KICKS_PER_FLIPS = 8
-"""In time, where kicks are decisive."""
-_SPINS_PER_SOLO_SWEEP = 25
+"""Where kicks are far better than single flips, they get this many times the flips' time."""
+_SPINS_PER_SINGLE_SWEEP = 25
 _EXACT_RANGE = 1e-9
 """A reduction is a proof only if no coupling is so small beside the largest that rounding could hide it."""
 
@@ -37,13 +37,13 @@ Mapper = Callable[[Callable[[int], Any], range], Iterable[Any]]
 
 
 @dataclass(frozen=True)
-class Standing:
+class SearchState:
     """All that one round leaves for the next. States are those of the reduced problem."""
 
     length: int
     """Sweeps in each of the next runs."""
     recombine: bool
-    """Whether replicas differ in regions that can be chosen apart, as on lattices. If not, they compete."""
+    """Whether to recombine the replicas, which pays on lattices. Otherwise they are resampled."""
     elite: list[State]
     """The best distinct states of the cold runs, best first."""
     warm: list[State] = field(default_factory=list)
@@ -76,27 +76,27 @@ class Search:
         on_host, self._backend = not backend.is_accelerator, backend
         self._kind = annealer_for(core) if on_host or not core.edges else device_annealer_for(core)
         self.runs = 2 if on_host else 1
-        """Cold runs in a round of counted work. If it followed the threads, so would the result."""
+        """Runs from random states (cold runs) in a round. Fixed, so that threads cannot change the result."""
         self.sweep_work = self._kind.sweep_work(core)
         length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * core.edges) // self.sweep_work)
-        self.standing = Standing(length, _is_local(core), [self._greedy])
+        self.standing = SearchState(length, _is_local(core), [self._greedy])
 
     @cached_property
     def _annealer(self) -> Annealer:
         return self._kind(self._core, self._costs, self._backend)
 
     @cached_property
-    def _solo(self) -> Annealer:
-        return SoloAnnealer(self._core, self._costs)
+    def _single(self) -> Annealer:
+        return SingleReplicaAnnealer(self._core, self._costs)
 
     @cached_property
     def _kick_cost(self) -> float:
         return cost_ratio(self._core, self._greedy.spins, self._costs, self._streams(0))
 
-    def _goes_solo(self, sweeps: int) -> bool:
+    def _uses_single_replica(self, sweeps: int) -> bool:
         """A population overtakes one slower replica only once runs are long for the problem's size."""
         sparse = self._kind is Annealer and self._keep == 1
-        return sparse and not self.standing.recombine and sweeps * _SPINS_PER_SOLO_SWEEP < self._core.order
+        return sparse and not self.standing.recombine and sweeps * _SPINS_PER_SINGLE_SWEEP < self._core.order
 
     @cached_property
     def _reduced_energy(self) -> float:
@@ -129,12 +129,12 @@ class Search:
         """Whether enough independent runs have found the best energy."""
         return self.standing.confirmations >= _CONFIRMATIONS * patience
 
-    def leaders(self, standing: Standing) -> list[State]:
+    def leaders(self, standing: SearchState) -> list[State]:
         """The `keep` best states of the reduced problem."""
         return self._ranked(standing.elite + standing.warm)[: self._keep]
 
     def spins(self, state: State) -> Spins:
-        """A leader as a state of the whole problem. The best is a local optimum."""
+        """Expand a state of the reduced problem to the whole problem."""
         return self._expanded(state).spins
 
     def _expanded(self, state: State) -> State:
@@ -153,33 +153,35 @@ class Search:
         mapper: Mapper = map,
         runs: int | None = None,
         length: int | None = None,
-    ) -> Standing:
-        """The standing after one more round, which ends early with a run that reaches the energy `target`."""
-        before, core, done = self.standing, self._core, list[Harvest]()
+    ) -> SearchState:
+        """The state after one more round, which ends early if a run reaches the energy `target`."""
+        before, core, done = self.standing, self._core, list[RunResult]()
         runs, sweeps, ended = runs or self.runs, length or before.length, False
         enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
-        solo = self._goes_solo(sweeps)
-        annealer, steps = (self._solo, sweeps * SoloAnnealer.speed) if solo else (self._annealer, sweeps)
+        single = self._uses_single_replica(sweeps)
+        annealer, steps = (
+            (self._single, sweeps * SingleReplicaAnnealer.speed) if single else (self._annealer, sweeps)
+        )
         if before.rounds and self._kick_cost < DECISIVE:
             steps = max(steps // _KICKS_PER_FLIPS, min(steps, FEWEST_SWEEPS))
 
-        # Recombination gets another try now and then, while a try is neither dear nor mostly overhead.
-        retry = not solo and before.rounds % 2 == 1 and 600 < sweeps < 20_000
-        scatter = before.stalled and steps > _SCATTER * core.order and self._keep == 1
+        # Recombination gets another try now and then, in runs that are neither very long nor very short.
+        retry = not single and before.rounds % 2 == 1 and 600 < sweeps < 20_000
+        restarts = before.stalled and steps > _RESTART_SWEEPS * core.order and self._keep == 1
 
         def stopping() -> bool:
             return ended or should_stop()
 
-        def run(number: int) -> Harvest:
+        def run(number: int) -> RunResult:
             warm, mates = before.warm if number == runs else [], None
             if before.recombine or (retry and number == runs - 1):
                 mates = warm[:1] + before.elite[: _ELITE if before.rounds else 0]
             rng = self._streams(before.rounds, number)
-            plan = Run(annealer, steps, rng, stopping, enough, self._greedy.energy)
-            if scatter and not warm and mates is None:
-                found = plan.scatter()
+            plan = AnnealingRun(annealer, steps, rng, stopping, enough, self._greedy.energy)
+            if restarts and not warm and mates is None:
+                found = plan.restarts()
             else:
-                found = plan.harvest(warm, mates, self._keep > 1)
+                found = plan.anneal(warm, mates, self._keep > 1)
             if found.best.energy <= enough or stopping() or self._kick_cost >= USEFUL:
                 return found
             best = kicked(core, found.best, sweeps * self.sweep_work, rng, stopping)
@@ -197,7 +199,7 @@ class Search:
         recombine = any(run.recombined_well for run in cold)
         growth = 1 if hits >= runs else 1.5 if recombine else 3
         longest = min(1000 * core.order, max(_LONGEST_WORK // self.sweep_work, 1000))
-        return Standing(
+        return SearchState(
             length=max(before.length, min(int(before.length * growth), longest)),
             recombine=recombine,
             elite=elite,
@@ -210,7 +212,7 @@ class Search:
         )
 
     def _ranked(self, states: list[State]) -> list[State]:
-        """The best distinct states. Without fields, a state's mirror image is no news."""
+        """The best distinct states. Without fields, a state and its mirror image count as one."""
         symmetric = self._core.starts[1] == 0 and not self.exhausted
         distinct: dict[bytes, State] = {}
         for state in sorted(states, key=lambda state: state.energy):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SoloAnnealer
+from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SingleReplicaAnnealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
 from metavmc.engine.classical.kicks import cost_ratio
 from metavmc.engine.classical.reduction import Reduction, contract
@@ -22,7 +22,7 @@ def load_kernels(backend: Backend = NUMBA) -> None:
     copy_lanes(np.ones((1, 32), np.int8), np.zeros(32, np.int8))
     costs = graph.descend(spins)[1]
     cost_ratio(graph, spins, costs, rng)
-    for annealer in (Annealer, DenseAnnealer, SoloAnnealer):
+    for annealer in (Annealer, DenseAnnealer, SingleReplicaAnnealer):
         for scale in (1.0, 1e-9):  # Temperatures this far below the couplings rule out int16.
             annealer(graph, scale * costs).run(1, rng, lambda: False)
     if not backend.is_accelerator:

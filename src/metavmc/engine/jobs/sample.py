@@ -17,7 +17,7 @@ from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.repeats import are_identical, digest, identical_note
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.sampling.archive import archive
-from metavmc.engine.sampling.assessment import Assessment
+from metavmc.engine.sampling.assessment import DrawAssessment as Assessment
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
 from metavmc.engine.sampling.wavefunction import Wavefunction
 from metavmc.engine.stats.estimates import estimate

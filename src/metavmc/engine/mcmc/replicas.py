@@ -24,7 +24,7 @@ from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 
 _WATCHED = 64
-"""One sweep in so many is watched for its acceptance."""
+"""The acceptance rate is measured in one sweep out of so many."""
 _CALL_COST = 1200.0
 _LAUNCH_COST = 15_000.0
 _SHORT_CALL = 100_000.0
@@ -44,7 +44,7 @@ class Sampler(ABC):
     energies: Placed | None = None
     """Shaped (rung, chain), for a sampler that keeps them up to date."""
     cost: float
-    """Of one sweep over all rungs and chains."""
+    """The work of one sweep over all rungs and chains."""
     sweeps = 0
     tempering = False
     threads = 1
@@ -113,7 +113,7 @@ class _Share(NamedTuple):
     heat_bath: bool
 
 
-class Chains(Sampler):
+class Replicas(Sampler):
     """With `tempering`, each chain is a ladder whose neighbouring rungs offer to swap after every sweep."""
 
     def __init__(
@@ -146,12 +146,12 @@ class Chains(Sampler):
         self._clock = system.put(np.zeros((), np.int64))
         """The number of the next sweep, for steps that are replayed."""
         self._replayed = None
-        only_sweeps = type(self)._move is Chains._move
+        only_sweeps = type(self)._move is Replicas._move
         loop = system.backend.spin_chain_loop if only_sweeps and isinstance(system, SpinSystem) else None
         self._run = self._compiled_run(loop, betas) if loop else None
         if tempering and only_sweeps and system.backend.is_accelerator:
             itself = weakref.proxy(self)  # With a cycle, each discarded ladder would stay on the device.
-            self._replayed = Replayed(partial(Chains._tempered_sweep, itself, self._divide(1, 1)), device)
+            self._replayed = Replayed(partial(Replicas._tempered_sweep, itself, self._divide(1, 1)), device)
 
     def advance(self, sweeps: int) -> None:
         end = self.sweeps + sweeps

@@ -25,7 +25,7 @@ Snapshots = NDArray[Any]
 
 _CLASS_COST = 1500.0
 _FEWEST_BLOCKS = 32
-"""Fewer are no quicker on a GPU."""
+"""A GPU sweeps fewer blocks no faster than so many."""
 
 
 class Kernels(NamedTuple):
@@ -120,7 +120,7 @@ class System(ABC):
         return out
 
     def device_cost(self, blocks: int) -> float:
-        """Of one sweep on a GPU, which takes a class of sites at a time however few the blocks."""
+        """The cost of one sweep on a GPU, which takes a class of sites at a time however few the blocks."""
         if not self.backend.is_accelerator:
             return np.inf
         steps = len(self.layout[0]) - 1

@@ -1,15 +1,17 @@
-"""Weighing a recording: the evidence at each temperature, the verdict on it, and the results."""
+"""Assessing a recording: the evidence at each temperature, the verdict on it, and the results."""
 
 import numpy as np
 
 from metavmc.engine.sampling import measurement
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.starts import own_starts
-from metavmc.engine.sampling.verdict import Evidence, Failure, judge
+from metavmc.engine.sampling.verdict import DrawEvidence, Failure, judge
 from metavmc.spec.sampling import Sample
 
 
-def evidence_at(spec: Sample, recording: Recording, index: int, chains: int, unsettled: int = 0) -> Evidence:
+def evidence_at(
+    spec: Sample, recording: Recording, index: int, chains: int, unsettled: int = 0
+) -> DrawEvidence:
     """From the first `chains` chains, at the rung number `index` of the recording."""
     sampler, rung, series = recording.sampler, recording.rungs[index], recording.series(index)
     system, trips = sampler.system, sampler.round_trips()
@@ -26,7 +28,7 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int, uns
         longer += ", or use method parallel_tempering"
     elif spec.ladder == "betas":
         longer += ", or set ladder to auto"
-    return Evidence(
+    return DrawEvidence(
         system,
         None if spec.state else float(sampler.betas[rung]),
         series,
@@ -40,8 +42,8 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int, uns
     )
 
 
-class Assessment:
-    """Of the draws that the user gets."""
+class DrawAssessment:
+    """The failed checks and the estimates at each temperature, for the draws that the user gets."""
 
     def __init__(self, spec: Sample, recording: Recording, unsettled: dict[int, int]) -> None:
         """`unsettled` has the sweeps for which the burn-in failed to settle at a temperature."""
@@ -49,7 +51,7 @@ class Assessment:
         self.failures: list[list[Failure]] = []
         self.measured = [self._assess(index) for index in range(len(recording.rungs))]
 
-    def _assess(self, index: int) -> measurement.Measured:
+    def _assess(self, index: int) -> measurement.TemperatureResult:
         spec, recording = self._spec, self._recording
         evidence = evidence_at(spec, recording, index, spec.chains, self._unsettled.get(index, 0))
         failures = judge(evidence)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.sampling.measurement import BINDERS, Measured, histogram
+from metavmc.engine.sampling.measurement import BINDERS, TemperatureResult, histogram
 from metavmc.engine.stats.estimates import pooled
 from metavmc.engine.stats.series import binder
 from metavmc.spec.neural import NetworkReport
@@ -32,7 +32,7 @@ class Finished(NamedTuple):
     """Its kept samples, and its `ingredients`."""
 
 
-def ingredients(measured: Sequence[Measured]) -> Arrays:
+def ingredients(measured: Sequence[TemperatureResult]) -> Arrays:
     """What an average needs of one problem beyond its estimates. Arrays keep thousands of problems small."""
     histograms = [found for one in measured if (found := one.temperature.overlap_distribution)]
     curves = [curve for one in measured if (curve := one.temperature.time_correlation)]

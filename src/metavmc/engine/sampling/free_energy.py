@@ -16,10 +16,10 @@ from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 
 _STRETCHES = 4
-"""Of each chain. Their scatter gives the error bars."""
+"""Each chain is cut into so many blocks, whose scatter gives the error bars."""
 
 
-class Bridges:
+class BennettSums:
     """Running sums, whose size does not depend on the number of draws."""
 
     def __init__(self, betas: Reals, chains: int, draws: int) -> None:
@@ -54,7 +54,7 @@ class Bridges:
         return np.add.reduceat(series, starts, 1) / self._counts[self._counts > 0]
 
     def log_ratio(self, rung: int) -> tuple[float, Reals] | None:
-        """ln Z at a rung less that at beta = 0, and each block's (chain, stretch) pull on it, to first order.
+        """ln Z at a rung less that at beta = 0, and the first-order influence of each block (chain, stretch).
 
         None if two rungs on the way have no energies in common.
         """
@@ -63,6 +63,6 @@ class Bridges:
         means = sums.sum(0).mean(2) / self._counts.sum()
         if means.min(initial=1) < 1e-6:
             return None
-        pulls = (sums / means[..., None]).sum(2) / self._counts[used, None, None]
+        influences = (sums / means[..., None]).sum(2) / self._counts[used, None, None]
         steps = np.log(means[0] / means[1]) - (self._gaps * self._pivots)[:rung]
-        return math.fsum(steps), (pulls[:, 0] - pulls[:, 1]).T
+        return math.fsum(steps), (influences[:, 0] - influences[:, 1]).T

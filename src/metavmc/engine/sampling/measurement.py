@@ -9,7 +9,7 @@ import numpy as np
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.mcmc.systems import ColorSystem, System
 from metavmc.engine.sampling.recording import Recording
-from metavmc.engine.sampling.verdict import Evidence, Failure
+from metavmc.engine.sampling.verdict import DrawEvidence, Failure
 from metavmc.engine.stats.estimates import mean_and_error
 from metavmc.engine.stats.series import Series, binder, block_means, correlated_mean, standard_error
 from metavmc.spec.sampling import Histogram, Temperature, TimeCorrelation
@@ -19,7 +19,7 @@ BINDERS = ("binder", "overlap_binder")
 _BINS = 80
 
 
-class Measured(NamedTuple):
+class TemperatureResult(NamedTuple):
     """One problem at one temperature."""
 
     temperature: Temperature
@@ -44,22 +44,24 @@ def _overlap_distribution(system: System, agreements: Series) -> Histogram:
 
 
 def _thermodynamics(recording: Recording, index: int, beta: float) -> dict[str, Estimate]:
-    """From all chains that ran."""
-    bridges, system = recording.bridges, recording.sampler.system
-    if not bridges or not (found := bridges.log_ratio(int(recording.rungs[index]))):
+    """The entropy and the free energy, from all chains that ran."""
+    bennett, system = recording.bennett, recording.sampler.system
+    if not bennett or not (found := bennett.log_ratio(int(recording.rungs[index]))):
         return {}
-    (ratio, pulls), energies = found, recording.series(index)["energy"]
+    (ratio, influences), energies = found, recording.series(index)["energy"]
     log_z = ratio + system.n * math.log(len(system.values))
-    entropy_error = standard_error(pulls + beta * bridges.block_means(energies))
+    entropy_error = standard_error(influences + beta * bennett.block_means(energies))
     fields = {"entropy": Estimate(mean=log_z + beta * energies.mean(), error=entropy_error)}
     if beta > 1e-100:
         fields["free_energy"] = Estimate(
-            mean=system.offset - log_z / beta, error=standard_error(pulls) / beta
+            mean=system.offset - log_z / beta, error=standard_error(influences) / beta
         )
     return fields
 
 
-def measure(recording: Recording, index: int, evidence: Evidence, failures: list[Failure]) -> Measured:
+def measure(
+    recording: Recording, index: int, evidence: DrawEvidence, failures: list[Failure]
+) -> TemperatureResult:
     """The results at the rung number `index` of the recording."""
     system, beta, rung = evidence.system, evidence.beta, recording.rungs[index]
     taus = defaultdict(lambda: 1.0, {name: mixing.tau or 1.0 for name, mixing in evidence.mixing.items()})
@@ -105,4 +107,4 @@ def measure(recording: Recording, index: int, evidence: Evidence, failures: list
         observables=evidence.mixing,
         network=evidence.network,
     )
-    return Measured(temperature=temperature, moments=moments)
+    return TemperatureResult(temperature=temperature, moments=moments)

@@ -9,7 +9,7 @@ from metavmc.engine.kernels.placing import Pace, Placed, empty, fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Sampler
 from metavmc.engine.mcmc.systems import Snapshots, unpacked
-from metavmc.engine.sampling.free_energy import Bridges
+from metavmc.engine.sampling.free_energy import BennettSums
 
 _CACHED_BYTES = 2**19
 _DEVICE_BYTES = 2**26
@@ -69,10 +69,10 @@ class Recording:
             "correlation": np.zeros((len(self.lags), len(rungs))),
             "origins": np.zeros(len(self.lags)),
         }
-        self.bridges = None
+        self.bennett = None
         if sampler.tempering and sampler.betas[0] == 0:
-            self.bridges = Bridges(sampler.betas, shape[1], draws)
-            self.sums |= self.bridges.arrays
+            self.bennett = BennettSums(sampler.betas, shape[1], draws)
+            self.sums |= self.bennett.arrays
         self.draw_cost = thin * sampler.cost + len(rungs) * groups * system.measure_cost + 2000
 
     @property
@@ -147,8 +147,8 @@ class Recording:
                 sums["origins"][age.bit_length() - 1] += 1
             else:
                 sums["origin"][:] = snapshots[draw]
-        if self.bridges:
-            self.bridges.add(first, energies)
+        if self.bennett:
+            self.bennett.add(first, energies)
 
     def series(self, index: int) -> Arrays:
         """Each observable at the rung number `index` of `rungs`, shaped (chain, draw)."""

@@ -14,9 +14,9 @@ from pydantic import BaseModel
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Chains, Sampler, sweep_cost
+from metavmc.engine.mcmc.replicas import Replicas, Sampler, sweep_cost
 from metavmc.engine.mcmc.systems import Snapshots, System
-from metavmc.engine.sampling.assessment import Assessment, evidence_at
+from metavmc.engine.sampling.assessment import DrawAssessment, evidence_at
 from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
 from metavmc.engine.sampling.recording import Recording
 from metavmc.engine.sampling.starts import first_states
@@ -25,24 +25,24 @@ from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionChain
 from metavmc.spec.sampling import WINDOW, Kept, Plan, Sample
 
 _BUDGET = 1e10
-"""The work of an `effort` of 1. Its shares follow."""
-_PILOT, _BURN_IN, _LAST_TRY, _TRIFLE = 0.08, 0.3, 0.4, 0.01
+"""The work of an `effort` of 1. The next line has shares of it."""
+_PILOT, _BURN_IN, _LAST_TRY, _NEGLIGIBLE = 0.08, 0.3, 0.4, 0.01
 _STEP = 3e7
-"""The work between two looks at the host."""
+"""The work of one `advance`, after which the job can be stopped or saved."""
 _RESOLVED = 8
-"""A window has measured an autocorrelation time of up to so many draws."""
+"""The longest autocorrelation time, in draws, that a window can measure."""
 _TAUS = 300
 """A chain of so many autocorrelation times passes R-hat with room to spare."""
 _SHORT_LADDER = 40
 _TUNINGS = 5
 
 
-class Course(BaseModel):
-    """What a run has decided so far."""
+class RunState(BaseModel):
+    """A run's choices and counters. Checkpoints store the fields by name."""
 
     tempering: bool
     windows: int = 0
-    """Those finished since the chains began."""
+    """The number of burn-in windows that these chains have finished."""
     unsettled: dict[int, int] = {}
     """By temperature, the sweeps of the longest window in which local chains had not settled."""
     tunings: int = 0
@@ -51,7 +51,7 @@ class Course(BaseModel):
     updates: int = 0
 
 
-class Run:
+class SamplingRun:
     def __init__(
         self,
         spec: Sample,
@@ -64,34 +64,34 @@ class Run:
         self.spec, self.system, self._stream, self._kept = spec, system, stream, kept
         self._betas = np.sort(spec.betas or [0.0])
         self._budget = _BUDGET * spec.effort
-        self.assessment: Assessment | None = None
+        self.assessment: DrawAssessment | None = None
         """Set when the run has ended."""
         if saved:
             self._restore(saved)
         else:
-            self._course = Course(tempering=self._begins_tempered())
+            self._run_state = RunState(tempering=self._begins_tempered())
             self._begin()
 
     @property
     def is_drawing(self) -> bool:
-        return self._course.drawing
+        return self._run_state.drawing
 
     @property
     def fraction(self) -> float:
-        """Of the whole run, roughly."""
+        """The share of the run that is done, roughly."""
         if self.is_drawing:
             return _BURN_IN + (1 - _BURN_IN) * self.recording.swept / self.recording.sweeps
         if self.spec.burn_in != "auto":
             return _BURN_IN * self.sampler.sweeps / self.spec.burn_in
-        return min(_BURN_IN, self._course.spent / self._budget)
+        return min(_BURN_IN, self._run_state.spent / self._budget)
 
     def advance(self, threads: int = 1) -> None:
-        sampler, recording, course = self.sampler, self.recording, self._course
+        sampler, recording, run_state = self.sampler, self.recording, self._run_state
         sampler.threads, before = threads, sampler.sweeps
-        course.spent += recording.advance(_STEP)
-        course.updates += (sampler.sweeps - before) * len(sampler.betas) * self.spec.width * self.system.n
+        run_state.spent += recording.advance(_STEP)
+        run_state.updates += (sampler.sweeps - before) * len(sampler.betas) * self.spec.width * self.system.n
         if recording.drawn == recording.draws:
-            self._conclude() if course.drawing else self._end_window()
+            self._conclude() if run_state.drawing else self._end_window()
 
     def _first_ladder(self) -> Reals:
         return self._betas if self.spec.ladder == "betas" else first_ladder(self.system, self._betas)
@@ -113,13 +113,13 @@ class Run:
         return rungs <= _SHORT_LADDER + len(self._betas) and cost <= _PILOT * self._budget
 
     def _sampler(self, betas: Reals, states: States) -> Sampler:
-        key = int(self._stream(1 + self._course.tempering).integers(2**63))
+        key = int(self._stream(1 + self._run_state.tempering).integers(2**63))
         if isinstance(self.system, Wavefunction):
             return WavefunctionChains(self.system, states.reshape(states.shape[-3:]), key)
-        return Chains(self.system, betas, states, key, self._course.tempering, self.spec.update)
+        return Replicas(self.system, betas, states, key, self._run_state.tempering, self.spec.update)
 
     def _begin(self) -> None:
-        betas = self._first_ladder() if self._course.tempering else self._betas
+        betas = self._first_ladder() if self._run_state.tempering else self._betas
         self.sampler = self._sampler(betas, first_states(self.spec, self.system, self._stream(0)))
         references = self.system.snapshots(self.sampler.states[betas.searchsorted(self._betas)])
         if thin := self._planned_thin():
@@ -128,11 +128,11 @@ class Run:
             self._draw(references, 1)
 
     def _planned_thin(self) -> int:
-        """Of the next window, or 0 if none is left. The last window of a given `burn_in` is half of it."""
+        """The next window's `thin`, or 0 for none. The last window is half of a given `burn_in`."""
         if self.spec.burn_in == "auto":
-            return int(2**self._course.windows)
+            return int(2**self._run_state.windows)
         last = self.spec.burn_in // (2 * WINDOW)
-        halvings = last.bit_length() - 1 - self._course.windows
+        halvings = last.bit_length() - 1 - self._run_state.windows
         return last >> halvings if halvings >= 0 else 0
 
     def _record(self, references: Snapshots, draws: int, thin: int, lead: int = 0) -> None:
@@ -141,13 +141,13 @@ class Run:
         self.recording = Recording(self.sampler, rungs, references, draws, thin, lead, keep)
 
     def _draw(self, references: Snapshots, thin: int) -> None:
-        spec, self._course.drawing = self.spec, True
+        spec, self._run_state.drawing = self.spec, True
         lead = 0 if spec.burn_in == "auto" else spec.burn_in - self.sampler.sweeps
         self._record(references, spec.draws, thin if spec.thin == "auto" else spec.thin, lead)
 
     def _end_window(self) -> None:
-        spec, course = self.spec, self._course
-        course.windows += 1
+        spec, run_state = self.spec, self._run_state
+        run_state.windows += 1
         references, thin = self.recording.sums["beginning"], self._planned_thin()
         needed = self._needed_sweeps()
         if spec.burn_in != "auto" and thin:
@@ -156,84 +156,90 @@ class Run:
         elif spec.burn_in != "auto":
             self._draw(references, self._thin(needed))
         elif needed is None and self._should_temper():
-            self._course = Course(tempering=True, updates=course.updates)
+            self._run_state = RunState(tempering=True, updates=run_state.updates)
             self._begin()
-        elif self._has_room(_BURN_IN) and (self._tune_ladder() or needed is None or course.windows < 2):
+        elif self._has_room(_BURN_IN) and (self._tune_ladder() or needed is None or run_state.windows < 2):
             self._record(references, WINDOW, thin)
         else:
             self._draw(references, self._thin(needed))
 
     def _has_room(self, share: float) -> bool:
-        """For another window, within this share of the budget."""
+        """Whether another window fits in this share of the budget."""
         spec, allowed = self.spec, share * self._budget
         if spec.thin != "auto":  # Then the draws set the scale: a far longer burn-in cannot save them.
-            allowed = 10 * share * max(spec.draws * spec.thin * self.sampler.cost, _TRIFLE * self._budget)
+            allowed = 10 * share * max(spec.draws * spec.thin * self.sampler.cost, _NEGLIGIBLE * self._budget)
         return (
-            self._course.windows < 2 or self._course.spent + 2 * WINDOW * self.recording.draw_cost <= allowed
+            self._run_state.windows < 2
+            or self._run_state.spent + 2 * WINDOW * self.recording.draw_cost <= allowed
         )
 
     def _should_temper(self) -> bool:
         """Whether local moves have had their chance, and a ladder can be afforded."""
-        if self.spec.method != "auto" or self.spec.state or self._course.tempering or self._has_room(_PILOT):
+        if (
+            self.spec.method != "auto"
+            or self.spec.state
+            or self._run_state.tempering
+            or self._has_room(_PILOT)
+        ):
             return False
         return self._tempering_cost()[1] < _LAST_TRY * self._budget
 
     def _tune_ladder(self) -> bool:
-        """Whether it changed. A new rung takes the states of the old one nearest to it on the hot side."""
-        old, course = self.sampler, self._course
-        if not course.tempering or self.spec.ladder == "betas" or course.tunings == _TUNINGS:
+        """Tell whether the ladder changed. A new rung takes the states of the nearest hotter old one."""
+        old, run_state = self.sampler, self._run_state
+        if not run_state.tempering or self.spec.ladder == "betas" or run_state.tunings == _TUNINGS:
             return False
         ladder = tuned_ladder(self.system, old.betas, old.acceptance()["swap"][1:], self._betas)
         if np.array_equal(ladder, old.betas):
             return False
-        course.tunings += 1
+        run_state.tunings += 1
         self.sampler = self._sampler(ladder, old.states[old.betas.searchsorted(ladder, "right") - 1])
         self.sampler.sweeps = old.sweeps
         return True
 
     def _needed_sweeps(self) -> float | None:
         """The length of a chain that would pass the checks, or None if the last window has not settled."""
-        window, course, needed = self.recording, self._course, 0.0
+        window, run_state, needed = self.recording, self._run_state, 0.0
         for index in range(len(window.rungs)):
             evidence = evidence_at(self.spec, window, index, self.spec.width)
             tau = max((mixing.tau or math.inf for mixing in evidence.mixing.values()), default=1.0)
             trips = math.inf if evidence.round_trips is None else evidence.round_trips
             if tau > _RESOLVED or trips < 1 or any(stationarity(evidence)):
                 needed = math.inf
-                # Any chain relaxes in the first window, and a ladder answers for itself by its round trips.
-                if course.windows > 1 and not course.tempering:
-                    course.unsettled[index] = window.sweeps
+                # Any chain relaxes in the first window, and a ladder is checked by its round trips.
+                if run_state.windows > 1 and not run_state.tempering:
+                    run_state.unsettled[index] = window.sweeps
             else:
                 needed = max(needed, _TAUS * tau * window.thin, 2 * FEWEST_TRIPS * window.sweeps / trips)
-        needed = max(needed, SETTLINGS * max(course.unsettled.values(), default=0))
+        needed = max(needed, SETTLINGS * max(run_state.unsettled.values(), default=0))
         return None if math.isinf(needed) else needed
 
     def _thin(self, needed: float | None) -> int:
-        """Enough for the checks, and where that costs a trifle, for draws that are nearly independent."""
+        """Sweeps between draws: enough to pass the checks and, if cheap, to make the draws independent."""
         draws = self.spec.draws
         whole = self._budget / (draws * self.sampler.cost)
         if needed is None:
             return max(1, int(_LAST_TRY * whole))
-        wanted = max(needed / draws, min(needed / _TAUS / 2, _TRIFLE * whole / self.spec.count))
+        wanted = max(needed / draws, min(needed / _TAUS / 2, _NEGLIGIBLE * whole / self.spec.count))
         return max(1, min(math.ceil(wanted), int((1 - _BURN_IN) * whole)))
 
-    def assess(self) -> Assessment:
-        """Of the draws so far."""
-        return Assessment(self.spec, self.recording, self._course.unsettled)
+    def assess(self) -> DrawAssessment:
+        """Judge and measure the draws so far."""
+        return DrawAssessment(self.spec, self.recording, self._run_state.unsettled)
 
     def _conclude(self) -> None:
         """Draws that were too close together become more burn-in, while the budget allows longer ones."""
         spec, recording = self.spec, self.recording
         assessment = self.assess()
         slow = any(failure.slow for failures in assessment.failures for failure in failures)
-        room = (self._budget - self._course.spent) / (spec.draws * recording.draw_cost)
+        room = (self._budget - self._run_state.spent) / (spec.draws * recording.draw_cost)
         if slow and room >= 2 and spec.thin == spec.burn_in == "auto":
             self._draw(recording.sums["beginning"], int(recording.thin * min(room, 4)))
         else:
             self.assessment = assessment
 
     def plan(self) -> Plan:
-        sampler, recording, tempering = self.sampler, self.recording, self._course.tempering
+        sampler, recording, tempering = self.sampler, self.recording, self._run_state.tempering
         return Plan(
             method="parallel_tempering" if tempering else "local",
             burn_in=sampler.sweeps - recording.swept + recording.lead,
@@ -241,7 +247,7 @@ class Run:
             draws=recording.drawn,
             ladder=sampler.betas.tolist() if tempering else None,
             swap_acceptance=np.nan_to_num(sampler.acceptance()["swap"][1:]).tolist() if tempering else None,
-            updates=self._course.updates,
+            updates=self._run_state.updates,
         )
 
     def samples(self) -> Arrays:
@@ -262,14 +268,14 @@ class Run:
     def checkpoint(self) -> Checkpoint:
         recording = self.recording
         state = {
-            "course": self._course.model_dump(),
+            "course": self._run_state.model_dump(),
             "stretch": [recording.draws, recording.thin, recording.lead],
         }
         arrays = nested("sampler", self.sampler.state()) | nested("recording", recording.state())
         return Checkpoint(state, arrays | {"betas": self.sampler.betas})
 
     def _restore(self, saved: Checkpoint) -> None:
-        self._course = Course(**saved.state["course"])
+        self._run_state = RunState(**saved.state["course"])
         sampler, recording = within("sampler", saved.arrays), within("recording", saved.arrays)
         self.sampler = self._sampler(saved.arrays["betas"], sampler["states"])
         self._record(recording["references"], *saved.state["stretch"])

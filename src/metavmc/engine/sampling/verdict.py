@@ -16,17 +16,17 @@ from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Mixing
 
 FEWEST_TRIPS = 5
-"""For each chain."""
+"""The round trips that each chain's ladder must make."""
 SETTLINGS = 8
 """The draws must last so many times as long as the burn-in failed to settle."""
 _FEWEST_CHAINS, _FEWEST_STARTS, _FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_EVENTS = 4, 8, 100, 200, 50
 _FEWEST_TAUS = 50
 _HIGHEST_R_HAT = 1.01
 _FALSE_ALARMS = 1e-5
-"""Of each comparison between chains or halves."""
+"""The chance that one comparison between chains or halves fails by accident."""
 _MEMORY_ERRORS = 4.5
 _COARSEST_FIELD = 1e-3
-"""The rounding error of a local field, times beta."""
+"""The largest rounding error of a local field, times beta, that is tolerated."""
 
 
 class Failure(NamedTuple):
@@ -36,7 +36,7 @@ class Failure(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DrawEvidence:
     """What is known about the draws at one temperature."""
 
     system: System
@@ -73,7 +73,7 @@ class Evidence:
 
     @property
     def worst(self) -> Mixing:
-        """Nothing can be said for chains that are stuck in any observable."""
+        """The worst figures over the observables, or none if the chains are stuck in any of them."""
         taus = [mixing.tau for mixing in self.mixing.values() if mixing.tau]
         r_hats = [mixing.r_hat for mixing in self.mixing.values() if mixing.r_hat]
         if self.is_frozen or not taus or len(taus) < len(self.mixing):
@@ -83,7 +83,7 @@ class Evidence:
         )
 
 
-def _power(evidence: Evidence) -> Iterator[Failure]:
+def _power(evidence: DrawEvidence) -> Iterator[Failure]:
     if evidence.chains < _FEWEST_CHAINS:
         yield Failure(f"Too few chains to compare with each other. Use at least {_FEWEST_CHAINS}.", False)
     if evidence.draws < _FEWEST_DRAWS:
@@ -104,7 +104,7 @@ def _power(evidence: Evidence) -> Iterator[Failure]:
         )
 
 
-def _variation(evidence: Evidence) -> Iterator[Failure]:
+def _variation(evidence: DrawEvidence) -> Iterator[Failure]:
     energy = evidence.series["energy"]
     broader = "Tune the wavefunction for fewer steps" if evidence.beta is None else "Try a smaller beta"
     if evidence.is_frozen and evidence.draws > 1:
@@ -124,7 +124,7 @@ def _variation(evidence: Evidence) -> Iterator[Failure]:
             )
 
 
-def _agreement(evidence: Evidence) -> Iterator[Failure]:
+def _agreement(evidence: DrawEvidence) -> Iterator[Failure]:
     if evidence.draws < _FEWEST_DRAWS:
         return
     r_hats = {name: mixing.r_hat or math.inf for name, mixing in evidence.mixing.items()}
@@ -148,7 +148,7 @@ def _agreement(evidence: Evidence) -> Iterator[Failure]:
         )
 
 
-def stationarity(evidence: Evidence) -> Iterator[Failure]:
+def stationarity(evidence: DrawEvidence) -> Iterator[Failure]:
     """Finer than R-hat, since each test knows in which direction to look."""
     if evidence.draws < _FEWEST_DRAWS or evidence.chains < _FEWEST_CHAINS:
         return
@@ -171,7 +171,7 @@ def stationarity(evidence: Evidence) -> Iterator[Failure]:
         )
 
 
-def _renewal(evidence: Evidence) -> Iterator[Failure]:
+def _exploration(evidence: DrawEvidence) -> Iterator[Failure]:
     if SETTLINGS * evidence.unsettled > evidence.draws:
         yield Failure(
             "The burn-in met slow changes that the draws are too short to show: a valley that is hard to "
@@ -184,16 +184,16 @@ def _renewal(evidence: Evidence) -> Iterator[Failure]:
         )
 
 
-CHECKS: list[Callable[[Evidence], Iterator[Failure]]] = [
+CHECKS: list[Callable[[DrawEvidence], Iterator[Failure]]] = [
     _power,
     _variation,
     _agreement,
     stationarity,
-    _renewal,
+    _exploration,
 ]
 
 
-def judge(evidence: Evidence) -> list[Failure]:
+def judge(evidence: DrawEvidence) -> list[Failure]:
     """Moves are exact whatever their network, so most of its faults only explain a failure of the chains."""
     failures, network = [failure for check in CHECKS for failure in check(evidence)], evidence.network
     if network and network.decisive:

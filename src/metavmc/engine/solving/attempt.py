@@ -12,7 +12,8 @@ import numpy as np
 from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.classical.bound import Certificate
 from metavmc.engine.classical.recombination import State
-from metavmc.engine.classical.search import Search, Standing
+from metavmc.engine.classical.search import Search
+from metavmc.engine.classical.search import SearchState as Standing
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel, Spins

@@ -8,7 +8,8 @@ import numpy as np
 
 from metavmc.engine.classical.bound import cheap_bound
 from metavmc.engine.classical.neighbourhood import best_nearby
-from metavmc.engine.classical.search import Search, Standing
+from metavmc.engine.classical.search import Search
+from metavmc.engine.classical.search import SearchState as Standing
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.exact import best_states, is_tiny
