@@ -62,7 +62,7 @@ class Backend:
 
     @property
     def is_compiled(self) -> bool:
-        """The reference is not, and is too slow for a loop over single sites."""
+        """False for the reference, which is too slow for a loop over single sites."""
         return self.name != "torch"
 
     @property

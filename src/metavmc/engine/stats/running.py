@@ -16,7 +16,7 @@ from metavmc.engine.stats.series import scale_reduction
 class RunningSums:
     """Each chain's sums of weighted values, for either half of the draws.
 
-    Values are taken from a first estimate of their mean. Otherwise the noise in the weights, whose mean is
+    A rough estimate of the mean is subtracted first. Otherwise the noise in the weights, whose mean is
     1, would be multiplied by the whole value.
     """
 

@@ -101,7 +101,10 @@ def _normal_scores(series: Series) -> Reals:
 
 
 def scale_reduction(within: Reals | float, between: Reals | float, draws: int) -> Reals:
-    """R-hat, from the unbiased variance within chains of so many draws and the variance of their means."""
+    """R-hat for chains of n draws: `sqrt((n - 1) / n + between / within)`.
+
+    `within` is the unbiased variance within a chain, and `between` the variance of the chains' means.
+    """
     return np.asarray(np.sqrt((draws - 1) / draws + between / within))
 
 
