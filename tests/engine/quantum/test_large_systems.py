@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tests.engine.dense_paulis import dense, drawn, tune
 from tests.engine.hosts import Host
-from tests.engine.quantum.exact_states import diagonalised, rydberg_chain, xy_chain
+from tests.engine.quantum.exact_states import diagonalised, of_occupations, rydberg_chain, xy_chain
 
 from metavmc.spec.problems import Pauli
 
@@ -123,3 +123,19 @@ def test_a_yield_during_or_after_the_warm_up_changes_nothing():
     whole, resumed = Host().finish(job), Host("yield", 2).finish(job)
     assert resumed.artifacts == whole.artifacts
     assert whole.result.problems[0].quantum.network.translations == 1
+
+
+def test_two_sectors_of_nearly_one_energy_never_give_the_wrong_one_as_converged():
+    rng = np.random.default_rng(7)
+    solved = xy_chain(1.0, rng.normal(0, rng.uniform(1, 4), 18), 1.0, "XYZ")
+    quantum = solve(solved, seed=7, steps=640).quantum
+    assert solved.worst_deviation(quantum)[0] < 5
+
+
+def test_a_state_behind_a_high_barrier_widens_the_error_bars():
+    """Each pair has two feasible states. In the first pair they are close, and mix by tunnelling."""
+    linear = np.tile([0.0, 2.0], 9) - 20
+    linear[1] = linear[0] + 0.2
+    solved = diagonalised(18, *of_occupations(linear, {(i, i + 1): 40 for i in range(0, 18, 2)}, -0.5))
+    assert -0.99 < solved.mean("Z", [1]) < -0.9
+    assert solved.worst_deviation(solve(solved).quantum)[0] < 5

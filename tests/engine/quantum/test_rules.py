@@ -48,10 +48,11 @@ GOOD = Evidence(n=20, unit=1, scale=20, energy=-20, error=1e-3, variance=1e-3, p
     [
         ({"product_energy": -20.01}, "unentangled", False),
         ({"variance": 0.3}, "V-score", False),
-        ({"untried_energy": -18.9}, "no network began", True),
+        ({"untried": ((-18.9, 0.3),)}, "no network began", True),
         ({"mirror_splitting": 0.1}, "mirror image", False),
         ({"weakest_breaking": 0.001}, "weak terms", True),
         ({"exact": -20.03}, "from the exact one", False),
+        ({"tunnelling": 0.05}, "high barrier", True),
         ({"signed": True}, "signs", True),
     ],
 )
@@ -66,7 +67,7 @@ def test_each_check_alone_raises_its_doubt(changes, reason, lasting):
     [
         ({"forgets": False}, "too close"),
         ({"energy_bias": 0.03}, "too high by 0.06"),
-        ({"rival_spread": 0.03}, "another network"),
+        ({"rival_spread": 0.03}, "another state"),
         ({"observable_error": 0.02}, "X of site 3"),
     ],
 )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from metavmc.engine.quantum.measurement import Measured
 from metavmc.engine.quantum.observables import Reals, name_of
 from metavmc.engine.quantum.projection import RARE, Projection, project
 from metavmc.engine.quantum.scale import v_score
+from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.verdict import (
     ACCURACY,
@@ -69,7 +71,8 @@ def _evidence(contest: Contest, task: QuantumTask, measured: Measured) -> Eviden
         signed=contest.signed,
         stiff=contest.unit < 1,
         product_energy=float(contest.product_states.energies[0]) if searched else None,
-        untried_energy=contest.untried_energy,
+        untried=contest.untried,
+        tunnelling=contest.tunnelling,
         open_sector=next((key for key, trend in others if trend.may_lie_below(reach, contest.unit)), None),
         weakest_breaking=model.weakest_breaking,
         mirror_splitting=model.mirror_splitting(measured.pattern) if has_mirror else np.inf,
@@ -114,8 +117,11 @@ def beside_exact(
     )
 
 
-def _rival_spreads(measured: Measured, rivals: Sequence[Measured]) -> Reals:
-    """Half the largest difference from a rival's observables that noise does not explain."""
+def _rival_spreads(contest: Contest, measured: Measured, others: Sequence[Measured]) -> Reals:
+    """Half the largest difference, beyond noise, from the observables of networks that may be as low."""
+    reach = measured.energy + 3 * measured.error + ACCURACY * contest.scale(measured.energy)
+    trends = [Trend(energy=other.energy, error=other.error, variance=other.variance) for other in others]
+    rivals = compress(others, [trend.may_lie_below(reach, contest.unit) for trend in trends])
     excess = [
         np.square(rival.means - measured.means) - 9 * (rival.errors**2 + measured.errors**2)
         for rival in rivals
@@ -126,12 +132,12 @@ def _rival_spreads(measured: Measured, rivals: Sequence[Measured]) -> Reals:
 def _unseen(measured: Measured, unit: float) -> Reals:
     """The bias that rare states may hide from the projection.
 
-    A small mean can stem from such states alone, and then goes as their amplitude, not their probability.
+    It goes as their amplitude, and is largest for a small mean, which can stem from such states alone.
     An error in an amplitude shows in the variance, unless the state is too rare for that too.
     """
     amplitude = min(RARE, measured.variance**0.5 / unit + 2 / measured.samples**0.5) / 4
     is_small = (measured.means != 0) & (np.abs(measured.means) < 4 * RARE)
-    return np.where(is_small, amplitude, RARE**2)
+    return np.where(is_small, amplitude, amplitude / 3)
 
 
 def _with_projection(
@@ -161,7 +167,8 @@ def by_projection(
     is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _PROJECTED_V_SCORE
     if contest.signed or is_far or (may_go_on and found.needs_steps):
         return found
-    conclude = partial(_with_projection, contest, found, _rival_spreads(measured, rivals))
+    spreads = np.maximum(_rival_spreads(contest, measured, rivals), contest.tunnelling / 2)
+    conclude = partial(_with_projection, contest, found, spreads)
 
     def suffices(projected: Projection) -> bool:
         """Whether it raises no doubt, or none that more paths could lift."""

@@ -16,6 +16,7 @@ from metavmc.engine.quantum.scale import active_costs, energy_scale
 from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
 from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend
+from metavmc.engine.quantum.symmetry import Permutations
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.verdict import ACCURACY
 from metavmc.engine.quantum.warm_up import WarmUp, with_warm_up
@@ -85,19 +86,34 @@ class Contest:
 
     @cached_property
     def _blurs(self) -> bool:
-        """By first-order perturbation theory, a move leads to an amplitude of its element over its cost."""
+        """By first-order perturbation theory, a move leads to an amplitude of its element over its cost.
+
+        Where fields polarise the spins, each move of two spins leads on to still rarer states.
+        """
+        if self.unit < 1 or (self.model.conserved and not self.model.is_flip_symmetric):
+            return True
         moves, costs = self.model.operators.pulls, np.append(0, self.product_states.flip_costs)
         rare = np.abs(moves.amplitudes) < _RARE * costs[moves.entries[:, :2]].sum(1)
-        return self.unit < 1 or bool(rare.any())
+        return bool(rare.any())
+
+    @property
+    def _symmetries(self) -> tuple[Permutations, bool]:
+        """The networks' translations, and whether they have spin flip too."""
+        symmetric = self.settings.symmetry
+        return self.model.translations[: None if symmetric else 1], symmetric and self.model.is_flip_symmetric
 
     @cached_property
     def _valleys(self) -> list[int]:
         """The product states in which a network could get stuck, unless its symmetry relates them."""
         if self.signed or not is_glassy(self.model):
             return []
-        model, symmetric = self.model, self.settings.symmetry
-        group = model.translations[: None if symmetric else 1]
-        return self.product_states.far_apart(group, symmetric and model.is_flip_symmetric)
+        return self.product_states.far_apart(*self._symmetries)
+
+    @cached_property
+    def tunnelling(self) -> float:
+        """The largest amplitude that another valley may have in the ground state, unseen by the chains."""
+        amplitudes = (self.product_states.tunnelling(k, *self._symmetries) for k in self._valleys[1:])
+        return max(amplitudes, default=0.0)
 
     @cached_property
     def restarts(self) -> int:
@@ -110,10 +126,12 @@ class Contest:
         return 1 + min(int(low), 3 if len(self.sectors) <= 2 else 1)
 
     @property
-    def untried_energy(self) -> float | None:
-        """Of the lowest valley that has no network. A single one needs none: the energy check covers it."""
-        untried = self._valleys[max(1, self.restarts - 1) :]
-        return float(self.product_states.energies[untried[0]]) if untried else None
+    def untried(self) -> tuple[tuple[float, float], ...]:
+        """The valleys without a network: each one's energy, and how unlike the lowest its flip costs are."""
+        states, untried = self.product_states, self._valleys[max(1, self.restarts - 1) :]
+        costs = np.sort(states.all_flip_costs[[0, *untried]])
+        changes = np.abs(costs[1:] - costs[0]).sum(1) / max(active_costs(costs[0]).sum(), 1e-300)
+        return tuple(zip(states.energies[untried].tolist(), changes.tolist(), strict=True))
 
     def enter(self, start: QuantumStart, hidden: int | None, steps: int | None = None) -> None:
         """`steps` is the number that the user has fixed."""
@@ -201,18 +219,20 @@ class Contest:
         )
 
     def finalists(self, running: list[int]) -> list[int]:
-        """The lowest network, then those that may hold another state as low. Signs leave that open anyway."""
+        """The lowest network, then those close enough to be measured beside it. Signs leave that open anyway.
+
+        The margin is wide, since a trend can miss rare states, and with them most of a network's bias.
+        """
         best, *others = self.ranked(running)
-        lowest = self.entrants[best]
-
-        def is_rival(entrant: Entrant) -> bool:
-            # Two states of one sector mix if they are close, whichever is lower.
-            mixing = ACCURACY * self.scale(lowest.trend.energy) * (entrant.task.sector == lowest.task.sector)
-            reach = lowest.trend.energy + 3 * lowest.trend.error + mixing
-            return entrant.trend.energy < np.inf and entrant.trend.may_lie_below(reach, self.unit)
-
-        rivals = [number for number in others if not self.signed and is_rival(self.entrants[number])]
-        return [best, *rivals[:_MOST_RIVALS]]
+        lowest = self.entrants[best].trend
+        reach = lowest.energy + 3 * lowest.error + 5 * ACCURACY * self.scale(lowest.energy)
+        trends = {number: self.entrants[number].trend for number in others if not self.signed}
+        close = [
+            k
+            for k, trend in trends.items()
+            if trend.energy < np.inf and trend.may_lie_below(reach, self.unit)
+        ]
+        return [best, *close[:_MOST_RIVALS]]
 
     def sector_trends(self) -> dict[int | None, Trend]:
         """Of each sector's lowest network."""

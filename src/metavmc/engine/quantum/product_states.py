@@ -12,6 +12,7 @@ from metavmc.engine.classical.search import Search
 from metavmc.engine.kernels.host.mean_field import relax
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.quantum.symmetry import Permutations
 
 Reals = NDArray[np.float64]
 
@@ -19,6 +20,8 @@ _CLASSICAL_STATES = 32
 _TILT = 0.4
 _FAR = 0.5
 """Two states are far apart if some spin's mean differs by this much."""
+_HIGH_BARRIER = 5
+"""Times the gap."""
 
 
 def bloch_form(model: Hamiltonian) -> tuple["scipy.sparse.csr_array[np.float64]", Reals]:
@@ -38,8 +41,13 @@ class ProductStates:
     patterns: Reals
     """The mean of each working spin, shaped (state, site)."""
     energies: Reals
-    flip_costs: Reals
-    """The energy that it takes to turn each spin of the lowest state around."""
+    all_flip_costs: Reals
+    """The energy that it takes to turn each spin around, shaped (state, site)."""
+
+    @property
+    def flip_costs(self) -> Reals:
+        """Those of the lowest state."""
+        return np.asarray(self.all_flip_costs[0])
 
     @classmethod
     def of(cls, model: Hamiltonian, streams: Callable[..., Generator]) -> "ProductStates":
@@ -60,15 +68,32 @@ class ProductStates:
         relax(*matrix, flat, fields)
         energies = ((fields + bare) * flat).sum(1) / 2
         order = np.argsort(energies, kind="stable")
-        costs = 2 * np.linalg.norm(fields[order[0]].reshape(-1, 3), axis=1)
+        costs = 2 * np.linalg.norm(fields[order].reshape(len(order), -1, 3), axis=2)
         return cls(flat[order, 2::3], energies[order], costs)
 
-    def far_apart(self, group: NDArray[np.intp], mirrored: bool) -> list[int]:
+    def _images(self, state: int, group: Permutations, mirrored: bool) -> Reals:
+        images = self.patterns[state][group[:, 1:] - 1]
+        return np.vstack([images, -images]) if mirrored else np.asarray(images)
+
+    def far_apart(self, group: Permutations, mirrored: bool) -> list[int]:
         """The states that are far from each lower one's images under `group`, and perhaps spin flip."""
         kept, left = list[int](), np.arange(len(self.patterns))
         while len(left):
             kept.append(int(left[0]))
-            images = self.patterns[left[0]][group[:, 1:] - 1]
-            images = np.vstack([images, -images]) if mirrored else images
+            images = self._images(kept[-1], group, mirrored)
             left = left[[np.abs(images - self.patterns[k]).max(1).min() > _FAR for k in left]]
         return kept
+
+    def tunnelling(self, state: int, group: Permutations, mirrored: bool) -> float:
+        """Roughly, a far state's amplitude in the ground state, if a high barrier hides it from the chains.
+
+        That amplitude is the element between it and the lowest state, over their gap. The element is about
+        their overlap times the barrier. Mixing such a state in hardly changes the energy or its variance.
+        """
+        images, lowest = self._images(state, group, mirrored), self.patterns[0]
+        overlaps = np.cos((np.arccos(images.clip(-1, 1)) - np.arccos(lowest.clip(-1, 1))) / 2).prod(1)
+        barrier = self.flip_costs[np.abs(images[overlaps.argmax()] - lowest) > _FAR].min()
+        gap = self.energies[state] - self.energies[0]
+        if _HIGH_BARRIER * gap > barrier:
+            return 0.0
+        return float(min(1.0, overlaps.max() * barrier / max(gap, 1e-300)))

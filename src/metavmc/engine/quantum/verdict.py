@@ -44,8 +44,11 @@ class Evidence:
     """The state's weight in the exact ground level."""
     product_energy: float | None = None
     """Of the lowest product state that was found."""
-    untried_energy: float | None = None
-    """Of the lowest product state, far from the others, at which no network began."""
+    untried: tuple[tuple[float, float], ...] = ()
+    """For each far product state at which no network began: its energy, and the share by which its flip
+    costs differ from those of the lowest."""
+    tunnelling: float = 0.0
+    """The amplitude of a far state that a barrier hides from the chains."""
     open_sector: int | None = None
     """Another sector, whose ground state may be lower."""
     weakest_breaking: float = float("inf")
@@ -63,7 +66,7 @@ class BiasEvidence:
     forgets: bool
     """Whether the chains lost all memory of their first states in imaginary time."""
     rival_spread: float
-    """Half the largest difference in an observable from another network of the same energy."""
+    """The most that another state of about the same energy could move an observable."""
     least_certain: str
     observable_error: float
     """Of the least certain observable, over the sum of the sizes of its coefficients."""
@@ -99,12 +102,14 @@ def _without_exact(evidence: Evidence) -> Iterator[Doubt]:
         yield from _close_levels(evidence, slack)
     if evidence.open_sector is not None:
         yield Doubt(f"the ground state may lie in the sector {evidence.open_sector}; raise steps")
+    if evidence.tunnelling >= 2 * OBSERVABLE_ERROR:
+        yield Doubt("a close level lies behind a high barrier, so its share is not determined", True)
     if evidence.signed:
         yield Doubt("the Hamiltonian has signs, so the network may have settled near an excited state", True)
-    elif evidence.product_energy is not None and evidence.untried_energy is not None:
-        # Quantum fluctuations lower each product state by a different amount, and so can reorder them.
-        fluctuations = max(evidence.product_energy - evidence.energy, 0)
-        if evidence.untried_energy < evidence.product_energy + fluctuations / 4 + slack:
+    elif (lowest := evidence.product_energy) is not None:
+        # Quantum fluctuations gain more where flips cost less, and so can reorder the product states.
+        gain = max(lowest - evidence.energy, 0)
+        if any(energy < lowest + gain * min(2 * change, 0.25) + slack for energy, change in evidence.untried):
             yield Doubt("no network began in another classical state as low; raise quantum.restarts", True)
 
 
@@ -130,7 +135,7 @@ def bias_doubts(bias: BiasEvidence, scale: float, unit: float) -> Iterator[Doubt
     if bias.energy_bias > ACCURACY * scale + _ROUNDING:
         yield Doubt(f"the energy may be too high by {unit * bias.energy_bias:.3g}; raise steps or hidden")
     if bias.rival_spread >= OBSERVABLE_ERROR:
-        yield Doubt("another network has as low an energy, but other observables, so two levels lie close")
+        yield Doubt("another state has about as low an energy but other observables, and may mix in")
     elif bias.observable_error >= OBSERVABLE_ERROR:
         yield Doubt(
             f"{bias.least_certain} is uncertain by {bias.observable_error:.1%} of its size; "
