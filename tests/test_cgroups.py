@@ -71,7 +71,7 @@ import metavmc
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc_service.settings import load_settings
 
-print(load_settings().max_read_memory_gb, NUMBA.wave_bytes // 2**20)
+print(load_settings().max_read_memory_gb, NUMBA.batch_bytes // 2**20)
 for n, settings in (1000, {"hidden": 16000, "steps": 1}), (6000, {"steps": 0, "time_limit": 1}):
     try:
         metavmc.run({"kind": "fine_tune", "problems": [{"ensemble": {"type": "sk", "n": n}}], **settings})

@@ -181,7 +181,7 @@ def graphs():
 
     rehearse = {"_rehearse": lambda step, device: step()}
     with mock.patch.multiple(
-        "metavmc.engine.replay", _GRAPH_DEVICE=DEVICE.type, _capture=capture, **rehearse
+        "metavmc.engine.runtime.replay", _GRAPH_DEVICE=DEVICE.type, _capture=capture, **rehearse
     ):
         yield replays
 
@@ -193,7 +193,7 @@ def jobs_on_device(backend=BACKEND):
     def select(requested, host="auto"):
         return NUMBA if requested == "cpu" else backend
 
-    with mock.patch("metavmc.engine.jobs.running.select_backend", select):
+    with mock.patch("metavmc.engine.running.select_backend", select):
         yield
 
 

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 import torch
 
-from metavmc.engine import replay
-from metavmc.engine.replay import Replayed
+from metavmc.engine.runtime import replay
+from metavmc.engine.runtime.replay import Replayed
 
 GPU = torch.device("cuda", 0)
 

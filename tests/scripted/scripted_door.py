@@ -10,7 +10,7 @@ import warnings
 
 import numpy as np
 
-from metavmc.engine.context import Outcome, Yielded
+from metavmc.engine.runtime.context import Outcome, Yielded
 from metavmc.errors import DivergedError, MetaVMCError
 from metavmc.spec.optimizers import Sgd
 from metavmc.spec.records import Metric, Progress

@@ -14,7 +14,7 @@ from metavmc_service.backend import Backend
 from metavmc_service.db import families, initializations, leases, outputs, problems, queue, workers
 from metavmc_service.db.tables import UNFINISHED
 from metavmc_service.jobs import child_jobs
-from metavmc_service.output_names import ARTIFACTS, PART, PART_BATCH
+from metavmc_service.output_names import ARTIFACTS, CHECKPOINT, PART, PART_BATCH
 from metavmc_worker.outcomes import START
 from metavmc_worker.wire import Message
 
@@ -91,6 +91,11 @@ class Answers:
         if not all(outputs.has(connection, part.id, PART) for part in parts):
             return Message("waiting")
         return Message("reply", {"ids": [part.id for part in parts]})
+
+    def _load_part_checkpoint(self, connection: Connection, batch: str) -> Message:
+        part = next((row for row in families.children(connection, self._job.id) if row.batch == batch), None)
+        checkpoint = outputs.get(connection, part.id, CHECKPOINT) if part else None
+        return Message("reply", blobs={CHECKPOINT: checkpoint} if checkpoint else {})
 
     def _load_outcome(self, connection: Connection, id: str) -> Message:
         blobs = outputs.final(connection, id)

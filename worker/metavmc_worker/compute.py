@@ -7,7 +7,7 @@ import socket
 import sys
 import traceback
 
-from metavmc.engine.context import Yielded
+from metavmc.engine.runtime.context import Yielded
 from metavmc.errors import MetaVMCError
 from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC

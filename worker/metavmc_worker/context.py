@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 import safetensors.numpy
 from pydantic import JsonValue
 
-from metavmc.engine.context import Outcome, Yielded
+from metavmc.engine.runtime.context import Outcome, Yielded
 from metavmc.spec.jobs import JobSpec
 from metavmc.spec.problems import Problem, unpack_problem
 from metavmc.spec.records import Metric, Progress
@@ -136,6 +136,9 @@ class WorkerContext:
         if reply.verb == "waiting":
             raise Yielded
         return [unpack_outcome(self._ask("load_outcome", id=id).blobs) for id in reply.fields["ids"]]
+
+    def load_part_checkpoint(self, name: str) -> bytes | None:
+        return self._ask("load_part_checkpoint", batch=PART_BATCH + name).blobs.get(CHECKPOINT)
 
     def send_news(self, message: Message) -> None:
         """Send the message together with the news so far; the worker stores both in one transaction."""

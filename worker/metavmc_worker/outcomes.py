@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from metavmc.engine.context import Outcome
+from metavmc.engine.runtime.context import Outcome
 from metavmc.spec.results import RESULT as RESULT_TYPE
 from metavmc.spec.results import MatchResult
 from metavmc.spec.starts import export_start, import_start

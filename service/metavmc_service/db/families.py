@@ -1,11 +1,13 @@
 """Parents and their children: what reaches a job's descendants, and what they add up to."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, case, delete, exists, select, update
 
 from metavmc.spec.records import Progress
+from metavmc.spec.settings import Part
 from metavmc_service.db import outputs, tables
 from metavmc_service.db.tables import PATIENCE_SECONDS, RESUMABLE, UNFINISHED, Now, jobs
 from metavmc_service.output_names import PART, PART_BATCH
@@ -24,6 +26,15 @@ _PROGRESS_OF_CHILDREN = (
 def children(connection: Connection, parent_id: str) -> Sequence[Row[Any]]:
     query = select(*jobs.c["id", "batch", "status", "error"]).order_by(jobs.c.seq)
     return connection.execute(query.where(jobs.c.parent_id == parent_id)).all()
+
+
+def parts(connection: Connection, parent_id: str) -> list[tuple[str, Part]]:
+    """The children among which a job's problems were split, in order: each one's id and range."""
+    query = select(jobs.c.id, jobs.c.spec).where(
+        jobs.c.parent_id == parent_id, jobs.c.batch.startswith(PART_BATCH)
+    )
+    rows = connection.execute(query.order_by(jobs.c.seq))
+    return [(row.id, Part.model_validate_json(json.dumps(json.loads(row.spec)["part"]))) for row in rows]
 
 
 def progress(connection: Connection, row: Row[Any]) -> Progress | None:

@@ -1,12 +1,11 @@
 """What users may do with a job, and when."""
 
-import json
-
 from metavmc.errors import ConflictError, NotFoundError
 from metavmc.spec.records import Job
 from metavmc_service.backend import Backend
 from metavmc_service.db import families, jobs, outputs, pruning, workers
 from metavmc_service.db.tables import RESUMABLE, UNFINISHED
+from metavmc_service.jobs.cancelled import answers_so_far
 from metavmc_service.output_names import ARTIFACTS, BEST, RESULT
 
 
@@ -55,9 +54,8 @@ def result(backend: Backend, id: str, *, or_best: bool = False) -> bytes:
     with backend.database.read() as connection:
         state = jobs.state(connection, id)
         content = outputs.get(connection, id, *((RESULT, BEST) if or_best else (RESULT,)))
-        # A job that was cancelled between two turns on a worker has only its best answer so far.
-        if content is None and state.status == "cancelled" and (best := outputs.get(connection, id, BEST)):
-            content = json.dumps(json.loads(best) | {"stop_reason": "cancelled"}).encode()
+        if state.status == "cancelled" and not outputs.has(connection, id, RESULT):
+            content = answers_so_far(connection, id)
     if content is None:
         cause = f" ({state.error})" if state.error else ""
         raise ConflictError(f"the job has no result: its status is {state.status}{cause}")

@@ -1,10 +1,9 @@
 """The engine's one door: a recorded spec and a context go in, and an outcome comes out."""
 
-import gc
 import platform
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,23 +12,31 @@ import numpy as np
 import torch
 
 from metavmc.engine.classical.warm_up import load_kernels
-from metavmc.engine.context import Context, Outcome
 from metavmc.engine.entry_points import entry_point
-from metavmc.engine.jobs import fine_tune, match, meta_train, sample, study
-from metavmc.engine.jobs.running import Running
+from metavmc.engine.jobs import match, meta_train, study
 from metavmc.engine.jobs.unused import unused_settings
 from metavmc.engine.kernels.backends import select_backend, set_threads
 from metavmc.engine.kernels.compiling import pause_collection_while_compiling
-from metavmc.spec.jobs import JobSpec
+from metavmc.engine.local_store import LocalStore, StoreContext
+from metavmc.engine.running import Running
+from metavmc.engine.runtime.budget import Budget
+from metavmc.engine.runtime.context import Context, Outcome
+from metavmc.engine.runtime.driver import drive
+from metavmc.engine.runtime.solver import Solver
+from metavmc.engine.solving.fine_tuning import FineTuning
+from metavmc.engine.solving.sampling import Sampling
+from metavmc.spec.admission import admit
+from metavmc.spec.base import parse
+from metavmc.spec.jobs import JOB_SPEC, JobSpec
 
 __all__ = ["device_name", "execute", "set_threads", "warm_up"]
 
-_JOBS: dict[str, Callable[[Any, Running], Outcome]] = {
-    "fine_tune": fine_tune.run,
-    "match": match.run,
-    "meta_train": meta_train.run,
-    "sample": sample.run,
-    "study": study.run,
+_SOLVERS: dict[str, Callable[[Any, Running], Solver]] = {
+    "fine_tune": FineTuning,
+    "match": match.solver,
+    "meta_train": meta_train.solver,
+    "sample": Sampling,
+    "study": study.solver,
 }
 _GPU_LOCKS: dict[torch.device, threading.RLock] = {}
 
@@ -44,9 +51,8 @@ def execute(spec: JobSpec, context: Context) -> Outcome:
     """Run a job that `spec.admission.admit` has passed."""
     if getattr(spec, "time_limit", None):
         warm_up("cpu" if spec.device == "cpu" else context.device)
-    job = Running(spec, context)
-    with _launching_on(job.backend.device):
-        outcome = _within_memory(spec, job)
+    with _launching_on(select_backend(spec.device, context.device).device):
+        outcome = drive(_solver, spec, context)
     notes = outcome.result.notes + unused_settings(spec, outcome.result)
     result = outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts), "notes": notes})
     return replace(outcome, result=result)
@@ -65,20 +71,14 @@ def _launching_on(device: torch.device) -> Iterator[None]:
         yield
 
 
-def _within_memory(spec: JobSpec, job: Running) -> Outcome:
-    while True:
-        with suppress(torch.OutOfMemoryError):
-            return _JOBS[spec.kind](spec, job)
-        gc.collect()  # Only now has the traceback let go of the attempt's tensors.
-        job.shrink()
+def _solver(spec: JobSpec, budget: Budget) -> Solver:
+    return _SOLVERS[spec.kind](spec, Running(spec, budget))
 
 
 @cache
 @entry_point()
 def warm_up(device: str) -> str:
     """Compile or load the kernels of a usual job, so that no time limit pays for it. Give the device."""
-    from metavmc.engine.local import LocalStore, run
-
     backend = select_backend("auto", device)
     if backend.device.type != "cpu":
         warm_up("cpu")  # A GPU's worker takes jobs for the CPU too.
@@ -88,7 +88,8 @@ def warm_up(device: str) -> str:
     on_cpu: list[dict[str, object]] = [{"optimizer": "adam"}]
     on_gpu: list[dict[str, object]] = [{"hidden": hidden} for hidden in (31, 63, 127, 255)]
     for variant in {}, *(on_cpu if backend.device.type == "cpu" else on_gpu):
-        run(job | variant, store=LocalStore(), device=str(backend.device))
+        context = StoreContext(LocalStore(), str(backend.device))
+        execute(admit(parse(JOB_SPEC, job | variant), context.store).spec, context)
     with _launching_on(backend.device):
         load_kernels(backend)
     return str(backend.device)

@@ -17,7 +17,7 @@ from metavmc.spec.ensembles import (
     count_of,
 )
 from metavmc.spec.jobs import FineTune, JobSpec, Match, MetaTrain, Study, unless_auto
-from metavmc.spec.limits import limits
+from metavmc.spec.limits import kept_solutions, limits
 from metavmc.spec.neural_fit import check_meta_training, check_network
 from metavmc.spec.optimizers import MAX_SR_SAMPLES, StochasticReconfiguration
 from metavmc.spec.problems import Coloring, Label, Problem
@@ -28,6 +28,9 @@ from metavmc.spec.starts import NOT_STORED, Initialization, misfit
 
 BYTES_PER_TERM = 40
 """The problem itself, and its couplings in both directions."""
+_SOLUTION_BYTES, _BYTES_PER_KEPT_VARIABLE = 2000, 5
+"""What a kept solution takes as objects, and in the result and its table."""
+_MOST_KEPT_BYTES = 2 * 2**30
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ class FitCheck:
             outlines = self.problem_outlines(spec)
             classical = [outline for outline in outlines if outline.type != "pauli"]
             _check_states("initial_solutions", spec.initial_solutions or [], classical)
+            self._check_kept(spec)
             _check_quantum(spec, [outline for outline in outlines if outline.type == "pauli"])
             if not spec.refine or spec.initialization not in NOT_STORED:
                 _refuse_colorings(outlines, "a stored initialization, or refine set to false,")
@@ -122,6 +126,19 @@ class FitCheck:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
             _check_start(spec, self.find_initialization(spec.initialization), outlines)
+
+    def _check_kept(self, spec: FineTune) -> None:
+        """A job holds the runners-up of all its problems until it ends."""
+        needed = sum(
+            count_of(entry)
+            * max(_runners_up_bytes(spec.keep, outline) for outline in self.outlines(entry, ""))
+            for entry in (spec.problems if spec.keep > 1 else ())
+        )
+        if needed > (limit := min(_MOST_KEPT_BYTES, limits().job_bytes)):
+            raise TooLargeError(
+                f"keep: the solutions would take about {needed / 2**30:,.1f} GiB, and the limit is "
+                f"{limit / 2**30:g} GiB; lower keep, or give each job fewer problems"
+            )
 
     def _stored(self, ref: str) -> Initialization | None:
         return None if ref in NOT_STORED else self.find_initialization(ref)
@@ -158,6 +175,12 @@ class FitCheck:
                     raise InvalidInputError(f"{base.field}: a colouring has no weights to perturb")
                 flips = _flips(subject, base) if isinstance(subject, PerturbedGraph) else 0
                 yield replace(base, field=field, terms=base.terms + flips)
+
+
+def _runners_up_bytes(keep: int, outline: Outline) -> int:
+    n = outline.sizes[1]
+    kept = 1 if outline.type == "pauli" else min(kept_solutions(keep, n), len(outline.values) ** min(n, 32))
+    return (kept - 1) * (_SOLUTION_BYTES + _BYTES_PER_KEPT_VARIABLE * n)
 
 
 def _check_quantum(spec: FineTune, outlines: list[Outline]) -> None:

@@ -12,6 +12,13 @@ from pydantic import Field, ValidationError
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.base import MAX_PROBLEMS, MAX_TERMS, MAX_VARIABLES, Request, describe_settings
 
+_MOST_KEPT_ENTRIES = 20_000_000
+
+
+def kept_solutions(wanted: int, n: int) -> int:
+    """How many solutions of one problem there is room for."""
+    return min(wanted, max(1, _MOST_KEPT_ENTRIES // n))
+
 
 class Limits(Request):
     """Each field is set by `METAVMC_` and its name in capitals."""

@@ -247,6 +247,8 @@ class Plan(Reply):
 
 
 class SampledProblem(Reply):
+    index: int | None = None
+    """Its place among the job's problems. A cancelled job lists only those that finished."""
     id: str | None = None
     type: str
     n: int

@@ -232,13 +232,14 @@ def _problem_table(problems: Sequence[SampledProblem], context: Context) -> Tabl
     if (count := len(problems)) == 1:
         return None
     problems = problems[: context.most_rows]
+    indices = [problem.index or place for place, problem in enumerate(problems, context.first_problem)]
     plans, coldest, verdicts = [problem.plan for problem in problems], [], []
     for rows in (problem.temperatures for problem in problems):
         coldest.append(estimate(_by_beta(rows)[-1].energy))
         failures = sum(not row.converged for row in rows)
         verdicts.append(Styled(convergence(not failures), value=failures))
     columns = [
-        Column("Problem", list(range(context.first_problem, context.first_problem + len(problems)))),
+        Column("Problem", indices),
         Column("File", [problem.source.filename if problem.source else None for problem in problems]),
         Column("Variables", [problem.n for problem in problems]),
         Column("Method", [words(plan.method) for plan in plans]),

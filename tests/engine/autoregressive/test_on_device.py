@@ -14,10 +14,10 @@ from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.networks import NETWORKS
 from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.training import LikelihoodTraining, TrainingSchedule, VariationalTraining
-from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.runtime.context import Yielded
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.neural import Neural

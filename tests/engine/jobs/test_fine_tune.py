@@ -10,13 +10,13 @@ from hypothesis import given
 from tests.engine.small_problems import KINDS, all_solutions, draw_problem, exact_score, problems
 
 import metavmc
-from metavmc.engine import memory
-from metavmc.engine.context import Yielded
 from metavmc.engine.door import set_threads
-from metavmc.engine.jobs.running import Running
 from metavmc.engine.local import LocalContext, LocalStore
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.runtime import memory
+from metavmc.engine.runtime.budget import Budget
+from metavmc.engine.runtime.context import Yielded
 from metavmc.engine.solving import attempt, bounding, ledger
 from metavmc.errors import DivergedError
 from metavmc.formats.files import read_file, read_problem
@@ -66,7 +66,7 @@ def solve(*problems, **settings):
 def counted_clock(monkeypatch):
     """A job's clock moves on a millisecond at each look, so that time limits are tested without timing."""
     ticks = itertools.count()
-    monkeypatch.setattr(Running, "seconds", property(lambda _: next(ticks) / 1000))
+    monkeypatch.setattr(Budget, "seconds", property(lambda _: next(ticks) / 1000))
 
 
 def test_a_qubo_is_answered_in_its_own_variables():
@@ -192,14 +192,14 @@ def test_the_users_solution_is_credited_and_never_lost():
     assert "initial" not in answers[1].stage_values
 
 
-def test_the_result_depends_on_neither_threads_nor_company_nor_waves(monkeypatch):
+def test_the_result_depends_on_neither_threads_nor_company_nor_batches(monkeypatch):
     threads = numba.get_num_threads()
     try:
         set_threads(1)
         alone = solve(GRAPH, HARD).problems[1]
         set_threads(2)
         assert solve(GLASS, HARD, GRAPH).problems[1] == alone
-        monkeypatch.setattr(memory, "WAVE_BYTES", 1)
+        monkeypatch.setattr(memory, "BATCH_BYTES", 1)
         assert solve(GLASS, HARD, GRAPH).problems[1] == alone
     finally:
         set_threads(threads)
@@ -219,7 +219,7 @@ def test_a_problem_stops_at_the_target_whatever_the_others_do():
     ids=["default", "steps and keep", "target"],
 )
 def test_a_resumed_job_gives_the_same_result(interruption, settings, monkeypatch):
-    monkeypatch.setattr(memory, "WAVE_BYTES", 600_000)
+    monkeypatch.setattr(memory, "BATCH_BYTES", 600_000)
     batch, whole = (GRAPH, GLASS, draw_problem("qubo_max", 12, 0.5, "normal"), GRAPH), Host()
     expected = whole.solve(*batch, **settings)
     looks = next(whole.looks)
@@ -321,8 +321,8 @@ def test_a_step_that_cannot_fit_in_the_time_limit_is_not_begun(counted_clock):
     assert (result.stop_reason, result.problems[0].steps) == ("time_limit", 0)
 
 
-def test_every_wave_gets_answers_under_a_time_limit(counted_clock, monkeypatch):
-    monkeypatch.setattr(memory, "WAVE_BYTES", 500_000)
+def test_every_batch_gets_answers_under_a_time_limit(counted_clock, monkeypatch):
+    monkeypatch.setattr(memory, "BATCH_BYTES", 500_000)
     result = solve({"ensemble": {"type": "sk", "n": 40}, "count": 40}, time_limit=0.3)
     assert result.groups[0].answered == 40
 

@@ -5,11 +5,11 @@ import torch
 from tests.engine.hosts import Host
 
 import metavmc
-from metavmc.engine.checkpoints import last_checkpoint
 from metavmc.engine.door import set_threads
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.problems.resolver import Resolver
 from metavmc.engine.randomness import Purpose
+from metavmc.engine.runtime.checkpoints import last_checkpoint
 from metavmc.errors import DivergedError, InvalidInputError
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.problems import pack_problem

@@ -1,48 +1,20 @@
 """A job gives the same result however it is shared among workers."""
 
 import pytest
-from tests.engine.hosts import Host
+from tests.engine.hosts import Host, Lab, content
 
 import metavmc
-from metavmc.engine.context import Yielded
-from metavmc.engine.jobs import splitting
+from metavmc.engine.door import execute
 from metavmc.engine.local import LocalStore
 from metavmc.engine.problems.graph import Graph
+from metavmc.engine.runtime import splitting
+from metavmc.engine.runtime.context import Yielded
 from metavmc.errors import InvalidInputError, MetaVMCError
-
-
-class Lab(Host):
-    """Like a service, it runs the children only once their parent has yielded."""
-
-    def __init__(self, workers, store=None, stop=None):
-        super().__init__(store=store)
-        self._workers, self.children, self._outcomes = workers, {}, {}
-        self._stop = stop
-
-    def interruption(self):
-        """From the fourth look until the job has left."""
-        self._looks += 1
-        return self._stop if self._looks > 3 and not self.yields else None
-
-    def workers(self, free):
-        return self._workers
-
-    def run_children(self, name, specs):
-        self.children.setdefault(name, (specs, self.yields))
-        if self.children[name][1] == self.yields:
-            raise Yielded
-        if name not in self._outcomes:
-            self._outcomes[name] = super().run_children(name, specs)
-        return self._outcomes[name]
 
 
 @pytest.fixture(autouse=True)
 def split_everything(monkeypatch):
     monkeypatch.setitem(splitting._LEAST_SECONDS, "cpu", 1e-9)
-
-
-def content(outcome):
-    return outcome.result.model_dump(mode="json", exclude={"timing"}), outcome.artifacts
 
 
 def draws(count, **ensemble):
@@ -172,3 +144,68 @@ def test_a_job_has_reached_its_target_only_if_every_problem_has():
         "completed",
         "optimal",
     ]
+
+
+class Cancelled(Lab):
+    """A job of four parts is cancelled before its own has begun.
+
+    The next part has ended, the third waits for its next turn, and the last has never run.
+    """
+
+    def __init__(self, pauses):
+        super().__init__(4)
+        self._turn = pauses
+
+    def interruption(self):
+        return "cancel"
+
+    def run_children(self, name, specs):
+        self.children[name] = specs[0]
+        if specs[0].part.first > 2:
+            raise Yielded
+        return Host.run_children(self, name, specs)
+
+    def load_part_checkpoint(self, name):
+        if (spec := self.children[name]).part.first > 4:
+            return None
+        with pytest.raises(Yielded):
+            execute(spec, child := Host("yield", self._turn, self.store))
+        return child.checkpoint
+
+
+@pytest.fixture
+def four_parts(monkeypatch):
+    monkeypatch.setattr(splitting, "_PARTS_PER_WORKER", 1)
+
+
+def test_a_cancel_keeps_the_answers_of_parts_that_ended_or_wait_for_their_turn(four_parts):
+    job = {"kind": "fine_tune", "problems": [draws(8, type="sk", n=20)], "steps": 450, "refine": False}
+    result = (lab := Cancelled(pauses=2)).finish(job).result
+    assert result.stop_reason == "cancelled"
+    assert [problem.steps for problem in result.problems if problem.value] == [450, 450, 200, 200]
+    assert not lab.metrics
+
+
+def test_a_cancelled_average_keeps_the_problems_that_any_part_finished(four_parts, monkeypatch):
+    monkeypatch.setattr("metavmc.engine.solving.sampling.launchers", lambda backend: 1)
+    job = {"kind": "sample", "seed": 1, "problems": [draws(8, type="sk", n=8)], "betas": [0.5], "draws": 50}
+    job |= {"method": "local", "burn_in": 1, "thin": 1}
+    whole, outcome = Host().finish(job).result, Cancelled(pauses=2).finish(job)
+    assert outcome.result.stop_reason == "cancelled"
+    assert [problem.index for problem in outcome.result.problems] == [2, 3, 4]
+    assert outcome.result.problems == whole.problems[2:5]
+    assert outcome.result.groups[0].count == 3
+    assert "samples.npz" in outcome.artifacts
+
+
+def test_parts_share_the_time_limit_by_size_and_small_ones_stay_with_a_neighbour(monkeypatch):
+    monkeypatch.undo()
+    large, rings = draws(1, type="random_regular", n=3000, d=3), draws(7, type="curie_weiss", n=5)
+    job = {"kind": "fine_tune", "time_limit": 16, "bound": False}
+
+    def limits(*problems):
+        (lab := Lab(2, stop="cancel")).finish(job | {"problems": list(problems)})
+        return [specs[0].time_limit for specs, _ in lab.children.values()]
+
+    assert limits(large, rings) == limits(rings, large) == []
+    assert limits(large, rings, large) == [pytest.approx(8, rel=0.02)]

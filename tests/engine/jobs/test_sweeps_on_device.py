@@ -15,12 +15,12 @@ import metavmc
 from metavmc.engine.classical import color_search
 from metavmc.engine.classical.annealer import Annealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
-from metavmc.engine.context import Yielded
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
+from metavmc.engine.runtime.context import Yielded
 from metavmc.engine.sampling import run
 from metavmc.spec.admission import admit
 from metavmc.spec.base import parse
@@ -40,7 +40,7 @@ class Restless(Host):
         self._interruption = "yield" if progress.stage != "variational" else None
 
     def load_checkpoint(self):
-        self._interruption = None
+        self._interruption = self._wanted = None
         return self.checkpoint
 
 

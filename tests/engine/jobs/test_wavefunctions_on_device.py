@@ -7,9 +7,9 @@ from tests.engine import stand_in_device
 from tests.engine.hosts import Host
 from tests.engine.stand_in_device import FUSED, graphs, jobs_on_device
 
-from metavmc.engine import memory
 from metavmc.engine.kernels.rbm import cpu as rbm_cpu
 from metavmc.engine.quantum import solver
+from metavmc.engine.runtime import memory
 from metavmc.engine.vmc import tuning
 from metavmc.errors import TooLargeError
 
@@ -104,7 +104,7 @@ def test_a_job_that_stops_on_one_device_resumes_on_the_other(name, devices, monk
         with pytest.raises(Stopped):
             on_device(job | {"device": devices[0]}, host)
         host.metrics.clear()
-        monkeypatch.setattr(memory, "WAVE_BYTES", 1)  # The devices size their work differently.
+        monkeypatch.setattr(memory, "BATCH_BYTES", 1)  # The devices size their work differently.
         monkeypatch.setattr(solver, "_BATCH_SHARE", 10**12)
         resumed = on_device(job | {"device": devices[1]}, host)
     assert 0 not in host.metrics
@@ -136,7 +136,7 @@ def limit_the_tasks(monkeypatch, most, from_sweep=0):
 @pytest.mark.parametrize("job", [CLASSICAL, JOBS["maml"]], ids=["fine_tune", "meta_train"])
 def test_running_out_of_memory_leads_to_smaller_batches(job, monkeypatch):
     monkeypatch.setattr(tuning, "_BURST_SECONDS", 0)
-    monkeypatch.setattr(memory, "WAVE_BYTES", 2**22)
+    monkeypatch.setattr(memory, "BATCH_BYTES", 2**22)
     expected = on_device(job)
     limit_the_tasks(monkeypatch, 1, from_sweep=5)
     assert_alike(on_device(job), expected, 1e-6)

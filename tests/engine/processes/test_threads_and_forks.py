@@ -9,7 +9,7 @@ import pytest
 from tests.harness import Process
 
 import metavmc
-from metavmc.engine.local import KEPT_JOBS, LocalStore
+from metavmc.engine.local_store import KEPT_JOBS, LocalStore
 from metavmc.spec.starts import builtin_starts
 
 LAYERS = ["workqueue", "omp", "tbb"]

@@ -22,7 +22,7 @@ from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.arrays import Reals
-from metavmc.engine.memory import require_memory
+from metavmc.engine.runtime.memory import require_memory
 from metavmc.errors import InvalidInputError, TooLargeError
 
 _CHANNELS, _ROUNDS, _FEATURES, _GATE = 8, 8, 5, 24
@@ -149,7 +149,7 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
     signals = reached @ (1 + np.diff(sites.couplings.indptr)) + network.reach
     advice = "train on smaller problems; the map serves any size"
     require_memory(learned.requires_grad * 3000 * int(signals.sum()), advice, network.device)
-    together = _SIGNALS if network.on_host else sites.backend.wave_bytes // 1024
+    together = _SIGNALS if network.on_host else sites.backend.batch_bytes // 1024
     cuts = [0, *(1 + np.flatnonzero(np.diff(signals.cumsum() // max(1, together)))), len(owners)]
     responses = torch.cat(
         [

@@ -12,8 +12,8 @@ from metavmc.engine.autoregressive.conditioned import conditioned_parameters
 from metavmc.engine.autoregressive.network import Network
 from metavmc.engine.autoregressive.networks import NETWORKS, architecture
 from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.context import Context
 from metavmc.engine.problems.repeats import digest
+from metavmc.engine.runtime.context import Context
 from metavmc.errors import InvalidInputError
 from metavmc.spec.neural import NetworkChoice
 from metavmc.spec.problems import Problem

@@ -20,7 +20,7 @@ from metavmc.engine.autoregressive.sites import Sites, Values
 from metavmc.engine.kernels.autoregressive.interface import KernelName
 from metavmc.engine.kernels.autoregressive.reference import encode, log_conditionals
 from metavmc.engine.kernels.threads import in_parallel
-from metavmc.engine.memory import require_memory
+from metavmc.engine.runtime.memory import require_memory
 
 Weights = dict[str, Tensor]
 
@@ -105,7 +105,7 @@ class Network(ABC):
             tiles = np.clip(max(_CACHED_FLOATS, self.size) // (32 * self.floats), 1, 16)
             self.gradient_batch, self.draw_batch = 32 * int(tiles), _DRAWN_TOGETHER
         else:
-            fitting = np.clip(sites.backend.wave_bytes // (16 * self.floats), 1, _MOST_ON_DEVICE)
+            fitting = np.clip(sites.backend.batch_bytes // (16 * self.floats), 1, _MOST_ON_DEVICE)
             self.gradient_batch = self.draw_batch = int(fitting)
         self.require_memory(48 * self.size + 16 * self.gradient_batch * self.floats)
 

@@ -11,13 +11,13 @@ from metavmc.engine.autoregressive.initial import InitialWeights
 from metavmc.engine.autoregressive.moves import NeuralChains
 from metavmc.engine.autoregressive.sites import Sites, states_of
 from metavmc.engine.autoregressive.trainer import Trainer
-from metavmc.engine.checkpoints import Checkpoint, nested, within
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Replicas, Sampler
 from metavmc.engine.mcmc.systems import Snapshots, System
 from metavmc.engine.problems.repeats import digest
+from metavmc.engine.runtime.checkpoints import Checkpoint, nested, within
 from metavmc.engine.sampling.run import RunState, SamplingRun
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.optimizers import Adam
@@ -59,6 +59,10 @@ class NeuralRun(SamplingRun):
     @property
     def is_training(self) -> bool:
         return self._trainer is not None and not self._trainer.is_done
+
+    @property
+    def has_long_steps(self) -> bool:
+        return not self.is_training and super().has_long_steps
 
     @property
     def _has_chains(self) -> bool:

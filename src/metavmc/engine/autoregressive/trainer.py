@@ -31,9 +31,9 @@ from metavmc.engine.autoregressive.training import (
     TrainingSchedule,
     VariationalTraining,
 )
-from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.mcmc.systems import System
-from metavmc.engine.memory import require_memory
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.runtime.memory import require_memory
 from metavmc.spec.neural import NetworkReport, Neural
 from metavmc.spec.sampling import Sample
 from metavmc.spec.settings import unless_auto

@@ -15,8 +15,8 @@ from metavmc.engine.autoregressive.objectives import WeightedStates, finite, lik
 from metavmc.engine.autoregressive.proposal import Proposal
 from metavmc.engine.autoregressive.sites import Values
 from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.checkpoints import Arrays
-from metavmc.engine.replay import Replayed
+from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.runtime.replay import Replayed
 from metavmc.engine.vmc.optimizers import scaled_gradient
 from metavmc.spec.neural import Neural
 from metavmc.spec.optimizers import Adam

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Indices
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.host import color_tabu
@@ -19,8 +18,9 @@ from metavmc.engine.kernels.placing import Placed, fetch, filling, library
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.mcmc.systems import ColorSystem
-from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.conflicts import conflict_graph
+from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.runtime.memory import require_memory
 from metavmc.spec.problems import Coloring
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS
 from metavmc.spec.solutions import LinedUp
@@ -54,7 +54,7 @@ class ColorSearch:
         self._palette = min(problem.colors, int(degrees.max()) + 2)
         require_memory(8 * problem.n * self._palette, "use fewer colours")
         self._blocks = max(
-            1, min(filling(backend), min(_MOST_COLORS, backend.wave_bytes // 4) // (LANES * problem.n))
+            1, min(filling(backend), min(_MOST_COLORS, backend.batch_bytes // 4) // (LANES * problem.n))
         )
         self.found: list[tuple[float, Indices]] = []
         """The best distinct colourings with their conflicts, best first."""

@@ -16,8 +16,8 @@ from metavmc.engine.kernels.arrays import Reals, Spins
 from metavmc.engine.kernels.placing import fetch, filling, put
 from metavmc.engine.kernels.streams import random_bits
 from metavmc.engine.mcmc.resampling import parents_of
-from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.graph import Graph, Layout
+from metavmc.engine.runtime.memory import require_memory
 
 _MOST_SPINS = 2**27
 """Over all replicas. On a large graph, slower cooling is worth more than more replicas."""
@@ -48,7 +48,7 @@ class DeviceAnnealer(Annealer):
         """The number of replicas that run."""
         backend, order = self.backend, self.graph.order
         most = min(filling(backend) * self._replicas_per_program, _MOST_SPINS // order)
-        size = min(max(most, 128), max(backend.wave_bytes // (4 * order), 64))
+        size = min(max(most, 128), max(backend.batch_bytes // (4 * order), 64))
         require_memory(4 * size * order + 40 * self.graph.edges, "set device to cpu", backend.device)
         return size // 64 * 64
 

@@ -2,11 +2,12 @@
 
 import safetensors.numpy
 
-from metavmc.engine.context import Outcome
-from metavmc.engine.jobs.running import Running
 from metavmc.engine.meta import matching
 from metavmc.engine.meta.stored import random_start
 from metavmc.engine.quantum.hamiltonian import model_of
+from metavmc.engine.running import Running
+from metavmc.engine.runtime.context import Outcome
+from metavmc.engine.runtime.solver import SingleStep
 from metavmc.spec.jobs import Match, unless_auto
 from metavmc.spec.results import Candidate, MatchResult, StartChoice
 from metavmc.spec.settings import unused_note
@@ -14,7 +15,11 @@ from metavmc.spec.settings import unused_note
 _PLAIN_TENSORS = {"weight", "visible_bias", "hidden_bias"}
 
 
-def run(spec: Match, job: Running) -> Outcome:
+def solver(spec: Match, job: Running) -> SingleStep:
+    return SingleStep(lambda: _run(spec, job), job.budget)
+
+
+def _run(spec: Match, job: Running) -> Outcome:
     model = model_of(job.resolver.one(spec.problem, spec.seed))
     stored = job.context.list_initializations()
     if spec.initialization != "auto":

@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from metavmc.engine.context import Outcome
-from metavmc.engine.jobs.running import Running
 from metavmc.engine.jobs.unused import unused_in_sampling
 from metavmc.engine.problems.repeats import identical_ensemble_note
+from metavmc.engine.running import Running
+from metavmc.engine.runtime.context import Outcome
 from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.jobs import Study
 from metavmc.spec.records import Progress

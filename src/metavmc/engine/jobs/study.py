@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.context import Outcome
 from metavmc.engine.jobs import sampler_study
-from metavmc.engine.jobs.running import Running
 from metavmc.engine.problems.repeats import identical_ensemble_note
 from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.running import Running
+from metavmc.engine.runtime.context import Outcome
+from metavmc.engine.runtime.solver import SingleStep
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.ensembles import Ensemble, OwnProblems
@@ -76,7 +77,11 @@ def _csv(curves: list[Curve]) -> bytes:
     return csv_bytes(text.getvalue())
 
 
-def run(spec: Study, job: Running) -> Outcome:
+def solver(spec: Study, job: Running) -> SingleStep:
+    return SingleStep(lambda: _run(spec, job), job.budget)
+
+
+def _run(spec: Study, job: Running) -> Outcome:
     from metavmc.plots.results import figure_png
 
     if spec.samplers:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.threads import set_thread_count, thread_count
-from metavmc.engine.memory import wave_bytes
+from metavmc.engine.runtime.memory import batch_bytes
 from metavmc.errors import InvalidInputError
 
 if TYPE_CHECKING:
@@ -45,12 +45,12 @@ def _module(name: str) -> Any:
 class Backend:
     name: Literal["numba", "torch", "triton"]
     device: torch.device
-    thrift: int = 1
-    """How many times smaller than usual the waves are, since the device ran out of memory."""
+    memory_divisor: int = 1
+    """How many times smaller than usual batches are, since the device ran out of memory."""
 
     @property
-    def wave_bytes(self) -> int:
-        return max(1, wave_bytes(self.device) // self.thrift)
+    def batch_bytes(self) -> int:
+        return max(1, batch_bytes(self.device) // self.memory_divisor)
 
     @property
     def is_accelerator(self) -> bool:

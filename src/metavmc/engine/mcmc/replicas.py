@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.backends import Counter
 from metavmc.engine.kernels.placing import Placed, copied, fetch, library
@@ -18,11 +17,15 @@ from metavmc.engine.kernels.simd import LANES, aligned
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.kernels.threads import in_parallel
 from metavmc.engine.mcmc.systems import SpinSystem, System
-from metavmc.engine.memory import require_memory
-from metavmc.engine.replay import Replayed
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.runtime.memory import require_memory
+from metavmc.engine.runtime.replay import Replayed
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 
+LONG_SWEEP = 2e8
+"""Sweeps that cost more are made a few blocks at a time, so that they can be stopped."""
 _WATCHED = 64
 """The acceptance rate is measured in one sweep out of so many."""
 _CALL_COST = 1200.0
@@ -208,12 +211,23 @@ class Replicas(Sampler):
     def _move(self, count: int) -> None:
         """Update every replica at its own temperature."""
         parts = max(1, min(self.threads, int(count * self.cost / _THREAD_COST)))
+        if count * self.cost > LONG_SWEEP:
+            self._move_in_pieces(count, parts)
+            return
         shares = self._shares.get((count, parts)) or self._divide(count, parts)
         if parts > 1:
             list(in_parallel(partial(self._sweep, first=self.sweeps), shares))
         else:
             for share in shares:
                 self._sweep(share, self.sweeps)
+        self.sweeps += count
+
+    def _move_in_pieces(self, count: int, threads: int) -> None:
+        shares = self._divide(count, threads * int(2 * count * self.cost / LONG_SWEEP))
+        for first in range(0, len(shares), threads):
+            stop_point()
+            spread = in_parallel if threads > 1 else map
+            list(spread(partial(self._sweep, first=self.sweeps), shares[first : first + threads]))
         self.sweeps += count
 
     def _divide(self, count: int, parts: int) -> list[_Share]:

@@ -18,6 +18,7 @@ from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.problems.conflicts import conflict_graph
 from metavmc.engine.problems.graph import Graph, paired
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.runtime.budget import pieces
 from metavmc.spec.problems import Coloring, Problem
 
 Snapshots = NDArray[Any]
@@ -112,7 +113,8 @@ class System(ABC):
         self.kernels(states).sweep(states, temperatures, keys, first, heat_bath)
 
     def fill_energies(self, blocks: Placed, out: Placed) -> None:
-        self.kernels(blocks).energies(blocks, out)
+        for own in pieces(len(blocks), len(blocks) * self.energy_cost * isinstance(blocks, np.ndarray)):
+            self.kernels(blocks).energies(blocks[own], out[own])
 
     def energies(self, states: Placed) -> Placed:
         out = empty(states, (*states.shape[:-2], LANES), "float64")

@@ -7,7 +7,7 @@ linear functions of the depth, and how much weight each pattern gets.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,9 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 from metavmc.engine.kernels.relaxation.reference import Graph
+from metavmc.engine.kernels.threads import thread_count
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
@@ -32,6 +35,9 @@ _LEAST_DECAY = 1.0
 _FIRST_DRIVES = 0.3
 _PINNED_DRIVE = 20.0
 _GREEDY_LAYERS = np.tile(np.array([0, 10, 1e7, 0], np.float32), (4, 1))
+_ENTRIES_PER_CALL = 500_000
+
+_Floats = list[NDArray[np.float32]]
 
 
 def depth(n: int) -> int:
@@ -70,6 +76,31 @@ def _faster(backend: Backend, graphs: Sequence[Graph]) -> Backend:
     return backend if backend.is_compiled and on_host > 1000 * len(graphs[0][0]) else NUMBA
 
 
+def _relax(
+    backend: Backend, graphs: list[Graph], layers: _Floats, drives: _Floats, training: bool
+) -> tuple[_Floats, Callable[[_Floats], _Floats]]:
+    """The kernel and its backward pass. A CPU takes large graphs a few at a time, so it can stop."""
+    most = _ENTRIES_PER_CALL * thread_count() if backend.device.type == "cpu" else math.inf
+    patterns, backward_passes = list[NDArray[np.float32]](), []
+    for group in in_batches(range(len(graphs)), lambda k: min(len(graphs[k][1]), _ENTRIES_PER_CALL), most):
+        stop_point()
+        own = slice(group[0], group[-1] + 1)
+        found, backward = backend.relaxation.relax(
+            graphs[own], layers[own], drives[own], training, backend.device
+        )
+        patterns += found
+        backward_passes.append((own, backward))
+
+    def to_layers(gradients: _Floats) -> _Floats:
+        by_layers = []
+        for own, backward in backward_passes:
+            stop_point()
+            by_layers += backward(gradients[own])
+        return by_layers
+
+    return patterns, to_layers
+
+
 class _Relaxation(torch.autograd.Function):
     """From the knots to each task's soft patterns."""
 
@@ -79,12 +110,11 @@ class _Relaxation(torch.autograd.Function):
         context.mixes = [_interpolation(depth(task.model.n)) for task in tasks]
         layers = [(mix[:, :, None] * knots.detach().numpy()).sum(1) for mix in context.mixes]
         backend = _faster(backend, graphs)
-        relax = backend.relaxation.relax
-        patterns, context.to_layers = relax(graphs, layers, drives, training, backend.device)
+        patterns, context.to_layers = _relax(backend, graphs, layers, drives, training)
         # Penalty terms act far below the scale that the layers know, and can leave a pattern that is no
         # solution at all. Greedy layers take it to a local optimum. Training would learn to lean on them.
         if not training:
-            greedy, _ = relax(graphs, [_GREEDY_LAYERS] * len(tasks), drives, False, backend.device)
+            greedy, _ = _relax(backend, graphs, [_GREEDY_LAYERS] * len(tasks), drives, False)
             patterns = [
                 np.where(soft * hard > 0, soft, hard) for soft, hard in zip(patterns, greedy, strict=True)
             ]

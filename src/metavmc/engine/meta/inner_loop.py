@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.meta.gradients import meta_gradient
-from metavmc.engine.replay import Replayed, can_replay
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.replay import Replayed, can_replay
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.engine.vmc.chains import Chains
 from metavmc.engine.vmc.estimators import Samples
@@ -17,7 +18,7 @@ from metavmc.spec.jobs import MetaTrain
 _MOST_GRAPHS = 4
 
 
-class Lesson(NamedTuple):
+class InnerResult(NamedTuple):
     by_start: Tensor
     by_step_size: Tensor
     energies: Tensor
@@ -25,8 +26,10 @@ class Lesson(NamedTuple):
     is_finite: Tensor
 
 
-def _learn(spec: MetaTrain, chains: Chains, unused: Adaptation[Samples]) -> Lesson:
+def _learn(spec: MetaTrain, chains: Chains, unused: Adaptation[Samples]) -> InnerResult:
     def measure(parameters: Tensor) -> Samples:
+        if not can_replay(chains.backend.device):  # A graph that is being captured must be completed.
+            stop_point()
         samples = chains.draw(parameters)
         return replace(samples, spins=samples.spins.clone()) if spec.algorithm == "maml" else samples
 
@@ -34,7 +37,7 @@ def _learn(spec: MetaTrain, chains: Chains, unused: Adaptation[Samples]) -> Less
     found = meta_gradient(adaptation, spec.algorithm, spec.inner_steps, full_hessian=spec.hessian == "full")
     size = torch.linalg.vector_norm(adaptation.parameters) + torch.linalg.vector_norm(found.by_start)
     energies = found.final.energies[:, : chains.samples].double().mean(1)
-    return Lesson(found.by_start, found.by_step_size, energies, size.isfinite())
+    return InnerResult(found.by_start, found.by_step_size, energies, size.isfinite())
 
 
 class InnerLoops:
@@ -42,9 +45,9 @@ class InnerLoops:
 
     def __init__(self, spec: MetaTrain) -> None:
         self._spec = spec
-        self._graphs: dict[object, tuple[list[Tensor], Replayed[Lesson]]] = {}
+        self._graphs: dict[object, tuple[list[Tensor], Replayed[InnerResult]]] = {}
 
-    def run(self, chains: Chains, adaptation: Adaptation[Samples]) -> Lesson:
+    def run(self, chains: Chains, adaptation: Adaptation[Samples]) -> InnerResult:
         """The result lasts until the next call."""
         learn, device = partial(_learn, self._spec, chains, adaptation), chains.backend.device
         if not can_replay(device):

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays, nested, within
 from metavmc.engine.kernels.relaxation.cpu import CHANNELS
-from metavmc.engine.memory import require_memory, waves
 from metavmc.engine.meta.conditioned import depth
 from metavmc.engine.meta.inner_loop import InnerLoops
 from metavmc.engine.meta.trials import Trial
+from metavmc.engine.runtime.checkpoints import Arrays, nested, within
+from metavmc.engine.runtime.memory import in_batches, require_memory
 from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.optimizers import Moments, scaled_gradient
@@ -93,9 +93,9 @@ class Learner:
         self.start.trainable.grad = None
         values: list[float] = []
         by_step_size = torch.zeros(self._spec.inner_steps)
-        for wave in waves(tasks, self._memory, self._trial.backend.wave_bytes):
-            for positions in batches_of(wave):
-                by_step_size += self._accumulate([wave[position] for position in positions], values, step)
+        for group in in_batches(tasks, self._memory, self._trial.backend.batch_bytes):
+            for positions in batches_of(group):
+                by_step_size += self._accumulate([group[position] for position in positions], values, step)
         assert self.start.trainable.grad is not None
         self._descents["start"].update(self.start.trainable.grad / len(values), step)
         if not torch.linalg.vector_norm(self.start.trainable).isfinite():

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from numpy.random import Generator
 
-from metavmc.engine.context import Context
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.meta.stored import fallback_start, load_start
 from metavmc.engine.meta.trials import Score, Trial
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.runtime.context import Context
 from metavmc.engine.vmc.start import Starter
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.problems import Problem
@@ -37,7 +37,7 @@ class Contender:
 
 
 def short_trial(backend: Backend, hidden: int | None, optimizer: Optimizer | None = None) -> Trial:
-    return Trial(TRIAL_STEPS, None, backend, hidden, optimizer, with_start=True, thrift=2)
+    return Trial(TRIAL_STEPS, None, backend, hidden, optimizer, with_start=True, sample_divisor=2)
 
 
 def trial_stream(seed: int, index: int) -> Generator:
@@ -69,12 +69,12 @@ def rank(
 ) -> list[Contender]:
     """The given starts and the fallback, best first."""
     fitting = sorted(fitting, key=lambda info: info.name != BUILTIN)  # It wins ties, being the safest.
-    entrants: list[tuple[InitializationRef | None, str, Starter]] = [
+    starts: list[tuple[InitializationRef | None, str, Starter]] = [
         *((info.ref, info.label, load_start(context, info.id)[1]) for info in fitting),
         (None, *fallback_start(models[0].problem)),
     ]
     contenders = []
-    for ref, name, start in entrants:
+    for ref, name, start in starts:
         problems = ((model, trial_stream(seed, index)) for index, model in enumerate(models))
         contenders.append(Contender(ref, start, trial.scores(start, problems), name))
     return sorted(contenders, key=lambda contender: contender.energy)

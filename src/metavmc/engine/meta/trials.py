@@ -8,10 +8,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.memory import waves
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.starts import QuantumStart
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuning
@@ -32,27 +33,30 @@ class Score:
 class Trial:
     steps: int
     samples: int | None
-    """None is each task's default, over `thrift`."""
+    """None is each task's default, over `sample_divisor`."""
     backend: Backend
     hidden: int | None = None
     optimizer: Optimizer | None = None
     with_start: bool = False
     """Average the values before and after the steps, so that a winner's weights are also good untuned."""
-    thrift: int = 1
+    sample_divisor: int = 1
 
     def task(self, start: Starter, model: SpinModel, rng: Generator) -> Task:
+        stop_point()
         return start.task(model, self.hidden, rng)
 
     def samples_of(self, task: Task) -> int:
-        return self.samples or task.default_samples // self.thrift
+        return self.samples or task.default_samples // self.sample_divisor
 
     def scores(self, start: Starter, problems: Iterable[tuple[SpinModel, Generator]]) -> list[Score] | None:
         """None if the adaptation diverges."""
         scores = []
         tasks = (self.task(start, *problem) for problem in problems)
-        for wave in waves(tasks, lambda task: task.memory(self.samples_of(task)), self.backend.wave_bytes):
-            values = (self._quantum if isinstance(start, QuantumStart) else self._classical)(start, wave)
-            for task, (before, after) in zip(wave, values.transpose(2, 0, 1), strict=True):
+        for group in in_batches(
+            tasks, lambda task: task.memory(self.samples_of(task)), self.backend.batch_bytes
+        ):
+            values = (self._quantum if isinstance(start, QuantumStart) else self._classical)(start, group)
+            for task, (before, after) in zip(group, values.transpose(2, 0, 1), strict=True):
                 model, (mean, error) = task.model, (before + after) / 2 if self.with_start else after
                 if not np.isfinite([mean, error]).all():
                     return None
@@ -74,6 +78,7 @@ class Trial:
         assert isinstance(start, QuantumStart)
         values = np.empty((2, 2, len(tasks)))
         for positions in batches_of(tasks):
+            stop_point()
             members = [tasks[position] for position in positions]
             batch = Batch.of(start, members, self.samples_of(members[0]), self.optimizer, self.backend)
             taken = [batch.advance(self.steps)] if self.steps else []

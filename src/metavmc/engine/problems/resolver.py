@@ -7,9 +7,9 @@ from typing import Any
 
 from numpy.random import Generator
 
-from metavmc.engine.memory_limit import require_fit, usable_host_bytes
 from metavmc.engine.problems import colorings, generators, magnets
 from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.runtime.memory_limit import require_fit, usable_host_bytes
 from metavmc.spec.ensembles import (
     Draw,
     Ensemble,

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli.reference import LogPsi, joined, rbm_log_psi
 from metavmc.engine.kernels.streams import random_bits, substream
@@ -16,6 +15,8 @@ from metavmc.engine.quantum.estimators import QuantumSamples, Sharing
 from metavmc.engine.quantum.operators import stacked
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.vmc.chains import Chains
 
 _BLURRED = 4
@@ -84,6 +85,7 @@ class QuantumChains(Chains):
 
     def evolve(self, parameters: Tensor, duration: float) -> None:
         """One step in imaginary time. See `kernels.pauli.reference.evolve_with`."""
+        stop_point()
         own = self.parts, self.sizes, *self.hamiltonians, self.spins, self.keys
         self.backend.pauli.evolve(parameters, *own, int(self.sweeps), duration)
         self.sweeps += 1

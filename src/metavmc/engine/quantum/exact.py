@@ -1,16 +1,18 @@
 """Exact ground energies by sparse diagonalisation, in the user's own basis and over all sectors."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from metavmc.engine.kernels.blas import one_blas_thread
-from metavmc.engine.memory import require_memory
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.memory import require_memory
 from metavmc.spec.pauli import PauliString
 from metavmc.spec.problems import Pauli
 
@@ -35,6 +37,7 @@ def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[Any
     elements = np.zeros((len(groups), 2**n), float if is_real else complex)
     for row, group in zip(elements, groups.values(), strict=True):
         for signs, factor in group:
+            stop_point()
             row += np.where(np.bitwise_count(states & signs) % 2, -1, 1) * (
                 factor.real if is_real else factor
             )
@@ -43,6 +46,11 @@ def matrix_of(n: int, strings: list[PauliString]) -> "scipy.sparse.csr_array[Any
     matrix = scipy.sparse.csr_array((elements.T.ravel(), columns.ravel(), starts), shape=(2**n, 2**n))
     matrix.eliminate_zeros()
     return matrix
+
+
+def _product(matrix: Any, vector: Vector) -> Vector:
+    stop_point()
+    return np.asarray(matrix @ vector)
 
 
 def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
@@ -63,7 +71,8 @@ def ground_energy(problem: Pauli, magnetization: int | None = None) -> float:
             shift = abs(diagonal.min()) + 1
             start = np.random.default_rng(0).standard_normal((size,))
             shifted = matrix - shift * scipy.sparse.eye_array(size, format="csr")
-            lowest = eigsh(shifted, 1, which="SA", v0=start, tol=1e-10, return_eigenvectors=False)[0] + shift
+            operator = LinearOperator(shifted.shape, matvec=partial(_product, shifted), dtype=shifted.dtype)
+            lowest = eigsh(operator, 1, which="SA", v0=start, tol=1e-10, return_eigenvectors=False)[0] + shift
     return problem.offset + scale * float(lowest)
 
 
@@ -71,7 +80,7 @@ def _lanczos(matrix: Any, vector: Vector) -> Iterator[tuple[Vector, float, float
     """Each Lanczos vector, with its entries of the tridiagonal matrix: on the diagonal and after it."""
     beside, last = 0.0, np.zeros_like(vector)
     for _ in range(_LANCZOS_STEPS):
-        image = matrix @ vector - beside * last
+        image = _product(matrix, vector) - beside * last
         diagonal = float(np.vdot(vector, image).real)
         image = image - diagonal * vector
         yield vector, diagonal, (beside := float(np.linalg.norm(image)))

@@ -14,6 +14,7 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.observables import BUILT_IN, Observables, Observer, Reals
+from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.stats.running import RunningSums
 
 ROUNDING = 3e-7
@@ -64,6 +65,7 @@ def measure(
 
     def draw(count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Spins, their weights, and the real and perhaps imaginary part of their local energy."""
+        stop_point()
         chains.sweep(parameters, count)
         spins = chains.blurred()
         local, connected = chains.local_values(parameters, chains.hamiltonians, 1, spins)

@@ -10,13 +10,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.entry_points import entry_point
 from metavmc.engine.kernels.backends import Backend, select_backend
 from metavmc.engine.kernels.pauli import reference as pauli_reference
 from metavmc.engine.kernels.simd import WIDE
 from metavmc.engine.kernels.streams import substream
-from metavmc.engine.local import LocalStore
+from metavmc.engine.local_store import LocalStore
+from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.resolver import Resolver
 from metavmc.engine.quantum.chains import QuantumChains
@@ -26,7 +26,7 @@ from metavmc.engine.quantum.solver import GroundStates
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.solving.wave import Member
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.vmc.chains import Task
 from metavmc.errors import InvalidInputError
 from metavmc.formats.objects import coerce_problems

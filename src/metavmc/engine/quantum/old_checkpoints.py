@@ -7,11 +7,11 @@ from itertools import count
 import numpy as np
 import torch
 
-from metavmc.engine.checkpoints import Arrays, within
 from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.quantum.contest import Contest
 from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.runtime.checkpoints import Arrays, within
 
 CARRIED_OVER = "An earlier version began this problem. Its best network was kept, and the steps began again."
 

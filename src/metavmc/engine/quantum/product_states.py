@@ -13,6 +13,7 @@ from metavmc.engine.kernels.host.mean_field import relax
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.symmetry import Permutations
+from metavmc.engine.runtime.budget import stop_point
 
 Reals = NDArray[np.float64]
 
@@ -54,6 +55,7 @@ class ProductStates:
         """Anneal the diagonal terms as a classical problem, and let its best states tilt."""
         search = Search(Graph.of_model(model), streams, _CLASSICAL_STATES)
         while search.spent() < 1:
+            stop_point()
             search.standing = search.advance(lambda: False)
         classical = np.array([search.spins(state)[1:] for state in search.leaders(search.standing)], float)
         # Without signs, every spin leans towards +x. The best state also goes in as it is.

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from pydantic_core import to_json
 
-from metavmc.engine.checkpoints import Arrays, nested, within
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.quantum.assessment import Assessment, beside_exact, by_projection
 from metavmc.engine.quantum.batches import Batch
@@ -21,18 +20,21 @@ from metavmc.engine.quantum.reports import Report
 from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import MILESTONES, Trend
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.checkpoints import Arrays, nested, within
 from metavmc.errors import DivergedError, MetaVMCError
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.quantum import AUTO_EXACT_SPINS
 
 _BATCH_SHARE = 8
-"""A CPU is fastest on batches this many times smaller than a wave, which stay near its cache."""
+"""A CPU is fastest on batches this many times smaller than the usual, which stay near its cache."""
 _BURST_WORK = 1e10
 """Between two looks at the context: some tens of milliseconds."""
 _AUTO_WORK = 5e12
 """What `steps: auto` may spend on one network: about a minute of one core."""
 _LONGEST_PROJECTION = 1024
 """In imaginary time."""
+_FEWEST_SWEEPS = 8
 _QUICK_SPINS = 10
 """Diagonalising this many takes no time to speak of."""
 
@@ -62,6 +64,8 @@ class GroundStates:
         """Once it is true, the checks that take long are left out."""
         self._exact: dict[int, float] = {}
         self._carried: dict[int, Arrays] = {}
+        self._must_judge = False
+        """Whether the networks have reached a step at which problems may end."""
 
     @cached_property
     def _groups(self) -> list["_Group"]:
@@ -91,7 +95,7 @@ class GroundStates:
 
     def _split(self, seats: list[Seat]) -> list[list[Seat]]:
         first = self._entrant(seats[0])
-        most = self._backend.wave_bytes // (_BATCH_SHARE if self._backend.device.type == "cpu" else 1)
+        most = self._backend.batch_bytes // (_BATCH_SHARE if self._backend.device.type == "cpu" else 1)
         size = 2 * max(1, most // 2 // first.task_at(0).memory(self._samples(first)))
         return [seats[at : at + size] for at in range(0, len(seats), size)]
 
@@ -99,14 +103,17 @@ class GroundStates:
         first = self._entrant(seats[0])
         tasks = [self._entrant(seat).task_at(self.step) for seat in seats]
         optimizer = unless_auto(self._spec.optimizer)
-        batch = Batch.of(first.start, tasks, self._samples(first), optimizer, self._backend)
-        return _Group(seats, batch, np.empty((2, 0, len(seats))))
+        begin = partial(
+            Batch.of, first.start, tasks, samples := self._samples(first), optimizer, self._backend
+        )
+        return _Group(seats, begin, np.empty((2, 0, len(seats))), sum(task.work(samples) for task in tasks))
 
     def running(self) -> dict[int, list[int]]:
         """For each open problem, the entrants that go on."""
         numbers: dict[int, list[int]] = {}
         for position, number in sorted(seat for group in self._groups for seat in group.seats):
-            numbers.setdefault(position, []).append(number)
+            if position not in self.fields and position not in self.errors:
+                numbers.setdefault(position, []).append(number)
         return numbers
 
     @property
@@ -116,7 +123,7 @@ class GroundStates:
     @property
     def work(self) -> int:
         """Of one step."""
-        return sum(group.batch.work for group in self._groups)
+        return sum(group.work for group in self._groups)
 
     @property
     def goal(self) -> int:
@@ -128,18 +135,27 @@ class GroundStates:
         return ended + (1 - ended) * self.step / max(self.goal, 1)
 
     def advance(self, most: int = 200, is_late: Callable[[], bool] = lambda: False) -> list[dict[str, float]]:
-        """Take some steps, and end the problems that are due. Give a metric row for each step."""
+        """End the problems that are due, and take some steps. Give a metric row for each step.
+
+        After a stop, some networks may be ahead of `step`. The next call brings the others level.
+        """
+        if self._must_judge:
+            self._judge()
+            self._must_judge = False
+        if self.done:
+            return []
         due = min([self.goal, *(step for step in MILESTONES if step > self.step)])
         if self._spec.target is not None:
             due = min(due, self.step // 5 * 5 + 5)
         count = min(due - self.step, most, max(1, int(_BURST_WORK / self.work)))
+        count = max(group.steps for group in self._groups) - self.step or count
         for group in self._affordable(is_late) if count else ():
-            group.history = np.concatenate([group.history, group.batch.advance(count)], 1)
+            if group.steps == self.step:
+                stop_point()
+                group.history = np.concatenate([group.history, group.batch.advance(count)], 1)
         self.step += count
-        rows = self._rows(count)
-        if self.step == due:
-            self._judge()
-        return rows
+        self._must_judge = self.step == due
+        return self._rows(count)
 
     def _affordable(self, is_late: Callable[[], bool]) -> Iterator["_Group"]:
         """If the first step takes too long, less likely sectors stay untried, and the verdict says so."""
@@ -166,6 +182,8 @@ class GroundStates:
 
     def _update_trends(self, hurried: bool = False) -> None:
         for group in self._affordable(lambda: hurried):
+            if not self.step and self._entrant(group.seats[0]).trend.steps:
+                continue  # A look moves the chains, so it is not repeated after a stop.
             history = group.history if self.step else group.batch.look()
             for column, seat in enumerate(group.seats):
                 entrant = self._entrant(seat)
@@ -217,12 +235,13 @@ class GroundStates:
         """Measure copies of the finalists, and end each problem unless its verdict asks for more steps."""
         finalists = {
             position: self.contests[position].finalists(numbers)[
-                : 1 if self._has_exact(position, hurried) else None
+                : 1 if self._has_exact(position, hurried) or self.out_of_time() else None
             ]
             for position, numbers in running.items()
         }
         measured = self._measure({(k, number) for k in finalists for number in finalists[k]}, hurried)
         for position, (best, *rivals) in finalists.items():
+            stop_point()
             if position in self.errors:
                 continue
             (group, own), winner = measured[position, best], self._entrant((position, best))
@@ -240,7 +259,9 @@ class GroundStates:
                 self.errors[position] = error
 
     def _final_sweeps(self, hurried: bool) -> int:
-        usual = 16 if self.out_of_time() else min(128, max(32, 0 if hurried else self.step // 2))
+        if self.out_of_time():
+            return _FEWEST_SWEEPS
+        usual = min(128, max(32, 0 if hurried else self.step // 2))
         return unless_auto(self._spec.quantum.final_sweeps) or usual
 
     def _measure(self, seats: set[Seat], hurried: bool) -> dict[Seat, tuple["_Group", Measured]]:
@@ -259,6 +280,8 @@ class GroundStates:
 
     def _has_exact(self, position: int, hurried: bool) -> bool:
         asked, most = self._spec.quantum.exact, _QUICK_SPINS if hurried else AUTO_EXACT_SPINS
+        if asked and hurried and self.out_of_time():
+            asked = "auto"
         return self.contests[position].model.n <= most if asked == "auto" else asked
 
     def _assess(
@@ -303,12 +326,14 @@ class GroundStates:
         trends = [astuple(entrant.trend) for entrant in self.entrants()]
         ended = {
             "step": self.step,
+            "must_judge": self._must_judge,
             "fields": self.fields,
             "errors": {k: str(e) for k, e in self.errors.items()},
         }
         arrays = {"ended": np.frombuffer(to_json(ended), np.uint8), "trends": np.array(trends)}
         for number, group in enumerate(self._groups):
-            own = group.batch.state() | {"history": group.history, "seats": np.array(group.seats)}
+            own = {"history": group.history, "seats": np.array(group.seats)}
+            own |= group.batch.state() if group.has_begun else {}
             arrays |= nested(f"groups/{number}", own)
         for position, weights in self.weights.items():
             arrays |= nested(f"weights/{position}", weights) | {f"curves/{position}": self.curves[position]}
@@ -326,6 +351,7 @@ class GroundStates:
         if "trends" in state:
             self._carry_over({k: own for k in self.contests if (own := within(f"carried/{k}", state))})
             self._restore_groups(state, ended["step"])
+            self._must_judge = ended.get("must_judge", False)
         else:
             self._carry_over(best_networks(state, self.contests))
 
@@ -341,20 +367,37 @@ class GroundStates:
         while own := within(f"groups/{len(self._groups)}", state):
             group = self._begin([(position, number) for position, number in own.pop("seats").tolist()])
             group.history = own.pop("history")
-            group.batch.restore(own)
+            if own:
+                group.batch.restore(own)
             self._groups.append(group)
 
 
 @dataclass(eq=False)
 class _Group:
     seats: list[Seat]
-    batch: Batch
+    begin: Callable[[], Batch]
     history: np.ndarray
     """The mean and the variance of the energy, shaped (2, step, seat)."""
+    work: int
+    """Of one step."""
+
+    @cached_property
+    def batch(self) -> Batch:
+        """Made on first use, so that a sector that is never tried takes no time or memory."""
+        return self.begin()
+
+    @property
+    def has_begun(self) -> bool:
+        return "batch" in vars(self)
+
+    @property
+    def steps(self) -> int:
+        return int(self.history.shape[1])
 
     def only(self, tasks: dict[Seat, QuantumTask]) -> "_Group":
         """A copy with some of the networks, which go on with these tasks."""
         columns = [self.seats.index(seat) for seat in tasks]
-        return _Group(
-            list(tasks), self.batch.only(columns, list(tasks.values())), self.history[:, :, columns]
-        )
+        batch = self.batch.only(columns, list(tasks.values()))
+        copy = _Group(list(tasks), lambda: batch, self.history[:, :, columns], batch.work)
+        copy.batch = batch
+        return copy

@@ -6,7 +6,6 @@ from typing import cast
 from numpy.random import Generator
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.problems.model import SpinModel
@@ -14,6 +13,7 @@ from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.guesses import tree_phases
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.fixed_start import FixedStart

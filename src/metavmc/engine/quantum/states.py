@@ -13,8 +13,6 @@ import safetensors.numpy
 import torch
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays, within
-from metavmc.engine.context import Context
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.quantum.chains import QuantumChains
@@ -24,6 +22,8 @@ from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.vectors import state_vector
+from metavmc.engine.runtime.checkpoints import Arrays, within
+from metavmc.engine.runtime.context import Context
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.errors import InvalidInputError, NotFoundError

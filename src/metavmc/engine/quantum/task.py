@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.pauli.reference import PARTNERS
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.symmetry import Permutations, orbits
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.spec.optimizers import Optimizer

@@ -15,6 +15,7 @@ from metavmc.engine.quantum.exact import Vector
 from metavmc.engine.quantum.observables import Observables, Reals, size_of
 from metavmc.engine.quantum.operators import Frames
 from metavmc.engine.quantum.task import QuantumTask
+from metavmc.engine.runtime.budget import stop_point
 from metavmc.spec.pauli import AXES, PauliString
 
 _PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
@@ -115,6 +116,7 @@ def refine(task: QuantumTask, parameters: Tensor, excess: Any, suffices: Callabl
 
     (energy, amplitudes, vector), damping = evaluate(matrix), 1e-3
     for step in range(steps):
+        stop_point()
         if step % 5 == 4 and suffices(vector):
             break
         features = np.tanh(spins @ matrix)

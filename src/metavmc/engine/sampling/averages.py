@@ -1,12 +1,12 @@
 """Averages over disorder. Error bars come from the scatter between problems, thermal noise included."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.sampling.measurement import BINDERS, TemperatureResult, histogram
 from metavmc.engine.stats.estimates import pooled
 from metavmc.engine.stats.series import binder
@@ -96,16 +96,18 @@ def _network(reports: Sequence[NetworkReport | None]) -> NetworkReport | None:
     return known[0].model_copy(update=fields | {"faults": list(faults), "reasons": list(faults.values())})
 
 
-def averages(finished: Sequence[Finished], first: int = 0) -> list[Temperature]:
-    """Of the problems from number `first` on. Mixing is that of the worst problem."""
+def averages(finished: Mapping[int, Finished]) -> list[Temperature]:
+    """Of the problems with these indices. Mixing is that of the worst problem."""
     if len(finished) < 2:
-        return finished[0].problem.temperatures if finished else []
-    columns = zip(*(each.problem.temperatures for each in finished), strict=True)
-    parts = [each.arrays for each in finished]
-    return [_average(column, parts, index, first) for index, column in enumerate(columns)]
+        return [row for each in finished.values() for row in each.problem.temperatures]
+    columns = zip(*(each.problem.temperatures for each in finished.values()), strict=True)
+    parts = [each.arrays for each in finished.values()]
+    return [_average(column, parts, index, list(finished)) for index, column in enumerate(columns)]
 
 
-def _average(each: Sequence[Temperature], parts: Sequence[Arrays], index: int, first: int) -> Temperature:
+def _average(
+    each: Sequence[Temperature], parts: Sequence[Arrays], index: int, indices: list[int]
+) -> Temperature:
     def column(name: str) -> list[Any]:
         return [getattr(temperature, name) for temperature in each]
 
@@ -117,10 +119,10 @@ def _average(each: Sequence[Temperature], parts: Sequence[Arrays], index: int, f
     moves = [name for name in each[0].acceptance if all(name in rates for rates in column("acceptance"))]
     failed, reasons = [number for number, one in enumerate(each) if not one.converged], []
     if failed:
-        numbers = ", ".join(str(first + number) for number in failed[:_NAMED_FAILURES])
+        numbers = ", ".join(str(indices[number]) for number in failed[:_NAMED_FAILURES])
         more = " and more" if len(failed) > _NAMED_FAILURES else ""
         reasons = [f"{len(failed)} of {len(each)} problems did not converge: {numbers}{more}."]
-        reasons += [f"Problem {first + failed[0]}: {reason}" for reason in each[failed[0]].reasons]
+        reasons += [f"Problem {indices[failed[0]]}: {reason}" for reason in each[failed[0]].reasons]
     return Temperature(
         **fields,
         beta=each[0].beta,

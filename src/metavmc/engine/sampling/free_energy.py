@@ -12,8 +12,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.runtime.checkpoints import Arrays
 
 _STRETCHES = 4
 """Each chain is cut into so many blocks, whose scatter gives the error bars."""

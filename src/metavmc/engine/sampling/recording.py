@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Pace, Placed, empty, fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Sampler
 from metavmc.engine.mcmc.systems import Snapshots, unpacked
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.sampling.free_energy import BennettSums
 
 _CACHED_BYTES = 2**19
@@ -41,7 +41,7 @@ class Recording:
         self.swept, backend = 0, sampler.system.backend
         self._pace = Pace(backend.device)
         on_host = isinstance(sampler.states, np.ndarray)
-        self._batch_bytes = _CACHED_BYTES if on_host else min(_DEVICE_BYTES, backend.wave_bytes // 8)
+        self._batch_bytes = _CACHED_BYTES if on_host else min(_DEVICE_BYTES, backend.batch_bytes // 8)
         self._recorded: Placed = slice(None) if len(rungs) == len(sampler.betas) else rungs
         if not on_host and len(rungs) < len(sampler.betas):
             self._recorded = sampler.system.put(rungs)

@@ -6,16 +6,18 @@ the ladder and measures the autocorrelation time. Every choice counts work, neve
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import BaseModel
 
-from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Replicas, Sampler, sweep_cost
+from metavmc.engine.mcmc.replicas import LONG_SWEEP, Replicas, Sampler, sweep_cost
 from metavmc.engine.mcmc.systems import Snapshots, System
+from metavmc.engine.runtime.budget import Stopped, stopping_when
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.sampling.assessment import DrawAssessment, evidence_at
 from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
 from metavmc.engine.sampling.recording import Recording
@@ -35,6 +37,7 @@ _TAUS = 300
 """A chain of so many autocorrelation times passes R-hat with room to spare."""
 _SHORT_LADDER = 40
 _TUNINGS = 5
+_COPIES_PER_SWEEP = 5
 
 
 class RunState(BaseModel):
@@ -88,10 +91,24 @@ class SamplingRun:
     def advance(self, threads: int = 1) -> None:
         sampler, recording, run_state = self.sampler, self.recording, self._run_state
         sampler.threads, before = threads, sampler.sweeps
-        run_state.spent += recording.advance(_STEP)
+        run_state.spent += self._sweep_or_undo() if self.has_long_steps else recording.advance(_STEP)
         run_state.updates += (sampler.sweeps - before) * len(sampler.betas) * self.spec.width * self.system.n
         if recording.drawn == recording.draws:
-            self._conclude() if run_state.drawing else self._end_window()
+            with stopping_when(None):
+                self._conclude() if run_state.drawing else self._end_window()
+
+    @property
+    def has_long_steps(self) -> bool:
+        """Whether one sweep is long, and far longer than copying the states. Only then may it be stopped."""
+        return self.sampler.cost > max(LONG_SWEEP, _COPIES_PER_SWEEP * self.sampler.states.nbytes)
+
+    def _sweep_or_undo(self) -> float:
+        before = deepcopy(self.sampler.state())
+        try:
+            return self.recording.advance(0)
+        except Stopped:
+            self.sampler.restore(before)  # This too may stop, once all that a checkpoint holds is back.
+            raise
 
     def _first_ladder(self) -> Reals:
         return self._betas if self.spec.ladder == "betas" else first_ladder(self.system, self._betas)

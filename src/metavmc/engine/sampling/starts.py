@@ -6,9 +6,10 @@ from numpy.random import Generator
 from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import kernel_temperatures
+from metavmc.engine.mcmc.replicas import kernel_temperatures, sweep_cost
 from metavmc.engine.mcmc.systems import System
-from metavmc.engine.memory import require_memory
+from metavmc.engine.runtime.budget import pieces
+from metavmc.engine.runtime.memory import require_memory
 from metavmc.spec.sampling import Sample
 from metavmc.spec.solutions import fitting_solutions
 
@@ -57,7 +58,9 @@ def _cooled(system: System, states: States, sweeps: int, rng: Generator) -> Stat
     scale = system.spread * np.sqrt(2 / system.n) or 1.0
     cooling = kernel_temperatures(system, np.geomspace(0.3, 30, sweeps) / scale)
     cooled, keys = system.put(states.copy()), system.put(rng.integers(2**63, size=len(states)))
-    system.sweep(cooled, system.put(np.tile(cooling[:, None], (len(states), 1, LANES))), keys, 0, False)
+    temperatures = system.put(np.tile(cooling[:, None], (len(states), 1, LANES)))
+    for own in pieces(len(states), sweeps * sweep_cost(system, len(states), tempering=False)):
+        system.sweep(cooled[own], temperatures[own], keys[own], 0, False)
     return fetch(cooled)
 
 

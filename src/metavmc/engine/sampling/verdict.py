@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.mcmc.systems import System
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.stats.series import integrated_time, measure_mixing, moments, shifts
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Mixing

@@ -3,8 +3,6 @@
 import numpy as np
 import torch
 
-from metavmc.engine.checkpoints import Arrays, within
-from metavmc.engine.context import Context
 from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.placing import fetch
@@ -14,19 +12,26 @@ from metavmc.engine.mcmc.systems import SpinSystem
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.states import StoredState, load_states
 from metavmc.engine.quantum.vectors import spins_of
+from metavmc.engine.runtime.checkpoints import Arrays, within
+from metavmc.engine.runtime.context import Context
 from metavmc.engine.vmc import chains, rbm
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import unpack_problem
 from metavmc.spec.sampling import TunedState
 
 
+def load_network(state: TunedState, context: Context) -> Arrays:
+    tensors = within(str(state.index), load_states(context, state.job_id, "state"))
+    if "problem" not in tensors:
+        raise InvalidInputError(f"state.index: the job kept no network for a problem {state.index}")
+    return tensors
+
+
 class Wavefunction(SpinSystem):
     """A problem, which gives each state its energy, and the network that gives it its weight."""
 
-    def __init__(self, state: TunedState, context: Context, backend: Backend) -> None:
-        stored = load_states(context, state.job_id, "state")
-        if "problem" not in (tensors := within(str(state.index), stored)):
-            raise InvalidInputError(f"state.index: the job kept no network for a problem {state.index}")
+    def __init__(self, tensors: Arrays, backend: Backend) -> None:
+        self.tensors = tensors
         problem = unpack_problem(tensors["problem"].tobytes())
         self.quantum = StoredState(tensors) if problem.type == "pauli" else None
         super().__init__(self.quantum.diagonal if self.quantum else problem, backend)

@@ -1,1 +1,1 @@
-"""The stages of a fine-tuning job, and how they share its time."""
+"""The solvers of jobs that work through a list of problems: fine-tuning, with its stages, and sampling."""

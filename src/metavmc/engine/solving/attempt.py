@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.classical.bound import Certificate
 from metavmc.engine.classical.recombination import State
-from metavmc.engine.classical.search import Search
-from metavmc.engine.classical.search import SearchState as Standing
+from metavmc.engine.classical.search import Search, SearchState
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.graph import Graph
+from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.solving.wave import FAILURES, Member, explained
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.solving.batch import FAILURES, explained
 from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import MaxCut
@@ -104,7 +104,7 @@ class Attempt:
         return self.sign * answer.value
 
     def with_offer(self, stage: Stage, states: Iterable[Spins]) -> "Attempt":
-        """A copy that also has these states. The job's course must not depend on when it is looked at."""
+        """A copy that also has these states. What the job does must not depend on when it is looked at."""
         view = copy.copy(self)
         view.offer(stage, states)
         return view
@@ -192,4 +192,4 @@ class Attempt:
                 name: list(map(State, standing[name], arrays.get(name, ()))) for name in ("elite", "warm")
             }
             self.search = self.new_search(backend)
-            self.search.standing = Standing(**standing | lists)
+            self.search.standing = SearchState(**standing | lists)

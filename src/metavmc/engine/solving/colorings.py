@@ -4,17 +4,20 @@ from statistics import fmean
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Checkpoint, nested
 from metavmc.engine.classical.color_search import ColorSearch
 from metavmc.engine.kernels.threads import in_parallel, launchers
+from metavmc.engine.problems.member import Member
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.solving.wave import Ending, Member, Wave, patience
+from metavmc.engine.runtime.checkpoints import Checkpoint, nested
+from metavmc.engine.runtime.memory import in_batches
+from metavmc.engine.runtime.solver import Steps
+from metavmc.engine.solving.batch import BatchSolver, Ending, patience
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Coloring, Problem
 from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason
 
 
-class ColoringWave(Wave):
+class ColoringSolver(BatchSolver):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._given = {member.number: member.initial_solutions(self.spec) for member in self.members}
@@ -42,15 +45,16 @@ class ColoringWave(Wave):
     def _spent(self, search: ColorSearch) -> float:
         return search.spent / patience(self.spec)
 
-    def run(self) -> None:
+    def steps(self) -> Steps:
         # Those that have had least come first, so that a resume goes on where it stopped.
         while due := sorted((s for s in self.searches if not self._stop_reason(s)), key=self._spent):
             before = self._best()
-            for batch in self.batches(due, lambda _: 1, launchers(self.job.backend)):
-                if self.job.seconds >= self.at(1):
+            for group in in_batches(due, lambda _: 1, launchers(self.job.backend)):
+                if self.budget.seconds >= self.at(1):
                     return
-                with self.job.stage("refine"):
-                    list(in_parallel(ColorSearch.advance, batch))
+                with self.budget.stage("refine"):
+                    list(in_parallel(ColorSearch.advance, group))
+                yield
             done = fmean(1 if self._stop_reason(s) else min(1, self._spent(s)) for s in self.searches)
             best = self._best()
             self.report("refine", done, best, [{"best": best}] * (best < before))

@@ -7,12 +7,13 @@ from functools import cache
 import numpy as np
 import safetensors.numpy
 
-from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.repeats import are_identical, digest
 from metavmc.engine.problems.resolver import Entry
 from metavmc.engine.quantum.averages import disorder_average, energies_csv
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.solving.account import reaches
-from metavmc.engine.solving.wave import Ending, Member
+from metavmc.engine.solving.batch import Ending
 from metavmc.engine.stats.estimates import estimate
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import solutions_csv
@@ -59,7 +60,7 @@ class Ledger:
             self._digests[member.number] = member.id or digest(member.problem)
         if ending.failure:
             self._failures[member.number] = ending.failure
-        if not result.error:
+        if not result.error or ending.stop_reason == "time_limit":
             self.reasons.add(ending.stop_reason)
         if ending.weights:
             size = sum(tensor.nbytes for tensor in ending.weights.values()) + 16 * len(member.problem.pairs)

@@ -5,15 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from metavmc.engine.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.classical.bound import cheap_bound
 from metavmc.engine.problems.model import SpinModel, Spins
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.runtime.solver import Steps
 from metavmc.engine.solving.attempt import Attempt
+from metavmc.engine.solving.batch import Ending, patience
 from metavmc.engine.solving.bounding import bound
 from metavmc.engine.solving.refinement import add_runners_up, answer_quickly, refine, solve_tiny
-from metavmc.engine.solving.stages import StagedWave
+from metavmc.engine.solving.stages import StagedSolver
 from metavmc.engine.solving.variational import tune
-from metavmc.engine.solving.wave import Ending, patience
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.problems import Problem
 from metavmc.spec.results import ProblemResult, StoppedBy, StopReason
@@ -22,7 +23,7 @@ from metavmc.spec.solutions import LinedUp
 _FIRST_EFFORT = 0.01
 """The annealing that comes early, so that there is a good answer to read or to prove best."""
 
-_Stage = tuple[str, Callable[[StagedWave], None]]
+_Stage = tuple[str, Callable[[StagedSolver], Steps]]
 
 
 def _stages(spec: FineTune) -> list[_Stage]:
@@ -54,7 +55,7 @@ def _completed(model: SpinModel, given: LinedUp) -> Spins:
     return spins
 
 
-class SpinWave(StagedWave):
+class SpinSolver(StagedSolver):
     def __post_init__(self) -> None:
         super().__post_init__()
         for attempt in self.attempts if self.spec.initial_solutions else ():
@@ -76,12 +77,12 @@ class SpinWave(StagedWave):
             seconds += 6e-8 * (terms + n) + (attempt.keep - 1) * (5e-9 * terms + 2e-8 * n)
         return min(seconds, (self.spec.time_limit or 0.0) * 0.6)
 
-    def run(self) -> None:
+    def steps(self) -> Steps:
         for name, stage in _stages(self.spec)[self.stage :]:
             if all(attempt.on_target for attempt in self.attempts):
                 return
-            with self.job.stage(name):
-                stage(self)
+            with self.budget.stage(name):
+                yield from stage(self)
             self.begin_stage(self.stage + 1)
 
     def results(self) -> list[ProblemResult]:

@@ -1,14 +1,14 @@
-"""A wave of Max-Cut, QUBO and Ising problems, as its stages see it."""
+"""A batch of Max-Cut, QUBO and Ising problems, as its stages see it."""
 
 import math
 from collections.abc import Callable
 
-from metavmc.engine.checkpoints import Arrays
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.wave import Wave
+from metavmc.engine.solving.batch import BatchSolver
 
 
-class StagedWave(Wave):
+class StagedSolver(BatchSolver):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.attempts = [Attempt(self.spec, member) for member in self.members]

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.checkpoints import nested, within
-from metavmc.engine.memory import require_memory
 from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.runtime.checkpoints import nested, within
+from metavmc.engine.runtime.memory import require_memory
+from metavmc.engine.runtime.solver import Steps
 from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.stages import StagedWave
+from metavmc.engine.solving.stages import StagedSolver
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.rbm import to_weights
 from metavmc.engine.vmc.start import Starter
@@ -38,45 +39,49 @@ def _overhead_seconds(task: Task, samples: int) -> float:
     )
 
 
-def tune(wave: StagedWave) -> None:
-    spec = wave.spec
+def tune(batch: StagedSolver) -> Steps:
+    spec = batch.spec
     optional = spec.refine and spec.steps == "auto"
-    if wave.restored:
-        members = wave.restored["positions"].tolist()
+    if batch.restored:
+        members = batch.restored["positions"].tolist()
     else:
         members = [
-            k for k, a in enumerate(wave.attempts) if not (a.done if optional else a.error or a.on_target)
+            k for k, a in enumerate(batch.attempts) if not (a.done if optional else a.error or a.on_target)
         ]
-    if members and (chosen := _choose(wave, members, optional)):
-        _Stage(wave, chosen).run()
+    if members and (chosen := _choose(batch, members, optional)):
+        yield from _Stage(batch, chosen).steps()
 
 
-def _choose(wave: StagedWave, members: list[int], optional: bool) -> list[tuple[Attempt, Task, Starter]]:
+def _choose(batch: StagedSolver, members: list[int], optional: bool) -> list[tuple[Attempt, Task, Starter]]:
     """The problems that there is time and memory for."""
-    spec, chosen = wave.spec, []
-    left = wave.at(1) - wave.job.seconds
+    spec, chosen = batch.spec, []
+    left = batch.at(1) - batch.budget.seconds
     seconds = left * _OPTIONAL_SHARE if optional else left + _GRACE_SECONDS
     steps = (
         _STEPS_BEFORE_REFINING if optional else _STEPS_FROM_LEARNED if spec.steps == "auto" else spec.steps
     )
-    if wave.restored:  # These passed before, and the pinned choice of starts covers the whole wave.
+    picker, choices = batch.shared.picker, [attempt.start for attempt in batch.attempts]
+    if batch.restored:  # These passed before, and have their starts.
         seconds = np.inf
-    choices, starts = wave.course.picker.pick([a.model for a in wave.attempts], wave.members[0].number, steps)
+    else:
+        with batch.budget.stoppable():
+            choices = [*picker.pick([attempt.model for attempt in batch.attempts], steps)]
     for position in members:
-        attempt, model = wave.attempts[position], wave.attempts[position].model
-        hidden = starts[position].hidden(model.n, unless_auto(spec.hidden))
+        attempt, model = batch.attempts[position], batch.attempts[position].model
+        start = picker.load(choices[position], model.problem)
+        hidden = start.hidden(model.n, unless_auto(spec.hidden))
         task = Task.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.member.number))
         needed = _overhead_seconds(task, spec.classical_samples)
         if optional:
-            needed += steps * _step_seconds(spec, task, starts[position])
+            needed += steps * _step_seconds(spec, task, start)
         try:
             if optional and task.work(spec.classical_samples) > _MOST_OPTIONAL_WORK:
                 raise TooLargeError("annealing does better at this size; set steps to run it")
             if needed > seconds:
-                wave.out_of_time |= not optional
+                batch.out_of_time |= not optional
                 raise TooLargeError("time_limit leaves too little time for it")
             require_memory(
-                task.memory(spec.classical_samples), "lower `hidden` or `samples`", wave.job.backend.device
+                task.memory(spec.classical_samples), "lower `hidden` or `samples`", batch.job.backend.device
             )
         except TooLargeError as reason:
             if optional or (spec.refine and needed > seconds):
@@ -88,82 +93,84 @@ def _choose(wave: StagedWave, members: list[int], optional: bool) -> list[tuple[
         attempt.start = choices[position]
         if spec.hidden not in ("auto", hidden):
             attempt.note(*unused_note(spec, ["hidden"], f"the start has {hidden} hidden units of its own"))
-        chosen.append((attempt, task, starts[position]))
+        chosen.append((attempt, task, start))
     return chosen
 
 
 class _Stage:
     """The tasks step together, but each ends at its own step, so that company changes no result."""
 
-    def __init__(self, wave: StagedWave, chosen: list[tuple[Attempt, Task, Starter]]) -> None:
-        spec, self.wave = wave.spec, wave
+    def __init__(self, batch: StagedSolver, chosen: list[tuple[Attempt, Task, Starter]]) -> None:
+        spec, self.batch = batch.spec, batch
         self.attempts, tasks, starts = zip(*chosen, strict=True)
         self.tuning = Tuning(
-            tasks, starts, spec.classical_samples, unless_auto(spec.optimizer), wave.job.backend
+            tasks, starts, spec.classical_samples, unless_auto(spec.optimizer), batch.job.backend
         )
         self.goals = np.array([self._steps(attempt) for attempt in self.attempts])
         self.open = np.ones(len(chosen), bool)
         self.positions = np.searchsorted(
-            [a.member.number for a in wave.attempts], [a.member.number for a in self.attempts]
+            [a.member.number for a in batch.attempts], [a.member.number for a in self.attempts]
         )
         self.closing_seconds = sum(_overhead_seconds(task, spec.classical_samples) for task in tasks) / 4
         self.guessed_pace = sum(_step_seconds(spec, task, start) for _, task, start in chosen)
-        if saved := wave.restored:
+        if saved := batch.restored:
             self.tuning.restore(within("tuning", saved))
             self.open = saved["open"]
-        elif wave.course.keeps_curves:
-            shape = self.goals[0] + 1, len(wave.attempts)
-            wave.curves = {"mean": np.full(shape, np.nan), "error": np.full(shape, np.nan)}
-        wave.views = self._views
-        wave.scratch = lambda: (
+        elif batch.shared.keeps_curves:
+            shape = self.goals[0] + 1, len(batch.attempts)
+            batch.curves = {"mean": np.full(shape, np.nan), "error": np.full(shape, np.nan)}
+        batch.views = self._views
+        batch.scratch = lambda: (
             nested("tuning", self.tuning.state()) | {"open": self.open, "positions": self.positions}
         )
 
     def _steps(self, attempt: Attempt) -> int:
-        spec = self.wave.spec
+        spec = self.batch.spec
         if spec.steps != "auto":
             return spec.steps
         if spec.refine:
             return _STEPS_BEFORE_REFINING
         return _STEPS_FROM_LEARNED if attempt.start and attempt.start.initialization else _STEPS_FROM_RANDOM
 
-    def run(self) -> None:
-        wave, tuning, spec = self.wave, self.tuning, self.wave.spec
-        began, resumed_at = wave.job.seconds, tuning.step
+    def steps(self) -> Steps:
+        batch, tuning, spec = self.batch, self.tuning, self.batch.spec
+        began, resumed_at = batch.budget.seconds, tuning.step
         weight = 0.1 if spec.refine and spec.steps == "auto" else 0.8
         self._close(self.goals <= tuning.step)
         while self.open.any():
-            wave.pause()
+            yield
             first, goals = tuning.step, self.goals[self.open]
             count = 1 if spec.target is not None else min(tuning.burst, goals.min() - first)
-            if wave.timed:
+            if batch.timed:
                 if taken := first - resumed_at:
-                    fitting = self._steps_that_fit((wave.job.seconds - began) / taken, goals.max() - first)
+                    fitting = self._steps_that_fit(
+                        (batch.budget.seconds - began) / taken, goals.max() - first
+                    )
                 else:
                     fitting = self._steps_that_fit(self.guessed_pace, 1)
                 count = min(count, fitting, max(1, taken))
             if count <= 0:
-                wave.out_of_time = True
+                batch.out_of_time = True
                 self._close(self.open)
                 break
             curves = tuning.advance(int(count))
-            for name, curve in wave.curves.items():
+            for name, curve in batch.curves.items():
                 curve[first : tuning.step, self.positions[self.open]] = getattr(curves, name)[:, self.open]
             self._report(curves.mean, curves.error, curves.best.mean(1), weight * tuning.step / goals.max())
             self._close((self.goals <= tuning.step) | self._on_target(curves.best[-1]))
 
     def _steps_that_fit(self, pace: float, wanted: int) -> int:
         """Steps that can all be taken are. If they cannot, refinement keeps half of the time."""
-        wave, now = self.wave, self.wave.job.seconds + self.closing_seconds
-        end = wave.at(1)
-        if wave.spec.refine and now + pace * wanted > end:
-            end = wave.at(0.5)
+        batch, now = self.batch, self.batch.budget.seconds + self.closing_seconds
+        end = batch.at(1)
+        if batch.spec.refine and now + pace * wanted > end:
+            end = batch.at(0.5)
         return int((end - now) / pace) if end > now else 0
 
     def _on_target(self, estimates: NDArray[np.float64]) -> NDArray[np.bool_]:
         """The estimates are in single precision, so they only say which states to value exactly."""
         reached = np.zeros(len(self.attempts), bool)
-        if (target := self.wave.spec.target) is not None:
+        if (target := self.batch.spec.target) is not None:
             for position, (attempt, estimate) in enumerate(zip(self.attempts, estimates, strict=True)):
                 slack = 1e-4 * abs(estimate - attempt.model.offset) + 1e-12 * abs(target)
                 reached[position] = self.open[position] and attempt.meets_target(
@@ -187,10 +194,10 @@ class _Stage:
         rows = [
             dict(zip(("mean", "error", "best"), row, strict=True)) for row in np.transpose(columns).tolist()
         ]
-        self.wave.report("variational", fraction, float(best[-1]), rows, self.tuning.step)
+        self.batch.report("variational", fraction, float(best[-1]), rows, self.tuning.step)
 
     def _views(self) -> list[Attempt]:
-        views = list(self.wave.attempts)
+        views = list(self.batch.attempts)
         if self.tuning.step:
             for position, spins, is_open in zip(self.positions, self.tuning.best(), self.open, strict=True):
                 if is_open:
@@ -211,14 +218,14 @@ class _Stage:
         for position in np.flatnonzero(ending):
             attempt = self.attempts[position]
             _accept(attempt, results[position], step)
-            if attempt.variational and self.wave.curves:
-                for name, curve in self.wave.curves.items():
+            if attempt.variational and self.batch.curves:
+                for name, curve in self.batch.curves.items():
                     curve[step, self.positions[position]] = getattr(attempt.variational, name)
         measured = [attempt for attempt in self.attempts if attempt.variational]
         if not state and measured:
             fresh = np.array([(a.variational.mean, a.variational.error) for a in measured if a.variational]).T
             best = np.mean([attempt.stage_values["variational"] for attempt in measured], keepdims=True)
-            self._report(fresh[:1], fresh[1:], best, self.wave.fraction)
+            self._report(fresh[:1], fresh[1:], best, self.batch.fraction)
 
 
 def _accept(attempt: Attempt, tuned: Tuned, steps: int) -> None:

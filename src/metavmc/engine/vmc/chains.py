@@ -13,8 +13,8 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend, Counter
 from metavmc.engine.kernels.simd import LANES, WIDE
-from metavmc.engine.memory import require_memory
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.optimizers import learning_rate
 from metavmc.spec.optimizers import Optimizer

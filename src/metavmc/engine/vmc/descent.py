@@ -7,9 +7,9 @@ from typing import Generic
 import torch
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays
 from metavmc.engine.kernels.backends import threads_for
-from metavmc.engine.replay import Replayed, can_replay
+from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.runtime.replay import Replayed, can_replay
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
 from metavmc.engine.vmc.chains import Chains
 

@@ -8,9 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.checkpoints import Arrays, nested, within
 from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.problems.model import Spins
+from metavmc.engine.runtime.budget import stop_point
+from metavmc.engine.runtime.checkpoints import Arrays, nested, within
 from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.chains import Chains, Task
 from metavmc.engine.vmc.descent import Descent, Row
@@ -183,6 +184,7 @@ class Tuning:
 
     def run(self, steps: int) -> list[Tuned]:
         while self.step < steps:
+            stop_point()
             self.advance(min(self.burst, steps - self.step))
         return self.finish()
 

@@ -1,7 +1,7 @@
-"""Saving a job's state, and the points at which a job may be stopped."""
+"""Saving a job's state."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from metavmc.engine.context import Context, Yielded
+from metavmc.engine.runtime.context import Context
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -33,16 +33,6 @@ class Checkpoint:
 def last_checkpoint(context: Context) -> Checkpoint | None:
     data = context.load_checkpoint()
     return None if data is None else Checkpoint.from_bytes(data)
-
-
-def is_cancelled(context: Context, snapshot: Callable[[], Checkpoint]) -> bool:
-    """Call this between steps. It saves a checkpoint when one is due, and raises Yielded when asked to."""
-    interruption = context.interruption()
-    if interruption or context.checkpoint_due():
-        context.save_checkpoint(snapshot().to_bytes())
-    if interruption == "yield":
-        raise Yielded
-    return interruption == "cancel"
 
 
 def nested(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:

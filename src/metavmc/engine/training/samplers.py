@@ -17,15 +17,16 @@ from metavmc.engine.autoregressive.objectives import Drawn, finite, variational
 from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.autoregressive.training import WARM_FACTOR, rate_schedule
-from metavmc.engine.jobs.meta_loop import MetaLoop
-from metavmc.engine.jobs.running import Running
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.randomness import Purpose, stream
+from metavmc.engine.running import Running
+from metavmc.engine.runtime.budget import stop_point, stopping_when
 from metavmc.engine.stats.estimates import estimate
+from metavmc.engine.training.outer_loop import OuterLoop
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError
 from metavmc.spec.jobs import MetaTrain, unless_auto
@@ -47,7 +48,7 @@ class _Task(NamedTuple):
     stream: Stream
 
 
-class SamplerLoop(MetaLoop):
+class SamplerLoop(OuterLoop):
     """A task's value is its network's variational free energy after the inner steps."""
 
     def __init__(self, spec: MetaTrain, sampler: SamplerTraining, job: Running) -> None:
@@ -78,7 +79,9 @@ class SamplerLoop(MetaLoop):
         backend = self.job.backend
 
         @one_torch_thread()
+        @stopping_when(lambda: self.job.budget.interrupted)  # Other threads do not inherit it.
         def one(index: int) -> Found:
+            stop_point()
             rng, example = stream(self.spec.seed, purpose, *position, index), self.example
             system = system_of(self.splits.draw(purpose, index, rng), backend)
             network = NETWORKS[self.architecture](Sites.of(system), example.depth, example.width)
@@ -99,6 +102,7 @@ class SamplerLoop(MetaLoop):
         factors = rate_factors(task.network, parameters) if self.spec.conditioned else WARM_FACTOR
 
         def measure(now: Tensor) -> Drawn:
+            stop_point()
             return variational(task.network, now.clone(), self.beta, samples, task.stream)
 
         rate = unless_auto(optimizer.learning_rate) or (

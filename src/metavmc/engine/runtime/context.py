@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal, Protocol
 
 from pydantic import JsonValue
@@ -39,7 +40,10 @@ class Context(Protocol):
         """Offer the best answer so far."""
 
     def interruption(self) -> Literal["cancel", "yield"] | None:
-        """On `cancel` the job returns what it has; on `yield` it raises Yielded. Both checkpoint first."""
+        """On `cancel` the job returns what it has; on `yield` it raises Yielded. Both checkpoint first.
+
+        It is not taken back while the job runs.
+        """
 
     def checkpoint_due(self) -> bool: ...
 
@@ -72,3 +76,15 @@ class Context(Protocol):
         A service raises Yielded while they run, and starts the parent again when they have ended.
         A child that failed or was cancelled raises MetaVMCError.
         """
+
+    def load_part_checkpoint(self, name: str) -> bytes | None:
+        """The last checkpoint of the part that was submitted under this name."""
+
+
+def starts_until(context: Context) -> datetime:
+    """`auto` passes over starts that were stored after this moment, which is pinned for the whole job."""
+
+    def newest() -> str:
+        return max(info.created_at for info in context.list_initializations()).isoformat()
+
+    return datetime.fromisoformat(str(context.pinned("starts_until", newest)))

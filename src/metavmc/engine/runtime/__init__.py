@@ -1,0 +1,1 @@
+"""What runs a job of any kind: its host, clock, checkpoints, memory and parts."""

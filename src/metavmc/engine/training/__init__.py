@@ -1,0 +1,1 @@
+"""Meta-training jobs: one outer loop, over wavefunctions or over samplers."""
