@@ -10,7 +10,7 @@ import numpy as np
 
 from metavmc.engine.quantum.audit import audit
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.measurement import Measured
 from metavmc.engine.quantum.observables import Reals, name_of
 from metavmc.engine.quantum.projection import RARE, Projection, project
@@ -53,13 +53,13 @@ class Assessment:
         return bool(self.doubts) and not any(doubt.lasting for doubt in self.doubts)
 
 
-def _evidence(contest: Contest, task: QuantumTask, measured: Measured) -> Evidence:
-    model, scale = contest.model, contest.scale(measured.energy)
+def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measured) -> Evidence:
+    model, scale = pool.model, pool.scale(measured.energy)
     reach = measured.energy - ACCURACY * scale - 3 * measured.error
-    others = (pair for pair in contest.sector_trends().items() if pair[0] != task.sector)
+    others = (pair for pair in pool.sector_trends().items() if pair[0] != task.sector)
     is_ordered = np.square(measured.pattern).mean() > _ORDER
     has_mirror = is_ordered and not model.is_flip_symmetric and len(model.translations) == 1
-    searched = contest.settings.magnetization == "auto"
+    searched = pool.settings.magnetization == "auto"
     return Evidence(
         n=model.n,
         unit=model.unit,
@@ -68,26 +68,30 @@ def _evidence(contest: Contest, task: QuantumTask, measured: Measured) -> Eviden
         error=measured.error,
         variance=measured.variance,
         r_hat=measured.r_hat,
-        signed=contest.signed,
-        stiff=contest.unit < 1,
-        product_energy=float(contest.product_states.energies[0]) if searched else None,
-        untried=contest.untried,
-        tunnelling=contest.tunnelling,
-        open_sector=next((key for key, trend in others if trend.may_lie_below(reach, contest.unit)), None),
+        signed=pool.signed,
+        stiff=pool.unit < 1,
+        product_energy=float(pool.product_states.energies[0]) if searched else None,
+        untried=pool.untried,
+        tunnelling=pool.tunnelling,
+        open_sector=next((key for key, trend in others if trend.may_lie_below(reach, pool.unit)), None),
         weakest_breaking=model.weakest_breaking,
         mirror_splitting=model.mirror_splitting(measured.pattern) if has_mirror else np.inf,
     )
 
 
 def _with_bias(
-    contest: Contest, found: Assessment, energy_bias: float = 0, forgets: bool = True, rival_spread: float = 0
+    pool: CandidatePool,
+    found: Assessment,
+    energy_bias: float = 0,
+    forgets: bool = True,
+    rival_spread: float = 0,
 ) -> Assessment:
     errors, evidence = found.measured.errors, found.evidence
     bias = BiasEvidence(
         energy_bias=energy_bias,
         forgets=forgets,
         rival_spread=rival_spread,
-        least_certain=name_of(int(errors.argmax()), contest.settings.observables),
+        least_certain=name_of(int(errors.argmax()), pool.settings.observables),
         observable_error=float(errors.max()),
     )
     return replace(found, doubts=[*found.doubts, *bias_doubts(bias, evidence.scale, evidence.unit)])
@@ -99,13 +103,13 @@ def _corrected(measured: Measured, corrections: Reals, *errors: Reals | float) -
 
 
 def beside_exact(
-    contest: Contest, batch: Batch, measured: Measured, exact: float, may_refine: bool
+    pool: CandidatePool, batch: Batch, measured: Measured, exact: float, may_refine: bool
 ) -> Assessment:
     """`batch` holds the one network. Refining changes its weights."""
-    task, scale = batch.chains.tasks[0], contest.scale(exact)
-    audited = audit(batch, measured, contest.settings, exact, scale, may_refine)
+    task, scale = batch.chains.tasks[0], pool.scale(exact)
+    audited = audit(batch, measured, pool.settings, exact, scale, may_refine)
     measured = audited.measured
-    evidence = _evidence(contest, task, measured)
+    evidence = _evidence(pool, task, measured)
     evidence = replace(evidence, scale=scale, exact=exact, fidelity=audited.fidelity)
     found = Assessment(task, measured, evidence, list(doubts(evidence)), audited.notes)
     if audited.ground_means is None:
@@ -113,15 +117,15 @@ def beside_exact(
     # The means become exact. Their errors still reach towards the network's own, which is what is stored.
     errors = np.hypot(_LEFT_OVER * (audited.ground_means - measured.means), _LANCZOS_ERROR)
     return _with_bias(
-        contest, replace(found, measured=replace(measured, means=audited.ground_means, errors=errors))
+        pool, replace(found, measured=replace(measured, means=audited.ground_means, errors=errors))
     )
 
 
-def _rival_spreads(contest: Contest, measured: Measured, others: Sequence[Measured]) -> Reals:
+def _rival_spreads(pool: CandidatePool, measured: Measured, others: Sequence[Measured]) -> Reals:
     """Half the largest difference, beyond noise, from the observables of networks that may be as low."""
-    reach = measured.energy + 3 * measured.error + ACCURACY * contest.scale(measured.energy)
+    reach = measured.energy + 3 * measured.error + ACCURACY * pool.scale(measured.energy)
     trends = [Trend(energy=other.energy, error=other.error, variance=other.variance) for other in others]
-    rivals = compress(others, [trend.may_lie_below(reach, contest.unit) for trend in trends])
+    rivals = compress(others, [trend.may_lie_below(reach, pool.unit) for trend in trends])
     excess = [
         np.square(rival.means - measured.means) - 9 * (rival.errors**2 + measured.errors**2)
         for rival in rivals
@@ -141,17 +145,17 @@ def _unseen(measured: Measured, unit: float) -> Reals:
 
 
 def _with_projection(
-    contest: Contest, found: Assessment, spreads: Reals, projected: Projection
+    pool: CandidatePool, found: Assessment, spreads: Reals, projected: Projection
 ) -> Assessment:
     measured = found.measured
     errors = measured.errors, projected.errors, spreads, _unseen(measured, found.task.unit)
     found = replace(found, measured=_corrected(measured, projected.corrections, *errors))
     energy_bias = _MISSED * projected.energy_bias + 3 * math.hypot(projected.energy_error, measured.error)
-    return _with_bias(contest, found, energy_bias, projected.forgets, float(spreads.max()))
+    return _with_bias(pool, found, energy_bias, projected.forgets, float(spreads.max()))
 
 
 def by_projection(
-    contest: Contest,
+    pool: CandidatePool,
     batch: Batch,
     measured: Measured,
     rivals: Sequence[Measured],
@@ -161,14 +165,14 @@ def by_projection(
     out_of_time: Callable[[], bool],
 ) -> Assessment:
     """`batch` holds the one network. The costly projection is left out if more steps are due anyway."""
-    task, observables = batch.chains.tasks[0], contest.settings.observables
-    evidence = _evidence(contest, task, measured)
+    task, observables = batch.chains.tasks[0], pool.settings.observables
+    evidence = _evidence(pool, task, measured)
     found = Assessment(task, measured, evidence, list(doubts(evidence)))
     is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _PROJECTED_V_SCORE
-    if contest.signed or is_far or (may_go_on and found.needs_steps):
+    if pool.signed or is_far or (may_go_on and found.needs_steps):
         return found
-    spreads = np.maximum(_rival_spreads(contest, measured, rivals), contest.tunnelling / 2)
-    conclude = partial(_with_projection, contest, found, spreads)
+    spreads = np.maximum(_rival_spreads(pool, measured, rivals), pool.tunnelling / 2)
+    conclude = partial(_with_projection, pool, found, spreads)
 
     def suffices(projected: Projection) -> bool:
         """Whether it raises no doubt, or none that more paths could lift."""

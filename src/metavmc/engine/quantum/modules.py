@@ -19,8 +19,8 @@ from metavmc.engine.local_store import LocalStore
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.resolver import Resolver
+from metavmc.engine.quantum.candidates import CandidatePool, hamiltonian_for
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.contest import Contest, hamiltonian_for
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.solver import GroundStates
 from metavmc.engine.quantum.starts import QuantumStart
@@ -196,15 +196,13 @@ def tune_module(problem: object, module: nn.Module, **settings: Any) -> ProblemR
         )
     flat, training = _Flat(module), module.training
     options = spec.quantum.model_copy(update={"restarts": 1})
-    contest = Contest(
+    pool = CandidatePool(
         hamiltonian_for(member.problem, options), options, partial(stream, spec.seed, Purpose.TUNING, 0)
     )
     try:
         module.eval()
-        contest.enter(_ModuleStart(flat), None)
-        solver = GroundStates(
-            {0: contest}, spec, select_backend(flat.like.device.type, str(flat.like.device))
-        )
+        pool.enter(_ModuleStart(flat), None)
+        solver = GroundStates({0: pool}, spec, select_backend(flat.like.device.type, str(flat.like.device)))
         while not solver.done:
             solver.advance()
     finally:

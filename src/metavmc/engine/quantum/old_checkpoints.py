@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from metavmc.engine.kernels.pauli.reference import joined
-from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.checkpoints import Arrays, within
@@ -16,7 +16,7 @@ from metavmc.engine.runtime.checkpoints import Arrays, within
 CARRIED_OVER = "An earlier version began this problem. Its best network was kept, and the steps began again."
 
 
-def best_networks(state: Arrays, contests: Mapping[int, Contest]) -> dict[int, Arrays]:
+def best_networks(state: Arrays, pools: Mapping[int, CandidatePool]) -> dict[int, Arrays]:
     """Each open problem's lowest network, as a stored state. One that took no step has none."""
     lowest: dict[int, float] = {}
     networks: dict[int, Arrays] = {}
@@ -26,7 +26,7 @@ def best_networks(state: Arrays, contests: Mapping[int, Contest]) -> dict[int, A
         for column, position in enumerate(group["seats"][:, 0].tolist()):
             energy = Trend.of(group["history"][:, :, column], 1).energy
             if energy < lowest.get(position, np.inf):
-                lowest[position], task = energy, contests[position].entrants[0].task
+                lowest[position], task = energy, pools[position].candidates[0].task
                 networks[position] = _stored(task, group["average"][column], group["spins"][column, :, 0])
     return networks
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metavmc.engine.quantum.assessment import Assessment
-from metavmc.engine.quantum.contest import Contest
+from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.observables import BUILT_IN, constant_of, size_of
 from metavmc.engine.quantum.scale import v_score
 from metavmc.spec.pauli import AXES
@@ -15,16 +15,14 @@ from metavmc.spec.starts import Estimate
 
 
 class Report:
-    def __init__(self, contest: Contest, assessment: Assessment) -> None:
-        self._contest, self._assessment, self._model = contest, assessment, contest.model
+    def __init__(self, pool: CandidatePool, assessment: Assessment) -> None:
+        self._pool, self._assessment, self._model = pool, assessment, pool.model
         measured = assessment.measured
         # States that no sample reached can still move the energy by about one flip in all the samples.
-        unseen = assessment.evidence.scale / contest.model.n / measured.samples
-        error = contest.model.unit * max(measured.error, unseen)
+        unseen = assessment.evidence.scale / pool.model.n / measured.samples
+        error = pool.model.unit * max(measured.error, unseen)
         self.energy = Estimate(mean=self._in_units(measured.energy), error=error)
-        self._sectors = {
-            key: trend for key, trend in contest.sector_trends().items() if trend.energy < np.inf
-        }
+        self._sectors = {key: trend for key, trend in pool.sector_trends().items() if trend.energy < np.inf}
 
     def _in_units(self, energy: float) -> float:
         return self._model.offset + self._model.unit * energy
@@ -40,7 +38,7 @@ class Report:
             sector
             for sector, trend in self._sectors.items()
             if sector != self._assessment.task.sector
-            and trend.may_lie_below(measured.energy + 3 * measured.error, self._contest.unit)
+            and trend.may_lie_below(measured.energy + 3 * measured.error, self._pool.unit)
         ]
         if close:
             notes.append(
@@ -69,8 +67,8 @@ class Report:
 
     def _quantum(self) -> QuantumResult:
         model, measured, evidence = self._model, self._assessment.measured, self._assessment.evidence
-        observables, exact = self._contest.settings.observables, evidence.exact
-        scale = evidence.scale if evidence.scale > 1e-9 * self._contest.unit else None
+        observables, exact = self._pool.settings.observables, evidence.exact
+        scale = evidence.scale if evidence.scale > 1e-9 * self._pool.unit else None
         pairs = zip(measured.means.tolist(), measured.errors.tolist(), strict=True)
         means = [Estimate(mean=mean, error=error) for mean, error in pairs]
         named = {
@@ -91,7 +89,7 @@ class Report:
             samples=measured.samples,
             exact=None if exact is None else self._in_units(exact),
             relative_error=None if exact is None else scale and (measured.energy - exact) / scale,
-            sign_free=not self._contest.signed,
+            sign_free=not self._pool.signed,
             sector=self._sector(),
             network=self._assessment.task.network(),
             correlations={2 * axis: mean for axis, mean in zip(AXES, means, strict=False)},

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.quantum.assessment import Assessment, beside_exact, by_projection
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.contest import Contest, Entrant
+from metavmc.engine.quantum.candidates import Candidate, CandidatePool
 from metavmc.engine.quantum.exact import ground_energy
 from metavmc.engine.quantum.measurement import Measured, measure
 from metavmc.engine.quantum.observables import Reals
@@ -38,8 +38,8 @@ _FEWEST_SWEEPS = 8
 _QUICK_SPINS = 10
 """Diagonalising this many takes no time to speak of."""
 
-Seat = tuple[int, int]
-"""The index of a contest's problem, and an entrant's number in it."""
+Slot = tuple[int, int]
+"""The index of a pool's problem, and a candidate's number in it."""
 
 
 def mean_row(means: Reals, errors: Reals) -> dict[str, float]:
@@ -52,8 +52,8 @@ def mean_row(means: Reals, errors: Reals) -> dict[str, float]:
 class GroundStates:
     """Every problem stops at a step of its own, so that company changes no result."""
 
-    def __init__(self, contests: Mapping[int, Contest], spec: FineTune, backend: Backend) -> None:
-        self.contests, self._spec, self._backend, self.step = contests, spec, backend, 0
+    def __init__(self, pools: Mapping[int, CandidatePool], spec: FineTune, backend: Backend) -> None:
+        self.pools, self._spec, self._backend, self.step = pools, spec, backend, 0
         self.fields: dict[int, dict[str, object]] = {}
         """For each problem that has ended, the fields of its result."""
         self.weights: dict[int, Arrays] = {}
@@ -69,49 +69,49 @@ class GroundStates:
 
     @cached_property
     def _groups(self) -> list["_Group"]:
-        groups: dict[object, list[Seat]] = {}
-        for position, contest in self.contests.items():
+        groups: dict[object, list[Slot]] = {}
+        for position, pool in self.pools.items():
             if position in self.fields or position in self.errors:
                 continue
-            for number, entrant in enumerate(contest.entrants):
+            for number, candidate in enumerate(pool.candidates):
                 key = (
-                    entrant.task.kind,
-                    entrant.task_at(0).kind,
-                    entrant.warm_up_steps,
-                    self._samples(entrant),
-                    id(entrant.start),
+                    candidate.task.kind,
+                    candidate.task_at(0).kind,
+                    candidate.warm_up_steps,
+                    self._samples(candidate),
+                    id(candidate.start),
                 )
                 groups.setdefault(key, []).append((position, number))
-        return [self._begin(seats) for group in groups.values() for seats in self._split(group)]
+        return [self._begin(slots) for group in groups.values() for slots in self._split(group)]
 
-    def _entrant(self, seat: Seat) -> Entrant:
-        return self.contests[seat[0]].entrants[seat[1]]
+    def _candidate(self, slot: Slot) -> Candidate:
+        return self.pools[slot[0]].candidates[slot[1]]
 
-    def entrants(self) -> list[Entrant]:
-        return [entrant for contest in self.contests.values() for entrant in contest.entrants]
+    def candidates(self) -> list[Candidate]:
+        return [candidate for pool in self.pools.values() for candidate in pool.candidates]
 
-    def _samples(self, entrant: Entrant) -> int:
-        return unless_auto(self._spec.samples) or entrant.task.default_samples
+    def _samples(self, candidate: Candidate) -> int:
+        return unless_auto(self._spec.samples) or candidate.task.default_samples
 
-    def _split(self, seats: list[Seat]) -> list[list[Seat]]:
-        first = self._entrant(seats[0])
+    def _split(self, slots: list[Slot]) -> list[list[Slot]]:
+        first = self._candidate(slots[0])
         most = self._backend.batch_bytes // (_BATCH_SHARE if self._backend.device.type == "cpu" else 1)
         size = 2 * max(1, most // 2 // first.task_at(0).memory(self._samples(first)))
-        return [seats[at : at + size] for at in range(0, len(seats), size)]
+        return [slots[at : at + size] for at in range(0, len(slots), size)]
 
-    def _begin(self, seats: list[Seat]) -> "_Group":
-        first = self._entrant(seats[0])
-        tasks = [self._entrant(seat).task_at(self.step) for seat in seats]
+    def _begin(self, slots: list[Slot]) -> "_Group":
+        first = self._candidate(slots[0])
+        tasks = [self._candidate(slot).task_at(self.step) for slot in slots]
         optimizer = unless_auto(self._spec.optimizer)
         begin = partial(
             Batch.of, first.start, tasks, samples := self._samples(first), optimizer, self._backend
         )
-        return _Group(seats, begin, np.empty((2, 0, len(seats))), sum(task.work(samples) for task in tasks))
+        return _Group(slots, begin, np.empty((2, 0, len(slots))), sum(task.work(samples) for task in tasks))
 
     def running(self) -> dict[int, list[int]]:
-        """For each open problem, the entrants that go on."""
+        """For each open problem, the candidates that go on."""
         numbers: dict[int, list[int]] = {}
-        for position, number in sorted(seat for group in self._groups for seat in group.seats):
+        for position, number in sorted(slot for group in self._groups for slot in group.slots):
             if position not in self.fields and position not in self.errors:
                 numbers.setdefault(position, []).append(number)
         return numbers
@@ -131,7 +131,7 @@ class GroundStates:
 
     @property
     def fraction(self) -> float:
-        ended = 1 - len(self.running()) / len(self.contests)
+        ended = 1 - len(self.running()) / len(self.pools)
         return ended + (1 - ended) * self.step / max(self.goal, 1)
 
     def advance(self, most: int = 200, is_late: Callable[[], bool] = lambda: False) -> list[dict[str, float]]:
@@ -161,7 +161,7 @@ class GroundStates:
         """If the first step takes too long, less likely sectors stay untried, and the verdict says so."""
         served: set[int] = set()
         for group in list(self._groups):
-            positions = {position for position, _ in group.seats}
+            positions = {position for position, _ in group.slots}
             if not self.step and positions <= served and is_late():
                 self._groups.remove(group)
             else:
@@ -175,32 +175,32 @@ class GroundStates:
         lowest = {position: curve[:, -1:].repeat(count, 1) for position, curve in self.curves.items()}
         for group in self._groups:
             curves = group.batch.in_units(group.history[:, -count:])
-            for (position, _), curve in zip(group.seats, curves.transpose(2, 0, 1), strict=True):
+            for (position, _), curve in zip(group.slots, curves.transpose(2, 0, 1), strict=True):
                 other = lowest.get(position, curve)
                 lowest[position] = np.where(other[0] < curve[0], other, curve)
         return [mean_row(*row) for row in np.transpose([lowest[key] for key in sorted(lowest)], (2, 1, 0))]
 
     def _update_trends(self, hurried: bool = False) -> None:
         for group in self._affordable(lambda: hurried):
-            if not self.step and self._entrant(group.seats[0]).trend.steps:
+            if not self.step and self._candidate(group.slots[0]).trend.steps:
                 continue  # A look moves the chains, so it is not repeated after a stop.
             history = group.history if self.step else group.batch.look()
-            for column, seat in enumerate(group.seats):
-                entrant = self._entrant(seat)
-                first = entrant.warm_up_steps if self.step > entrant.warm_up_steps else 0
-                entrant.trend = Trend.of(history[:, first:, column], group.batch.chains.samples)
+            for column, slot in enumerate(group.slots):
+                candidate = self._candidate(slot)
+                first = candidate.warm_up_steps if self.step > candidate.warm_up_steps else 0
+                candidate.trend = Trend.of(history[:, first:, column], group.batch.chains.samples)
 
     def _judge(self) -> None:
         self._update_trends()
         running, may_go_on = self.running(), dict[int, bool]()
         for position, numbers in running.items():
-            contest, progress = self.contests[position], "tuning"
+            pool, progress = self.pools[position], "tuning"
             if self.step in MILESTONES:
-                numbers = running[position] = contest.survivors(numbers, self.step)
-            leader = contest.entrants[contest.ranked(numbers)[0]]
+                numbers = running[position] = pool.survivors(numbers, self.step)
+            leader = pool.candidates[pool.ranked(numbers)[0]]
             if self._spec.steps == "auto" and self.step in MILESTONES:
                 spent = self.step * leader.task.work(self._samples(leader)) >= _AUTO_WORK
-                progress = "plateau" if spent else contest.progress(numbers, self.step)
+                progress = "plateau" if spent else pool.progress(numbers, self.step)
             must_end = self.step >= self.goal or self._on_target(leader) or leader.trend.energy == np.inf
             if must_end or progress != "tuning":
                 may_go_on[position] = not must_end and progress == "tolerance"
@@ -209,16 +209,16 @@ class GroundStates:
         kept = {(k, number) for k, numbers in running.items() if k not in ended for number in numbers}
         self._groups = [own for group in self._groups if (own := self._going_on(group, kept))]
 
-    def _on_target(self, leader: Entrant) -> bool:
+    def _on_target(self, leader: Candidate) -> bool:
         model, trend, target = leader.task.model, leader.trend, self._spec.target
         return target is not None and model.offset + model.unit * (trend.energy + 2 * trend.error) <= target
 
-    def _going_on(self, group: "_Group", kept: set[Seat]) -> "_Group | None":
-        if not (seats := [seat for seat in group.seats if seat in kept]):
+    def _going_on(self, group: "_Group", kept: set[Slot]) -> "_Group | None":
+        if not (slots := [slot for slot in group.slots if slot in kept]):
             return None
-        is_warm = 0 < self.step == self._entrant(seats[0]).warm_up_steps
-        if is_warm or seats != group.seats:
-            group = group.only({seat: self._entrant(seat).task_at(self.step) for seat in seats})
+        is_warm = 0 < self.step == self._candidate(slots[0]).warm_up_steps
+        if is_warm or slots != group.slots:
+            group = group.only({slot: self._candidate(slot).task_at(self.step) for slot in slots})
         if is_warm:
             group.batch.halve_steps()
         return group
@@ -234,7 +234,7 @@ class GroundStates:
     ) -> None:
         """Measure copies of the finalists, and end each problem unless its verdict asks for more steps."""
         finalists = {
-            position: self.contests[position].finalists(numbers)[
+            position: self.pools[position].finalists(numbers)[
                 : 1 if self._has_exact(position, hurried) or self.out_of_time() else None
             ]
             for position, numbers in running.items()
@@ -244,7 +244,7 @@ class GroundStates:
             stop_point()
             if position in self.errors:
                 continue
-            (group, own), winner = measured[position, best], self._entrant((position, best))
+            (group, own), winner = measured[position, best], self._candidate((position, best))
             try:
                 if not own.is_finite or winner.trend.energy == np.inf:
                     raise DivergedError(
@@ -264,36 +264,36 @@ class GroundStates:
         usual = min(128, max(32, 0 if hurried else self.step // 2))
         return unless_auto(self._spec.quantum.final_sweeps) or usual
 
-    def _measure(self, seats: set[Seat], hurried: bool) -> dict[Seat, tuple["_Group", Measured]]:
-        settings, measured = self._spec.quantum, dict[Seat, tuple[_Group, Measured]]()
+    def _measure(self, slots: set[Slot], hurried: bool) -> dict[Slot, tuple["_Group", Measured]]:
+        settings, measured = self._spec.quantum, dict[Slot, tuple[_Group, Measured]]()
         sweeps = self._final_sweeps(hurried)
         for group in self._groups:
-            if tasks := {seat: self._entrant(seat).task for seat in group.seats if seat in seats}:
+            if tasks := {slot: self._candidate(slot).task for slot in group.slots if slot in slots}:
                 copy = group.only(tasks)
                 try:
                     results = measure(copy.batch.chains, copy.batch.average, settings.observables, sweeps)
                 except MetaVMCError as error:
                     self.errors |= {position: error for position, _ in tasks}
                     continue
-                measured |= {seat: (copy, found) for seat, found in zip(tasks, results, strict=True)}
+                measured |= {slot: (copy, found) for slot, found in zip(tasks, results, strict=True)}
         return measured
 
     def _has_exact(self, position: int, hurried: bool) -> bool:
         asked, most = self._spec.quantum.exact, _QUICK_SPINS if hurried else AUTO_EXACT_SPINS
         if asked and hurried and self.out_of_time():
             asked = "auto"
-        return self.contests[position].model.n <= most if asked == "auto" else asked
+        return self.pools[position].model.n <= most if asked == "auto" else asked
 
     def _assess(
         self, group: "_Group", measured: Measured, rivals: list[Measured], may_go_on: bool, hurried: bool
     ) -> Assessment:
-        position, contest = group.seats[0][0], self.contests[group.seats[0][0]]
+        position, pool = group.slots[0][0], self.pools[group.slots[0][0]]
         if not self._has_exact(position, hurried):
             # A job whose steps are fixed gets checks of about their cost.
             is_free = self._spec.steps == self._spec.quantum.final_sweeps == "auto"
             duration = _LONGEST_PROJECTION if is_free else 4 * self._final_sweeps(hurried)
             return by_projection(
-                contest,
+                pool,
                 group.batch,
                 measured,
                 rivals,
@@ -302,16 +302,16 @@ class GroundStates:
                 out_of_time=self.out_of_time,
             )
         if position not in self._exact:
-            traceless = contest.model.problem.model_copy(update={"offset": 0.0})
+            traceless = pool.model.problem.model_copy(update={"offset": 0.0})
             lowest = ground_energy(traceless, unless_auto(self._spec.quantum.magnetization))
-            self._exact[position] = lowest / contest.model.unit
-        on_target = self._on_target(self._entrant(group.seats[0]))
+            self._exact[position] = lowest / pool.model.unit
+        on_target = self._on_target(self._candidate(group.slots[0]))
         may_refine = self._spec.steps == "auto" and not hurried and not on_target
-        return beside_exact(contest, group.batch, measured, self._exact[position], may_refine)
+        return beside_exact(pool, group.batch, measured, self._exact[position], may_refine)
 
     def _accept(self, group: "_Group", assessment: Assessment) -> None:
-        position = group.seats[0][0]
-        report = Report(self.contests[position], assessment)
+        position = group.slots[0][0]
+        report = Report(self.pools[position], assessment)
         notes = self._ignored() + [CARRIED_OVER] * (position in self._carried)
         self.fields[position] = report.fields(notes) | {"steps": self.step}
         curve = group.batch.in_units(group.history)[:, :, 0]
@@ -323,7 +323,7 @@ class GroundStates:
         return [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
 
     def state(self) -> Arrays:
-        trends = [astuple(entrant.trend) for entrant in self.entrants()]
+        trends = [astuple(candidate.trend) for candidate in self.candidates()]
         ended = {
             "step": self.step,
             "must_judge": self._must_judge,
@@ -332,7 +332,7 @@ class GroundStates:
         }
         arrays = {"ended": np.frombuffer(to_json(ended), np.uint8), "trends": np.array(trends)}
         for number, group in enumerate(self._groups):
-            own = {"history": group.history, "seats": np.array(group.seats)}
+            own = {"history": group.history, "seats": np.array(group.slots)}
             own |= group.batch.state() if group.has_begun else {}
             arrays |= nested(f"groups/{number}", own)
         for position, weights in self.weights.items():
@@ -349,20 +349,20 @@ class GroundStates:
         self.weights = {position: within(f"weights/{position}", state) for position in self.fields}
         self.curves = {position: state[f"curves/{position}"] for position in self.fields}
         if "trends" in state:
-            self._carry_over({k: own for k in self.contests if (own := within(f"carried/{k}", state))})
+            self._carry_over({k: own for k in self.pools if (own := within(f"carried/{k}", state))})
             self._restore_groups(state, ended["step"])
             self._must_judge = ended.get("must_judge", False)
         else:
-            self._carry_over(best_networks(state, self.contests))
+            self._carry_over(best_networks(state, self.pools))
 
     def _carry_over(self, networks: dict[int, Arrays]) -> None:
         self._carried = networks
         for position, weights in networks.items():
-            self.contests[position].go_on_from(TunedStart(weights))
+            self.pools[position].go_on_from(TunedStart(weights))
 
     def _restore_groups(self, state: Arrays, step: int) -> None:
-        for entrant, row in zip(self.entrants(), state["trends"].tolist(), strict=True):
-            entrant.trend = Trend(*row)
+        for candidate, row in zip(self.candidates(), state["trends"].tolist(), strict=True):
+            candidate.trend = Trend(*row)
         self.step, self._groups = step, []
         while own := within(f"groups/{len(self._groups)}", state):
             group = self._begin([(position, number) for position, number in own.pop("seats").tolist()])
@@ -374,10 +374,10 @@ class GroundStates:
 
 @dataclass(eq=False)
 class _Group:
-    seats: list[Seat]
+    slots: list[Slot]
     begin: Callable[[], Batch]
     history: np.ndarray
-    """The mean and the variance of the energy, shaped (2, step, seat)."""
+    """The mean and the variance of the energy, shaped (2, step, slot)."""
     work: int
     """Of one step."""
 
@@ -394,9 +394,9 @@ class _Group:
     def steps(self) -> int:
         return int(self.history.shape[1])
 
-    def only(self, tasks: dict[Seat, QuantumTask]) -> "_Group":
+    def only(self, tasks: dict[Slot, QuantumTask]) -> "_Group":
         """A copy with some of the networks, which go on with these tasks."""
-        columns = [self.seats.index(seat) for seat in tasks]
+        columns = [self.slots.index(slot) for slot in tasks]
         batch = self.batch.only(columns, list(tasks.values()))
         copy = _Group(list(tasks), lambda: batch, self.history[:, :, columns], batch.work)
         copy.batch = batch

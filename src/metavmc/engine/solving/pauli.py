@@ -11,7 +11,7 @@ from metavmc.engine.classical import warm_up
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.member import Member
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.contest import Contest, hamiltonian_for
+from metavmc.engine.quantum.candidates import CandidatePool, hamiltonian_for
 from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.product_states import ProductStates
 from metavmc.engine.quantum.solver import GroundStates, mean_row
@@ -93,41 +93,41 @@ class PauliSolver(BatchSolver):
             self.shared.states = {name: stored[name] for name in stored if int(name.split("/")[0]) in wanted}
         return TunedStart.of(self.shared.states, state.index + member.number)
 
-    def _contest(self, member: Member, model: Hamiltonian, start: QuantumStart) -> Contest:
+    def _pool(self, member: Member, model: Hamiltonian, start: QuantumStart) -> CandidatePool:
         spec = self.spec
-        contest = Contest(model, spec.quantum, partial(stream, spec.seed, Purpose.TUNING, member.number))
-        contest.enter(start, unless_auto(spec.hidden), unless_auto(spec.steps))
+        pool = CandidatePool(model, spec.quantum, partial(stream, spec.seed, Purpose.TUNING, member.number))
+        pool.enter(start, unless_auto(spec.hidden), unless_auto(spec.steps))
         if state := spec.quantum.state:
-            contest.go_on_from(self._tuned_start(state, member))
-        task = contest.entrants[0].task
-        needed = (1 + len(contest.entrants) // 2) * task.memory(
+            pool.go_on_from(self._tuned_start(state, member))
+        task = pool.candidates[0].task
+        needed = (1 + len(pool.candidates) // 2) * task.memory(
             unless_auto(spec.samples) or task.default_samples
         )
         require_memory(
             needed, "lower `hidden` or `samples`, or hold quantum.magnetization", self.job.backend.device
         )
-        return contest
+        return pool
 
     def _set_up(self, deadline: float = math.inf) -> GroundStates:
         """Past the deadline, only the first problem is set up."""
-        spec, picker, contests = self.spec, self.shared.picker, dict[int, Contest]()
+        spec, picker, pools = self.spec, self.shared.picker, dict[int, CandidatePool]()
         models = [hamiltonian_for(member.problem, spec.quantum) for member in self.members]
         if not self._choices:
             choices = picker.pick(models, _USUAL_STEPS if spec.steps == "auto" else spec.steps)
             self._choices = dict(zip((member.number for member in self.members), choices, strict=True))
         for member, model in zip(self.members, models, strict=True):
             stop_point()
-            if contests and self.budget.seconds >= deadline:
+            if pools and self.budget.seconds >= deadline:
                 self._left_out.append(member.number)
             try:
                 if member.number in self._left_out:
                     raise MetaVMCError("the job ran out of time before this problem")
                 start = picker.load(self._choices[member.number], member.problem)
                 assert isinstance(start, QuantumStart)
-                contests[member.number] = self._contest(member, model, start)
+                pools[member.number] = self._pool(member, model, start)
             except FAILURES as failure:
                 self._failures[member.number] = explained(failure)
-        solver = GroundStates(contests, spec, self.job.backend)
+        solver = GroundStates(pools, spec, self.job.backend)
         solver.out_of_time = lambda: self.budget.seconds >= self.at(1)
         return solver
 
@@ -169,7 +169,7 @@ class PauliSolver(BatchSolver):
 
     def _compile(self, solver: GroundStates) -> None:
         """That is not what the limit is for. A GPU has kernels for each power of two of hidden units."""
-        backend, tasks = self.job.backend, [entrant.task for entrant in solver.entrants()]
+        backend, tasks = self.job.backend, [candidate.task for candidate in solver.candidates()]
         by_size = backend.compiles_for_each_size
         forms = {(task.hidden.bit_length() if by_size else 1, task.parts) for task in tasks}
         for bits, parts in forms:

@@ -11,7 +11,7 @@ from metavmc.engine.meta import matching
 from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.resolver import Entry
-from metavmc.engine.quantum.contest import hamiltonian_for
+from metavmc.engine.quantum.candidates import hamiltonian_for
 from metavmc.engine.running import Running
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.context import starts_until

@@ -33,7 +33,7 @@ _RANDOM = RandomQuantumStart()
 
 
 @dataclass
-class Entrant:
+class Candidate:
     task: QuantumTask
     start: QuantumStart
     warm_up: WarmUp | None = None
@@ -51,12 +51,12 @@ def hamiltonian_for(problem: Problem, settings: QuantumSettings) -> Hamiltonian:
     return Hamiltonian.of(problem, along_z=settings.basis == "z" or settings.magnetization != "auto")
 
 
-class Contest:
+class CandidatePool:
     def __init__(
         self, model: Hamiltonian, settings: QuantumSettings, streams: Callable[..., Generator]
     ) -> None:
         self.model, self.settings, self._streams = model, settings, streams
-        self.signed, self.entrants = not model.operators.is_sign_free, list[Entrant]()
+        self.signed, self.candidates = not model.operators.is_sign_free, list[Candidate]()
         if self.signed and settings.wavefunction == "real":
             raise InvalidInputError(
                 "quantum.wavefunction: no local rotation removed the signs, which a real network cannot hold"
@@ -140,31 +140,32 @@ class Contest:
         start = _RANDOM if by_exchange else start
         for sector in self.sectors:
             for restart in range(self.restarts):
-                rng = self._streams(1 + len(self.entrants))
+                rng = self._streams(1 + len(self.candidates))
                 symmetric = self.settings.symmetry and (restart < 3 or not self.signed)
                 task = start.task(self.model, hidden, rng, symmetric)
                 task = replace(task, sector=sector, blurs=self._blurs, unit=self.unit)
                 if self.settings.wavefunction == "complex":
                     task = replace(task, parts=2)
-                self.entrants.append(Entrant(self._varied(task, restart), start))
+                self.candidates.append(Candidate(self._varied(task, restart), start))
         # No network is given up while it warms up, so of many sectors only a clear favourite does.
         favourites = len(self.sectors) if len(self.sectors) <= 2 else int(self.model.is_flip_symmetric)
-        for entrant in self.entrants[:: self.restarts][: favourites * by_exchange]:
-            task, warm_up = with_warm_up(entrant.task, hidden)
+        for candidate in self.candidates[:: self.restarts][: favourites * by_exchange]:
+            task, warm_up = with_warm_up(candidate.task, hidden)
             if warm_up and (steps is None or steps >= 2 * warm_up.steps):
-                entrant.task, entrant.warm_up = task, warm_up
+                candidate.task, candidate.warm_up = task, warm_up
 
     def go_on_from(self, start: TunedStart) -> None:
         """The tuned network takes over its sector. The others stay, as the Hamiltonian may have changed."""
-        task = start.fitted(self.entrants[0].task)
+        task = start.fitted(self.candidates[0].task)
         if self.settings.magnetization != "auto":
             task = replace(task, sector=self.sectors[0])
         others = [
-            entrant
-            for entrant in self.entrants
-            if entrant.task.sector != task.sector or (entrant.task.pattern is not None and not self.signed)
+            candidate
+            for candidate in self.candidates
+            if candidate.task.sector != task.sector
+            or (candidate.task.pattern is not None and not self.signed)
         ]
-        self.entrants = [Entrant(task, start), *others]
+        self.candidates = [Candidate(task, start), *others]
 
     @cached_property
     def _vectors(self) -> Reals:
@@ -192,27 +193,29 @@ class Contest:
         return replace(task, phases=tree_phases(self.model, task.rng))
 
     def ranked(self, numbers: list[int]) -> list[int]:
-        return sorted(numbers, key=lambda number: self.entrants[number].trend.energy)
+        return sorted(numbers, key=lambda number: self.candidates[number].trend.energy)
 
     def survivors(self, running: list[int], step: int) -> list[int]:
         """A network goes on while it could still win. Guesses at the signs are thinned out in any case."""
         if step < FIRST_CUT:
             return running
         ranked = self.ranked(running)
-        entrants = [self.entrants[number] for number in ranked]
+        candidates = [self.candidates[number] for number in ranked]
         most = 64 if step < 80 or not self.signed else 4 if step < 160 else 2
-        kept = stopping.survivors([e.trend for e in entrants], [e.task.sector for e in entrants], most)
-        warming = {number for number in running if step <= self.entrants[number].warm_up_steps}
+        kept = stopping.survivors([e.trend for e in candidates], [e.task.sector for e in candidates], most)
+        warming = {number for number in running if step <= self.candidates[number].warm_up_steps}
         return sorted({ranked[position] for position in kept} | warming)
 
     def progress(self, running: list[int], step: int) -> Progress:
-        entrants = [self.entrants[number] for number in self.ranked(running)]
-        if (step < FIRST_CUT and len(self.entrants) > 1) or any(step <= e.warm_up_steps for e in entrants):
+        candidates = [self.candidates[number] for number in self.ranked(running)]
+        if (step < FIRST_CUT and len(self.candidates) > 1) or any(
+            step <= e.warm_up_steps for e in candidates
+        ):
             return "tuning"
         return stopping.progress(
-            [entrant.trend for entrant in entrants],
+            [candidate.trend for candidate in candidates],
             n=self.model.n,
-            scale=self.scale(entrants[0].trend.energy),
+            scale=self.scale(candidates[0].trend.energy),
             unit=self.unit,
             tolerance=self.settings.tolerance,
             signed=self.signed,
@@ -224,9 +227,9 @@ class Contest:
         The margin is wide, since a trend can miss rare states, and with them most of a network's bias.
         """
         best, *others = self.ranked(running)
-        lowest = self.entrants[best].trend
+        lowest = self.candidates[best].trend
         reach = lowest.energy + 3 * lowest.error + 5 * ACCURACY * self.scale(lowest.energy)
-        trends = {number: self.entrants[number].trend for number in others if not self.signed}
+        trends = {number: self.candidates[number].trend for number in others if not self.signed}
         close = [
             k
             for k, trend in trends.items()
@@ -237,6 +240,6 @@ class Contest:
     def sector_trends(self) -> dict[int | None, Trend]:
         """Of each sector's lowest network."""
         trends: dict[int | None, Trend] = {}
-        for entrant in sorted(self.entrants, key=lambda entrant: entrant.trend.energy):
-            trends.setdefault(entrant.task.sector, entrant.trend)
+        for candidate in sorted(self.candidates, key=lambda candidate: candidate.trend.energy):
+            trends.setdefault(candidate.task.sector, candidate.trend)
         return trends
