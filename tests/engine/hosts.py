@@ -31,12 +31,12 @@ class Host(LocalContext):
         self.checkpoint = checkpoint
 
     def load_checkpoint(self):
+        self._wanted = None  # A new turn begins.
         return self.checkpoint
 
     def finish(self, body):
         spec = admit(parse(JOB_SPEC, body), self.store).spec
         while True:
-            self._wanted = None
             try:
                 return execute(spec, self)
             except Yielded:

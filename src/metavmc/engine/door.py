@@ -18,7 +18,7 @@ from metavmc.engine.jobs.unused import unused_settings
 from metavmc.engine.kernels.backends import select_backend, set_threads
 from metavmc.engine.kernels.compiling import pause_collection_while_compiling
 from metavmc.engine.local_store import LocalStore, StoreContext
-from metavmc.engine.running import Running
+from metavmc.engine.running import Running, backend_of
 from metavmc.engine.runtime.budget import Budget
 from metavmc.engine.runtime.context import Context, Outcome
 from metavmc.engine.runtime.driver import drive
@@ -51,7 +51,7 @@ def execute(spec: JobSpec, context: Context) -> Outcome:
     """Run a job that `spec.admission.admit` has passed."""
     if getattr(spec, "time_limit", None):
         warm_up("cpu" if spec.device == "cpu" else context.device)
-    with _launching_on(select_backend(spec.device, context.device).device):
+    with _launching_on(backend_of(spec, context).device):
         outcome = drive(_solver, spec, context)
     notes = outcome.result.notes + unused_settings(spec, outcome.result)
     result = outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts), "notes": notes})

@@ -4,19 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from metavmc.engine.kernels.backends import select_backend
+from metavmc.engine.kernels.backends import Backend, select_backend
 from metavmc.engine.problems.resolver import Resolver
 from metavmc.engine.runtime.budget import Budget
-from metavmc.engine.runtime.context import Outcome
+from metavmc.engine.runtime.context import Context, Outcome
 from metavmc.spec.jobs import JobSpec
 from metavmc.spec.results import StopReason, Timing
+
+
+def backend_of(spec: JobSpec, context: Context) -> Backend:
+    return select_backend(spec.device, context.device)
 
 
 class Running:
     def __init__(self, spec: JobSpec, budget: Budget) -> None:
         self.budget, self.context, self.seed = budget, budget.context, spec.seed
-        backend = select_backend(spec.device, self.context.device)
-        self.backend = replace(backend, memory_divisor=budget.memory_divisor)
+        self.backend = replace(backend_of(spec, self.context), memory_divisor=budget.memory_divisor)
         self.resolver = Resolver(self.context.load_problem)
 
     def result_fields(self, stop_reason: StopReason = "completed") -> dict[str, Any]:

@@ -40,8 +40,8 @@ class Restless(Host):
         self._interruption = "yield" if progress.stage != "variational" else None
 
     def load_checkpoint(self):
-        self._interruption = self._wanted = None
-        return self.checkpoint
+        self._interruption = None
+        return super().load_checkpoint()
 
 
 def on_alternate_devices(job):

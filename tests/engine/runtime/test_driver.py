@@ -153,6 +153,14 @@ def test_a_split_job_equals_the_unbroken_one(name, monkeypatch):
     assert lab.children
 
 
+def test_a_study_that_waits_for_its_children_equals_the_unbroken_one():
+    starts = [{"label": name, "initialization": name} for name in ("random", "builtin")]
+    job = {"kind": "study", "seed": 1, "ensemble": GLASS, "starts": starts, "count": 2, "steps": 5}
+    lab = Lab(1)
+    assert lab.finish(job).result.table == Host(store=lab.store).finish(job).result.table
+    assert lab.yields
+
+
 LONG = {
     "spins": tuning(draws(2, **GLASS), time_limit=100),
     "colourings": JOBS["colourings"] | {"time_limit": 100},
