@@ -48,7 +48,7 @@ def step_ms(job, device, steps):
 def plain_torch_ms(job, device, steps):
     plain = Backend("torch", torch.device(device))
     with (
-        mock.patch("metavmc.engine.running.select_backend", return_value=plain),
+        mock.patch("metavmc.engine.resources.select_backend", return_value=plain),
         mock.patch.object(Chains, "replayable", False),
     ):
         return step_ms(job, device, steps)

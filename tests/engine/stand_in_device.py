@@ -193,7 +193,7 @@ def jobs_on_device(backend=BACKEND):
     def select(requested, host="auto"):
         return NUMBA if requested == "cpu" else backend
 
-    with mock.patch("metavmc.engine.running.select_backend", select):
+    with mock.patch("metavmc.engine.resources.select_backend", select):
         yield
 
 

@@ -14,24 +14,24 @@ import torch
 from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.entry_points import entry_point
 from metavmc.engine.jobs import match, meta_train, study
+from metavmc.engine.jobs.fine_tune.job import FineTuning
+from metavmc.engine.jobs.sample import Sampling
 from metavmc.engine.jobs.unused import unused_settings
 from metavmc.engine.kernels.backends import select_backend, set_threads
 from metavmc.engine.kernels.compiling import pause_collection_while_compiling
 from metavmc.engine.local_store import LocalStore, StoreContext
-from metavmc.engine.running import Running, backend_of
+from metavmc.engine.resources import JobResources, backend_of
 from metavmc.engine.runtime.budget import Budget
 from metavmc.engine.runtime.context import Context, Outcome
 from metavmc.engine.runtime.driver import drive
 from metavmc.engine.runtime.solver import Solver
-from metavmc.engine.solving.fine_tuning import FineTuning
-from metavmc.engine.solving.sampling import Sampling
 from metavmc.spec.admission import admit
 from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC, JobSpec
 
 __all__ = ["device_name", "execute", "set_threads", "warm_up"]
 
-_SOLVERS: dict[str, Callable[[Any, Running], Solver]] = {
+_SOLVERS: dict[str, Callable[[Any, JobResources], Solver]] = {
     "fine_tune": FineTuning,
     "match": match.solver,
     "meta_train": meta_train.solver,
@@ -72,7 +72,7 @@ def _launching_on(device: torch.device) -> Iterator[None]:
 
 
 def _solver(spec: JobSpec, budget: Budget) -> Solver:
-    return _SOLVERS[spec.kind](spec, Running(spec, budget))
+    return _SOLVERS[spec.kind](spec, JobResources(spec, budget))
 
 
 @cache

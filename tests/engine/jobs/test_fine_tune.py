@@ -11,13 +11,13 @@ from tests.engine.small_problems import KINDS, all_solutions, draw_problem, exac
 
 import metavmc
 from metavmc.engine.door import set_threads
+from metavmc.engine.jobs.fine_tune import attempt, bounding, ledger
 from metavmc.engine.local import LocalContext, LocalStore
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.runtime import memory
 from metavmc.engine.runtime.budget import Budget
 from metavmc.engine.runtime.context import Yielded
-from metavmc.engine.solving import attempt, bounding, ledger
 from metavmc.errors import DivergedError
 from metavmc.formats.files import read_file, read_problem
 from metavmc.spec.jobs import FineTune

@@ -187,7 +187,7 @@ def test_a_cancel_keeps_the_answers_of_parts_that_ended_or_wait_for_their_turn(f
 
 
 def test_a_cancelled_average_keeps_the_problems_that_any_part_finished(four_parts, monkeypatch):
-    monkeypatch.setattr("metavmc.engine.solving.sampling.launchers", lambda backend: 1)
+    monkeypatch.setattr("metavmc.engine.jobs.sample.launchers", lambda backend: 1)
     job = {"kind": "sample", "seed": 1, "problems": [draws(8, type="sk", n=8)], "betas": [0.5], "draws": 50}
     job |= {"method": "local", "burn_in": 1, "thin": 1}
     whole, outcome = Host().finish(job).result, Cancelled(pauses=2).finish(job)

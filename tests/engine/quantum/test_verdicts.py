@@ -150,7 +150,7 @@ def test_one_draw_has_a_group_a_row_and_a_note_on_what_was_ignored():
 
 
 def test_sectors_that_time_leaves_untried_keep_the_result_from_converging(monkeypatch):
-    monkeypatch.setattr("metavmc.engine.solving.pauli._FIRST_STEP_SHARE", 0)
+    monkeypatch.setattr("metavmc.engine.jobs.fine_tune.pauli._FIRST_STEP_SHARE", 0)
     (found,) = tune(ring(6, XX=-1, YY=-1, ZZ=-3), seed=1, time_limit=1000, quantum=UNCHECKED).problems
     assert list(found.quantum.sector.energies) == [0]
     assert "may lie in the sector" in " ".join(found.quantum.reasons)

@@ -13,12 +13,12 @@ from metavmc.engine.classical.search import Search
 from metavmc.engine.door import execute, set_threads, warm_up
 from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.mcmc import replicas
+from metavmc.engine.meta import samplers
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.runtime import budget, memory, splitting
 from metavmc.engine.runtime.context import Yielded
 from metavmc.engine.sampling import run
 from metavmc.engine.sampling.recording import Recording
-from metavmc.engine.training import samplers
 from metavmc.engine.vmc.chains import Chains
 from metavmc.errors import TooLargeError
 from metavmc.spec.admission import admit

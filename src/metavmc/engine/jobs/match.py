@@ -5,7 +5,7 @@ import safetensors.numpy
 from metavmc.engine.meta import matching
 from metavmc.engine.meta.stored import random_start
 from metavmc.engine.quantum.hamiltonian import model_of
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.solver import SingleStep
 from metavmc.spec.jobs import Match, unless_auto
@@ -15,11 +15,11 @@ from metavmc.spec.settings import unused_note
 _PLAIN_TENSORS = {"weight", "visible_bias", "hidden_bias"}
 
 
-def solver(spec: Match, job: Running) -> SingleStep:
+def solver(spec: Match, job: JobResources) -> SingleStep:
     return SingleStep(lambda: _run(spec, job), job.budget)
 
 
-def _run(spec: Match, job: Running) -> Outcome:
+def _run(spec: Match, job: JobResources) -> Outcome:
     model = model_of(job.resolver.one(spec.problem, spec.seed))
     stored = job.context.list_initializations()
     if spec.initialization != "auto":

@@ -9,7 +9,7 @@ import numpy as np
 
 from metavmc.engine.jobs.unused import unused_in_sampling
 from metavmc.engine.problems.repeats import identical_ensemble_note
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.context import Outcome
 from metavmc.formats.export import as_cell, csv_bytes
 from metavmc.spec.jobs import Study
@@ -67,7 +67,7 @@ def _csv(rows: list[SamplerRow]) -> bytes:
     return csv_bytes(text.getvalue())
 
 
-def run(spec: Study, job: Running, titles: list[str]) -> Outcome:
+def run(spec: Study, job: JobResources, titles: list[str]) -> Outcome:
     from metavmc.plots.results import figure_png
 
     job.context.report(Progress(stage="sample", fraction=0))

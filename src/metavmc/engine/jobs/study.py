@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from metavmc.engine.jobs import sampler_study
 from metavmc.engine.problems.repeats import identical_ensemble_note
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.solver import SingleStep
 from metavmc.errors import MetaVMCError
@@ -77,11 +77,11 @@ def _csv(curves: list[Curve]) -> bytes:
     return csv_bytes(text.getvalue())
 
 
-def solver(spec: Study, job: Running) -> SingleStep:
+def solver(spec: Study, job: JobResources) -> SingleStep:
     return SingleStep(lambda: _run(spec, job), job.budget)
 
 
-def _run(spec: Study, job: Running) -> Outcome:
+def _run(spec: Study, job: JobResources) -> Outcome:
     from metavmc.plots.results import figure_png
 
     if spec.samplers:

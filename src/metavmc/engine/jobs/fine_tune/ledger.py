@@ -7,13 +7,13 @@ from functools import cache
 import numpy as np
 import safetensors.numpy
 
+from metavmc.engine.jobs.fine_tune.account import reaches
+from metavmc.engine.jobs.fine_tune.batch import Ending
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.repeats import are_identical, digest
 from metavmc.engine.problems.resolver import Entry
 from metavmc.engine.quantum.averages import disorder_average, energies_csv
 from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
-from metavmc.engine.solving.account import reaches
-from metavmc.engine.solving.batch import Ending
 from metavmc.engine.stats.estimates import estimate
 from metavmc.errors import MetaVMCError
 from metavmc.formats.export import solutions_csv

@@ -1,12 +1,12 @@
 """The stage that bounds each problem's optimum."""
 
 from metavmc.engine.classical.bound import Certificate, certify
+from metavmc.engine.jobs.fine_tune.attempt import Attempt
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, explained
+from metavmc.engine.jobs.fine_tune.stages import StagedSolver
 from metavmc.engine.kernels.threads import in_parallel, thread_count
 from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.batch import FAILURES, explained
-from metavmc.engine.solving.stages import StagedSolver
 
 _BATCH_TERMS = 50_000
 _THREADED_TERMS = 3000

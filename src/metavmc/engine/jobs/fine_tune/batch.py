@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from metavmc.engine.jobs.fine_tune.starts import StartPicker
 from metavmc.engine.problems.member import Member
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.starts import StartPicker
 from metavmc.errors import MetaVMCError, TooLargeError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Problem
@@ -51,7 +51,7 @@ class Shared:
     """What lasts from one batch to the next."""
 
     spec: FineTune
-    job: Running
+    job: JobResources
     picker: StartPicker
     keeps_curves: bool
     row: int = 0

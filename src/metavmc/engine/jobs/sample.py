@@ -12,7 +12,7 @@ from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.repeats import are_identical, digest, identical_note
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import Stopped
 from metavmc.engine.runtime.checkpoints import Checkpoint, nested, within
 from metavmc.engine.runtime.context import Outcome
@@ -40,7 +40,7 @@ _ROWS = 1000
 class Sampling(Solver):
     """With several threads, several problems run at once. Nothing in a run depends on its company."""
 
-    def __init__(self, spec: Sample, job: Running) -> None:
+    def __init__(self, spec: Sample, job: JobResources) -> None:
         self.spec, self.job, self.budget = spec, job, job.budget
         self.entries = job.resolver.entries(spec.named, spec.seed)
         self.running: dict[int, NeuralRun] = {}

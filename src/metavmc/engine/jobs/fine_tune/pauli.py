@@ -8,6 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from metavmc.engine.classical import warm_up
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, Ending, explained
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.member import Member
 from metavmc.engine.quantum.batches import Batch
@@ -22,7 +23,6 @@ from metavmc.engine.runtime.budget import Stopped, stop_point
 from metavmc.engine.runtime.checkpoints import Checkpoint
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.batch import FAILURES, BatchSolver, Ending, explained
 from metavmc.errors import MetaVMCError
 from metavmc.spec.ensembles import count_of
 from metavmc.spec.jobs import FineTune, unless_auto

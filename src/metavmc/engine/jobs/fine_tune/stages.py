@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
+from metavmc.engine.jobs.fine_tune.attempt import Attempt
+from metavmc.engine.jobs.fine_tune.batch import BatchSolver
 from metavmc.engine.runtime.checkpoints import Arrays
-from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.batch import BatchSolver
 
 
 class StagedSolver(BatchSolver):

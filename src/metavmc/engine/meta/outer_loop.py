@@ -6,7 +6,7 @@ from typing import Protocol
 
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.problems.repeats import identical_ensemble_note
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.solver import Solver, Steps
@@ -29,7 +29,7 @@ class Resumable(Protocol):
 class OuterLoop(Solver):
     splits: Splits
 
-    def __init__(self, spec: MetaTrain, job: Running, learner: Resumable) -> None:
+    def __init__(self, spec: MetaTrain, job: JobResources, learner: Resumable) -> None:
         self.spec, self.job, self._learner = spec, job, learner
         self.step = 0
         self.best_step, self.best_energy, self.best_state = 0, float("inf"), learner.state()

@@ -9,21 +9,21 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from metavmc.engine.jobs.fine_tune.account import accounted
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, Shared, explained
+from metavmc.engine.jobs.fine_tune.colorings import ColoringSolver
+from metavmc.engine.jobs.fine_tune.ledger import Ledger
+from metavmc.engine.jobs.fine_tune.pauli import PauliSolver
+from metavmc.engine.jobs.fine_tune.spins import SpinSolver
+from metavmc.engine.jobs.fine_tune.starts import StartPicker
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.repeats import identical_note
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.checkpoints import Checkpoint, nested, within
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.runtime.solver import Solver, Steps
 from metavmc.engine.runtime.splitting import Split, hand_over
-from metavmc.engine.solving.account import accounted
-from metavmc.engine.solving.batch import FAILURES, BatchSolver, Shared, explained
-from metavmc.engine.solving.colorings import ColoringSolver
-from metavmc.engine.solving.ledger import Ledger
-from metavmc.engine.solving.pauli import PauliSolver
-from metavmc.engine.solving.spins import SpinSolver
-from metavmc.engine.solving.starts import StartPicker
 from metavmc.spec.ensembles import count_of
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Problem
@@ -59,7 +59,7 @@ def _writing_seconds(problem: Problem) -> float:
 class FineTuning(Solver):
     publishes_while_running = True
 
-    def __init__(self, spec: FineTune, job: Running) -> None:
+    def __init__(self, spec: FineTune, job: JobResources) -> None:
         self.job, self.budget, self.spec = job, job.budget, spec
         self.entries = job.resolver.entries(spec.problems, spec.seed)
         self.split = Split(

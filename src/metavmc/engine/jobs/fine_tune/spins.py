@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from metavmc.engine.classical.bound import cheap_bound
+from metavmc.engine.jobs.fine_tune.attempt import Attempt
+from metavmc.engine.jobs.fine_tune.batch import Ending, patience
+from metavmc.engine.jobs.fine_tune.bounding import bound
+from metavmc.engine.jobs.fine_tune.refinement import add_runners_up, answer_quickly, refine, solve_tiny
+from metavmc.engine.jobs.fine_tune.stages import StagedSolver
+from metavmc.engine.jobs.fine_tune.variational import tune
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.batch import Ending, patience
-from metavmc.engine.solving.bounding import bound
-from metavmc.engine.solving.refinement import add_runners_up, answer_quickly, refine, solve_tiny
-from metavmc.engine.solving.stages import StagedSolver
-from metavmc.engine.solving.variational import tune
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.problems import Problem
 from metavmc.spec.results import ProblemResult, StoppedBy, StopReason

@@ -12,13 +12,13 @@ import numpy as np
 from metavmc.engine.classical.bound import Certificate
 from metavmc.engine.classical.recombination import State
 from metavmc.engine.classical.search import Search, SearchState
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, explained
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.model import SpinModel, Spins
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
-from metavmc.engine.solving.batch import FAILURES, explained
 from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import MaxCut

@@ -1,6 +1,6 @@
 """What a problem's result says of how it ended, and of the settings that it had no use for."""
 
-from metavmc.engine.solving.batch import Ending
+from metavmc.engine.jobs.fine_tune.batch import Ending
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.results import ProblemResult, StoppedBy, StopReason
 from metavmc.spec.settings import unused_note

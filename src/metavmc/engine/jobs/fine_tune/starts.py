@@ -12,7 +12,7 @@ from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.resolver import Entry
 from metavmc.engine.quantum.candidates import hamiltonian_for
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.context import starts_until
 from metavmc.engine.vmc.start import Starter
@@ -37,7 +37,7 @@ class StartPicker:
     and each choice is pinned for the whole job.
     """
 
-    def __init__(self, spec: FineTune, job: Running, entries: Sequence[Entry], part: Part) -> None:
+    def __init__(self, spec: FineTune, job: JobResources, entries: Sequence[Entry], part: Part) -> None:
         self._spec, self._job, self._entries = spec, job, entries
         if spec.initialization == "auto":
             self._until = part.starts_until or starts_until(job.context)

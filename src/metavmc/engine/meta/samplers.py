@@ -21,12 +21,12 @@ from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
+from metavmc.engine.meta.outer_loop import OuterLoop
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import stop_point, stopping_when
 from metavmc.engine.stats.estimates import estimate
-from metavmc.engine.training.outer_loop import OuterLoop
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError
 from metavmc.spec.jobs import MetaTrain, unless_auto
@@ -51,7 +51,7 @@ class _Task(NamedTuple):
 class SamplerLoop(OuterLoop):
     """A task's value is its network's variational free energy after the inner steps."""
 
-    def __init__(self, spec: MetaTrain, sampler: SamplerTraining, job: Running) -> None:
+    def __init__(self, spec: MetaTrain, sampler: SamplerTraining, job: JobResources) -> None:
         self.beta, self.splits = sampler.beta, Splits.of(spec, job.resolver)
         self.initial = InitialWeights.of(
             job.context, "random" if spec.initialization == "auto" else spec.initialization

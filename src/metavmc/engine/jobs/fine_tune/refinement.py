@@ -9,15 +9,15 @@ import numpy as np
 from metavmc.engine.classical.bound import cheap_bound
 from metavmc.engine.classical.neighbourhood import best_nearby
 from metavmc.engine.classical.search import Search, SearchState
+from metavmc.engine.jobs.fine_tune.attempt import Attempt
+from metavmc.engine.jobs.fine_tune.batch import patience
+from metavmc.engine.jobs.fine_tune.stages import StagedSolver
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.exact import best_states, is_tiny
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.batch import patience
-from metavmc.engine.solving.stages import StagedSolver
 from metavmc.spec.problems import Ising
 
 _BATCH_WORK = 3e8

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from metavmc.engine.jobs.fine_tune.attempt import Attempt
+from metavmc.engine.jobs.fine_tune.stages import StagedSolver
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.runtime.checkpoints import nested, within
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.attempt import Attempt
-from metavmc.engine.solving.stages import StagedSolver
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.rbm import to_weights
 from metavmc.engine.vmc.start import Starter

@@ -1,4 +1,4 @@
-"""What every job kind has in hand while it runs."""
+"""What every kind of job works with: its host, clock, backend and source of problems."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ def backend_of(spec: JobSpec, context: Context) -> Backend:
     return select_backend(spec.device, context.device)
 
 
-class Running:
+class JobResources:
     def __init__(self, spec: JobSpec, budget: Budget) -> None:
         self.budget, self.context, self.seed = budget, budget.context, spec.seed
         self.backend = replace(backend_of(spec, self.context), memory_divisor=budget.memory_divisor)

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from metavmc.engine.meta.conditioned import ConditionedStart
 from metavmc.engine.meta.learner import Learner
+from metavmc.engine.meta.outer_loop import OuterLoop
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.meta.trials import Score, Trial
@@ -16,10 +17,9 @@ from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
 from metavmc.engine.quantum.hamiltonian import model_of
 from metavmc.engine.quantum.starts import FixedQuantumStart
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.running import Running
+from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.stats.estimates import estimate
-from metavmc.engine.training.outer_loop import OuterLoop
 from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.fixed_start import FixedStart
@@ -34,7 +34,7 @@ _TILT = 3 * rbm.START_SPREAD
 
 
 class WavefunctionLoop(OuterLoop):
-    def __init__(self, spec: MetaTrain, job: Running) -> None:
+    def __init__(self, spec: MetaTrain, job: JobResources) -> None:
         self.spec, self.job = spec, job
         self.splits = Splits.of(spec, job.resolver)
         self.example, self.quantum = self.splits.example, self.splits.example.type == "pauli"

@@ -5,13 +5,13 @@ from statistics import fmean
 import numpy as np
 
 from metavmc.engine.classical.color_search import ColorSearch
+from metavmc.engine.jobs.fine_tune.batch import BatchSolver, Ending, patience
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.member import Member
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.runtime.checkpoints import Checkpoint, nested
 from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.solving.batch import BatchSolver, Ending, patience
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Coloring, Problem
 from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason

@@ -1,1 +1,0 @@
-"""The solvers of jobs that work through a list of problems: fine-tuning, with its stages, and sampling."""

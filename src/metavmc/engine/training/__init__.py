@@ -1,1 +1,0 @@
-"""Meta-training jobs: one outer loop, over wavefunctions or over samplers."""
