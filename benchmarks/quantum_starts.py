@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.quantum_accuracy import chain, chain_energy, drawn
 
 import metavmc
-from metavmc.engine.quantum.exact import ground_energy
+from metavmc.engine.problems.pauli.exact import ground_energy
 
 GOAL = 1e-3
 LATTICE = {"type": "transverse_ising", "shape": [4, 4], "coupling": [0.5, 1.5], "field": [2, 4]}

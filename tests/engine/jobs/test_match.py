@@ -6,9 +6,9 @@ import safetensors.numpy
 from tests.engine.exact_rbm import all_states, mean_energy
 
 import metavmc
+from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.resolver import Resolver
-from metavmc.engine.vmc import rbm
 from metavmc.spec.jobs import Match
 from metavmc.spec.starts import export_start, import_start
 

@@ -8,7 +8,7 @@ import torch
 from tests.engine.dense_paulis import generic, ring
 from tests.engine.exact_rbm import BACKENDS, TORCH, tuned_backends
 
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import RandomQuantumStart
 
 pytest.importorskip("triton")

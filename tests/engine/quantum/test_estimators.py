@@ -11,7 +11,7 @@ from tests.engine.exact_rbm import compiled_backends, every_backend, finite_diff
 
 from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.meta.gradients import meta_gradient
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import RandomQuantumStart
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.spec.optimizers import Sgd

@@ -3,8 +3,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 from tests.engine.dense_paulis import dense, drawn, generic, lowest, ring, states
 
-from metavmc.engine.quantum.exact import ground_energy
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.exact import ground_energy
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.errors import InvalidInputError
 from metavmc.formats.objects import to_problem
 from metavmc.spec.base import parse

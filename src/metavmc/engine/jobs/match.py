@@ -4,7 +4,7 @@ import safetensors.numpy
 
 from metavmc.engine.meta import matching
 from metavmc.engine.meta.stored import random_start
-from metavmc.engine.quantum.hamiltonian import model_of
+from metavmc.engine.problems.pauli.hamiltonian import model_of
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.solver import SingleStep

@@ -35,6 +35,14 @@ def fetch(array: Placed) -> NDArray[Any]:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
+def with_room(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A GPU gets spare rows of zeros, so that a graph captured for one batch fits the next."""
+    if device.type != "cpu":
+        spare = (1 << len(array).bit_length()) - len(array)
+        array = np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
+    return torch.from_numpy(array).to(device)
+
+
 def filling(backend: Backend) -> int:
     """The number of programs, each with replicas of its own, that keep the device busy."""
     return PROGRAMS if backend.device.type == "cuda" else 1

@@ -20,9 +20,9 @@ from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 from metavmc.engine.kernels.relaxation.reference import Graph
 from metavmc.engine.kernels.threads import thread_count
+from metavmc.engine.networks import rbm
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.memory import in_batches
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.spec.starts import CONDITIONED_SHAPES, Weights

@@ -1,10 +1,10 @@
 """From a stored initialization to the start that it describes."""
 
 from metavmc.engine.meta.conditioned import ConditionedStart
+from metavmc.engine.networks import rbm
 from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
 from metavmc.engine.quantum.starts import FixedQuantumStart, RandomQuantumStart
 from metavmc.engine.runtime.context import Context
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.fixed_start import FixedStart
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.start import RandomStart, Starter

@@ -12,15 +12,15 @@ from metavmc.engine.meta.outer_loop import OuterLoop
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.meta.trials import Score, Trial
+from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.problems.pauli.hamiltonian import model_of
 from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
-from metavmc.engine.quantum.hamiltonian import model_of
 from metavmc.engine.quantum.starts import FixedQuantumStart
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.stats.estimates import estimate
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.fixed_start import FixedStart
 from metavmc.engine.vmc.learned_start import LearnedStart

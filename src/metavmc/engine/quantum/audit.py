@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from metavmc.engine.kernels.blas import one_blas_thread
+from metavmc.engine.problems.pauli.exact import Vector, ground_part, matrix_of
 from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.exact import Vector, ground_part, matrix_of
 from metavmc.engine.quantum.measurement import ROUNDING, Measured
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.vectors import expectations, refine, state_vector

@@ -7,16 +7,16 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.random import Generator
 
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.symmetry import Permutations
 from metavmc.engine.quantum import stopping
 from metavmc.engine.quantum.guesses import annealed_vectors, is_glassy, phases_of, tree_phases
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.product_states import ProductStates
 from metavmc.engine.quantum.scale import active_costs, energy_scale
 from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
 from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend
-from metavmc.engine.quantum.symmetry import Permutations
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.verdict import ACCURACY
 from metavmc.engine.quantum.warm_up import WarmUp, with_warm_up

@@ -11,8 +11,8 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli.reference import LogPsi, joined, rbm_log_psi
 from metavmc.engine.kernels.streams import random_bits, substream
+from metavmc.engine.problems.pauli.operators import stacked
 from metavmc.engine.quantum.estimators import QuantumSamples, Sharing
-from metavmc.engine.quantum.operators import stacked
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.budget import stop_point

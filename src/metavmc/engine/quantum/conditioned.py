@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import NUMBA, Backend
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
+from metavmc.engine.networks import rbm
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import QuantumStart
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.spec.starts import QUANTUM_SHAPES, Weights

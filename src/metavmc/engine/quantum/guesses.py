@@ -4,9 +4,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from metavmc.engine.quantum.basis import tree_angles
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
-from metavmc.engine.quantum.operators import Operators
+from metavmc.engine.problems.pauli.basis import tree_angles
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.operators import Operators
 from metavmc.engine.quantum.product_states import bloch_form
 
 _REPLICAS, _STEPS = 64, 300

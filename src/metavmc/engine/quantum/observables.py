@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli.reference import LogPsi
+from metavmc.engine.problems.pauli.operators import Operators, letters, stacked
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.operators import Operators, letters, stacked
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.errors import TooLargeError
 from metavmc.spec.pauli import AXES, PauliString, PauliTerms

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from metavmc.engine.classical.search import Search
 from metavmc.engine.kernels.host.mean_field import relax
 from metavmc.engine.problems.graph import Graph
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
-from metavmc.engine.quantum.symmetry import Permutations
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.symmetry import Permutations
 from metavmc.engine.runtime.budget import stop_point
 
 Reals = NDArray[np.float64]

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic_core import to_json
 
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.problems.pauli.exact import ground_energy
 from metavmc.engine.quantum.assessment import Assessment, beside_exact, by_projection
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.candidates import Candidate, CandidatePool
-from metavmc.engine.quantum.exact import ground_energy
 from metavmc.engine.quantum.measurement import Measured, measure
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.old_checkpoints import CARRIED_OVER, best_networks

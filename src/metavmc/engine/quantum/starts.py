@@ -8,13 +8,13 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli.reference import joined
+from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.guesses import tree_phases
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.checkpoints import Arrays
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.fixed_start import FixedStart
 from metavmc.engine.vmc.start import Starter

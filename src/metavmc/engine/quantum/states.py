@@ -15,16 +15,16 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.simd import LANES
+from metavmc.engine.networks import rbm
+from metavmc.engine.problems.pauli.exact import matrix_of
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.exact import matrix_of
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.vectors import state_vector
 from metavmc.engine.runtime.checkpoints import Arrays, within
 from metavmc.engine.runtime.context import Context
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.problems import Ising, Pauli, unpack_problem

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli.reference import PARTNERS
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
-from metavmc.engine.quantum.symmetry import Permutations, orbits
+from metavmc.engine.networks import rbm
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
+from metavmc.engine.problems.pauli.symmetry import Permutations, orbits
 from metavmc.engine.runtime.checkpoints import Arrays
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.quantum import Conserved, Network

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli.reference import joined
+from metavmc.engine.problems.pauli.exact import Vector
+from metavmc.engine.problems.pauli.operators import Frames
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.exact import Vector
 from metavmc.engine.quantum.observables import Observables, Reals, size_of
-from metavmc.engine.quantum.operators import Frames
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.spec.pauli import AXES, PauliString

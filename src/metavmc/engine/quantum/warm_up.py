@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from metavmc.engine.problems.pauli.symmetry import averaged, lattice_translations
 from metavmc.engine.quantum.stopping import MILESTONES
-from metavmc.engine.quantum.symmetry import averaged, lattice_translations
 from metavmc.engine.quantum.task import QuantumTask
 
 _LAYERS_PER_BOND = 8

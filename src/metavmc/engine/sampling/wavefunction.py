@@ -9,12 +9,13 @@ from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Sampler
 from metavmc.engine.mcmc.systems import SpinSystem
+from metavmc.engine.networks import rbm
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.states import StoredState, load_states
 from metavmc.engine.quantum.vectors import spins_of
 from metavmc.engine.runtime.checkpoints import Arrays, within
 from metavmc.engine.runtime.context import Context
-from metavmc.engine.vmc import chains, rbm
+from metavmc.engine.vmc import chains
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import unpack_problem
 from metavmc.spec.sampling import TunedState

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend, Counter
+from metavmc.engine.kernels.placing import with_room
 from metavmc.engine.kernels.simd import LANES, WIDE
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.runtime.memory import require_memory
@@ -143,11 +142,3 @@ def block_diagonal(
         with_room(cols, device),
         with_room(couplings, device),
     )
-
-
-def with_room(array: NDArray[Any], device: torch.device) -> Tensor:
-    """A GPU gets spare rows of zeros, so that a graph captured for one batch fits the next."""
-    if device.type != "cpu":
-        spare = (1 << len(array).bit_length()) - len(array)
-        array = np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
-    return torch.from_numpy(array).to(device)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from metavmc.engine.vmc import rbm
+from metavmc.engine.networks import rbm
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.spec.problems import Label

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
-from metavmc.engine.vmc.rbm import default_hidden
+from metavmc.engine.networks.rbm import default_hidden
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd, StochasticReconfiguration
 from metavmc.spec.settings import unless_auto
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc import rbm
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
 from metavmc.engine.vmc.chains import Chains, Task
 from metavmc.spec.optimizers import Optimizer, Sgd

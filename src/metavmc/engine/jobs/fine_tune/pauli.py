@@ -11,9 +11,9 @@ from metavmc.engine.classical import warm_up
 from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, Ending, explained
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.problems.member import Member
+from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.candidates import CandidatePool, hamiltonian_for
-from metavmc.engine.quantum.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.product_states import ProductStates
 from metavmc.engine.quantum.solver import GroundStates, mean_row
 from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart

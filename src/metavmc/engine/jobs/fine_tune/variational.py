@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from metavmc.engine.jobs.fine_tune.attempt import Attempt
 from metavmc.engine.jobs.fine_tune.stages import StagedSolver
+from metavmc.engine.networks.rbm import to_weights
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.runtime.checkpoints import nested, within
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.runtime.solver import Steps
 from metavmc.engine.vmc.chains import Task
-from metavmc.engine.vmc.rbm import to_weights
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuned, Tuning
 from metavmc.errors import DivergedError, TooLargeError

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.quantum.operators import Frames, Operators
+from metavmc.engine.problems.pauli.operators import Frames, Operators
 from metavmc.spec.terms import Terms
 
 Angles = NDArray[np.float64]

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.quantum.basis import Basis, choose_basis
-from metavmc.engine.quantum.operators import NEGLIGIBLE, Operators
-from metavmc.engine.quantum.symmetry import Permutations, translations
+from metavmc.engine.problems.pauli.basis import Basis, choose_basis
+from metavmc.engine.problems.pauli.operators import NEGLIGIBLE, Operators
+from metavmc.engine.problems.pauli.symmetry import Permutations, translations
 from metavmc.spec.problems import Pauli, Problem
 from metavmc.spec.quantum import Conserved
 from metavmc.spec.terms import Terms

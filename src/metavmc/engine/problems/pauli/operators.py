@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.vmc.chains import with_room
+from metavmc.engine.kernels.placing import with_room
 from metavmc.spec.terms import Terms
 
 Frames = NDArray[np.float64]

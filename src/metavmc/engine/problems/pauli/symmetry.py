@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.quantum.operators import Operators
+from metavmc.engine.problems.pauli.operators import Operators
 
 Permutations = NDArray[np.intp]
 """(element, site), with the constant site 0."""

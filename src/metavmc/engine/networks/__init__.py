@@ -1,0 +1,1 @@
+"""Wavefunctions and autoregressive networks."""

@@ -1,0 +1,1 @@
+"""Pauli Hamiltonians: their working bases, matrix elements, symmetries and exact ground states."""
