@@ -13,11 +13,11 @@ from itertools import product
 
 import numpy as np
 
-from metavmc.engine.autoregressive.networks import NETWORKS
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.training import TrainingSchedule, VariationalTraining
 from metavmc.engine.kernels.backends import select_backend
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.architectures import NETWORKS
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.sampling.neural.training import TrainingSchedule, VariationalTraining
 from metavmc.errors import TooLargeError
 from metavmc.spec.neural import SPIN_NETWORKS, Neural
 from metavmc.spec.problems import Coloring, Ising

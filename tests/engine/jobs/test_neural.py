@@ -4,21 +4,21 @@ import io
 import numpy as np
 import pytest
 import scipy.stats
-from tests.engine.autoregressive.small import PROBLEMS, assert_consistent
 from tests.engine.hosts import Host
 from tests.engine.jobs.test_sample import assert_same
+from tests.engine.networks.small_networks import PROBLEMS, assert_consistent
 from tests.engine.sampling.boltzmann import ferromagnet
 from tests.engine.sampling.draws import sample
 
 import metavmc
-from metavmc.engine.autoregressive import population, population_annealing, trainer
-from metavmc.engine.autoregressive import run as neural_run
-from metavmc.engine.autoregressive.initial import InitialWeights
-from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.door import set_threads
 from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.local import LocalStore
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.initial import InitialWeights
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.sampling.neural import population, population_annealing, trainer
+from metavmc.engine.sampling.neural import run as neural_run
 from metavmc.errors import DivergedError, InvalidInputError, TooLargeError
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from tests.engine.autoregressive.small import CASES, network_for
 from tests.engine.kernels.compiled import compiled
+from tests.engine.networks.small_networks import CASES, network_for
 
-from metavmc.engine.autoregressive.networks import NETWORKS
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.backends import NUMBA, TORCH, Backend
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.architectures import NETWORKS
+from metavmc.engine.networks.autoregressive.proposal import Proposal
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.spec.problems import Coloring, Ising
 
 TRITON = Backend("triton", torch.device("cuda" if torch.cuda.is_available() else "cpu"))

@@ -5,11 +5,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from metavmc.engine.autoregressive.initial import InitialWeights
-from metavmc.engine.autoregressive.run import NeuralRun
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.initial import InitialWeights
 from metavmc.engine.problems.repeats import are_identical, digest, identical_note
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
@@ -21,6 +20,7 @@ from metavmc.engine.runtime.splitting import Split, hand_over
 from metavmc.engine.sampling.archive import archive
 from metavmc.engine.sampling.assessment import DrawAssessment as Assessment
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
+from metavmc.engine.sampling.neural.run import NeuralRun
 from metavmc.engine.sampling.wavefunction import Wavefunction, load_network
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.ensembles import Draws, count_of

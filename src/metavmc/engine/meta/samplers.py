@@ -9,23 +9,23 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map, rate_factors
-from metavmc.engine.autoregressive.initial import InitialWeights
-from metavmc.engine.autoregressive.network import Network, one_torch_thread
-from metavmc.engine.autoregressive.networks import NETWORKS
-from metavmc.engine.autoregressive.objectives import Drawn, finite, variational
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.autoregressive.training import WARM_FACTOR, rate_schedule
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
 from metavmc.engine.meta.outer_loop import OuterLoop
 from metavmc.engine.meta.splits import Splits
+from metavmc.engine.networks.autoregressive.architectures import NETWORKS
+from metavmc.engine.networks.autoregressive.conditioned import conditioned_parameters, first_map, rate_factors
+from metavmc.engine.networks.autoregressive.initial import InitialWeights
+from metavmc.engine.networks.autoregressive.network import Network, one_torch_thread
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import stop_point, stopping_when
+from metavmc.engine.sampling.neural.objectives import Drawn, finite, variational
+from metavmc.engine.sampling.neural.training import WARM_FACTOR, rate_schedule
 from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError

@@ -10,9 +10,9 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights
 from metavmc.engine.kernels.autoregressive.layers import GraphRounds
 from metavmc.engine.kernels.autoregressive.reference import graph_logits
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
 
 
 class Gade(Network):

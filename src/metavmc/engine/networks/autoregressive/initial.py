@@ -8,10 +8,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.autoregressive.conditioned import conditioned_parameters
-from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.networks import NETWORKS, architecture
-from metavmc.engine.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.architectures import NETWORKS, architecture
+from metavmc.engine.networks.autoregressive.conditioned import conditioned_parameters
+from metavmc.engine.networks.autoregressive.network import Network
+from metavmc.engine.networks.autoregressive.sites import Sites
 from metavmc.engine.problems.repeats import digest
 from metavmc.engine.runtime.context import Context
 from metavmc.errors import InvalidInputError

@@ -6,18 +6,18 @@ from collections.abc import Callable
 import torch
 from numpy.random import Generator
 
-from metavmc.engine.autoregressive.faults import HARDEST
-from metavmc.engine.autoregressive.initial import InitialWeights
-from metavmc.engine.autoregressive.moves import NeuralChains
-from metavmc.engine.autoregressive.sites import Sites, states_of
-from metavmc.engine.autoregressive.trainer import Trainer
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Replicas, Sampler
 from metavmc.engine.mcmc.systems import Snapshots, System
+from metavmc.engine.networks.autoregressive.initial import InitialWeights
+from metavmc.engine.networks.autoregressive.sites import Sites, states_of
 from metavmc.engine.problems.repeats import digest
 from metavmc.engine.runtime.checkpoints import Checkpoint, nested, within
+from metavmc.engine.sampling.neural.faults import HARDEST
+from metavmc.engine.sampling.neural.moves import NeuralChains
+from metavmc.engine.sampling.neural.trainer import Trainer
 from metavmc.engine.sampling.run import RunState, SamplingRun
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.optimizers import Adam

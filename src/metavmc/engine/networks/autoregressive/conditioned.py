@@ -18,10 +18,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.twobo import TwoBo
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.errors import InvalidInputError, TooLargeError
 

@@ -1,13 +1,13 @@
 """Every architecture, and the choice among them."""
 
-from metavmc.engine.autoregressive.gade import Gade
-from metavmc.engine.autoregressive.made import Made, Shared
-from metavmc.engine.autoregressive.mean_field import CurieWeiss, SherringtonKirkpatrick
-from metavmc.engine.autoregressive.nade import Nade
-from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.transformer import Transformer
-from metavmc.engine.autoregressive.twobo import TwoBo
+from metavmc.engine.networks.autoregressive.gade import Gade
+from metavmc.engine.networks.autoregressive.made import Made, Shared
+from metavmc.engine.networks.autoregressive.mean_field import CurieWeiss, SherringtonKirkpatrick
+from metavmc.engine.networks.autoregressive.nade import Nade
+from metavmc.engine.networks.autoregressive.network import Network
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.transformer import Transformer
+from metavmc.engine.networks.autoregressive.twobo import TwoBo
 from metavmc.spec.neural import NetworkChoice
 from metavmc.spec.starts import Architecture
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.objectives import WeightedStates, finite, likelihood, variational
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.sites import Values
-from metavmc.engine.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.network import Network
+from metavmc.engine.networks.autoregressive.proposal import Proposal
+from metavmc.engine.networks.autoregressive.sites import Values
+from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.replay import Replayed
+from metavmc.engine.sampling.neural.objectives import WeightedStates, finite, likelihood, variational
 from metavmc.engine.vmc.optimizers import scaled_gradient
 from metavmc.spec.neural import Neural
 from metavmc.spec.optimizers import Adam

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.sites import Values
-from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.autoregressive.layers import Draw
+from metavmc.engine.networks.autoregressive.network import Network
+from metavmc.engine.networks.autoregressive.sites import Values
+from metavmc.engine.networks.autoregressive.stream import Stream
 
 
 class Proposal:

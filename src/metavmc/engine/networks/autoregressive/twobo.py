@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights
-from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.kernels.autoregressive.layers import SiteNetworks
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
+from metavmc.engine.networks.autoregressive.sites import Sites
 
 
 class Frontier(NamedTuple):

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights, before
 from metavmc.engine.kernels.autoregressive.layers import RunningSum
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights, before
 
 
 class Nade(Network):

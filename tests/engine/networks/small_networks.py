@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from metavmc.engine.autoregressive.networks import NETWORKS
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.architectures import NETWORKS
+from metavmc.engine.networks.autoregressive.proposal import Proposal
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.spec.neural import SPIN_NETWORKS
 from metavmc.spec.problems import Coloring, Ising
 

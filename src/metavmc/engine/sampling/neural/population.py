@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from metavmc.engine.autoregressive.moves import NeuralChains, balanced_sweeps
-from metavmc.engine.autoregressive.proposal import Proposals
-from metavmc.engine.autoregressive.sites import Sites, Values
 from metavmc.engine.kernels.arrays import Reals, States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Replicas, sweep_cost
 from metavmc.engine.mcmc.systems import System
+from metavmc.engine.networks.autoregressive.proposal import Proposals
+from metavmc.engine.networks.autoregressive.sites import Sites, Values
 from metavmc.engine.runtime.checkpoints import Checkpoint
+from metavmc.engine.sampling.neural.moves import NeuralChains, balanced_sweeps
 from metavmc.engine.sampling.starts import first_states
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.sampling import Sample

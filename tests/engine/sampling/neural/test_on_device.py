@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 from tests.engine import stand_in_device
-from tests.engine.autoregressive.small import PROBLEMS, all_values, network_for
 from tests.engine.hosts import Host
+from tests.engine.networks.small_networks import PROBLEMS, all_values, network_for
 from tests.engine.sampling.boltzmann import enumerated
 from tests.engine.stand_in_device import BACKEND, graphs, jobs_on_device, no_waits
 
-from metavmc.engine.autoregressive import moves, population, population_annealing, trainer
-from metavmc.engine.autoregressive.moves import NeuralChains
-from metavmc.engine.autoregressive.networks import NETWORKS
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.training import LikelihoodTraining, TrainingSchedule, VariationalTraining
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.architectures import NETWORKS
+from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.runtime.context import Yielded
+from metavmc.engine.sampling.neural import moves, population, population_annealing, trainer
+from metavmc.engine.sampling.neural.moves import NeuralChains
+from metavmc.engine.sampling.neural.training import LikelihoodTraining, TrainingSchedule, VariationalTraining
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC
 from metavmc.spec.neural import Neural

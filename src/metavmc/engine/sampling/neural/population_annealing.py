@@ -9,13 +9,13 @@ import math
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from metavmc.engine.autoregressive.population import SLICE, cooling_betas
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import kernel_temperatures, sweep_cost
 from metavmc.engine.mcmc.resampling import parents_of
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.sampling.neural.population import SLICE, cooling_betas
 from metavmc.spec.starts import Estimate
 
 _RUNS, _CHAINS = 16, 32

@@ -2,21 +2,21 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from tests.engine.autoregressive.small import CASES, PROBLEMS, all_values, assert_consistent, network_for
+from tests.engine.networks.small_networks import CASES, PROBLEMS, all_values, assert_consistent, network_for
 from tests.engine.sampling.boltzmann import curie_weiss, energies_of
 
-from metavmc.engine.autoregressive.conditioned import conditioned_parameters, first_map
-from metavmc.engine.autoregressive.faults import acceptances
-from metavmc.engine.autoregressive.mean_field import CurieWeiss
-from metavmc.engine.autoregressive.network import before
-from metavmc.engine.autoregressive.objectives import variational
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.autoregressive.training import TrainingSchedule, VariationalTraining
-from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.conditioned import conditioned_parameters, first_map
+from metavmc.engine.networks.autoregressive.mean_field import CurieWeiss
+from metavmc.engine.networks.autoregressive.network import before
+from metavmc.engine.networks.autoregressive.proposal import Proposal
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.twobo import TwoBo
+from metavmc.engine.sampling.neural.faults import acceptances
+from metavmc.engine.sampling.neural.objectives import variational
+from metavmc.engine.sampling.neural.training import TrainingSchedule, VariationalTraining
 from metavmc.spec.neural import Neural
 from metavmc.spec.problems import Ising
 

@@ -14,26 +14,26 @@ from numpy.random import Generator
 from pydantic import BaseModel
 from torch import Tensor
 
-from metavmc.engine.autoregressive import faults
-from metavmc.engine.autoregressive.conditioned import rate_factors
-from metavmc.engine.autoregressive.initial import InitialWeights
-from metavmc.engine.autoregressive.moves import balanced_sweeps
-from metavmc.engine.autoregressive.network import Network, one_torch_thread
-from metavmc.engine.autoregressive.population import SLICE, ReferencePopulation, local_field
-from metavmc.engine.autoregressive.population_annealing import PopulationAnnealing
-from metavmc.engine.autoregressive.proposal import Proposal, Proposals
-from metavmc.engine.autoregressive.sites import Sites, Values
-from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.autoregressive.training import (
+from metavmc.engine.mcmc.systems import System
+from metavmc.engine.networks.autoregressive.conditioned import rate_factors
+from metavmc.engine.networks.autoregressive.initial import InitialWeights
+from metavmc.engine.networks.autoregressive.network import Network, one_torch_thread
+from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals
+from metavmc.engine.networks.autoregressive.sites import Sites, Values
+from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.runtime.memory import require_memory
+from metavmc.engine.sampling.neural import faults
+from metavmc.engine.sampling.neural.moves import balanced_sweeps
+from metavmc.engine.sampling.neural.population import SLICE, ReferencePopulation, local_field
+from metavmc.engine.sampling.neural.population_annealing import PopulationAnnealing
+from metavmc.engine.sampling.neural.training import (
     WARM_FACTOR,
     LikelihoodTraining,
     Training,
     TrainingSchedule,
     VariationalTraining,
 )
-from metavmc.engine.mcmc.systems import System
-from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
-from metavmc.engine.runtime.memory import require_memory
 from metavmc.spec.neural import NetworkReport, Neural
 from metavmc.spec.sampling import Sample
 from metavmc.spec.settings import unless_auto

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights, before
 from metavmc.engine.kernels.autoregressive.layers import NestedSigmoids, Table
 from metavmc.engine.kernels.autoregressive.reference import pair_terms
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights, before
 
 
 class CurieWeiss(Network):

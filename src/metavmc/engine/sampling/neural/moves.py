@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.proposal import Proposal, Proposals
-from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.placing import Placed
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Replicas, sweep_cost
 from metavmc.engine.mcmc.systems import System
+from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals
+from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.replay import Replayed
 from metavmc.spec.neural import NetworkReport

@@ -15,16 +15,16 @@ import torch
 from scipy.special import logsumexp
 from torch import Tensor
 
-from metavmc.engine.autoregressive.moves import NeuralChains
-from metavmc.engine.autoregressive.objectives import finite
-from metavmc.engine.autoregressive.population import exceeds
-from metavmc.engine.autoregressive.proposal import Proposal, Proposals, negative_log_likelihood
-from metavmc.engine.autoregressive.sites import Sites, Values, states_of
-from metavmc.engine.autoregressive.training import thinned
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import System
+from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals, negative_log_likelihood
+from metavmc.engine.networks.autoregressive.sites import Sites, Values, states_of
+from metavmc.engine.sampling.neural.moves import NeuralChains
+from metavmc.engine.sampling.neural.objectives import finite
+from metavmc.engine.sampling.neural.population import exceeds
+from metavmc.engine.sampling.neural.training import thinned
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.neural import Fault
 from metavmc.spec.starts import Estimate

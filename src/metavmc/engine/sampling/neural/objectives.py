@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.sites import Values
-from metavmc.engine.autoregressive.stream import Stream
 from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.networks.autoregressive.network import Network
+from metavmc.engine.networks.autoregressive.proposal import Proposal
+from metavmc.engine.networks.autoregressive.sites import Values
+from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.vmc.optimizers import Moments
 from metavmc.errors import DivergedError, InvalidInputError
 

@@ -7,9 +7,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights
-from metavmc.engine.autoregressive.sites import Sites
 from metavmc.engine.kernels.autoregressive.layers import Masked
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
+from metavmc.engine.networks.autoregressive.sites import Sites
 
 
 class Made(Network):

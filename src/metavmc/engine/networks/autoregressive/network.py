@@ -16,10 +16,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from metavmc.engine.autoregressive.sites import Sites, Values
 from metavmc.engine.kernels.autoregressive.interface import KernelName
 from metavmc.engine.kernels.autoregressive.reference import encode, log_conditionals
 from metavmc.engine.kernels.threads import in_parallel
+from metavmc.engine.networks.autoregressive.sites import Sites, Values
 from metavmc.engine.runtime.memory import require_memory
 
 Weights = dict[str, Tensor]

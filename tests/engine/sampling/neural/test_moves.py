@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
-from tests.engine.autoregressive.small import CASES, PROBLEMS, network_for
+from tests.engine.networks.small_networks import CASES, PROBLEMS, network_for
 from tests.engine.sampling.boltzmann import all_states, energies_of, enumerated
 from tests.engine.sampling.draws import assert_boltzmann, sample
 
-from metavmc.engine.autoregressive.made import Made
-from metavmc.engine.autoregressive.moves import NeuralChains
-from metavmc.engine.autoregressive.proposal import Proposal
-from metavmc.engine.autoregressive.sites import Sites
-from metavmc.engine.autoregressive.stream import Stream
-from metavmc.engine.autoregressive.twobo import TwoBo
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
+from metavmc.engine.networks.autoregressive.made import Made
+from metavmc.engine.networks.autoregressive.proposal import Proposal
+from metavmc.engine.networks.autoregressive.sites import Sites
+from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.twobo import TwoBo
+from metavmc.engine.sampling.neural.moves import NeuralChains
 from metavmc.spec.problems import Ising, MaxCut, Qubo
 
 CHAINS = 4096

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from metavmc.engine.autoregressive.network import Network, Part, Weights
 from metavmc.engine.kernels.autoregressive.layers import Attention
 from metavmc.engine.kernels.autoregressive.reference import attend
+from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
 
 
 class Transformer(Network):

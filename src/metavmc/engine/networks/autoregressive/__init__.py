@@ -1,0 +1,1 @@
+"""Autoregressive networks, which draw independent states with known probabilities."""
