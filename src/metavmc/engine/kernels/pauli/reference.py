@@ -5,7 +5,8 @@ Shapes are those of `rbm.reference`, with additions. `parts` is 1 for a real RBM
 - `parameters` (task, N, parts * M): the real parts, then the imaginary ones.
 - `rules` (task, 4): whether the chains may use each of MIRROR, FLIP, EXCHANGE and PAIR.
 - `partners` (task, N, PARTNERS): sites that are offered to each site for a move of two spins.
-- `entries` (entry, 6) and `amplitudes` (entry, 2): see `problems.pauli.operators`. `starts` splits them by task.
+- `entries` (entry, 6) and `amplitudes` (entry, 2): see `problems.pauli.operators`.
+  `starts` splits them by task.
 - `features` (task, parts * M, parts * C): a complex sample is two real ones, which give the real and the
   imaginary part of `grad log psi`. Real formulas then serve both kinds of network.
 - `connected` (task, C): the sum of `|psi(s') / psi(s)|^2` over the operators' distinct moves from s to s'.
