@@ -36,7 +36,7 @@ def fetch(array: Placed) -> NDArray[Any]:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
-def with_room(array: NDArray[Any], device: torch.device) -> Tensor:
+def with_room(array: NDArray[Any], device: torch.device) -> torch.Tensor:
     """A GPU gets spare rows of zeros, so that a graph captured for one batch fits the next."""
     if device.type != "cpu":
         spare = (1 << len(array).bit_length()) - len(array)

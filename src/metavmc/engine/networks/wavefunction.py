@@ -94,10 +94,9 @@ class Wavefunction(ABC):
 
     def named(self, parameters: Tensor) -> dict[str, Tensor]:
         """Views of the weights."""
-        pieces = parameters.flatten()[: self.size].split([math.prod(shape) for shape in self.shapes.values()])
-        return {
-            name: piece.view(shape) for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
-        }
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        pieces = dict(zip(self.shapes, torch.split(parameters.flatten()[: self.size], sizes), strict=True))
+        return {name: pieces[name].view(shape) for name, shape in self.shapes.items()}
 
     @property
     def conserved(self) -> Conserved | None:
@@ -140,7 +139,7 @@ class Wavefunction(ABC):
         """`psi(s') / psi(s)`, shaped (move, state). It is 0 where a move does not apply."""
         current = self.log_psi(parameters, spins)
         ratios = current.new_zeros(len(moves), len(spins))
-        for pairs in applicable(spins, moves).nonzero().split(_STATES_AT_ONCE):
+        for pairs in torch.split(applicable(spins, moves).nonzero(), _STATES_AT_ONCE):
             stop_point()
             move, state = pairs.unbind(1)
             proposed = self.log_psi(parameters, _moved(spins[state], moves[move]))
