@@ -16,7 +16,7 @@ from metavmc.spec.starts import import_start
 def test_submit_poll_and_fetch(run, tmp_path):
     job = run("python", ROOT / "examples/submit.py").strip()
     result = json.loads(run("python", ROOT / "examples/poll.py", job))
-    assert result["scores"]["gain"]["mean"] > 0
+    assert result["scores"]["learned"]["mean"] > result["scores"]["random"]["mean"]
     assert "visible_bias (50,)" in run("python", ROOT / "examples/fetch.py", "daily")
     (file,) = tmp_path.glob("daily@*.safetensors")
     assert import_start(file.read_bytes()).info.n == 50

@@ -82,7 +82,10 @@ def train(
         Option("--conditioned/--fixed", help="Learn a map from a problem to weights (default), or one set."),
     ] = None,
     initialization: Annotated[str | None, start_option("Go on from this stored start, or random.")] = None,
-    outer_steps: Annotated[int | None, Option(help="Updates of the start. Default: 100.")] = None,
+    time_limit: Annotated[float | None, Option(help="Seconds of compute to train for.")] = None,
+    outer_steps: Annotated[
+        int | None, Option(help="Updates of the start. Default: 100, or as many as fit.")
+    ] = None,
     tasks: Annotated[int | None, Option(help="Problems in each outer step. Default: 16.")] = None,
     inner_steps: Annotated[int | None, Option(help="Steps that adapt to each problem. Default: 15.")] = None,
     samples: o.Samples = None,
@@ -112,6 +115,7 @@ def train(
         algorithm=algorithm,
         conditioned=conditioned,
         initialization=initialization,
+        time_limit=time_limit,
         outer_steps=outer_steps,
         tasks=tasks,
         inner_steps=inner_steps,

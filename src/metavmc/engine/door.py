@@ -34,7 +34,7 @@ __all__ = ["device_name", "execute", "set_threads", "warm_up"]
 _SOLVERS: dict[str, Callable[[Any, JobResources], Solver]] = {
     "fine_tune": FineTuning,
     "match": match.solver,
-    "meta_train": meta_train.solver,
+    "meta_train": meta_train.MetaTraining,
     "sample": Sampling,
     "study": study.solver,
 }

@@ -51,9 +51,11 @@ class Scores(Reply):
     """The network's own mean objective after the inner steps, averaged over test problems."""
 
     learned: Estimate
+    baseline: Estimate | None = None
+    """From the start that the user has without this training. Null in starts of the first release."""
     random: Estimate
     gain: Estimate
-    """How much better the learned start is, problem by problem. Positive is better in either sense."""
+    """Over `baseline`, or over `random` if that is null. Positive is better in either sense."""
     problems: int
     unseen: bool
     """False if the ensemble had too few distinct problems to hold any back from training."""

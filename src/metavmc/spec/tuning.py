@@ -14,6 +14,9 @@ from metavmc.spec.solutions import GivenSolutions
 from metavmc.spec.starts import Algorithm, Name, StartRef
 
 CLASSICAL_SAMPLES = 128
+_USUAL_OUTER_STEPS, _MOST_OUTER_STEPS = 100, 10_000_000
+
+_Seconds = Annotated[float, Field(gt=0, le=1e8)]
 
 
 class Training(Request):
@@ -28,7 +31,8 @@ class Training(Request):
     """Learn a map from a problem to its weights, not one set of weights. `pretrain` turns it off."""
     initialization: StartRef = "auto"
     """Where training begins: an earlier start, `random` as in the paper, or `auto`, which uses `builtin`."""
-    outer_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 100
+    outer_steps: Annotated[int, Field(ge=1, le=_MOST_OUTER_STEPS)] | Auto = _USUAL_OUTER_STEPS
+    """`auto`, the default with a `time_limit`, is as many as fit."""
     tasks: Annotated[int, Field(ge=1, le=4096)] = 16
     """Problems in each outer step."""
     inner_steps: Annotated[int, Field(ge=0, le=1000)] = 15
@@ -75,6 +79,12 @@ class MetaTrain(Training, JobBase):
     ensemble: Ensemble
     sampler: SamplerTraining | None = None
     """Learn a start for a neural sampler's network, in place of a wavefunction."""
+    time_limit: _Seconds | None = None
+    """Seconds of compute for the whole job, which keeps the best start that it has by then."""
+
+    @property
+    def most_outer_steps(self) -> int:
+        return unless_auto(self.outer_steps) or (_MOST_OUTER_STEPS if self.time_limit else _USUAL_OUTER_STEPS)
 
     @model_validator(mode="before")
     @classmethod
@@ -85,6 +95,12 @@ class MetaTrain(Training, JobBase):
     @classmethod
     def _suit_pauli_problems(cls, data: object) -> object:
         return with_quantum_defaults(data) if isinstance(data, dict) and mentions_pauli(data) else data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_the_time(cls, data: object) -> object:
+        """The last of these validators runs first, so this default wins over theirs."""
+        return {"outer_steps": "auto"} | data if isinstance(data, dict) and data.get("time_limit") else data
 
 
 class FineTune(JobBase):
@@ -103,7 +119,7 @@ class FineTune(JobBase):
     """`auto` is the optimiser that the start was trained for."""
     refine: bool = True
     bound: bool = True
-    time_limit: Annotated[float, Field(gt=0, le=1e8)] | None = None
+    time_limit: _Seconds | None = None
     """Seconds of compute for the whole job."""
     target: Coefficient | None = None
     """Stop work on a problem once its value is at least this good."""

@@ -27,8 +27,15 @@ from metavmc.summary.values import Styled, estimate, plural, start_link
 def gain_verdict(scores: Scores) -> Styled:
     """A gain counts from two standard errors on."""
     if abs(scores.gain.mean) <= 2 * scores.gain.error:
-        return Styled("No clear gain", badge="plain")
-    return Styled("Better", badge="good") if scores.gain.mean > 0 else Styled("Worse", badge="bad")
+        return Styled("No gain", badge="plain")
+    if scores.gain.mean < 0:
+        return Styled("Worse", badge="bad")
+    return Styled("Better", badge="good") if scores.baseline else Styled("Better than random", badge="plain")
+
+
+def reference(scores: Scores) -> str:
+    """What the gain is measured from. Starts of the first release have no baseline."""
+    return "the baseline" if scores.baseline else "a random start"
 
 
 def score_facts(scores: Scores | None) -> list[Fact]:
@@ -38,8 +45,9 @@ def score_facts(scores: Scores | None) -> list[Fact]:
     after = "The mean value after the inner steps."
     return [
         Fact("Tested on", tested, on=TERMINAL),
-        Fact("Gain over a random start", estimate(scores.gain), gain_verdict(scores), "gain"),
+        Fact(f"Gain over {reference(scores)}", estimate(scores.gain), gain_verdict(scores), "gain"),
         Fact("From this start", estimate(scores.learned), after, "learned start"),
+        Fact("Without this training", estimate(scores.baseline), "From the start it replaces.", "baseline"),
         Fact("From a random start", estimate(scores.random), f"On the same {tested}.", "random start"),
     ]
 
@@ -52,7 +60,14 @@ def summarize_training(result: MetaTrainResult | None, context: Context) -> Summ
         "Value after the inner steps",
         {"mean": "Training problems", "validation": "Validation problems"},
         x="Outer step",
-        levels=[Series("A random start, on the test problems", None, level=scores.random.mean, on=PAGE)]
+        levels=[
+            Series(
+                f"{reference(scores).capitalize()}, on the test problems",
+                None,
+                level=(scores.baseline or scores.random).mean,
+                on=PAGE,
+            )
+        ]
         if scores
         else [],
         about="Each step draws new problems; the band is one standard error. "

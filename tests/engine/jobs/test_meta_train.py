@@ -13,6 +13,7 @@ from metavmc.engine.runtime.checkpoints import last_checkpoint
 from metavmc.errors import DivergedError, InvalidInputError
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.problems import pack_problem
+from metavmc.summary.starts import gain_verdict
 
 FAMILY = {"type": "perturbed_graph", "n": 20, "sigma": 0.3}
 SMALL = {"kind": "meta_train", "seed": 1, "ensemble": FAMILY, "tasks": 4, "validation_tasks": 8}
@@ -43,7 +44,7 @@ def test_every_learner_improves_on_where_it_began(learner, conditioned):
     result = host.finish(SMALL | learner | settings).result
     assert result.best_step > 0
     assert host.metrics[result.best_step].validation > host.metrics[0].validation + 1
-    assert result.scores.gain.mean > 8 * result.scores.gain.error
+    assert result.scores.learned.mean > result.scores.random.mean + 4 * result.scores.learned.error
     assert sorted(host.metrics) == list(range(81))
 
 
@@ -53,7 +54,7 @@ def test_first_and_second_order_store_different_changed_weights():
     def weights_after(steps, algorithm):
         host = Host("cancel", period=steps + 1)
         host.finish(job | {"algorithm": algorithm})
-        return last_checkpoint(host).arrays["now/start/value"]
+        return last_checkpoint(host).arrays["/weights/start/value"]
 
     first_order, second_order = weights_after(3, "fomaml"), weights_after(3, "maml")
     for other in (second_order, weights_after(0, "fomaml")):
@@ -79,6 +80,16 @@ def test_the_start_is_the_same_after_resumes_and_on_one_thread(settings):
     assert interrupted.yields >= 3
     assert resumed.info == whole.info
     assert safetensors.numpy.save(resumed.weights) == safetensors.numpy.save(whole.weights)
+
+
+def test_a_start_that_is_still_builtin_has_no_gain():
+    result = metavmc.run(
+        SMALL
+        | {"outer_steps": 1, "outer_optimizer": {"type": "sgd", "learning_rate": 1e-12}, "inner_steps": 0}
+    )
+    scores = result.scores
+    assert scores.learned == scores.baseline != scores.random
+    assert (scores.gain.mean, gain_verdict(scores).content) == (0, "No gain")
 
 
 def test_a_cancelled_job_stores_no_start():

@@ -200,6 +200,25 @@ def test_a_time_limit_holds(name, limit, clock):
     assert result.problems[0].value is not None
 
 
+@pytest.mark.parametrize(
+    ("name", "limit"), [("meta_train", 3), ("meta_train", 12), ("meta_train of a sampler", 25)]
+)
+def test_training_fills_its_time_limit_and_keeps_a_start(name, limit, clock):
+    job = {key: value for key, value in JOBS[name].items() if key != "outer_steps"}
+    outcome = Asking().take_turn(job | {"time_limit": limit, "validation_tasks": 32})
+    assert outcome.result.stop_reason == "time_limit"
+    assert 0.7 * limit < outcome.result.timing.compute_seconds <= 1.1 * limit + 0.2
+    assert outcome.result.outer_steps > 0
+    assert outcome.start.info.scores.problems >= 2
+
+
+def test_training_with_no_time_for_a_test_says_so(clock):
+    outcome = Asking().take_turn(JOBS["meta_train"] | {"time_limit": 0.01})
+    assert outcome.result.timing.compute_seconds < 0.22
+    assert (outcome.start.info.scores, outcome.result.outer_steps) == (None, 0)
+    assert "no scores" in outcome.result.notes[0]
+
+
 def test_a_time_limit_goes_into_steps_and_not_into_sectors_that_stay_untried(clock, monkeypatch):
     monkeypatch.setattr(memory, "BATCH_BYTES", 10**6)
     clock.charge(Batch, "__init__", lambda *_: 0.1)

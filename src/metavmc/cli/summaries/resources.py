@@ -8,7 +8,7 @@ from metavmc.cli.summaries.results import fields_of
 from metavmc.cli.terminal import say_fields, say_table
 from metavmc.spec.records import Job, ProblemInfo, Worker
 from metavmc.spec.starts import Initialization
-from metavmc.summary.starts import score_facts
+from metavmc.summary.starts import reference, score_facts
 from metavmc.summary.values import estimate, reading_text
 
 
@@ -62,11 +62,12 @@ def say_starts(starts: Sequence[Initialization]) -> None:
             s.algorithm,
             s.ensemble.get("type"),
             estimate(s.scores.gain if s.scores else None),
+            s.scores and reference(s.scores),
             s.id,
         )
         for s in starts
     )
-    say_table(rows, ("start", "fits", "algorithm", "ensemble", "gain over random", "id"))
+    say_table(rows, ("start", "fits", "algorithm", "ensemble", "gain", "over", "id"))
 
 
 def say_start(start: Initialization) -> None:

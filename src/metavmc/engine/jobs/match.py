@@ -11,6 +11,7 @@ from metavmc.engine.runtime.solver import SingleStep
 from metavmc.spec.jobs import Match, unless_auto
 from metavmc.spec.results import Candidate, MatchResult, StartChoice
 from metavmc.spec.settings import unused_note
+from metavmc.spec.starts import Estimate
 
 _PLAIN_TENSORS = {"weight", "visible_bias", "hidden_bias"}
 
@@ -34,7 +35,7 @@ def _run(spec: Match, job: JobResources) -> Outcome:
     tried = [
         Candidate(
             initialization=contender.initialization,
-            score=contender.scores[0].value if contender.scores else None,
+            score=next((Estimate(mean=own.value, error=own.error) for own in contender.scores), None),
             reason=f"ranked {place} in the trial" if contender.scores else "its trial diverged",
         )
         for place, contender in enumerate(ranking, 1)

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend
 

@@ -25,13 +25,13 @@ _LOG_STEP_SIZE_LIMIT = 2.0
 class OuterDescent:
     """Gradient descent on one tensor. Adam's rate falls to zero over the second half of the run."""
 
-    def __init__(self, tensor: Tensor, optimizer: Sgd | Adam, rate: float, steps: int) -> None:
-        self.tensor, self._optimizer, self._rate, self._steps = tensor, optimizer, rate, steps
+    def __init__(self, tensor: Tensor, optimizer: Sgd | Adam, rate: float) -> None:
+        self.tensor, self._optimizer, self._rate = tensor, optimizer, rate
         self._moments: Moments = {}
 
     @torch.no_grad()
-    def update(self, gradient: Tensor, step: int) -> None:
-        decay = min(1.0, 2 * (1 - step / self._steps)) if isinstance(self._optimizer, Adam) else 1.0
+    def update(self, gradient: Tensor, step: int, progress: float) -> None:
+        decay = min(1.0, 2 * (1 - progress)) if isinstance(self._optimizer, Adam) else 1.0
         self.tensor -= self._rate * decay * scaled_gradient(self._optimizer, gradient, self._moments, step)
 
     def state(self) -> Arrays:
@@ -65,10 +65,8 @@ class Learner:
             _CONDITIONED_RATE if spec.conditioned and outer.learning_rate == "auto" else example.rate(outer)
         )
         self._descents = {
-            "start": OuterDescent(start.trainable.requires_grad_(), outer, rate, spec.outer_steps),
-            "step_sizes": OuterDescent(
-                torch.tensor(step_sizes).log(), Adam(), _CONDITIONED_RATE, spec.outer_steps
-            ),
+            "start": OuterDescent(start.trainable.requires_grad_(), outer, rate),
+            "step_sizes": OuterDescent(torch.tensor(step_sizes).log(), Adam(), _CONDITIONED_RATE),
         }
         self._apply_step_sizes()
 
@@ -88,7 +86,7 @@ class Learner:
         )
         return needed
 
-    def step(self, tasks: Iterable[Task], step: int) -> list[float]:
+    def step(self, tasks: Iterable[Task], step: int, progress: float) -> list[float]:
         """Take the outer step with this index. Give each task's mean objective after its inner steps."""
         self.start.trainable.grad = None
         values: list[float] = []
@@ -97,12 +95,12 @@ class Learner:
             for positions in batches_of(group):
                 by_step_size += self._accumulate([group[position] for position in positions], values, step)
         assert self.start.trainable.grad is not None
-        self._descents["start"].update(self.start.trainable.grad / len(values), step)
+        self._descents["start"].update(self.start.trainable.grad / len(values), step, progress)
         if not torch.linalg.vector_norm(self.start.trainable).isfinite():
             raise DivergedError(
                 f"the start overflowed at outer step {step + 1}; lower outer_optimizer.learning_rate"
             )
-        self._descents["step_sizes"].update(by_step_size / len(values), step)
+        self._descents["step_sizes"].update(by_step_size / len(values), step, progress)
         self._apply_step_sizes()
         return values
 

@@ -8,7 +8,8 @@ from numpy.random import Generator
 
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.meta.stored import fallback_start, load_start
-from metavmc.engine.meta.trials import Score, Trial
+from metavmc.engine.meta.task_family import Score, all_finite
+from metavmc.engine.meta.trials import Trial
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.runtime.context import Context
@@ -28,12 +29,13 @@ _FREE_WORK = 3e8
 class Contender:
     initialization: InitializationRef | None
     start: Starter
-    scores: list[Score] | None
+    scores: list[Score]
+    """Empty if its trial diverged."""
     name: str
 
     @property
     def energy(self) -> float:
-        return fmean(score.energy for score in self.scores) if self.scores else float("inf")
+        return fmean(score.loss for score in self.scores) if self.scores else float("inf")
 
 
 def short_trial(backend: Backend, hidden: int | None, optimizer: Optimizer | None = None) -> Trial:
@@ -76,14 +78,15 @@ def rank(
     contenders = []
     for ref, name, start in starts:
         problems = ((model, trial_stream(seed, index)) for index, model in enumerate(models))
-        contenders.append(Contender(ref, start, trial.scores(start, problems), name))
+        scores = trial.scores(start, problems)
+        contenders.append(Contender(ref, start, scores * all_finite(scores), name))
     return sorted(contenders, key=lambda contender: contender.energy)
 
 
 def verdict(ranking: Sequence[Contender]) -> StartChoice:
     def mean(contender: Contender) -> str:
         scores = contender.scores
-        return f"{fmean(score.value.mean for score in scores):.6g}" if scores else "no result"
+        return f"{fmean(score.value for score in scores):.6g}" if scores else "no result"
 
     best, *rest = ranking
     reason = f"{best.name} had the best mean value, {mean(best)}, in a trial of {TRIAL_STEPS} steps"

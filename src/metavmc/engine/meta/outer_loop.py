@@ -1,101 +1,164 @@
-"""The outer loop of any meta-training job: take steps, validate, and keep the weights that validate best."""
+"""The outer loop of meta-training: take steps, validate, and keep the weights that validate best."""
 
-from abc import abstractmethod
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Protocol
 
 from metavmc.engine.meta.splits import Splits
-from metavmc.engine.problems.repeats import identical_ensemble_note
-from metavmc.engine.resources import JobResources
-from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
-from metavmc.engine.runtime.context import Outcome
-from metavmc.engine.runtime.solver import Solver, Steps
+from metavmc.engine.meta.task_family import Score, TaskFamily, all_finite
+from metavmc.engine.randomness import Purpose
+from metavmc.engine.runtime.budget import Budget
+from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.runtime.solver import Steps
 from metavmc.engine.stats.estimates import estimate
+from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.records import Metric, Progress
-from metavmc.spec.results import MetaTrainResult
-from metavmc.spec.starts import Start
+from metavmc.spec.starts import Scores
 
 _VALIDATIONS = 10
-_PLAIN_FIELDS = ("step", "best_step", "best_energy")
+_REFERENCE_SHARE = 0.1
+"""Under a time limit, the test has as many problems as the two references can be scored on in this share."""
+_STEPS_PER_VALIDATION = 6
+"""Under a time limit, the steps between two validations take at least this many times as long as one."""
 
 
-class Resumable(Protocol):
-    def state(self) -> Arrays: ...
+@dataclass
+class OuterState:
+    weights: Arrays
+    best_weights: Arrays
+    step: int = 0
+    best_step: int = 0
+    best_loss: float = math.inf
+    unreported: dict[str, float] | None = field(default_factory=dict)
+    """The last step's metrics, while they wait for its validation."""
+    learned: list[Score] = field(default_factory=list)
+    baseline: list[Score] = field(default_factory=list)
+    random: list[Score] = field(default_factory=list)
+    """These three are scores on the test problems."""
+    validated_at: float = 0.0
+    validation_seconds: float = 0.0
+    is_trained: bool = False
 
-    def restore(self, state: Arrays) -> None: ...
 
+class OuterLoop:
+    """Trains a family's start in place, by `deadline` on the job's clock if there is one."""
 
-class OuterLoop(Solver):
-    splits: Splits
+    def __init__(
+        self, spec: MetaTrain, family: TaskFamily, splits: Splits, budget: Budget, deadline: float | None
+    ) -> None:
+        self._spec, self._family, self._splits, self._budget = spec, family, splits, budget
+        self._deadline = deadline
+        self.state = OuterState(weights := family.state(), weights)
 
-    def __init__(self, spec: MetaTrain, job: JobResources, learner: Resumable) -> None:
-        self.spec, self.job, self._learner = spec, job, learner
-        self.step = 0
-        self.best_step, self.best_energy, self.best_state = 0, float("inf"), learner.state()
-        self._unreported: dict[str, float] | None = {}
-        """The last step's metrics, while they wait for its validation."""
-        self._start: Start | None = None
-
-    @abstractmethod
-    def outer_step(self) -> list[float]:
-        """Update the start, and give each task's value after its inner steps. A stop changes nothing."""
-
-    @abstractmethod
-    def validation(self) -> tuple[float, float]:
-        """A loss, which chooses the weights, and the value that the curve shows."""
-
-    @abstractmethod
-    def finish(self) -> Start:
-        """Score the weights on problems that neither trained nor chose them."""
+    def restore(self, state: OuterState) -> None:
+        self.state = state
+        self._family.restore(state.weights)
 
     def steps(self) -> Steps:
-        budget = self.job.budget
-        if self._unreported is not None:
-            self._report(self._unreported)
-        while self.step < self.spec.outer_steps:
+        state, family = self.state, self._family
+        if self._deadline and not state.step and state.unreported is not None:
+            self._score_references()
+        if state.unreported is not None:
+            self._report(state.unreported)
+        while not state.is_trained:
             yield
-            with budget.stage("train"), budget.stoppable():
-                values = self.outer_step()
-            self.step += 1
-            error = {"error": estimate(values).error} if len(values) > 1 else {}
-            self._unreported = {"mean": fmean(values)} | error
-            self._report(self._unreported)
-        self._learner.restore(self.best_state)
-        with budget.stage("test"), budget.stoppable():
-            self._start = self.finish()
+            values: list[float] = []
+            with self._stage("train", self._last_step_at()):
+                values = family.update(state.step, self._progress())
+            if values:
+                state.step, state.weights = state.step + 1, family.state()
+                error = {"error": estimate(values).error} if len(values) > 1 else {}
+                state.unreported = {"mean": fmean(values)} | error
+            state.is_trained = not values or self._progress() >= 1
+            self._report(state.unreported or {})
+        family.restore(state.best_weights)
+        if not self._deadline and not state.baseline:
+            self._score_references()
+        if state.baseline and not state.learned:
+            with self._stage("test", self._deadline):
+                state.learned = self._finite(family.scores(Purpose.TEST, range(len(state.baseline))))
+
+    def scores(self) -> Scores | None:
+        """None if the time limit left no room for a test."""
+        state = self.state
+        if not state.learned:
+            return None
+        gains = [
+            (own.value - other.value) * (1 if own.maximise else -1)
+            for own, other in zip(state.learned, state.baseline, strict=True)
+        ]
+        means = {
+            name: estimate([score.value for score in getattr(state, name)])
+            for name in ("learned", "baseline", "random")
+        }
+        return Scores(**means, gain=estimate(gains), problems=len(gains), unseen=self._splits.unseen)
+
+    def _finite(self, scores: list[Score]) -> list[Score]:
+        if not all_finite(scores):
+            raise DivergedError(
+                f"the inner steps overflowed at outer step {self.state.step}; lower optimizer.learning_rate"
+            )
+        return scores
+
+    @contextmanager
+    def _stage(self, name: str, deadline: float | None) -> Iterator[None]:
+        with self._budget.stage(name), self._budget.until(deadline):
+            yield
+
+    def _last_step_at(self) -> float | None:
+        """Time is kept back for a last validation and the test, with room to spare."""
+        return self._deadline and self._deadline - 2.5 * self.state.validation_seconds
+
+    def _progress(self) -> float:
+        by_steps, end = self.state.step / self._spec.most_outer_steps, self._last_step_at()
+        return by_steps if end is None else min(1.0, max(by_steps, self._budget.seconds / max(end, 1e-9)))
+
+    def _score_references(self) -> None:
+        """Under a time limit, on twice as many problems each time, while that is cheap."""
+        state, count = self.state, self._splits.count(Purpose.TEST, self._spec.validation_tasks)
+        while (first := len(state.baseline)) < count:
+            if first and 2 * self._budget.seconds > _REFERENCE_SHARE * (self._deadline or math.inf):
+                return
+            end = min(count, max(2, 2 * first)) if self._deadline else count
+            with self._stage("test", self._deadline):
+                baseline, random = map(self._finite, self._family.references(range(first, end)))
+                state.baseline, state.random = state.baseline + baseline, state.random + random
+            if len(state.baseline) == first:
+                return
+
+    def _is_validation_due(self) -> bool:
+        state = self.state
+        if state.is_trained or not state.step:
+            return True
+        if state.step % max(5, self._spec.most_outer_steps // _VALIDATIONS) == 0:
+            return True
+        pause = max(_STEPS_PER_VALIDATION * state.validation_seconds, (self._deadline or math.inf) / 10)
+        return self._budget.seconds >= state.validated_at + pause
 
     def _report(self, curves: dict[str, float]) -> None:
-        last = self.spec.outer_steps
-        if self.step % max(5, last // _VALIDATIONS) == 0 or self.step == last:
-            curves = curves | {"validation": self._validate()}
-        progress = Progress(stage="train", fraction=self.step / last, step=self.step)
-        self.job.context.report(progress, [Metric(step=self.step, stage="train", **curves)])
-        self._unreported = None
+        state = self.state
+        if self._is_validation_due():
+            curves = curves | self._validate()
+        spent = self._budget.seconds / self._spec.time_limit if self._spec.time_limit else 0.0
+        fraction = min(1.0, max(spent, state.step / self._spec.most_outer_steps))
+        metrics = [Metric(step=state.step, stage="train", **curves)] if state.unreported is not None else []
+        self._budget.context.report(Progress(stage="train", fraction=fraction, step=state.step), metrics)
+        state.unreported = None
 
-    def _validate(self) -> float:
-        with self.job.budget.stage("validate"), self.job.budget.stoppable():
-            energy, value = self.validation()
-        if energy < self.best_energy:
-            self.best_step, self.best_energy, self.best_state = self.step, energy, self._learner.state()
-        return value
-
-    def snapshot(self) -> Checkpoint:
-        state = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {"unreported": self._unreported}
-        return Checkpoint(state, nested("now", self._learner.state()) | nested("best", self.best_state))
-
-    def restore(self, saved: Checkpoint) -> None:
-        self.step, self.best_step, self.best_energy = (saved.state[name] for name in _PLAIN_FIELDS)
-        self._unreported = saved.state.get("unreported")
-        self._learner.restore(within("now", saved.arrays))
-        self.best_state = within("best", saved.arrays)
-
-    def outcome(self, cancelled: bool) -> Outcome:
-        result = MetaTrainResult(
-            **self.job.result_fields("cancelled" if cancelled else "completed"),
-            scores=self._start.info.scores if self._start else None,
-            outer_steps=self.step,
-            best_step=self.best_step,
-            notes=[identical_ensemble_note("the ensemble")] * self.splits.identical,
-        )
-        return Outcome(result, start=self._start)
+    def _validate(self) -> dict[str, float]:
+        state, began, scores = self.state, self._budget.seconds, list[Score]()
+        count = self._splits.count(Purpose.VALIDATION, self._spec.validation_tasks)
+        if self._deadline:
+            count = min(count, max(2, len(state.baseline)))
+        with self._stage("validate", self._deadline and self._deadline - state.validation_seconds):
+            scores = self._finite(self._family.scores(Purpose.VALIDATION, range(count)))
+        if not scores:
+            return {}
+        if self._deadline:
+            state.validated_at, state.validation_seconds = self._budget.seconds, self._budget.seconds - began
+        if (loss := fmean(score.loss for score in scores)) < state.best_loss:
+            state.best_step, state.best_loss, state.best_weights = state.step, loss, state.weights
+        return {"validation": fmean(score.value for score in scores)}

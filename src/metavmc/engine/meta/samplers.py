@@ -1,10 +1,8 @@
 """Meta-training a sampler's network, so that a new disorder sample needs few variational steps."""
 
 from collections.abc import Callable
-from statistics import fmean
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -13,8 +11,8 @@ from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.meta.gradients import meta_gradient
 from metavmc.engine.meta.learner import OuterDescent
-from metavmc.engine.meta.outer_loop import OuterLoop
 from metavmc.engine.meta.splits import Splits
+from metavmc.engine.meta.task_family import Score
 from metavmc.engine.networks.autoregressive.architectures import NETWORKS
 from metavmc.engine.networks.autoregressive.conditioned import conditioned_parameters, first_map, rate_factors
 from metavmc.engine.networks.autoregressive.initial import InitialWeights
@@ -23,16 +21,16 @@ from metavmc.engine.networks.autoregressive.sites import Sites
 from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
-from metavmc.engine.runtime.budget import stop_point, stopping_when
+from metavmc.engine.runtime.budget import stop_condition, stop_point, stopping_when
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.sampling.neural.objectives import Drawn, finite, variational
 from metavmc.engine.sampling.neural.training import WARM_FACTOR, rate_schedule
-from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.errors import InvalidInputError
 from metavmc.spec.jobs import MetaTrain, unless_auto
 from metavmc.spec.neural import NetworkChoice, SamplerTraining
 from metavmc.spec.optimizers import Adam, Sgd
-from metavmc.spec.starts import SamplerInfo, Scores, Start, StartInfo
+from metavmc.spec.starts import SamplerInfo, Start, StartInfo
 
 _SAMPLES, _SCORED = 256, 1024
 _MAP_RATE, _SGD_RATE = 0.012, 0.1
@@ -48,11 +46,11 @@ class _Task(NamedTuple):
     stream: Stream
 
 
-class SamplerLoop(OuterLoop):
+class SamplerFamily:
     """A task's value is its network's variational free energy after the inner steps."""
 
-    def __init__(self, spec: MetaTrain, sampler: SamplerTraining, job: JobResources) -> None:
-        self.beta, self.splits = sampler.beta, Splits.of(spec, job.resolver)
+    def __init__(self, spec: MetaTrain, sampler: SamplerTraining, splits: Splits, job: JobResources) -> None:
+        self.spec, self.beta, self.splits, self.job = spec, sampler.beta, splits, job
         self.initial = InitialWeights.of(
             job.context, "random" if spec.initialization == "auto" else spec.initialization
         )
@@ -68,18 +66,18 @@ class SamplerLoop(OuterLoop):
             self.learned = self.initial.row(self.beta, job.backend.device)
         else:
             self.learned = first_map(self.example, rng) if spec.conditioned else self.example.initial(rng)
+        self.earlier = self.learned.clone() if self.initial.stored else None
         outer = unless_auto(spec.outer_optimizer) or Adam()
         rate = unless_auto(outer.learning_rate) or (_MAP_RATE if spec.conditioned else self.example.rate)
-        self.descent = OuterDescent(self.learned, outer, rate, spec.outer_steps)
-        super().__init__(spec, job, self.descent)
+        self.descent = OuterDescent(self.learned, outer, rate)
 
     def _for_tasks(
-        self, work: Callable[[_Task], Found], purpose: Purpose, count: int, *position: int
+        self, work: Callable[[_Task], Found], purpose: Purpose, indices: range, *position: int
     ) -> list[Found]:
         backend = self.job.backend
 
         @one_torch_thread()
-        @stopping_when(lambda: self.job.budget.interrupted)  # Other threads do not inherit it.
+        @stopping_when(stop_condition())  # Other threads do not inherit it.
         def one(index: int) -> Found:
             stop_point()
             rng, example = stream(self.spec.seed, purpose, *position, index), self.example
@@ -91,7 +89,7 @@ class SamplerLoop(OuterLoop):
                 )
             return work(_Task(network, system.offset, rng, Stream(backend, int(rng.integers(2**63)))))
 
-        return list((in_parallel if launchers(backend) > 1 else map)(one, range(count)))
+        return list((in_parallel if launchers(backend) > 1 else map)(one, indices))
 
     def _first(self, learned: Tensor, task: _Task) -> Tensor:
         return conditioned_parameters(learned, task.network, self.beta) if self.spec.conditioned else learned
@@ -114,7 +112,7 @@ class SamplerLoop(OuterLoop):
     def _free_energy(self, task: _Task, drawn: Drawn) -> float:
         return task.offset + float(finite(drawn.q).mean()) / self.beta
 
-    def outer_step(self) -> list[float]:
+    def update(self, step: int, progress: float) -> list[float]:
         spec = self.spec
 
         def learn(task: _Task) -> tuple[Tensor, float]:
@@ -127,28 +125,40 @@ class SamplerLoop(OuterLoop):
             (gradient,) = torch.autograd.grad(first, leaf, found.by_start[0, 0])
             return gradient, self._free_energy(task, found.final)
 
-        gradients, values = zip(*self._for_tasks(learn, Purpose.TRAINING, spec.tasks, self.step), strict=True)
-        self.descent.update(sum(gradients[1:], gradients[0]) / spec.tasks, self.step)
+        gradients, values = zip(
+            *self._for_tasks(learn, Purpose.TRAINING, range(spec.tasks), step), strict=True
+        )
+        self.descent.update(sum(gradients[1:], gradients[0]) / spec.tasks, step, progress)
         return list(values)
 
-    def _scores(self, purpose: Purpose, learned: bool = True) -> list[float]:
-        def score(task: _Task) -> float:
-            first = self._first(self.learned, task) if learned else task.network.initial(task.rng)
-            adaptation = self._adaptation(task, first, learned)
+    def _scores(self, weights: Tensor | None, purpose: Purpose, indices: range) -> list[Score]:
+        """Without weights, the networks begin at random."""
+
+        def score(task: _Task) -> Score:
+            first = task.network.initial(task.rng) if weights is None else self._first(weights, task)
+            adaptation = self._adaptation(task, first, weights is not None)
             for _ in range(self.spec.inner_steps):
                 adaptation.advance()
             drawn = variational(task.network, adaptation.parameters, self.beta, _SCORED, task.stream)
-            return self._free_energy(task, drawn)
+            return Score(value := self._free_energy(task, drawn), value)
 
-        return self._for_tasks(score, purpose, self.splits.count(purpose, self.spec.validation_tasks))
+        return self._for_tasks(score, purpose, indices)
 
-    def validation(self) -> tuple[float, float]:
-        mean = fmean(self._scores(Purpose.VALIDATION))
-        return mean, mean
+    def scores(self, purpose: Purpose, indices: range) -> list[Score]:
+        return self._scores(self.learned, purpose, indices)
 
-    def finish(self) -> Start:
+    def references(self, indices: range) -> tuple[list[Score], list[Score]]:
+        random = self._scores(None, Purpose.TEST, indices)
+        return random if self.earlier is None else self._scores(self.earlier, Purpose.TEST, indices), random
+
+    def state(self) -> Arrays:
+        return self.descent.state()
+
+    def restore(self, state: Arrays) -> None:
+        self.descent.restore(state)
+
+    def start(self) -> Start:
         spec, example = self.spec, self.example
-        learned, random = (np.array(self._scores(Purpose.TEST, own)) for own in (True, False))
         info = StartInfo(
             conditioned=spec.conditioned,
             n=None if spec.conditioned else example.n,
@@ -159,13 +169,6 @@ class SamplerLoop(OuterLoop):
             inner_steps=spec.inner_steps,
             ensemble=spec.ensemble.model_dump(mode="json"),
             parent=self.initial.stored.id if self.initial.stored else None,
-            scores=Scores(
-                learned=estimate(learned),
-                random=estimate(random),
-                gain=estimate(random - learned),
-                problems=len(learned),
-                unseen=self.splits.unseen,
-            ),
             sampler=SamplerInfo(
                 network=self.architecture,
                 depth=example.depth,

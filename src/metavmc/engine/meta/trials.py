@@ -8,6 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.meta.task_family import Score
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.starts import QuantumStart
@@ -17,16 +18,6 @@ from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.tuning import Tuning
 from metavmc.spec.optimizers import Optimizer
-from metavmc.spec.starts import Estimate
-
-
-@dataclass(frozen=True)
-class Score:
-    value: Estimate
-    """In the user's units."""
-    energy: float
-    """Normalised and per spin, so that it adds over problems of any type and size. Lower is better."""
-    maximise: bool
 
 
 @dataclass(frozen=True)
@@ -48,8 +39,8 @@ class Trial:
     def samples_of(self, task: Task) -> int:
         return self.samples or task.default_samples // self.sample_divisor
 
-    def scores(self, start: Starter, problems: Iterable[tuple[SpinModel, Generator]]) -> list[Score] | None:
-        """None if the adaptation diverges."""
+    def scores(self, start: Starter, problems: Iterable[tuple[SpinModel, Generator]]) -> list[Score]:
+        """NaN where the adaptation diverges."""
         scores = []
         tasks = (self.task(start, *problem) for problem in problems)
         for group in in_batches(
@@ -58,10 +49,10 @@ class Trial:
             values = (self._quantum if isinstance(start, QuantumStart) else self._classical)(start, group)
             for task, (before, after) in zip(group, values.transpose(2, 0, 1), strict=True):
                 model, (mean, error) = task.model, (before + after) / 2 if self.with_start else after
-                if not np.isfinite([mean, error]).all():
-                    return None
+                mean = mean if np.isfinite(mean + error) else np.nan
+                # Per spin and free of units, so that it adds over problems of any type and size.
                 energy = (mean - model.offset) / model.unit / model.n
-                scores.append(Score(Estimate(mean=mean, error=error), float(energy), model.unit < 0))
+                scores.append(Score(float(mean), float(energy), model.unit < 0, float(error)))
         return scores
 
     def _classical(self, start: Starter, tasks: list[Task]) -> NDArray[np.float64]:

@@ -1,17 +1,15 @@
 """Meta-training a start for wavefunctions."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
-import numpy as np
 from numpy.random import Generator
 
 from metavmc.engine.meta.conditioned import ConditionedStart
 from metavmc.engine.meta.learner import Learner
-from metavmc.engine.meta.outer_loop import OuterLoop
 from metavmc.engine.meta.splits import Splits
 from metavmc.engine.meta.stored import fallback_start, load_start, random_start
-from metavmc.engine.meta.trials import Score, Trial
+from metavmc.engine.meta.task_family import Score
+from metavmc.engine.meta.trials import Trial
 from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.pauli.hamiltonian import model_of
@@ -19,24 +17,24 @@ from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
 from metavmc.engine.quantum.starts import FixedQuantumStart
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.memory import require_memory
-from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.fixed_start import FixedStart
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.start import RandomStart, Starter
-from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain, unless_auto
 from metavmc.spec.optimizers import Sgd
-from metavmc.spec.starts import BUILTIN, NOT_STORED, Scores, Start, StartInfo
+from metavmc.spec.starts import BUILTIN, NOT_STORED, Start, StartInfo
 
 _TILT = 3 * rbm.START_SPREAD
 
 
-class WavefunctionLoop(OuterLoop):
-    def __init__(self, spec: MetaTrain, job: JobResources) -> None:
-        self.spec, self.job = spec, job
-        self.splits = Splits.of(spec, job.resolver)
+class RbmFamily:
+    """The task family of RBMs, on classical or on `pauli` problems."""
+
+    def __init__(self, spec: MetaTrain, splits: Splits, job: JobResources) -> None:
+        self.spec, self.splits, self.job = spec, splits, job
         self.example, self.quantum = self.splits.example, self.splits.example.type == "pauli"
         plain = Sgd() if spec.algorithm == "maml" else random_start(self.example).optimizer
         self.optimizer = unless_auto(spec.optimizer) or plain
@@ -45,7 +43,6 @@ class WavefunctionLoop(OuterLoop):
         self.parent, start = self._first_quantum_start() if self.quantum else self._first_start()
         self.task = self.trial.task(start, model_of(self.example), stream(spec.seed, Purpose.META_START))
         self.learner = Learner(spec, start, self.task, self.trial)
-        super().__init__(spec, job, self.learner)
 
     def _first_start(self) -> tuple[str | None, LearnedStart]:
         spec, context, n = self.spec, self.job.context, self.example.n
@@ -81,40 +78,41 @@ class WavefunctionLoop(OuterLoop):
         return None, FixedQuantumStart(start.parameters(task), self.example.labels)
 
     def _problems(
-        self, purpose: Purpose, count: int, *position: int
+        self, purpose: Purpose, indices: range, *position: int
     ) -> Iterator[tuple[SpinModel, Generator]]:
-        for index in range(count):
+        for index in indices:
             rng = stream(self.spec.seed, purpose, *position, index)
             yield model_of(self.splits.draw(purpose, index, rng)), rng
 
-    def _scores(self, start: Starter, purpose: Purpose) -> list[Score]:
-        count = self.splits.count(purpose, self.spec.validation_tasks)
-        if (scores := self.trial.scores(start, self._problems(purpose, count))) is None:
-            raise DivergedError(
-                f"the inner steps overflowed at outer step {self.step}; lower optimizer.learning_rate"
-            )
-        return scores
+    def _scores(self, start: Starter, purpose: Purpose, indices: range) -> list[Score]:
+        return self.trial.scores(start, self._problems(purpose, indices))
 
-    def validation(self) -> tuple[float, float]:
-        scores = self._scores(self.learner.start, Purpose.VALIDATION)
-        return fmean(score.energy for score in scores), fmean(score.value.mean for score in scores)
+    def update(self, step: int, progress: float) -> list[float]:
+        start, problems = self.learner.start, self._problems(Purpose.TRAINING, range(self.spec.tasks), step)
+        return self.learner.step((self.trial.task(start, *problem) for problem in problems), step, progress)
 
-    def outer_step(self) -> list[float]:
-        start, problems = self.learner.start, self._problems(Purpose.TRAINING, self.spec.tasks, self.step)
-        return self.learner.step((self.trial.task(start, *problem) for problem in problems), self.step)
+    def scores(self, purpose: Purpose, indices: range) -> list[Score]:
+        return self._scores(self.learner.start, purpose, indices)
 
-    def finish(self) -> Start:
-        spec, start = self.spec, self.learner.start
-        tests = [self._scores(starter, Purpose.TEST) for starter in (start, random_start(self.example))]
-        learned, random = (np.array([score.value.mean for score in scores]) for scores in tests)
-        signs = [1 if score.maximise else -1 for score in tests[0]]
-        scores = Scores(
-            learned=estimate(learned),
-            random=estimate(random),
-            gain=estimate(signs * (learned - random)),
-            problems=len(signs),
-            unseen=self.splits.unseen,
+    def references(self, indices: range) -> tuple[list[Score], list[Score]]:
+        ref = self.spec.initialization
+        if self.quantum and ref in NOT_STORED:
+            baseline = fallback_start(self.example)[1]
+        else:
+            baseline = load_start(self.job.context, BUILTIN if ref in NOT_STORED else ref)[1]
+        return (
+            self._scores(baseline, Purpose.TEST, indices),
+            self._scores(random_start(self.example), Purpose.TEST, indices),
         )
+
+    def state(self) -> Arrays:
+        return self.learner.state()
+
+    def restore(self, state: Arrays) -> None:
+        self.learner.restore(state)
+
+    def start(self) -> Start:
+        spec, start = self.spec, self.learner.start
         info = StartInfo(
             conditioned=spec.conditioned,
             quantum=self.quantum,
@@ -127,6 +125,5 @@ class WavefunctionLoop(OuterLoop):
             inner_steps=spec.inner_steps,
             ensemble=spec.ensemble.model_dump(mode="json"),
             parent=self.parent,
-            scores=scores,
         )
         return Start(spec.name, info, start.weights())

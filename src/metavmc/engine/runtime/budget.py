@@ -23,6 +23,11 @@ def stop_point() -> None:
         raise Stopped
 
 
+def stop_condition() -> Callable[[], bool] | None:
+    """What this thread's stop points ask, to pass on to other threads."""
+    return _should_stop.get()
+
+
 def pieces(count: int, nanoseconds: float) -> Iterator[slice]:
     """Cut `count` items, which take about this long in all, into short pieces with stop points between."""
     parts = max(1, min(count, int(nanoseconds / _PIECE_NANOSECONDS)))
@@ -94,3 +99,13 @@ class Budget:
         The solver's state must be fit for a checkpoint at each of them. Do not pause within the block.
         """
         return stopping_when((lambda: self.interrupted) if deadline is None else self.stopper(deadline))
+
+    @contextmanager
+    def until(self, deadline: float | None) -> Iterator[None]:
+        """As `stoppable`, but the deadline only ends the block, and the job goes on."""
+        try:
+            with self.stoppable(deadline):
+                yield
+        except Stopped:
+            if self.interrupted or deadline is None:
+                raise

@@ -99,6 +99,7 @@ function training(values, starts) {
     fields: [
       textField("name", "Name", { placeholder: "default", hint: "Stored as its next version." }),
       optional("outer_steps", "Outer steps", "auto"),
+      optional("time_limit", "Time limit in seconds", "None", "Training fills it."),
       startField("Begin from", starts, "The built-in start"),
     ],
     advanced: [

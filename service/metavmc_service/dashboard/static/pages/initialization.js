@@ -80,10 +80,10 @@ function gains(versions) {
   const [y, error] = ["mean", "error"].map((part) => scored.map((each) => each.scores.gain[part]));
   const figure = {
     x: { title: "Version", names: scored.map((each) => String(each.version)) },
-    y: { title: "Gain over a random start" },
+    y: { title: "Gain" },
     series: [
       { ...look, x: [...scored.keys()], y, error },
-      { name: "A random start", level: 0, color: color("faint") },
+      { name: "No gain", level: 0, color: color("faint") },
     ],
   };
   const about = "Each version on its own test problems, with one standard error.";

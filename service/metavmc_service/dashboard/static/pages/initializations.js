@@ -35,10 +35,10 @@ export const START_COLUMNS = [
   { title: "Serves", cell: serves, class: "wide-only" },
   { title: "Trained on", cell: origin, class: "wide-only" },
   numeric(
-    "Gain over random",
+    "Gain",
     (start) => start.facts[0]?.value,
     show,
-    "In the problems' own units. Positive is better.",
+    "Over the start that it replaces, in the problems' own units. Positive is better.",
   ),
   { title: "Verdict", cell: (start) => show(start.facts[0]?.remark), class: "wide-only" },
   { title: "Created", cell: (start) => time(start.created_at), class: "muted wide-only", numeric: true },
