@@ -18,6 +18,8 @@ class _OneBlasThread:
 
     @cached_property
     def _libraries(self) -> ThreadpoolController:
+        import scipy.linalg  # noqa: F401  It has a BLAS of its own, which is found only once it is loaded.
+
         return ThreadpoolController().select(user_api="blas")
 
     def __enter__(self) -> None:

@@ -29,8 +29,11 @@ from metavmc.engine.kernels.simd import (
     total,
     transpose_tile,
 )
+from metavmc.engine.kernels.sr.cpu_dense import along, fit
 from metavmc.engine.kernels.sr.reference import PRECISION
 from metavmc.engine.kernels.threads import thread_count
+
+__all__ = ["along", "derivatives", "fit", "solve"]
 
 _TILE = 8
 _WORTH_SPREADING = 256

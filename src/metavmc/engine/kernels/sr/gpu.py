@@ -1,12 +1,12 @@
-"""The kernels of stochastic reconfiguration for GPUs. See `reference`, whose `solve` serves here too."""
+"""The kernels of stochastic reconfiguration for GPUs. See `reference`, whose matrix algebra serves too."""
 
 import triton.language as tl
 from torch import Tensor
 
 from metavmc.engine.kernels.jit import jit
-from metavmc.engine.kernels.sr.reference import solve
+from metavmc.engine.kernels.sr.reference import along, fit, solve
 
-__all__ = ["derivatives", "solve"]
+__all__ = ["along", "derivatives", "fit", "solve"]
 
 _PARAMETERS, _CHAINS = 16, 32
 

@@ -27,6 +27,33 @@ def solve(left: Tensor, right: Tensor, scales: Tensor, targets: Tensor, shift: f
     return torch.where(failed[:, None] > 0, torch.nan, solution).to(targets.dtype)
 
 
+def fit(rows: Tensor, shares: Tensor, changes: Tensor, shift: float) -> Tensor:
+    """The x (parameter,) with the least `sum shares (dO x - changes)^2 + shift |x|^2`. It may change `rows`.
+
+    `rows` (group * sample, parameter) is O, and `shares` is shaped (group, sample). Each group, such as the
+    real or the imaginary parts of one problem's samples, is centred by itself, and its shares sum to 1.
+
+    If log psi is holomorphic, and the parameters are the real parts and then the imaginary ones, `rows` may
+    stop after the first of two groups. The second follows from it, and a CPU saves most of the work.
+    """
+    if len(rows) < shares.numel():
+        real, imaginary = rows.chunk(2, 1)
+        rows = torch.cat([rows, torch.cat([-imaginary, real], 1)])
+    groups, weights = rows.double().reshape(*shares.shape, -1), shares.double()[:, :, None]
+    scaled = ((groups - weights.mT @ groups) * weights.sqrt()).flatten(0, 1)
+    wanted, is_wide = weights.sqrt().flatten() * changes, len(rows) <= rows.shape[1]
+    gram = scaled @ scaled.T if is_wide else scaled.T @ scaled
+    gram.diagonal().add_((PRECISION * gram.trace()).clamp(min=shift))
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    solution = torch.cholesky_solve((wanted if is_wide else wanted @ scaled)[:, None], factor)[:, 0]
+    return torch.where(failed > 0, torch.nan, solution @ scaled if is_wide else solution).to(rows.dtype)
+
+
+def along(rows: Tensor, direction: Tensor) -> Tensor:
+    """`rows @ direction`. On a CPU, torch's own product would depend on the number of threads."""
+    return rows @ direction
+
+
 def derivatives(members: Tensor, spins: Tensor, features: Tensor) -> Tensor:
     """O (task, parameter, C) for parameters that are shared.
 
