@@ -25,6 +25,7 @@ import metavmc
 from metavmc.cli.local import service_url
 from metavmc.engine.door import device_name, warm_up
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.quantum.rbm_chains import RbmChains
 from metavmc.engine.vmc.chains import Chains
 
 STEP_GOALS = {(32, 50): 0.15, (1024, 50): 1.2, (32, 200): 0.6}
@@ -50,6 +51,7 @@ def plain_torch_ms(job, device, steps):
     with (
         mock.patch("metavmc.engine.resources.select_backend", return_value=plain),
         mock.patch.object(Chains, "replayable", False),
+        mock.patch.object(RbmChains, "replayable", False),
     ):
         return step_ms(job, device, steps)
 

@@ -9,8 +9,8 @@ import torch
 
 from metavmc.engine.kernels.backends import NUMBA, TORCH, Backend, select_backend
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc.chains import Chains, Task
-from metavmc.engine.vmc.estimators import Samples
+from metavmc.engine.vmc.classical import ClassicalChains, ClassicalTask
+from metavmc.engine.vmc.estimators import RbmSamples
 from metavmc.spec.problems import Ising
 
 
@@ -79,8 +79,10 @@ def finite_differences(function, point, width=1e-5):
 
 def chains_for(models, hidden, samples, backend, seed=0):
     rngs = np.random.default_rng(seed).spawn(len(models))
-    return Chains(
-        [Task.of(model, hidden, rng) for model, rng in zip(models, rngs, strict=True)], samples, backend
+    return ClassicalChains(
+        [ClassicalTask.of(model, hidden, rng) for model, rng in zip(models, rngs, strict=True)],
+        samples,
+        backend,
     )
 
 
@@ -103,6 +105,5 @@ class Enumeration:
         features = kernels.sweep(parameters, chains.sizes, chains.spins, chains.keys, 0, 0)
         energies = kernels.energies(*chains.couplings, chains.spins)
         weights = np.array([probabilities(matrix) for matrix in self.unpadded(parameters)])
-        return Samples(
-            chains.backend, chains.sizes, chains.spins, features, energies, torch.tensor(weights).to(energies)
-        )
+        shares = torch.tensor(weights).to(energies)
+        return RbmSamples(chains.backend, energies, shares, chains.sizes, chains.spins, features)

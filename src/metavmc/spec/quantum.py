@@ -18,6 +18,8 @@ Observable = Annotated[list[PauliString], Field(min_length=1, max_length=100_000
 
 
 class QuantumSettings(Request):
+    network: Literal["rbm", "projected", "deep"] | Auto = "auto"
+    """`auto` begins with the RBM or a trained start, and moves to a stronger one if a `time_limit` allows."""
     wavefunction: Literal["real", "complex"] | Auto = "auto"
     """`auto` is real where a local change of basis removes the signs."""
     symmetry: bool = True
@@ -51,13 +53,15 @@ class Sector(Reply):
 
 
 class Network(Reply):
+    name: str = "rbm"
+    """As in `quantum.network`."""
     type: Literal["real", "complex", "module"]
     hidden: int | None
     parameters: int
     """Free real numbers."""
     spin_flip: bool
     translations: int
-    """The size of the group under which weights are shared."""
+    """The order of the group of site permutations that the network keeps."""
     moves: list[Literal["mirror", "flip", "exchange", "pair"]]
 
 

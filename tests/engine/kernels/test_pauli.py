@@ -1,7 +1,5 @@
 """Triton's programs against the float64 reference."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -27,10 +25,10 @@ def test_two_tasks_in_several_programs_move_and_measure_as_the_reference(
 ):
     monkeypatch.setattr(BACKENDS[-1].rbm, "TILE", 512 * parts**2)
     start, rng = RandomQuantumStart(), np.random.default_rng(0)
-    tasks = [replace(start.task(Hamiltonian.of(each), 19, rng, False), parts=parts) for each in problems]
+    tasks = [start.task(Hamiltonian.of(each), 19, rng, False).with_form(parts=parts) for each in problems]
     shapes = [(each.n + 1, 20, 2) for each in problems]
     matrices = [torch.view_as_complex(torch.tensor(rng.normal(0, spread, shape)).float()) for shape in shapes]
-    both = [start.chains(tasks, 32, backend) for backend in (BACKENDS[-1], TORCH)]
+    both = [tasks[0].chains(tasks, 32, backend) for backend in (BACKENDS[-1], TORCH)]
     for chains in both:
         chains.sweeps = torch.tensor(5, device=chains.backend.device)  # As in a replayed step.
     fast, reference = (chains.draw(chains.stack(matrices), 2) for chains in both)
@@ -46,10 +44,10 @@ def test_chains_jump_in_imaginary_time_as_the_reference(backend, parts):
     problems = [ring(4, XX=-1, YY=-0.5, ZZ=1), ring(3, ZZ=-1, X=-1, XZ=0.3, ZX=-0.2)]
     start, rng = RandomQuantumStart(), np.random.default_rng(0)
     models = [Hamiltonian.of(each, along_z=True) for each in problems]
-    tasks = [replace(start.task(model, 5, rng, False), parts=parts) for model in models]
+    tasks = [start.task(model, 5, rng, False).with_form(parts=parts) for model in models]
     shapes = [(each.n + 1, 6, 2) for each in problems]
     matrices = [torch.view_as_complex(torch.tensor(rng.normal(0, 0.2, shape)).float()) for shape in shapes]
-    both = [start.chains(tasks, 32, each) for each in (backend, TORCH)]
+    both = [tasks[0].chains(tasks, 32, each) for each in (backend, TORCH)]
     first = both[1].spins.clone()
     for chains in both:
         chains.evolve(chains.stack(matrices), 0.5)

@@ -6,14 +6,14 @@ from tests.engine.exact_rbm import BACKENDS, glass
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.meta import conditioned
 from metavmc.engine.meta.conditioned import ConditionedStart
-from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.classical import ClassicalTask
 
 
 def test_chaotic_layers_give_a_bounded_gradient():
     layers, readout = np.tile(np.float32([0, -3, 3, 0]), (8, 1)), np.zeros(3, np.float32)
     start = ConditionedStart({"layers": layers, "readout": readout})
     start.trainable.requires_grad_()
-    start.parameters(Task.of(glass(300, 0), 15, np.random.default_rng(0))).sum().backward()
+    start.parameters(ClassicalTask.of(glass(300, 0), 15, np.random.default_rng(0))).sum().backward()
     assert torch.linalg.vector_norm(start.trainable.grad[:-3]) < 4
 
 
@@ -24,7 +24,7 @@ def test_the_map_and_its_gradient_are_the_same_on_a_gpu(monkeypatch):
     monkeypatch.setattr(conditioned, "depth", lambda n: n)
     found = []
     for backend in (BACKENDS[-1], NUMBA):
-        tasks = [Task.of(glass(n, 0), 15, np.random.default_rng(n)) for n in (3, 4)]
+        tasks = [ClassicalTask.of(glass(n, 0), 15, np.random.default_rng(n)) for n in (3, 4)]
         untrained, start = ConditionedStart().matrices(tasks, backend), ConditionedStart()
         start.trainable.requires_grad_()
         sum(matrix.square().sum() for matrix in start.matrices(tasks, backend)).backward()

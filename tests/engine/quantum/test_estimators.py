@@ -1,7 +1,5 @@
 """The kernels and estimators against exact sums over all states."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -25,8 +23,8 @@ class Network:
     def __init__(self, problem, backend, samples, hidden=3, symmetric=False, spread=0.3, **changes):
         start, rng = RandomQuantumStart(), np.random.default_rng(1)
         self.model = Hamiltonian.of(problem, along_z=True)
-        self.task = replace(start.task(self.model, hidden, rng, symmetric), phases=None, **changes)
-        self.chains = start.chains([self.task], samples, backend)
+        self.task = start.task(self.model, hidden, rng, symmetric).with_form(phases=None, **changes)
+        self.chains = self.task.chains([self.task], samples, backend)
         real, imaginary = spread * rng.standard_normal((2, problem.n + 1, hidden + 1))
         matrix = torch.tensor(real + 1j * imaginary, dtype=torch.complex64)
         self.parameters = self.chains.stack([matrix])
@@ -34,12 +32,12 @@ class Network:
 
     def unpadded(self, stacked):
         """Shaped (part, n + 1, hidden + 1)."""
-        parts = np.stack(np.split(stacked[0].cpu().double().numpy(), self.task.parts, 1))
+        parts = np.stack(np.split(stacked[0].cpu().double().numpy(), self.task.network.parts, 1))
         return parts[:, : self.model.n + 1, : self.task.hidden + 1]
 
     def vector(self, parts):
         matrix = parts[0] + 1j * parts[1:].sum(0)
-        return rbm_vector(matrix, self.task.sector, self.task.conserved)
+        return rbm_vector(matrix, self.task.sector, self.task.network.conserved)
 
     def energy(self, parts):
         vector = self.vector(parts)
@@ -135,11 +133,11 @@ def test_sr_solves_the_same_system_in_either_space(backend, problem, hidden, sym
     point = network.unpadded(network.parameters)
     tanh = np.tanh((point[0] + 1j * point[1:].sum(0)).T @ spins)
     tanh[0] = 1
-    basis = (task.orbits.ravel() == np.arange(task.orbits.max() + 1)[:, None]).astype(float)
+    basis = (task.network.orbits.ravel() == np.arange(task.network.orbits.max() + 1)[:, None]).astype(float)
     basis /= np.linalg.norm(basis, axis=1, keepdims=True)
     rows = basis @ (spins[:, None] * tanh).reshape(-1, samples)
     rows = (rows - rows.mean(1, keepdims=True)).conj()
-    energies = joined(drawn.energies, task.parts, 1)[0, :samples].cpu().numpy()
+    energies = joined(drawn.energies, task.network.parts, 1)[0, :samples].cpu().numpy()
     tensor = rows @ rows.conj().T / samples + 0.01 * np.eye(len(rows))
     expected = (np.linalg.solve(tensor, 2 * rows @ energies / samples) @ basis).reshape(point.shape[1:])
     found = network.unpadded(drawn.natural_gradient(0.01))

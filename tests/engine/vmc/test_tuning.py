@@ -9,7 +9,7 @@ from metavmc.engine.kernels.backends import NUMBA, TORCH, set_threads
 from metavmc.engine.local import LocalContext, LocalStore
 from metavmc.engine.meta.stored import load_start
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.classical import ClassicalTask
 from metavmc.engine.vmc.start import RandomStart
 from metavmc.engine.vmc.tuning import Tuning
 from metavmc.errors import TooLargeError
@@ -25,7 +25,7 @@ STARTS = {"random": RandomStart(), "builtin": load_start(LocalContext(LocalStore
 def tuning_of(models, optimizer=None, backend=NUMBA, start="random", hidden=None, samples=128):
     starter = STARTS[start]
     tasks = [
-        Task.of(
+        ClassicalTask.of(
             model,
             starter.hidden(model.n, hidden),
             np.random.default_rng([model.n, position * (len(models) > 9)]),

@@ -23,8 +23,8 @@ from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.networks import rbm
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.memory import in_batches
-from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
+from metavmc.engine.vmc.task import Task
 from metavmc.spec.starts import CONDITIONED_SHAPES, Weights
 
 DEFAULT_HIDDEN = 15

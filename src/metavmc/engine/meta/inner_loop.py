@@ -12,7 +12,7 @@ from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.replay import Replayed, can_replay
 from metavmc.engine.vmc.adaptation import Adaptation
 from metavmc.engine.vmc.chains import Chains
-from metavmc.engine.vmc.estimators import Samples
+from metavmc.engine.vmc.estimators import RbmSamples, Samples
 from metavmc.spec.jobs import MetaTrain
 
 _MOST_GRAPHS = 4
@@ -31,7 +31,11 @@ def _learn(spec: MetaTrain, chains: Chains, unused: Adaptation[Samples]) -> Inne
         if not can_replay(chains.backend.device):  # A graph that is being captured must be completed.
             stop_point()
         samples = chains.draw(parameters)
-        return replace(samples, spins=samples.spins.clone()) if spec.algorithm == "maml" else samples
+        if spec.algorithm == "maml" and isinstance(
+            samples, RbmSamples
+        ):  # The next draw overwrites the spins.
+            return replace(samples, spins=samples.spins.clone())
+        return samples
 
     chains.sweeps, adaptation = 0, replace(unused, measure=measure, moments={})
     found = meta_gradient(adaptation, spec.algorithm, spec.inner_steps, full_hessian=spec.hessian == "full")

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.rbm.layout import padded_shape
 from metavmc.engine.kernels.relaxation.cpu import CHANNELS
 from metavmc.engine.meta.conditioned import depth
 from metavmc.engine.meta.inner_loop import InnerLoops
 from metavmc.engine.meta.trials import Trial
 from metavmc.engine.runtime.checkpoints import Arrays, nested, within
 from metavmc.engine.runtime.memory import in_batches, require_memory
-from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.optimizers import Moments, scaled_gradient
+from metavmc.engine.vmc.task import Task, batches_of
 from metavmc.errors import DivergedError
 from metavmc.spec.jobs import MetaTrain
 from metavmc.spec.optimizers import Adam, Sgd
@@ -75,7 +76,11 @@ class Learner:
         self.start.step_sizes = logs.exp().tolist() if self._learns_step_sizes else []
 
     def _memory(self, task: Task) -> int:
-        spec, (sites, units), samples = self._spec, task.shape, self._trial.samples_of(task)
+        spec, (sites, units), samples = (
+            self._spec,
+            padded_shape(task.model.n, task.hidden),
+            self._trial.samples_of(task),
+        )
         per_step = sites * units + (spec.algorithm == "maml") * (sites + units) * samples
         tape = spec.conditioned * depth(sites) * sites * 2 * CHANNELS
         needed = task.memory(samples) + 4 * (spec.inner_steps * per_step + tape)
@@ -105,7 +110,7 @@ class Learner:
         return values
 
     def _accumulate(self, tasks: Sequence[Task], values: list[float], step: int) -> Tensor:
-        chains = self.start.chains(tasks, self._trial.samples_of(tasks[0]), self._trial.backend)
+        chains = tasks[0].chains(tasks, self._trial.samples_of(tasks[0]), self._trial.backend)
         first, adaptation = self.start.begin(chains, chains.draw)
         by_start, by_step_size, energies, is_finite = self._inner_loops.run(chains, adaptation)
         if not is_finite:

@@ -14,8 +14,8 @@ from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.memory import in_batches
-from metavmc.engine.vmc.chains import Task, batches_of
 from metavmc.engine.vmc.start import Starter
+from metavmc.engine.vmc.task import Task, batches_of
 from metavmc.engine.vmc.tuning import Tuning
 from metavmc.spec.optimizers import Optimizer
 

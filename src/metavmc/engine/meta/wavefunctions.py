@@ -19,7 +19,7 @@ from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.memory import require_memory
-from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.classical import ClassicalTask
 from metavmc.engine.vmc.fixed_start import FixedStart
 from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.start import RandomStart, Starter
@@ -60,7 +60,7 @@ class RbmFamily:
         matrix = rbm.random_parameters(n, hidden, rng)
         if parent:
             # From noise alone, training settles in whichever of the base problem's valleys comes first.
-            pattern = parent.parameters(Task.of(SpinModel.of(self.example), 1, rng))
+            pattern = parent.parameters(ClassicalTask.of(SpinModel.of(self.example), 1, rng))
             matrix[:, :2] += _TILT * pattern / pattern.abs().max()
         return ref if parent else None, FixedStart(matrix, self.example.labels)
 

@@ -4,11 +4,14 @@ The matrix is `[[0, b], [a, W]]`. With a constant +1 put before both the spins a
 tanh, `grad log psi` is their outer product, biases included.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from metavmc.engine.kernels.rbm.layout import padded_shape
 from metavmc.spec.starts import Weights
 
 START_SPREAD = 0.01
@@ -23,6 +26,13 @@ def random_parameters(n: int, hidden: int, rng: Generator) -> Tensor:
     matrix = START_SPREAD * rng.standard_normal((n + 1, hidden + 1), np.float32)
     matrix[0, 0] = 0
     return torch.from_numpy(matrix)
+
+
+def padded(matrices: Sequence[Tensor]) -> Tensor:
+    """Matrices of about one size, stacked for the kernels."""
+    sites, units = padded_shape(len(matrices[0]) - 1, matrices[0].shape[1] - 1)
+    pad = torch.nn.functional.pad
+    return torch.stack([pad(each, (0, units - each.shape[1], 0, sites - len(each))) for each in matrices])
 
 
 def to_weights(parameters: Tensor) -> Weights:

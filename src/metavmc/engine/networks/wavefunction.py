@@ -26,6 +26,7 @@ from metavmc.engine.kernels.pauli.reference import side_by_side
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.errors import InvalidInputError
 from metavmc.spec.quantum import Conserved
 
 _STATES_AT_ONCE = 8192
@@ -126,6 +127,19 @@ class Wavefunction(ABC):
         """Multiplications for the amplitude of one state after a move, roughly."""
         return self.size
 
+    def work(self, samples: int) -> int:
+        """Multiplications in one step of SR, roughly."""
+        rows, evaluations = self.parts * samples, self.model.n + len(self.model.operators.moves) // 2
+        solved = min(rows, self.size)
+        return samples * evaluations * self.evaluation_work + solved * (
+            rows * self.size // 2 + solved**2 // 6
+        )
+
+    def memory(self, samples: int) -> int:
+        """Bytes in use during such a step, roughly."""
+        rows = self.parts * samples
+        return 4 * rows * (3 * self.size + min(rows, self.size) + 4 * len(self.model.operators.entries))
+
     def derivatives(self, parameters: Tensor, spins: Tensor, backend: Backend) -> Tensor:
         """`d log psi / d parameter`, shaped (parts * state, parameter): real parts, then imaginary ones."""
 
@@ -165,9 +179,10 @@ class Wavefunction(ABC):
             spins[chains[taken]], current[chains[taken]] = proposals[taken], proposed[taken]
 
     def tensors(self, parameters: Tensor) -> Arrays:
-        """The network as it is stored. `restored` is the inverse."""
+        """The network as it is stored. In the user's basis, log psi gains `-i angles @ spins / 2`."""
         tensors = {name: weight.cpu().numpy() for name, weight in self.named(parameters).items()}
         tensors["form"] = np.array([self.hidden, self.parts, self.symmetric])
+        tensors["angles"] = self.model.basis.angles
         guesses = {"phases": self.phases, "pattern": self.pattern}
         tensors |= {name: guess for name, guess in guesses.items() if guess is not None}
         return {f"{self.name}.{name}": tensor for name, tensor in tensors.items()}
@@ -176,6 +191,8 @@ class Wavefunction(ABC):
     def restored(cls, tensors: Arrays, model: Hamiltonian, sector: int | None) -> tuple[Self, Tensor]:
         """A stored network and its parameters, for a Hamiltonian of its size and basis."""
         own = {name.removeprefix(f"{cls.name}."): tensor for name, tensor in tensors.items()}
+        if not np.allclose(own["angles"], model.basis.angles):
+            raise InvalidInputError("quantum.state: that network is for another basis")
         hidden, parts, symmetric = own["form"].tolist()
         network = cls(model, hidden, sector, parts, bool(symmetric), own.get("phases"), own.get("pattern"))
         return network, torch.cat([torch.tensor(own[name]).flatten() for name in network.shapes])

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from metavmc.engine.kernels.blas import one_blas_thread
+from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.problems.pauli.exact import Vector, ground_part, matrix_of
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.quantum.measurement import ROUNDING, Measured
@@ -49,9 +50,11 @@ def audit(
         wanted, missed, cause = settings.tolerance, abs(exact + above - measured.energy), None
         if (
             may_refine
-            and task.network().type != "module"
+            and isinstance(task.network, Rbm)
             and not meets(max(ACCURACY, 10 * wanted), above, ground)
-            and refine(task, batch.average[0], excess, lambda vector: meets(wanted / 10, *judge(vector)))
+            and refine(
+                task.network, batch.average[0], excess, lambda vector: meets(wanted / 10, *judge(vector))
+            )
         ):
             above, ground = judge(vector := state_vector(batch.chains, batch.average, 0))
             cause = "Sampling left the network short of the ground state, so exact sums tuned it further"

@@ -13,8 +13,8 @@ from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.vmc.adaptation import Adaptation
-from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.descent import Descent, Row
+from metavmc.engine.vmc.task import Task
 from metavmc.spec.optimizers import Optimizer
 
 _RECENCY = 9
@@ -44,7 +44,8 @@ class Batch(Descent[Reconfigurable]):
         optimizer: Optimizer | None,
         backend: Backend,
     ) -> "Batch":
-        chains = start.chains(tasks, samples, backend)
+        chains = tasks[0].chains(tasks, samples, backend)
+        assert isinstance(chains, QuantumChains)
         return cls(chains, start.begin(chains, chains.draw, optimizer)[1])
 
     def _moments(self, samples: Reconfigurable) -> Tensor:

@@ -143,10 +143,13 @@ class CandidatePool:
                 rng = self._streams(1 + len(self.candidates))
                 symmetric = self.settings.symmetry and (restart < 3 or not self.signed)
                 task = start.task(self.model, hidden, rng, symmetric)
-                task = replace(task, sector=sector, blurs=self._blurs, unit=self.unit)
+                task = replace(task.with_form(sector=sector), blurs=self._blurs, unit=self.unit)
                 if self.settings.wavefunction == "complex":
-                    task = replace(task, parts=2)
-                self.candidates.append(Candidate(self._varied(task, restart), start))
+                    task = task.with_form(parts=2)
+                task = self._varied(task, restart)
+                self.candidates += [
+                    Candidate(replace(task, network=form), start) for form in task.network.variants()
+                ]
         # No network is given up while it warms up, so of many sectors only a clear favourite does.
         favourites = len(self.sectors) if len(self.sectors) <= 2 else int(self.model.is_flip_symmetric)
         for candidate in self.candidates[:: self.restarts][: favourites * by_exchange]:
@@ -158,12 +161,12 @@ class CandidatePool:
         """The tuned network takes over its sector. The others stay, as the Hamiltonian may have changed."""
         task = start.fitted(self.candidates[0].task)
         if self.settings.magnetization != "auto":
-            task = replace(task, sector=self.sectors[0])
+            task = task.with_form(sector=self.sectors[0])
         others = [
             candidate
             for candidate in self.candidates
             if candidate.task.sector != task.sector
-            or (candidate.task.pattern is not None and not self.signed)
+            or (candidate.task.network.pattern is not None and not self.signed)
         ]
         self.candidates = [Candidate(task, start), *others]
 
@@ -180,17 +183,17 @@ class CandidatePool:
         if restart == 0 or (not self.signed and restart > len(self._valleys)):
             return task
         if not self.signed:
-            return replace(task, pattern=self.product_states.patterns[self._valleys[restart - 1]])
+            return task.with_form(pattern=self.product_states.patterns[self._valleys[restart - 1]])
         match restart:
             case 1:
-                return replace(task, phases=None)
+                return task.with_form(phases=None)
             case 2 | 4:
-                return replace(task, phases=phases_of(self._planar_vectors[restart - 2]))
+                return task.with_form(phases=phases_of(self._planar_vectors[restart - 2]))
             case 3:
                 return task
             case 5:
-                return replace(task, phases=phases_of(self._vectors[0]), pattern=self._vectors[0, :, 2])
-        return replace(task, phases=tree_phases(self.model, task.rng))
+                return task.with_form(phases=phases_of(self._vectors[0]), pattern=self._vectors[0, :, 2])
+        return task.with_form(phases=tree_phases(self.model, task.rng))
 
     def ranked(self, numbers: list[int]) -> list[int]:
         return sorted(numbers, key=lambda number: self.candidates[number].trend.energy)

@@ -1,75 +1,82 @@
-"""Markov chains that sample `|psi|^2` within a sector."""
+"""Markov chains that sample `|psi|^2` within a sector, for any wavefunction."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.kernels.pauli.reference import LogPsi, joined, rbm_log_psi
+from metavmc.engine.kernels.pauli.reference import LogPsi
+from metavmc.engine.kernels.simd import WIDE
 from metavmc.engine.kernels.streams import random_bits, substream
-from metavmc.engine.problems.pauli.operators import stacked
-from metavmc.engine.quantum.estimators import QuantumSamples, Sharing
+from metavmc.engine.problems.pauli.operators import Operators
+from metavmc.engine.quantum.dense import DenseSamples
+from metavmc.engine.quantum.moves import imaginary_time_offers, local_values, sweep_offers
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
-from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.vmc.chains import Chains
+
+if TYPE_CHECKING:
+    from metavmc.engine.quantum.task import QuantumTask
 
 _BLURRED = 4
 """One sample in this many is blurred."""
 _IMPLICIT = 0.5
 """How strongly a sample's stiffness damps its step. It is about the imaginary time of two steps."""
-_LARGEST_WEIGHT = 10.0
-"""Past this, the kernels' exponentials would be clipped."""
+
+LocalValues = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From parameters and spins to the values (task, slot, parts * chain), and `connected` (task, chain).
+See `kernels.pauli.reference`."""
 
 
 class QuantumChains(Chains):
-    """Parameters are shaped (task, N, parts * M). Each chain stays in its task's sector."""
+    """Each chain stays in its task's sector. A task's parameters are one row."""
 
     tasks: Sequence[QuantumTask]
     burn_in = 8
+    replayable = False
 
     def __init__(self, tasks: Sequence[QuantumTask], samples: int, backend: Backend) -> None:
         super().__init__(tasks, samples, backend)
-        device, self.parts = backend.device, tasks[0].parts
-        self.rules = torch.tensor(np.array([task.rules for task in tasks], bool), device=device)
-        self.partners = torch.from_numpy(np.stack([task.partners() for task in tasks])).to(device)
-        self.biased = torch.tensor([[not task.unbiased] for task in tasks], device=device)
-        self.hamiltonians = stacked([task.model.operators for task in tasks], device)
+        self.parts = tasks[0].network.parts
         for spins, task in zip(self.spins, tasks, strict=True):
             n = task.model.n
-            if task.conserved == "parity":
+            if task.network.conserved == "parity":
                 spins[1] *= spins[1 : n + 1].prod(0) * (task.sector or 1)
             elif task.sector is not None:
                 ranks = np.random.default_rng(task.key).random((n, spins.shape[1])).argsort(0)
                 spins[1 : n + 1] = torch.from_numpy(np.where(2 * ranks < n + task.sector, 1, -1))
 
-    @cached_property
-    def sharing(self) -> Sharing | None:
-        first, (sites, units) = self.tasks[0], self.tasks[0].shape
-        if not first.solves_densely(self.samples):
-            return None
-        numbers = np.full((len(self.tasks), sites, self.parts, units), -1)
-        for padded, task in zip(numbers, self.tasks, strict=True):
-            for part in range(self.parts):
-                shifted = np.where(task.orbits < 0, -1, task.orbits + part * first.free // self.parts)
-                padded[: task.model.n + 1, part, : task.hidden + 1] = shifted
-        return Sharing.of(numbers.reshape(len(numbers), sites, -1), first.free, self.backend.device)
+    def stack(self, parameters: Sequence[Tensor]) -> Tensor:
+        rows = torch.stack(list(parameters)).to(self.backend.device)
+        return torch.nn.functional.pad(rows, (0, -rows.shape[1] % WIDE))[:, None]
 
-    def tensors(self) -> list[Tensor]:
-        own = [self.sizes, self.keys, self.spins, self.rules, self.partners, self.biased]
-        return [*own, *self.hamiltonians, *(self.sharing or ())]
+    def own(self, parameters: Tensor, position: int) -> Tensor:
+        """One task's parameters, as its network takes them."""
+        return parameters[position, 0, : self.tasks[position].network.size]
 
-    def stack(self, matrices: Sequence[Tensor]) -> Tensor:
-        parts = [
-            part for task, matrix in zip(self.tasks, matrices, strict=True) for part in task.shaped(matrix)
-        ]
-        stacked_parts = torch.unflatten(super().stack(parts), 0, (-1, self.parts))
-        return stacked_parts.transpose(1, 2).flatten(2).contiguous()
+    def is_sound(self, parameters: Tensor) -> Tensor:
+        return parameters.isfinite().all(2)[:, 0]
+
+    def stored(self, parameters: Tensor, position: int) -> Arrays:
+        return self.tasks[position].stored(self.own(parameters, position))
+
+    def log_psi(self, parameters: Tensor, position: int) -> LogPsi:
+        network, own = self.tasks[position].network, self.own(parameters, position)
+        return lambda spins: network.log_psi(own, spins[1 : network.model.n + 1].T)
+
+    def _each(self, parameters: Tensor, spins: Tensor) -> Iterator[tuple[QuantumTask, Tensor, Tensor]]:
+        """Each task with its parameters and a copy of its states (chain, site)."""
+        for position, task in enumerate(self.tasks):
+            states = spins[position, 1 : task.model.n + 1].T.clone(memory_format=torch.contiguous_format)
+            yield task, self.own(parameters, position), states
 
     def sweep(self, parameters: Tensor, sweeps: int = 1) -> None:
         sweeps = self.counted(sweeps)
@@ -77,24 +84,45 @@ class QuantumChains(Chains):
         self.sweeps += sweeps
 
     def _sweep(self, parameters: Tensor, sweeps: int) -> None:
-        if self.tasks[0].only_flips:
-            self.backend.rbm.sweep(parameters, self.sizes, self.spins, self.keys, self.sweeps, sweeps)
-            return
-        own = self.parts, self.sizes, self.rules, self.partners, self.spins, self.keys
-        self.backend.pauli.sweep(parameters, *own, self.sweeps, sweeps)
+        for spins, (task, own, states) in zip(self.spins, self._each(parameters, self.spins), strict=True):
+            network, rng = task.network, np.random.default_rng([task.key, int(self.sweeps)])
+            if network.keeps_mirror:
+                chance: Tensor | float = 0.5
+                if not network.spin_flip:
+                    chance = torch.sigmoid(
+                        2 * (network.log_psi(own, -states) - network.log_psi(own, states)).real
+                    )
+                states[torch.from_numpy(rng.random(len(states))).to(states) < chance] *= -1
+            network.walk(own, states, sweep_offers(task, sweeps, rng, states), self.backend)
+            spins[1 : task.model.n + 1] = states.T
 
     def evolve(self, parameters: Tensor, duration: float) -> None:
         """One step in imaginary time. See `kernels.pauli.reference.evolve_with`."""
         stop_point()
-        own = self.parts, self.sizes, *self.hamiltonians, self.spins, self.keys
-        self.backend.pauli.evolve(parameters, *own, int(self.sweeps), duration)
+        self._evolve(parameters, duration)
         self.sweeps += 1
 
-    def local_values(
-        self, parameters: Tensor, operators: tuple[Tensor, Tensor, Tensor], slots: int, spins: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The values (task, slot, parts * chain), and `connected` as in `kernels.pauli.reference`."""
-        return self.backend.pauli.measure(parameters, self.parts, self.sizes, *operators, slots, spins)[1:]
+    def _evolve(self, parameters: Tensor, duration: float) -> None:
+        for spins, (task, own, states) in zip(self.spins, self._each(parameters, self.spins), strict=True):
+            rng = np.random.default_rng([task.key, int(self.sweeps)])
+            task.network.walk(own, states, imaginary_time_offers(task, duration, rng, states), self.backend)
+            spins[1 : task.model.n + 1] = states.T
+
+    def evaluator(self, operators: Sequence[Operators], slots: int) -> LocalValues:
+        """For each task's own operators."""
+
+        def evaluate(parameters: Tensor, spins: Tensor) -> tuple[Tensor, Tensor]:
+            found = [
+                local_values(task.network, own, each, slots, states, self.backend)
+                for each, (task, own, states) in zip(operators, self._each(parameters, spins), strict=True)
+            ]
+            return torch.stack([values for values, _ in found]), torch.stack([sums for _, sums in found])
+
+        return evaluate
+
+    def local_energies(self, parameters: Tensor, spins: Tensor) -> tuple[Tensor, Tensor]:
+        """As `LocalValues`, with one slot."""
+        return self.evaluator([task.model.operators for task in self.tasks], 1)(parameters, spins)
 
     @cached_property
     def _moves(self) -> tuple[Tensor, Tensor]:
@@ -123,18 +151,6 @@ class QuantumChains(Chains):
         """`|psi|^2` over the probability of each blurred sample. Their mean is 1."""
         return _BLURRED / (_BLURRED - 1 + (connected + 1) / self._moves[1])
 
-    def log_psi(self, parameters: Tensor, position: int) -> LogPsi:
-        # Reported values come from this, and a caller's script may have told a GPU to multiply in TF32.
-        matrix = parameters[position] if self.backend.device.type == "cpu" else parameters[position].double()
-        return partial(rbm_log_psi, joined(matrix, self.parts, 1))
-
-    def is_sound(self, parameters: Tensor) -> Tensor:
-        return parameters[:, 1:, 1 : self.tasks[0].shape[1]].abs().amax((1, 2)) < _LARGEST_WEIGHT
-
-    def stored(self, parameters: Tensor, position: int) -> Arrays:
-        task = self.tasks[position]
-        return task.stored(joined(parameters[position], self.parts, 1)[: task.model.n + 1, : task.hidden + 1])
-
     @cached_property
     def _units(self) -> Tensor:
         return torch.tensor([[task.unit] for task in self.tasks], device=self.backend.device)
@@ -160,15 +176,9 @@ class QuantumChains(Chains):
 
     def samples_at(self, parameters: Tensor, probabilities: Tensor, states: Tensor) -> Reconfigurable:
         """These states of the chains, with these shares of a mean."""
-        point, parts, biased = parameters.clone(), self.parts, self.biased
-
-        def measure(change: Tensor | float, spins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            return self.backend.pauli.measure(point + change, parts, self.sizes, *self.hamiltonians, 1, spins)
-
-        features, values, connected = measure(0.0, states)
-        spins, shares = (torch.cat([each] * parts, -1) for each in (states, probabilities))
-        # Without the constant spin and the constant feature, no bias has a derivative.
-        spins[:, 0] *= biased
-        features[:, :: features.shape[1] // parts] *= biased[:, None]
-        fields = self.backend, self.sizes, spins, features, values[:, 0], shares
-        return QuantumSamples(*fields, self.sharing, measure, parts=parts, connected=connected)
+        values, connected = self.local_energies(parameters, states)
+        rows = parameters.new_zeros(len(parameters), values.shape[2], parameters.shape[2])
+        for padded, (task, own, spins) in zip(rows, self._each(parameters, states), strict=True):
+            padded[:, : len(own)] = task.network.derivatives(own, spins, self.backend)
+        shares = probabilities.repeat(1, self.parts)
+        return DenseSamples(self.backend, values[:, 0], shares, rows, parts=self.parts, connected=connected)

@@ -17,8 +17,8 @@ from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.networks import rbm
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.starts import QuantumStart
-from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
+from metavmc.engine.vmc.task import Task
 from metavmc.spec.starts import QUANTUM_SHAPES, Weights
 
 _LAYERS = 4

@@ -15,6 +15,7 @@ from torch import Tensor
 from metavmc.engine.kernels.pauli.reference import embedded, joined
 from metavmc.engine.kernels.simd import WIDE
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
+from metavmc.engine.vmc.estimators import RbmSamples
 
 _NUDGE = 0.01
 """How far a finite difference may move a hidden unit's input."""
@@ -54,7 +55,7 @@ def _picked(values: Tensor, places: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class QuantumSamples(Reconfigurable):
+class QuantumSamples(Reconfigurable, RbmSamples):
     sharing: Sharing | None
     measure: Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
     """What the kernel `measure` gives after a change to the parameters, for some spins."""

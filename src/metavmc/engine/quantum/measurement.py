@@ -68,7 +68,7 @@ def measure(
         stop_point()
         chains.sweep(parameters, count)
         spins = chains.blurred()
-        local, connected = chains.local_values(parameters, chains.hamiltonians, 1, spins)
+        local, connected = chains.local_energies(parameters, spins)
         return spins, chains.weights(connected)[:, None], local.view(tasks, -1, width).double()
 
     with threads_for(sum(task.work(width) for task in chains.tasks)):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli.reference import LogPsi
-from metavmc.engine.problems.pauli.operators import Operators, letters, stacked
+from metavmc.engine.problems.pauli.operators import Operators, letters
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.errors import TooLargeError
@@ -65,8 +65,10 @@ def _operators(task: QuantumTask, observables: Observables) -> Operators:
         groups.append((short.rows, short.cols, short.values / size_of(strings), np.full(len(short), slot)))
     rows, cols, values, owners = map(np.concatenate, zip(*groups, strict=True))
     operators = Operators.of(task.model.basis.frames, Terms(rows, cols, values, 3 * n), owners)
-    if task.conserved:  # The state has no amplitude outside its sector.
-        leaves = operators.single_flips | ((operators.relations > 0) & (task.conserved == "magnetization"))
+    if task.network.conserved:  # The state has no amplitude outside its sector.
+        leaves = operators.single_flips | (
+            (operators.relations > 0) & (task.network.conserved == "magnetization")
+        )
         return operators.where(~leaves)
     return operators
 
@@ -88,9 +90,9 @@ def _string_values(task: QuantumTask, log_psi: LogPsi, spins: Tensor, string: Pa
         other = spins.clone()
         other[[site for site, _ in pieces if site]] *= -1
         term = torch.exp(log_psi(other) - current) * math.prod(element for _, element in pieces)
-        if task.conserved:
+        if task.network.conserved:
             states = other[1 : task.model.n + 1]
-            kept = states.prod(0) if task.conserved == "parity" else states.sum(0)
+            kept = states.prod(0) if task.network.conserved == "parity" else states.sum(0)
             term = torch.where(kept.eq(task.sector or 0), term, 0)
         values += term.real
     return values
@@ -101,16 +103,14 @@ class Observer:
 
     def __init__(self, chains: QuantumChains, parameters: Tensor, observables: Observables) -> None:
         self._chains, self._parameters, self._observables = chains, parameters, observables
-        self._operators = stacked([_operators(task, observables) for task in chains.tasks], parameters.device)
+        slots = 3 + len(observables) + 3 * max(task.model.n for task in chains.tasks)
+        self._evaluate = chains.evaluator([_operators(task, observables) for task in chains.tasks], slots)
         self._sizes = torch.tensor([task.model.n for task in chains.tasks]).to(parameters)[:, None, None]
 
     def values(self, spins: Tensor) -> Tensor:
         """Shaped (task, quantity, chain)."""
         chains, named = self._chains, 3 + len(self._observables)
-        slots = named + 3 * max(task.model.n for task in chains.tasks)
-        values = chains.local_values(self._parameters, self._operators, slots, spins)[0][
-            :, :, : spins.shape[2]
-        ]
+        values = self._evaluate(self._parameters, spins)[0][:, :, : spins.shape[2]]
         for slot, strings in enumerate(self._observables.values(), 3):
             longer, size = [string for string in strings if len(string[0]) > 2], size_of(strings)
             for (position, task), string in product(enumerate(chains.tasks), longer):

@@ -1,7 +1,6 @@
 """Checkpoints of the first release, whose networks were chosen by other rules and so have other places."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -33,7 +32,11 @@ def best_networks(state: Arrays, pools: Mapping[int, CandidatePool]) -> dict[int
 
 def _stored(task: QuantumTask, parameters: np.ndarray, padded_spins: np.ndarray) -> Arrays:
     """The padding of the weights is zero, and a chain's spins tell the sector."""
-    n, matrix = task.model.n, joined(torch.tensor(parameters), task.parts, 1)
+    n, matrix = task.model.n, joined(torch.tensor(parameters), task.network.parts, 1)
     hidden, spins = int(matrix.abs().sum(0).nonzero().max()), padded_spins[1 : n + 1].astype(int)
-    sector = None if task.sector is None else int(spins.prod() if task.conserved == "parity" else spins.sum())
-    return replace(task, sector=sector).stored(matrix[: n + 1, : hidden + 1])
+    sector = (
+        None
+        if task.sector is None
+        else int(spins.prod() if task.network.conserved == "parity" else spins.sum())
+    )
+    return task.with_form(sector=sector).stored(matrix[: n + 1, : hidden + 1])

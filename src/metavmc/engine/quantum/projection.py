@@ -60,7 +60,7 @@ class _Paths:
     def _excess(self) -> Tensor:
         """The local energy less its mean. A state that is far off lasts only for a part of a time step."""
         chains = self._chains
-        values, _ = chains.local_values(self._parameters, chains.hamiltonians, 1, chains.spins)
+        values, _ = chains.local_energies(self._parameters, chains.spins)
         excess = values[0, 0, : chains.spins.shape[2]] - self._energy
         return excess.clamp(-(limit := 2 * self._task.unit / _TIME_STEP), limit)
 
@@ -75,10 +75,10 @@ class _Paths:
     def _apply_symmetries(self) -> None:
         """The ground state has the network's symmetries, so memory that they erase can hold no bias."""
         task, spins = self._task, self._chains.spins[0, : self._task.model.n + 1]
-        if task.translations > 1:
-            shifts = task.group[self._rng.integers(task.translations, size=spins.shape[1])]
+        if len(task.network.group) > 1:
+            shifts = task.network.group[self._rng.integers(len(task.network.group), size=spins.shape[1])]
             spins.copy_(spins.gather(0, torch.from_numpy(shifts.T).to(spins.device)))
-        if task.unbiased:
+        if task.network.spin_flip:
             spins[1:] *= torch.from_numpy(self._rng.choice([-1.0, 1.0], spins.shape[1])).to(spins)
 
     def extend(self) -> None:

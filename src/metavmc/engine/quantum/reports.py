@@ -55,11 +55,11 @@ class Report:
 
     def _sector(self) -> Sector | None:
         task, axes = self._assessment.task, self._model.basis.axes[:, :, 2]
-        if task.conserved is None or task.sector is None:
+        if task.network.conserved is None or task.sector is None:
             return None
         energies = {sector: self._in_units(trend.energy) for sector, trend in self._sectors.items()}
         return Sector(
-            conserved=task.conserved,
+            conserved=task.network.conserved,
             axis=axes[0].tolist() if np.all(axes == axes[0]) else None,
             value=task.sector,
             energies=energies | {task.sector: self.energy.mean},
@@ -91,7 +91,7 @@ class Report:
             relative_error=None if exact is None else scale and (measured.energy - exact) / scale,
             sign_free=not self._pool.signed,
             sector=self._sector(),
-            network=self._assessment.task.network(),
+            network=self._assessment.task.description(),
             correlations={2 * axis: mean for axis, mean in zip(AXES, means, strict=False)},
             magnetization=dict(zip(AXES, means[3:BUILT_IN], strict=True)),
             observables=named,

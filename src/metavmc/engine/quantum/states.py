@@ -1,8 +1,8 @@
 """Tuned states as they are stored, and as later jobs and other programs read them.
 
-The tensors are those of an RBM, with `_imag` ones where it is complex. Rotations about z are folded into
-the visible bias, so a spin is the user's Z unless the tensor `axes` (site, user's axis, network's axis) says
-otherwise. `magnetization` or `parity`, if there, is the sector outside which the state is zero.
+An RBM has the tensors of `rbm`, with `_imag` ones where it is complex. Another network's begin with its name
+and a dot. A spin is the user's Z unless the tensor `axes` (site, user's axis, network's axis) says otherwise.
+`magnetization` or `parity`, if there, is the sector outside which the state is zero.
 """
 
 from dataclasses import dataclass, replace
@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
-import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.networks import rbm
+from metavmc.engine.networks.pauli_rbm import Rbm
+from metavmc.engine.networks.wavefunctions import WAVEFUNCTIONS
 from metavmc.engine.problems.pauli.exact import matrix_of
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.chains import QuantumChains
@@ -25,7 +25,7 @@ from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.vectors import state_vector
 from metavmc.engine.runtime.checkpoints import Arrays, within
 from metavmc.engine.runtime.context import Context
-from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.task import Task
 from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.problems import Ising, Pauli, unpack_problem
 from metavmc.spec.quantum import AUTO_EXACT_SPINS
@@ -50,6 +50,10 @@ class TunedStart(QuantumStart):
 
     tensors: Arrays
 
+    def __post_init__(self) -> None:
+        prefixes = {name.partition(".")[0] for name in self.tensors}
+        self.network = next((WAVEFUNCTIONS[name] for name in WAVEFUNCTIONS if name in prefixes), Rbm)
+
     @classmethod
     def of(cls, states: Arrays, index: int) -> "TunedStart":
         tensors = within(str(index), states)
@@ -57,36 +61,23 @@ class TunedStart(QuantumStart):
             raise InvalidInputError(f"quantum.state: the job kept no network for a pauli problem {index}")
         return cls(tensors)
 
-    def hidden(self, n: int, requested: int | None) -> int:
-        return len(self.tensors["hidden_bias"])
-
     def parameters(self, task: Task) -> Tensor:
-        matrix = rbm.from_weights(self.tensors)
-        if matrix.is_complex():
-            matrix.imag[1:, 0] = 0  # These are the task's `phases`.
-        return matrix if matrix.is_complex() and matrix.imag.any() else matrix.real
+        assert isinstance(task, QuantumTask)
+        return task.network.restored(self.tensors, task.model, task.sector)[1]
 
     def fitted(self, default: QuantumTask) -> QuantumTask:
-        """The task that holds this very state, with as much of the default's symmetry as the state has."""
-        model: Hamiltonian = default.model
-        axes = self.tensors.get("axes", np.eye(3))
-        if len(self.tensors["visible_bias"]) != model.n or not np.allclose(axes, model.basis.axes):
-            raise InvalidInputError("quantum.state: that network is for another size or another basis")
-        conserved = "magnetization" if model.operators.diagonal.all() else default.conserved
+        """The task that holds this very state."""
+        model, axes = default.model, self.tensors.get("axes", np.eye(3))
+        conserved = "magnetization" if model.operators.diagonal.all() else default.network.conserved
         sector = self.tensors.get(conserved or "", [default.sector])[0]
-        task = replace(default, hidden=self.hidden(model.n, None), phases=None, pattern=None)
-        task, matrix = replace(task, sector=sector if sector is None else int(sector)), self.parameters(task)
-        if matrix.is_complex() or task.parts == 2:
-            task = replace(task, parts=2)
-        for option in (task, replace(task, equivariant=False), replace(task, symmetric=False)):
-            shaped = option.shaped(matrix + 0j)
-            if torch.allclose(
-                shaped, torch.stack([matrix.real, (matrix + 0j).imag])[: task.parts], atol=1e-5
-            ):
-                break
-        if task.parts == 1:
-            return option
-        return replace(option, phases=self.tensors.get("visible_bias_imag", 0) + model.basis.angles / 2)
+        if self._size != model.n or not np.allclose(axes, model.basis.axes):
+            raise InvalidInputError("quantum.state: that network is for another size or another basis")
+        network = self.network.restored(self.tensors, model, None if sector is None else int(sector))[0]
+        return replace(default, network=network)
+
+    @property
+    def _size(self) -> int:
+        return len(self.tensors.get(f"{self.network.name}.angles", self.tensors.get("visible_bias", ())))
 
 
 class StoredState:
@@ -132,6 +123,6 @@ class StoredState:
     def chains(self, count: int, key: int, backend: Backend) -> tuple[QuantumChains, Tensor]:
         """Chains of the network's spins that begin in its sector, and the parameters to sweep them with."""
         start, model = TunedStart(self._tensors), Hamiltonian.of(self._problem, along_z=not self.is_turned)
-        task = start.fitted(replace(start.task(model, None, np.random.default_rng(key)), key=key))
-        chains = start.chains([task], count, backend)
+        task = start.fitted(QuantumTask(Rbm(model, 1, model.sectors[0]), np.random.default_rng(key), key))
+        chains = task.chains([task], count, backend)
         return chains, chains.stack([start.parameters(task)])

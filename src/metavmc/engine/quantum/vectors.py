@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli.reference import joined
+from metavmc.engine.networks.pauli_rbm import Rbm
+from metavmc.engine.networks.wavefunction import Wavefunction
 from metavmc.engine.problems.pauli.exact import Vector
 from metavmc.engine.problems.pauli.operators import Frames
 from metavmc.engine.quantum.chains import QuantumChains
@@ -31,10 +33,10 @@ def spins_of(numbers: NDArray[Any], n: int) -> NDArray[np.int8]:
     return np.asarray(1 - 2 * (numbers[:, None] >> np.arange(n) & 1), np.int8)
 
 
-def _sector_states(task: QuantumTask) -> NDArray[np.intp]:
-    downs = np.bitwise_count(np.arange(2**task.model.n)).astype(int)
-    values = 1 - 2 * (downs % 2) if task.conserved == "parity" else task.model.n - 2 * downs
-    return np.flatnonzero((values == task.sector) | (task.sector is None))
+def _sector_states(network: Wavefunction) -> NDArray[np.intp]:
+    downs = np.bitwise_count(np.arange(2**network.model.n)).astype(int)
+    values = 1 - 2 * (downs % 2) if network.conserved == "parity" else network.model.n - 2 * downs
+    return np.flatnonzero((values == network.sector) | (network.sector is None))
 
 
 def _in_users_basis(frames: Frames, numbers: NDArray[np.intp], amplitudes: Vector) -> Vector:
@@ -59,12 +61,12 @@ def _normalised(logarithms: Vector) -> Vector:
 def state_vector(chains: QuantumChains, parameters: Tensor, position: int) -> Vector:
     """Normalised, and in the user's basis."""
     task, log_psi = chains.tasks[position], chains.log_psi(parameters, position)
-    numbers, n, pieces = _sector_states(task), task.model.n, []
+    numbers, n, pieces = _sector_states(task.network), task.model.n, []
     for first in range(0, len(numbers), _CHUNK):
         chunk = spins_of(numbers[first : first + _CHUNK], n).T
         spins = np.pad(chunk, ((1, chains.spins.shape[1] - n - 1), (0, 0)), constant_values=1)
         pieces.append(log_psi(torch.from_numpy(spins).to(chains.spins)).cpu().numpy())
-    logarithms = np.concatenate(pieces, dtype=complex if task.parts == 2 else float)
+    logarithms = np.concatenate(pieces, dtype=complex if task.network.parts == 2 else float)
     return _in_users_basis(task.model.basis.frames, numbers, _normalised(logarithms))
 
 
@@ -91,22 +93,22 @@ def expectations(task: QuantumTask, vector: Vector, observables: Observables) ->
     return np.array([*correlations, *sites.reshape(n, 3).mean(0), *named, *sites])
 
 
-def refine(task: QuantumTask, parameters: Tensor, excess: Any, suffices: Callable[[Vector], bool]) -> bool:
+def refine(network: Rbm, parameters: Tensor, excess: Any, suffices: Callable[[Vector], bool]) -> bool:
     """Lower an RBM's energy in place, by damped Gauss-Newton steps on exact sums, if that is cheap.
 
     `excess` is the Hamiltonian less its lowest eigenvalue. Unlike SR, these steps are not slowed by a small
     gap or a huge term.
     """
-    n, orbits, frames = task.model.n, task.orbits.ravel(), task.model.basis.frames
-    work = 2**n * (2 * task.free * (task.free + 100 * n) + 100 * len(orbits)) + task.free**3
+    n, orbits, frames = network.model.n, network.orbits.ravel(), network.model.basis.frames
+    work = 2**n * (2 * network.size * (network.size + 100 * n) + 100 * len(orbits)) + network.size**3
     if (steps := min(_MOST_STEPS, int(_REFINING_WORK / work))) < _FEWEST_STEPS:
         return False
-    numbers, free = _sector_states(task), np.flatnonzero(orbits >= 0)
+    numbers, free = _sector_states(network), np.flatnonzero(orbits >= 0)
     spins = np.pad(spins_of(numbers, n), ((0, 0), (1, 0)), constant_values=1).astype(float)
-    shape = len(orbits), task.free // task.parts
+    shape = len(orbits), network.size // network.parts
     sharing = scipy.sparse.csr_array((np.ones(len(free)), (free, orbits[free])), shape)
-    own = torch.unflatten(parameters, 1, (task.parts, -1))[: n + 1, :, : task.hidden + 1]
-    matrix = joined(own.flatten(1).double(), task.parts, 1).cpu().numpy()
+    own = torch.unflatten(parameters, 1, (network.parts, -1))[: n + 1, :, : network.hidden + 1]
+    matrix = joined(own.flatten(1).double(), network.parts, 1).cpu().numpy()
 
     def evaluate(matrix: Vector) -> tuple[float, Vector, Vector]:
         inputs = spins @ matrix
@@ -126,7 +128,7 @@ def refine(task: QuantumTask, parameters: Tensor, excess: Any, suffices: Callabl
         slopes = _in_users_basis(frames, numbers, slopes)
         images = (excess @ slopes).conj().T
         curvature, gradient = images @ slopes, images @ vector
-        if task.parts == 1:
+        if network.parts == 1:
             curvature, gradient = curvature.real, gradient.real
         for _ in range(12):
             change = np.linalg.solve(curvature + damping * np.eye(len(gradient)), gradient)
@@ -137,5 +139,5 @@ def refine(task: QuantumTask, parameters: Tensor, excess: Any, suffices: Callabl
             damping *= 4
         else:
             break
-    own.copy_(torch.from_numpy(np.stack([matrix.real, matrix.imag][: task.parts], 1)))
+    own.copy_(torch.from_numpy(np.stack([matrix.real, matrix.imag][: network.parts], 1)))
     return True

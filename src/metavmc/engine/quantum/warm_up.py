@@ -6,7 +6,6 @@ With weights shared between translations, the units become local. So the network
 Hamiltonian's average over the lattice's translations, where it has the same energy, and is then set free.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,16 +27,21 @@ class WarmUp(NamedTuple):
 
 def with_warm_up(task: QuantumTask, hidden: int | None) -> tuple[QuantumTask, WarmUp | None]:
     """The task, wider unless the user chose `hidden`, and its first stage. It may need or allow none."""
-    model, n = task.model, task.model.n
-    if not task.symmetric or task.unit < 1 or task.translations > 1 or task.free <= task.default_samples:
+    network, model, n = task.network, task.model, task.model.n
+    if (
+        not network.symmetric
+        or task.unit < 1
+        or len(network.group) > 1
+        or network.size <= task.default_samples
+    ):
         return task, None
     if len(group := lattice_translations(n, model.operators)) < max(2, n // 2):
         return task, None
     bonds = len(np.unique(model.operators.moves[:, :2], axis=0))
     layers = min(round(_LAYERS_PER_BOND * bonds / n), 16, _MOST_WEIGHTS // n**2)
-    wider = replace(task, hidden=hidden or n * max(1, layers))
-    shared = replace(wider, model=model.with_operators(averaged(model.operators, group)))
-    if shared.translations == 1:
+    wider = task.with_form(hidden=hidden or n * max(1, layers))
+    shared = wider.with_form(model=model.with_operators(averaged(model.operators, group)))
+    if len(shared.network.group) == 1:
         return task, None
     return wider, WarmUp(
         shared, min(step for step in MILESTONES if step >= min(wider.hidden // 2, _MOST_STEPS))

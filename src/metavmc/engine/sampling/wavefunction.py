@@ -16,6 +16,7 @@ from metavmc.engine.quantum.vectors import spins_of
 from metavmc.engine.runtime.checkpoints import Arrays, within
 from metavmc.engine.runtime.context import Context
 from metavmc.engine.vmc import chains
+from metavmc.engine.vmc.classical import ClassicalTask
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import unpack_problem
 from metavmc.spec.sampling import TunedState
@@ -60,8 +61,8 @@ class WavefunctionChains(Sampler):
     def _begin(system: Wavefunction, blocks: int, key: int) -> tuple[chains.Chains, torch.Tensor]:
         if system.quantum:
             return system.quantum.chains(blocks * LANES, key, system.backend)
-        task = chains.Task(system.model, system.parameters.shape[1] - 1, np.random.default_rng(key), key)
-        own = chains.Chains([task], blocks * LANES, system.backend)
+        task = ClassicalTask(system.model, system.parameters.shape[1] - 1, np.random.default_rng(key), key)
+        own = task.chains([task], blocks * LANES, system.backend)
         return own, own.stack([system.parameters])
 
     @torch.no_grad()

@@ -3,10 +3,9 @@
 With `O = grad log psi`, E the energy and d for "minus its mean", a diagonal Hamiltonian has
 
     gradient = 2 <dE dO>        Hessian = 2 <dE grad O> + 4 <dE dO dO'>
-
-No per-sample gradient is ever formed.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,13 +18,10 @@ _SHIFT = 0.1
 
 
 @dataclass(frozen=True)
-class Samples:
-    """States of a batch of tasks, in the shapes of `kernels.rbm.reference`."""
+class Samples(ABC):
+    """States of a batch of tasks. Values are shaped (task, sample)."""
 
     backend: Backend
-    sizes: Tensor
-    spins: Tensor
-    features: Tensor
     energies: Tensor
     probabilities: Tensor
     """Each state's share of a mean: equal for Markov chains, and 0 for those that only fill a vector."""
@@ -41,9 +37,17 @@ class Samples:
     def mean(self, values: Tensor) -> Tensor:
         return (values * self.probabilities).sum(1, keepdim=True)
 
+    @abstractmethod
     def weighted_derivatives(self, weights: Tensor) -> Tensor:
         """`sum_c weights_c O_c`."""
-        return self.backend.rbm.correlate(self.sizes, self.spins, self.features, weights)
+
+    @abstractmethod
+    def fitted(self, changes: Tensor, shift: float) -> Tensor:
+        """The direction that best gives these centred changes in log psi."""
+
+    @abstractmethod
+    def hessian_product(self, direction: Tensor, full: bool) -> Tensor:
+        """Without `full`, only the first term: the gradient's derivative with the samples held fixed."""
 
     @cached_property
     def forces(self) -> Tensor:
@@ -53,8 +57,26 @@ class Samples:
     def gradient(self) -> Tensor:
         return self.weighted_derivatives(self.forces)
 
+    def reconfiguration(self, shift: float | None, moments: dict[str, Tensor]) -> Tensor:
+        return self.natural_gradient(shift or _SHIFT)
+
+    def natural_gradient(self, shift: float) -> Tensor:
+        """`(<dO dO'> + shift)^-1 gradient`."""
+        return self.fitted(2 * self.centred(self.energies), shift)
+
+
+@dataclass(frozen=True)
+class RbmSamples(Samples):
+    """O is the outer product of spins and features, and is never formed. See `kernels.rbm.reference`."""
+
+    sizes: Tensor
+    spins: Tensor
+    features: Tensor
+
+    def weighted_derivatives(self, weights: Tensor) -> Tensor:
+        return self.backend.rbm.correlate(self.sizes, self.spins, self.features, weights)
+
     def hessian_product(self, direction: Tensor, full: bool) -> Tensor:
-        """Without `full`, only the first term: the gradient's derivative with the samples held fixed."""
         changes, columns = self.backend.rbm.project(direction, self.sizes, self.spins, self.features)
         if full:
             energies = self.centred(self.energies)
@@ -65,15 +87,7 @@ class Samples:
             weights = self.forces
         return self.backend.rbm.correlate(self.sizes, self.spins, columns, weights)
 
-    def reconfiguration(self, shift: float | None, moments: dict[str, Tensor]) -> Tensor:
-        return self.natural_gradient(shift or _SHIFT)
-
-    def natural_gradient(self, shift: float) -> Tensor:
-        """`(<dO dO'> + shift)^-1 gradient`."""
-        return self.fitted(2 * self.centred(self.energies), shift)
-
     def fitted(self, changes: Tensor, shift: float) -> Tensor:
-        """The direction that best gives these centred changes in log psi, found in sample space."""
         roots = self.probabilities.expand_as(changes).sqrt().contiguous()
         columns = torch.arange(changes.shape[1], device=changes.device) // (changes.shape[1] // self.parts)
         kinds = [(columns == part) * roots for part in range(self.parts)]

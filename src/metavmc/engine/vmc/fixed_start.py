@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from metavmc.engine.networks import rbm
-from metavmc.engine.vmc.chains import Task
 from metavmc.engine.vmc.learned_start import LearnedStart
+from metavmc.engine.vmc.task import Task
 from metavmc.spec.problems import Label
 from metavmc.spec.starts import Weights
 

@@ -13,7 +13,9 @@ from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
-from metavmc.engine.vmc.chains import Chains, Task
+from metavmc.engine.vmc.chains import Chains
+from metavmc.engine.vmc.classical import ClassicalTask
+from metavmc.engine.vmc.task import Task
 from metavmc.spec.optimizers import Optimizer, Sgd
 
 
@@ -29,13 +31,10 @@ class Starter(ABC):
 
     @abstractmethod
     def parameters(self, task: Task) -> Tensor:
-        """The task's parameter matrix, in the layout of `rbm`."""
+        """The task's first parameters. An RBM's are in the layout of `rbm`."""
 
     def task(self, model: SpinModel, hidden: int | None, rng: Generator) -> Task:
-        return Task.of(model, self.hidden(model.n, hidden), rng)
-
-    def chains(self, tasks: Sequence[Task], samples: int, backend: Backend) -> Chains:
-        return Chains(tasks, samples, backend)
+        return ClassicalTask.of(model, self.hidden(model.n, hidden), rng)
 
     def matrices(self, tasks: Sequence[Task], backend: Backend) -> Sequence[Tensor]:
         return [self.parameters(task) for task in tasks]

@@ -13,10 +13,10 @@ from metavmc.engine.problems.model import Spins
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.checkpoints import Arrays, nested, within
 from metavmc.engine.stats.estimates import estimate
-from metavmc.engine.vmc.chains import Chains, Task
 from metavmc.engine.vmc.descent import Descent, Row
 from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.start import Starter
+from metavmc.engine.vmc.task import Task
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.results import Variational
 
@@ -61,7 +61,7 @@ class _Batch(Descent[Samples]):
         optimizer: Optimizer | None,
         backend: Backend,
     ) -> None:
-        chains, device = Chains(tasks, samples, backend), backend.device
+        chains, device = tasks[0].chains(tasks, samples, backend), backend.device
         super().__init__(chains, start.begin(chains, chains.draw, optimizer)[1])
         self.kept = {
             "best_energies": torch.full((len(tasks), 1, 1), torch.inf, device=device),
@@ -81,7 +81,10 @@ class _Batch(Descent[Samples]):
         energies = samples.energies[:, None, : self.chains.samples]
         lowest, chain = energies.min(2, keepdim=True)
         torch.where(
-            lowest < best, samples.spins.gather(2, chain.expand_as(best_spins)), best_spins, out=best_spins
+            lowest < best,
+            self.chains.spins.gather(2, chain.expand_as(best_spins)),
+            best_spins,
+            out=best_spins,
         )
         torch.minimum(best, lowest, out=best)
         return energies, torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2))
@@ -153,7 +156,7 @@ class Tuning:
     ) -> None:
         groups: dict[object, list[int]] = {}
         for position, (task, start) in enumerate(zip(tasks, starts, strict=True)):
-            groups.setdefault((task.shape, id(start)), []).append(position)
+            groups.setdefault((task.kind, id(start)), []).append(position)
         self._batches = [
             _Batch([tasks[position] for position in group], starts[group[0]], samples, optimizer, backend)
             for group in groups.values()

@@ -10,6 +10,7 @@ import numpy as np
 from metavmc.engine.classical import warm_up
 from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, Ending, explained
 from metavmc.engine.kernels.backends import Backend
+from metavmc.engine.networks.wavefunctions import WAVEFUNCTIONS
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.batches import Batch
@@ -42,6 +43,7 @@ _SET_UP_SHARE = 0.3
 """A step and a short measurement for each problem take about twice as long as setting it up."""
 _CLOSING_SHARE = 1.03
 """Checks that have not ended by then are given up, for a short measurement."""
+_UNTRAINED = {name: RandomQuantumStart(network) for name, network in WAVEFUNCTIONS.items()}
 
 
 def _one_spin() -> Hamiltonian:
@@ -57,12 +59,12 @@ def _load_annealer() -> None:
 @cache
 def _load_kernels(backend: Backend, hidden: int, parts: int) -> None:
     start = RandomQuantumStart()
-    task = replace(start.task(_one_spin(), hidden, stream(0, Purpose.TUNING)), parts=parts)
+    task = start.task(_one_spin(), hidden, stream(0, Purpose.TUNING)).with_form(parts=parts)
     batch = Batch.of(start, [replace(task, blurs=True)], 2, None, backend)
     batch.advance(2)
     batch.chains.evolve(batch.average, 1.0)
     # The sweep within a sector, and SR in the space of the parameters.
-    Batch.of(start, [replace(task, sector=1)], 8 * hidden, None, backend).advance(1)
+    Batch.of(start, [task.with_form(sector=1)], 8 * hidden, None, backend).advance(1)
 
 
 class PauliSolver(BatchSolver):
@@ -96,6 +98,8 @@ class PauliSolver(BatchSolver):
     def _pool(self, member: Member, model: Hamiltonian, start: QuantumStart) -> CandidatePool:
         spec = self.spec
         pool = CandidatePool(model, spec.quantum, partial(stream, spec.seed, Purpose.TUNING, member.number))
+        if spec.quantum.network not in ("auto", start.network.name):
+            start = _UNTRAINED[spec.quantum.network]
         pool.enter(start, unless_auto(spec.hidden), unless_auto(spec.steps))
         if state := spec.quantum.state:
             pool.go_on_from(self._tuned_start(state, member))
@@ -171,7 +175,7 @@ class PauliSolver(BatchSolver):
         """That is not what the limit is for. A GPU has kernels for each power of two of hidden units."""
         backend, tasks = self.job.backend, [candidate.task for candidate in solver.candidates()]
         by_size = backend.compiles_for_each_size
-        forms = {(task.hidden.bit_length() if by_size else 1, task.parts) for task in tasks}
+        forms = {(task.hidden.bit_length() if by_size else 1, task.network.parts) for task in tasks}
         for bits, parts in forms:
             with self.budget.uncounted():
                 _load_kernels(backend, 2**bits - 1, parts)

@@ -10,8 +10,9 @@ from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.runtime.checkpoints import nested, within
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.vmc.chains import Task
+from metavmc.engine.vmc.classical import ClassicalTask
 from metavmc.engine.vmc.start import Starter
+from metavmc.engine.vmc.task import Task
 from metavmc.engine.vmc.tuning import Tuned, Tuning
 from metavmc.errors import DivergedError, TooLargeError
 from metavmc.spec.jobs import FineTune, unless_auto
@@ -28,7 +29,7 @@ _SAMPLE_STATES = 8
 def _step_seconds(spec: FineTune, task: Task, start: Starter) -> float:
     """A cautious guess. Stochastic reconfiguration solves a system with a row for each sample."""
     samples, optimizer = spec.classical_samples, unless_auto(spec.optimizer) or start.optimizer
-    solving = samples**2 * (sum(task.shape) + samples / 3) if optimizer.type == "sr" else 0
+    solving = samples**2 * (task.model.n + task.hidden + samples / 3) if optimizer.type == "sr" else 0
     return 1e-10 * (task.work(samples) + solving)
 
 
@@ -54,7 +55,7 @@ def tune(batch: StagedSolver) -> Steps:
 
 def _choose(batch: StagedSolver, members: list[int], optional: bool) -> list[tuple[Attempt, Task, Starter]]:
     """The problems that there is time and memory for."""
-    spec, chosen = batch.spec, []
+    spec, chosen = batch.spec, list[tuple[Attempt, Task, Starter]]()
     left = batch.at(1) - batch.budget.seconds
     seconds = left * _OPTIONAL_SHARE if optional else left + _GRACE_SECONDS
     steps = (
@@ -70,7 +71,7 @@ def _choose(batch: StagedSolver, members: list[int], optional: bool) -> list[tup
         attempt, model = batch.attempts[position], batch.attempts[position].model
         start = picker.load(choices[position], model.problem)
         hidden = start.hidden(model.n, unless_auto(spec.hidden))
-        task = Task.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.member.number))
+        task = ClassicalTask.of(model, hidden, stream(spec.seed, Purpose.TUNING, attempt.member.number))
         needed = _overhead_seconds(task, spec.classical_samples)
         if optional:
             needed += steps * _step_seconds(spec, task, start)

@@ -97,6 +97,11 @@ class Operators:
         moves = self.entries[~self.diagonal, :3]
         return np.asarray(moves[np.diff(moves, axis=0, prepend=0).any(1)])
 
+    @cached_property
+    def move_numbers(self) -> NDArray[np.int64]:
+        """For each row, the place of its move in `moves`, counted from 1. It is 0 on the diagonal."""
+        return np.asarray(np.diff(self.entries[:, :3], axis=0, prepend=0).any(1).cumsum())
+
     def permuted(self, permutation: NDArray[np.intp]) -> "Operators":
         """With each site renamed. The rows are not sorted, so they are only fit for `merged`."""
         moved = self.entries.copy()
