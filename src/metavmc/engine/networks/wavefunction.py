@@ -3,7 +3,7 @@
 A new one needs only `shapes`, `initial` and `log_psi`. The other methods follow from these by batched
 evaluation and autograd, and a network overrides them where it has kernels.
 
-- `parameters` is one float32 tensor, in which `named` finds each weight.
+- `parameters` is one float32 vector, in which `named` finds each weight.
 - `spins` are float32 -1 and +1, shaped (state, site), in the Hamiltonian's working basis.
 - `moves` are int32 rows `(first, second, relation)`, as in `Operators`. A move flips up to two sites, which
   count from 1, so that 0 is none. A relation other than 0 must equal the product of the two spins.
@@ -96,7 +96,7 @@ class Wavefunction(ABC):
     def named(self, parameters: Tensor) -> dict[str, Tensor]:
         """Views of the weights."""
         sizes = [math.prod(shape) for shape in self.shapes.values()]
-        pieces = dict(zip(self.shapes, torch.split(parameters.flatten()[: self.size], sizes), strict=True))
+        pieces = dict(zip(self.shapes, torch.split(parameters, sizes), strict=True))
         return {name: pieces[name].view(shape) for name, shape in self.shapes.items()}
 
     @property
@@ -146,7 +146,7 @@ class Wavefunction(ABC):
         def one(vector: Tensor, state: Tensor) -> Tensor:
             return side_by_side(self.log_psi(vector, state[None]), 0)
 
-        rows: Tensor = torch.func.vmap(torch.func.jacrev(one), (None, 0))(parameters.flatten(), spins)
+        rows: Tensor = torch.func.vmap(torch.func.jacrev(one), (None, 0))(parameters, spins)
         return rows.transpose(0, 1).flatten(0, 1)
 
     def ratios(self, parameters: Tensor, spins: Tensor, moves: Tensor, backend: Backend) -> Tensor:

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli.reference import LogPsi
-from metavmc.engine.kernels.simd import WIDE
 from metavmc.engine.kernels.streams import random_bits, substream
 from metavmc.engine.problems.pauli.operators import Operators
 from metavmc.engine.quantum.dense import DenseSamples
@@ -55,12 +54,11 @@ class QuantumChains(Chains):
                 spins[1 : n + 1] = torch.from_numpy(np.where(2 * ranks < n + task.sector, 1, -1))
 
     def stack(self, parameters: Sequence[Tensor]) -> Tensor:
-        rows = torch.stack(list(parameters)).to(self.backend.device)
-        return torch.nn.functional.pad(rows, (0, -rows.shape[1] % WIDE))[:, None]
+        return torch.stack(list(parameters)).to(self.backend.device)[:, None]
 
     def own(self, parameters: Tensor, position: int) -> Tensor:
         """One task's parameters, as its network takes them."""
-        return parameters[position, 0, : self.tasks[position].network.size]
+        return parameters[position, 0]
 
     def is_sound(self, parameters: Tensor) -> Tensor:
         return parameters.isfinite().all(2)[:, 0]
@@ -177,8 +175,8 @@ class QuantumChains(Chains):
     def samples_at(self, parameters: Tensor, probabilities: Tensor, states: Tensor) -> Reconfigurable:
         """These states of the chains, with these shares of a mean."""
         values, connected = self.local_energies(parameters, states)
-        rows = parameters.new_zeros(len(parameters), values.shape[2], parameters.shape[2])
-        for padded, (task, own, spins) in zip(rows, self._each(parameters, states), strict=True):
-            padded[:, : len(own)] = task.network.derivatives(own, spins, self.backend)
+        each = self._each(parameters, states)
+        found = [task.network.derivatives(own, spins, self.backend) for task, own, spins in each]
+        rows = torch.stack(found) if len(found) > 1 else found[0][None]  # They can take a gigabyte.
         shares = probabilities.repeat(1, self.parts)
         return DenseSamples(self.backend, values[:, 0], shares, rows, parts=self.parts, connected=connected)
