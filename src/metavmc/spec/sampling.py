@@ -28,6 +28,7 @@ _AUTO_BYTES = 64 * 2**20
 
 Method = Literal["local", "parallel_tempering", "neural", "sequential_tempering"]
 Update = Literal["auto", "heat_bath", "metropolis"]
+InitialStates = Literal["dispersed", "random", "planted"] | GivenSolutions
 Kept = Literal["states", "energies", "nothing"]
 Beta = Annotated[float, Field(ge=0, le=1e40)]
 
@@ -63,7 +64,7 @@ class Sample(JobBase):
     """Sweeps before the first draw."""
     effort: Annotated[float, Field(ge=1e-3, le=1e6)] = 1.0
     """Scales the most work that `auto` may spend on a problem: at 1, some ten seconds of one core."""
-    initial_states: Literal["dispersed", "random", "planted"] | GivenSolutions = "dispersed"
+    initial_states: InitialStates = "dispersed"
     """`dispersed` mixes random and low-energy starts. Given solutions start the first chains, one each."""
     keep: Kept | Auto = "auto"
     """What `samples.npz` holds. `auto` is `states`, but for a disorder average the most that fits 64 MiB."""

@@ -17,8 +17,7 @@ from metavmc.engine.local import LocalStore
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.initial import InitialWeights
 from metavmc.engine.networks.autoregressive.sites import Sites
-from metavmc.engine.sampling.neural import population, population_annealing, trainer
-from metavmc.engine.sampling.neural import run as neural_run
+from metavmc.engine.sampling.neural import population, trainer
 from metavmc.errors import DivergedError, InvalidInputError, TooLargeError
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC
@@ -58,9 +57,9 @@ JOBS = {
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_job_gives_the_same_after_resumes_and_with_any_threads(job, monkeypatch):
-    for module in (trainer, population, population_annealing):
+    for module in (trainer, population):
         monkeypatch.setattr(module, "SLICE", 2e6)
-    threads, host = thread_count(), Host("yield", 5)
+    threads, host = thread_count(), Host("yield", 3)
     try:
         set_threads(1)
         whole = sample(**QUICK | JOBS[job])
@@ -181,7 +180,7 @@ def test_auto_trains_only_where_that_pays():
 
 
 def test_auto_drops_a_network_that_fails(monkeypatch):
-    monkeypatch.setattr(neural_run, "_FEWEST_STEPS", 100)
+    monkeypatch.setattr(trainer, "_FEWEST_STEPS", 100)
     job = {"problem": {"ensemble": lattice(12), "seed": 1}, "effort": 0.15, "keep": "nothing"}
     result, _ = sample(Host("yield", 20), betas=[2.0], **job)
     assert "train" in result.timing.stages

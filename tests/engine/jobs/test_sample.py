@@ -9,7 +9,7 @@ from tests.engine.sampling.draws import sample
 import metavmc
 from metavmc.engine.door import set_threads
 from metavmc.engine.kernels.threads import thread_count
-from metavmc.engine.mcmc import replicas
+from metavmc.engine.mcmc import local_sweep, sampler
 from metavmc.engine.sampling import run
 from metavmc.errors import InvalidInputError, TooLargeError
 from metavmc.spec.admission import admit
@@ -67,7 +67,7 @@ def test_a_cancel_before_the_draws_gives_an_empty_result():
 
 @pytest.mark.parametrize("job", ["auto", "disorder"])
 def test_threads_change_nothing(job, monkeypatch):
-    monkeypatch.setattr(replicas, "_THREAD_COST", 1000.0)
+    monkeypatch.setattr(local_sweep, "_THREAD_COST", 1000.0)
     before, outcomes = thread_count(), []
     for count in (1, 2):
         set_threads(count)
@@ -79,7 +79,7 @@ def test_threads_change_nothing(job, monkeypatch):
 @pytest.mark.parametrize("job", ["local", "auto"])
 def test_the_compiled_loop_draws_what_single_calls_do(job, monkeypatch):
     compiled = sample(**JOBS[job])
-    monkeypatch.setattr(replicas, "_SHORT_CALL", 0)
+    monkeypatch.setattr(sampler, "_SHORT_CALL", 0)
     assert_same(compiled, sample(**JOBS[job]))
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.engine import stand_in_device
 from tests.engine.hosts import Host
 from tests.engine.kernels.placed import annealer_on, never
+from tests.engine.mcmc.samplers import arrays_of, tempering
 from tests.engine.sampling.draws import sample
 from tests.engine.small_problems import draw_problem
 
@@ -17,7 +18,6 @@ from metavmc.engine.classical.annealer import Annealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
-from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
 from metavmc.engine.runtime.context import Yielded
@@ -95,11 +95,11 @@ def test_tempering_on_a_device_follows_the_cpu_and_is_freed_without_the_collecto
     ends = []
     for backend in (NUMBA, STAND_IN):
         system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
-        chains = Replicas(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
+        chains = tempering([system], [5])
         chains.advance(6)
-        ends.append(chains.state())
+        ends.append(arrays_of(chains))
     np.testing.assert_equal(*ends)
-    remaining = weakref.ref(chains)
+    remaining = weakref.ref(chains.replicas.states)
     del chains
     assert remaining() is None
 

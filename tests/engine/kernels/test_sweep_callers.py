@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from tests.engine.kernels.placed import TRITON, annealer_on, never
+from tests.engine.mcmc.samplers import arrays_of, tempering
 from tests.engine.small_problems import draw_problem
 
 from metavmc.engine.classical.device_annealer import DeviceAnnealer
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
 
@@ -26,8 +26,8 @@ def test_tempering_in_triton_follows_the_cpu():
     ends = []
     for backend in (NUMBA, TRITON):
         system = system_of(draw_problem("ising", 4, 0.5, "normal"), backend)
-        chains = Replicas(system, np.array([0, 0.5, 2]), system.states(np.ones((16, 4))), 5, True, "auto")
+        chains = tempering([system], [5])
         chains.advance(2)
         chains.advance(3)
-        ends.append((chains.state(), fetch(chains.energies).round(9), chains.acceptance()))
+        ends.append((arrays_of(chains), fetch(chains.energies).round(9), chains.replicas.acceptance()))
     np.testing.assert_equal(*ends)

@@ -12,7 +12,7 @@ from metavmc.engine.classical.color_search import ColorSearch
 from metavmc.engine.classical.search import Search
 from metavmc.engine.door import execute, set_threads, warm_up
 from metavmc.engine.kernels.threads import thread_count
-from metavmc.engine.mcmc import replicas
+from metavmc.engine.mcmc import local_sweep
 from metavmc.engine.meta import samplers
 from metavmc.engine.quantum.batches import Batch
 from metavmc.engine.runtime import budget, memory, splitting
@@ -250,7 +250,7 @@ def test_a_long_sweep_can_be_stopped_and_changes_no_draw(method, monkeypatch):
     job = SAMPLING | {"method": method, "chains": 64, "draws": 6, "thin": 2, "burn_in": 3, "ladder": "betas"}
     job |= {"betas": [0.5, 1.0], "problems": [draws(type="sk", n=12)]}
     expected = content(Host().finish(job))
-    for module, name in (replicas, "LONG_SWEEP"), (run, "LONG_SWEEP"), (budget, "_PIECE_NANOSECONDS"):
+    for module, name in (local_sweep, "LONG_SWEEP"), (run, "LONG_SWEEP"), (budget, "_PIECE_NANOSECONDS"):
         monkeypatch.setattr(module, name, 200)
     monkeypatch.setattr(run, "_COPIES_PER_SWEEP", 0)
     pauses, looks = Host(), itertools.count()

@@ -1,9 +1,12 @@
 """The sampling job: a run for each problem, and the averages over them."""
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.random import Generator
 
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.threads import in_parallel, launchers
@@ -13,14 +16,15 @@ from metavmc.engine.problems.repeats import are_identical, digest, identical_not
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import Stopped
-from metavmc.engine.runtime.checkpoints import Checkpoint, nested, within
+from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, from_checkpoint, to_checkpoint, within
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.solver import Solver, Steps
 from metavmc.engine.runtime.splitting import Split, hand_over
-from metavmc.engine.sampling.archive import archive
-from metavmc.engine.sampling.assessment import DrawAssessment as Assessment
+from metavmc.engine.sampling import old_checkpoints
+from metavmc.engine.sampling.archive import archive, kept_samples
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
-from metavmc.engine.sampling.neural.run import NeuralRun
+from metavmc.engine.sampling.measurement import TemperatureResult
+from metavmc.engine.sampling.run import SYMMETRY_STREAM, RunState, SamplingRun
 from metavmc.engine.sampling.wavefunction import Wavefunction, load_network
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.ensembles import Draws, count_of
@@ -37,28 +41,37 @@ _ROWS = 1000
 """After so many steps the curve thins out, so that its length grows with the logarithm of the work."""
 
 
+@dataclass
+class SamplingState:
+    running: dict[int, RunState] = field(default_factory=dict)
+    finished: dict[int, Finished] = field(default_factory=dict)
+    digests: dict[int, str] = field(default_factory=dict)
+    """Of the finished problems, to tell if they are all one."""
+    notes: set[str] = field(default_factory=set)
+    network: Arrays | None = None
+    """The wavefunction to draw from. It is kept, since the job that tuned it may go on and replace it."""
+    step: int = 0
+    fraction: float = 0.0
+
+
 class Sampling(Solver):
     """With several threads, several problems run at once. Nothing in a run depends on its company."""
 
     def __init__(self, spec: Sample, job: JobResources) -> None:
-        self.spec, self.job, self.budget = spec, job, job.budget
+        self.spec, self.job, self.budget, self.state = spec, job, job.budget, SamplingState()
         self.entries = job.resolver.entries(spec.named, spec.seed)
-        self.running: dict[int, NeuralRun] = {}
+        self.running: dict[int, SamplingRun] = {}
         self.initial = InitialWeights.of(job.context, spec.neural.initialization if spec.neural else "random")
         self.start: Start | None = None
-        self.finished: dict[int, Finished] = {}
-        self.digests: dict[int, str] = {}
-        self.start_notes: set[str] = set()
-        """On how `initial_states` lined up."""
-        self.step, self.fraction = 0, 0.0
         self.split = Split(spec, job.budget, job.backend.device.type, spec.count, self._rough_seconds)
         self.own = range(self.split.part.first, self.split.part.end)
 
     @cached_property
     def wavefunction(self) -> Wavefunction | None:
-        """Checkpoints keep its weights, since the job that tuned them may go on and replace them."""
-        state = self.spec.state
-        return Wavefunction(load_network(state, self.job.context), self.job.backend) if state else None
+        if not self.spec.state:
+            return None
+        self.state.network = self.state.network or load_network(self.spec.state, self.job.context)
+        return Wavefunction(self.state.network, self.job.backend)
 
     @cached_property
     def kept(self) -> Kept:
@@ -73,116 +86,122 @@ class Sampling(Solver):
         draws = spec.width * spec.draws * len(spec.betas or [0])
         return spec.count * (0.01 + _SECONDS_PER_DRAWN_SITE * draws * self.entries[-1].load().n)
 
-    def _open(self, index: int, saved: Checkpoint | None = None) -> None:
+    def _streams(self, index: int) -> Callable[[int], Generator]:
+        return partial(stream, self.spec.seed, Purpose.SAMPLING, index)
+
+    def _open(self, index: int, saved: RunState | None = None) -> None:
         system = self.wavefunction or system_of(self.entries[index].load(), self.job.backend)
-        streams = partial(stream, self.spec.seed, Purpose.SAMPLING, index)
-        self.running[index] = NeuralRun(self.spec, system, streams, self.kept, self.initial, saved)
+        keeps_states = self.kept == "states"
+        self.running[index] = SamplingRun(
+            self.spec, system, self._streams(index), keeps_states, self.initial, saved
+        )
 
     def steps(self) -> Steps:
-        while len(self.finished) < len(self.own):
+        finished = self.state.finished
+        while len(finished) < len(self.own):
             yield
-            threads, opened = launchers(self.job.backend), len(self.running) + len(self.finished)
+            threads, opened = launchers(self.job.backend), len(self.running) + len(finished)
             with self.budget.stage("burn_in"), self.budget.stoppable():
                 for index in self.own[opened : opened + max(0, threads - len(self.running))]:
                     self._open(index)
             runs = list(self.running.values())
-            stage = "train" if runs[0].is_training else "sample" if runs[0].is_drawing else "burn_in"
-            with self.budget.stage(stage):
+            with self.budget.stage(stage := runs[0].stage):
                 advance = partial(self._advance, threads=threads if len(runs) == 1 else 1)
                 advanced = list(in_parallel(advance, runs))
             if all(advanced):
                 self._report(stage, runs[0])
             for index, run in list(self.running.items()):
-                if run.assessment:
-                    self.close(index, run.assessment)
+                if run.results:
+                    self._close(index, run.results)
 
-    def _advance(self, run: NeuralRun, threads: int) -> bool:
+    def _advance(self, run: SamplingRun, threads: int) -> bool:
         """False if the run was stopped. It has then undone its step, and the job ends at the next pause."""
         with suppress(Stopped), self.budget.stoppable() if run.has_long_steps else nullcontext():
             run.advance(threads)
             return True
         return False
 
-    def _report(self, stage: str, run: NeuralRun) -> None:
+    def _report(self, stage: str, run: SamplingRun) -> None:
         """The curve is the mean energy at the lowest temperature: of 16 chains, if all would take long."""
-        done = len(self.finished) + sum(each.fraction for each in self.running.values())
-        self.step, self.fraction = self.step + 1, max(self.fraction, done / len(self.own))
-        metrics = []
-        if self.step % (self.step // _ROWS + 1) == 0:
+        state, metrics = self.state, []
+        done = len(state.finished) + sum(each.fraction for each in self.running.values())
+        state.step, state.fraction = state.step + 1, max(state.fraction, done / len(self.own))
+        if state.step % (state.step // _ROWS + 1) == 0:
             states = run.coldest_states[:1] if run.has_long_steps else run.coldest_states
             energies = run.system.offset + fetch(run.system.energies(states)).ravel()
-            metrics.append(Metric(step=self.step, stage=stage, **dict(estimate(energies))))
-        self.job.context.report(Progress(stage=stage, fraction=self.fraction, step=self.step), metrics)
+            metrics.append(Metric(step=state.step, stage=stage, **dict(estimate(energies))))
+        self.job.context.report(Progress(stage=stage, fraction=state.fraction, step=state.step), metrics)
 
-    def close(self, index: int, assessment: Assessment) -> None:
-        run = self.running.pop(index)
-        self.start = run.start()
-        if self.spec.count > 1:
-            self.digests[index] = self.entries[index].id or digest(run.system.problem)
-        if isinstance(given := self.spec.initial_states, list):
-            self.start_notes.update(fitting_solutions("initial_states", given, run.system.problem)[1])
-        measured = [assessment.measured[place] for place in np.argsort(np.argsort(self.spec.betas or [0]))]
-        temperatures = [one.temperature for one in measured]
-        problem = SampledProblem(
+    def _close(self, index: int, results: list[TemperatureResult]) -> None:
+        spec, state, run = self.spec, self.state, self.running.pop(index)
+        problem, self.start = run.system.problem, run.trainer.start() if run.trainer else None
+        if spec.count > 1:
+            state.digests[index] = self.entries[index].id or digest(problem)
+        if isinstance(spec.initial_states, list):
+            state.notes.update(fitting_solutions("initial_states", spec.initial_states, problem)[1])
+        results = [results[place] for place in np.argsort(np.argsort(spec.betas or [0]))]
+        temperatures = [one.temperature for one in results]
+        sampled = SampledProblem(
             index=index,
             id=self.entries[index].id if self.entries else None,
-            type=run.system.problem.type,
-            n=run.system.n,
-            labels=run.system.problem.labels,
-            source=run.system.problem.source,
+            type=problem.type,
+            n=problem.n,
+            labels=problem.labels,
+            source=problem.source,
             plan=run.plan(),
-            temperatures=temperatures if self.spec.count == 1 else list(map(brief, temperatures)),
+            temperatures=temperatures if spec.count == 1 else list(map(brief, temperatures)),
         )
         with self.budget.stage("store"):
-            self.finished[index] = Finished(problem, run.samples() | ingredients(measured))
+            arrays = ingredients(results)
+            if self.kept != "nothing":
+                arrays |= kept_samples(spec, run.recording, self._streams(index)(SYMMETRY_STREAM))
+            state.finished[index] = Finished(sampled, arrays)
 
     def snapshot(self) -> Checkpoint:
-        runs = {index: run.checkpoint() for index, run in self.running.items()}
-        arrays = {
-            f"{name} {index}": each.arrays[name]
-            for index, each in self.finished.items()
-            for name in each.arrays
-        }
-        for index, saved in runs.items():
-            arrays |= nested(str(index), saved.arrays)
-        if self.wavefunction:
-            arrays |= nested("network", self.wavefunction.tensors)
-        state = {
-            "running": {index: saved.state for index, saved in runs.items()},
-            "finished": {
-                index: [each.problem.model_dump(exclude_defaults=True), list(each.arrays)]
-                for index, each in self.finished.items()
-            },
-            "digests": self.digests,
-            "start_notes": sorted(self.start_notes),
-            "progress": [self.step, self.fraction],
-        }
-        return Checkpoint(state, arrays)
+        return to_checkpoint(
+            replace(self.state, running={k: run.snapshot() for k, run in self.running.items()})
+        )
+
+    def _read(self, saved: Checkpoint) -> SamplingState:
+        if "progress" not in saved.state:
+            return from_checkpoint(SamplingState, saved, self.job.backend.device)
+        state = SamplingState(finished=old_checkpoints.finished_problems(saved))
+        state.step, state.fraction = saved.state["progress"]
+        for name, old in saved.state["running"].items():
+            own, index = Checkpoint(old, within(name, saved.arrays)), int(name)
+            settings = self._streams(index), self.kept == "states", self.job.backend.device
+            state.running[index] = old_checkpoints.run_state(own, *settings)
+            if old_checkpoints.loses_annealing(own):
+                state.notes.add(old_checkpoints.REDONE)
+        return state
 
     def restore(self, saved: Checkpoint) -> None:
-        if network := within("network", saved.arrays):
-            self.wavefunction = Wavefunction(network, self.job.backend)
-        self.step, self.fraction = saved.state["progress"]
-        self.absorb(saved)
-        for index, state in saved.state["running"].items():
-            self._open(int(index), Checkpoint(state, within(index, saved.arrays)))
+        self.state = self._read(saved)
+        for index in list(self.state.running):
+            self._open(index, self.state.running.pop(index))
 
     def absorb(self, part: Checkpoint) -> None:
-        self.digests |= {int(index): each for index, each in part.state.get("digests", {}).items()}
-        self.start_notes.update(part.state.get("start_notes", ()))
-        for index, (problem, names) in part.state["finished"].items():
-            arrays = {name: part.arrays[f"{name} {index}"] for name in names}
-            self.finished[int(index)] = Finished(SampledProblem(**problem | {"index": int(index)}), arrays)
+        other = self._read(part)
+        self.state.finished |= other.finished
+        self.state.digests |= other.digests
+        self.state.notes |= other.notes
 
     def best(self) -> SampleResult | None:
-        return self._result("running") if self.finished else None
+        return self._result("running") if self.state.finished else None
 
     def outcome(self, cancelled: bool) -> Outcome:
         """After a cancel, one problem gives the draws that it has, and many give those that finished."""
         spec = self.spec
-        cancelled = len(self.finished) < (len(self.own) if spec.part else spec.count)  # Or it came too late.
-        if spec.count == 1 and (run := self.running.get(0)) and run.is_drawing and run.recording.drawn > 1:
-            self.close(0, run.assess())
+        cancelled = len(self.state.finished) < (
+            len(self.own) if spec.part else spec.count
+        )  # Or it came too late.
+        if (
+            spec.count == 1
+            and (run := self.running.get(0))
+            and run.stage == "sample"
+            and run.recording.draws.taken > 1
+        ):
+            self._close(0, run.assess())
         finished = list(self._finished_among(range(spec.count)).values())
         if not cancelled:
             self.job.context.pinned(
@@ -198,14 +217,14 @@ class Sampling(Solver):
         return Outcome(result, artifacts, None if cancelled else self.start)
 
     def _finished_among(self, indices: range) -> dict[int, Finished]:
-        return {index: self.finished[index] for index in indices if index in self.finished}
+        return {index: self.state.finished[index] for index in indices if index in self.state.finished}
 
     def _result(self, stop_reason: StopReason) -> SampleResult:
         finished, groups, first = self._finished_among(range(self.spec.count)), [], 0
         for entry in () if self.spec.part else self.spec.problems or ():
             members = self._finished_among(range(first, first + count_of(entry)))
             if isinstance(entry, Draws) and members:
-                identical = are_identical(self.digests, members)
+                identical = are_identical(self.state.digests, members)
                 place = {"first": first, "count": len(members), "identical": identical}
                 groups.append(SampledGroup(**place, temperatures=averages(members)))
             first += count_of(entry)
@@ -220,10 +239,10 @@ class Sampling(Solver):
         )
 
     def _notes(self, finished: dict[int, Finished], groups: list[SampledGroup]) -> list[str]:
-        notes = sorted(self.start_notes)
+        notes = sorted(self.state.notes)
         if self.spec.keep == "auto" and self.kept != "states":
             notes.append(f"Of the samples, the job kept {self.kept}. Set `keep` to have more.")
-        if are_identical(self.digests, finished):
+        if are_identical(self.state.digests, finished):
             notes.append(identical_note(min(finished), len(finished)))
         else:
             notes += [identical_note(group.first, group.count) for group in groups if group.identical]

@@ -61,6 +61,11 @@ class Backend:
         return self.name != "numba"
 
     @property
+    def on_host(self) -> bool:
+        """Whether its tensors are in the host's memory, so that reading one waits for nothing."""
+        return self.device.type == "cpu"
+
+    @property
     def is_compiled(self) -> bool:
         """False for the reference, which is too slow for a loop over single sites."""
         return self.name != "torch"

@@ -1,1 +1,1 @@
-"""Replicas of a problem under Markov chains: what annealing and sampling share."""
+"""Replicas under Markov chains: their moves, and the schedules of their temperatures."""

@@ -29,7 +29,7 @@ _FEWEST_BLOCKS = 32
 """A GPU sweeps fewer blocks no faster than so many."""
 
 
-class Kernels(NamedTuple):
+class SystemKernels(NamedTuple):
     """With the problem's own arguments filled in."""
 
     sweep: Callable[..., None]
@@ -81,29 +81,34 @@ class System(ABC):
         (self.pairs, self.weights), self.base = paired(rows, cols, weights), base
         """The first arguments of `replica.reference.energies`."""
 
+    @property
+    def local_field(self) -> float:
+        """The typical size of a local field, which sets the scale of temperatures."""
+        return float(self.spread * np.sqrt(2 / self.n)) or 1.0
+
     def put(self, array: Placed) -> Placed:
         return put(array, self.backend)
 
-    def _bound(self, backend: Backend) -> Kernels:
+    def _bound(self, backend: Backend) -> SystemKernels:
         def placed(*arguments: Any) -> list[Any]:
             return [put(each, backend) if isinstance(each, np.ndarray) else each for each in arguments]
 
         replica = backend.replica
-        return Kernels(
+        return SystemKernels(
             partial(self._sweep_kernel(backend), *placed(*self.layout)),
             partial(replica.energies, *placed(self.pairs, self.weights, self.base)),
             replica.pack,
         )
 
     @cached_property
-    def _on_host(self) -> Kernels:
+    def _on_host(self) -> SystemKernels:
         return self._bound(NUMBA)
 
     @cached_property
-    def _on_device(self) -> Kernels:
+    def _on_device(self) -> SystemKernels:
         return self._bound(self.backend)
 
-    def kernels(self, states: Placed) -> Kernels:
+    def kernels(self, states: Placed) -> SystemKernels:
         return self._on_host if isinstance(states, np.ndarray) else self._on_device
 
     def sweep(
@@ -134,6 +139,9 @@ class System(ABC):
         states = np.full((len(chains), self.order, LANES), self.filler, np.int8)
         states[:, 1 : self.n + 1] = chains.swapaxes(1, 2)
         return states
+
+    def random_states(self, chains: int, rng: Generator) -> States:
+        return self.states(self.values[rng.integers(len(self.values), size=(chains, self.n), dtype=np.uint8)])
 
     def agreements(self, snapshots: Snapshots, others: Snapshots, crossed: bool = False) -> Indices:
         """The variables that two states share, after the best permutation of values if that is a symmetry.
@@ -201,10 +209,8 @@ class SpinSystem(System):
         self.spread = self.unit * float(np.sqrt(np.square(model.couplings).sum()))
         self.metropolis_from = 0.5 / self.unit
         self.rounding = 2.0**-24 * graph.norms.widest * self.unit
-        self.sweep_cost, self.measure_cost = (
-            6.0 * self.n + 0.8 * graph.edges,
-            self.energy_cost + self.n + 2000,
-        )
+        self.sweep_cost = 6.0 * self.n + 0.8 * graph.edges
+        self.measure_cost = self.energy_cost + self.n + 2000
 
     def _sweep_kernel(self, backend: Backend) -> Callable[..., None]:
         return backend.spin.sweep

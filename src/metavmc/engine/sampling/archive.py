@@ -7,13 +7,30 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.format import write_array_header_1_0
+from numpy.random import Generator
 from numpy.typing import NDArray
 
+from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.systems import unpacked
+from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.sampling.averages import Finished
+from metavmc.engine.sampling.recording import Recording
 from metavmc.spec.sampling import Sample, SampledProblem
 
 _PIECE_BYTES = 2**18
+
+
+def kept_samples(spec: Sample, recording: Recording, rng: Generator) -> Arrays:
+    """One problem's draws, shaped (beta, chain, draw, ...) with the betas in the user's order."""
+    system, draws, order = recording.system, recording.draws, np.argsort(np.argsort(spec.betas or [0]))
+    energies = draws.traces["energy"][order, : spec.chains, : draws.taken]
+    samples = {"energies": np.add(energies, system.offset, order="C")}
+    if (states := draws.states) is not None:
+        samples["rows"] = np.empty((*energies.shape, states.shape[3]), states.dtype)
+        for rows, index in zip(samples["rows"], order, strict=True):
+            for chain, own in enumerate(rows):
+                own[:] = system.rows(states[: draws.taken, index, chain // LANES, :, chain % LANES], rng)
+    return samples
 
 
 def _unpacked(rows: NDArray[Any], problem: SampledProblem) -> Iterator[NDArray[np.int8]]:

@@ -8,61 +8,67 @@ Both averages are of bounded values. One-sided reweighting is not, and comes out
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.kernels.arrays import Reals
-from metavmc.engine.runtime.checkpoints import Arrays
 
 _STRETCHES = 4
 """Each chain is cut into so many blocks, whose scatter gives the error bars."""
 
 
+@dataclass
 class BennettSums:
     """Running sums, whose size does not depend on the number of draws."""
 
-    def __init__(self, betas: Reals, chains: int, draws: int) -> None:
-        self._gaps, self._draws = np.diff(betas), draws
-        self._pivots, self._counts = np.zeros(len(self._gaps)), np.zeros(_STRETCHES)
-        self._sums = np.zeros((_STRETCHES, 2, len(self._gaps), chains))
+    gaps: Reals
+    draws: int
+    pivots: Reals
+    counts: Reals
+    """The draws so far in each stretch."""
+    sums: Reals
+    """Of `f` at the hotter rung and `1 - f` at the colder, shaped (stretch, side, gap, chain)."""
 
-    @property
-    def arrays(self) -> Arrays:
-        return {"pivots": self._pivots, "bridged": self._counts, "bridges": self._sums}
+    @classmethod
+    def start(cls, betas: Reals, chains: int, draws: int) -> "BennettSums":
+        gaps = np.diff(betas)
+        sums = np.zeros((_STRETCHES, 2, len(gaps), chains))
+        return cls(gaps, draws, np.zeros(len(gaps)), np.zeros(_STRETCHES), sums)
 
     def _stretches(self, first: int, count: int) -> NDArray[np.int64]:
-        return np.arange(first, first + count) * _STRETCHES // self._draws
+        return np.arange(first, first + count) * _STRETCHES // self.draws
 
     def add(self, first: int, energies: Reals) -> None:
         """The draws from number `first` on, shaped (draw, rung, chain)."""
         sides = np.stack([energies[:, :-1], energies[:, 1:]], 1)
         if first == 0:  # The middle of both rungs' energies is where their distributions overlap.
-            self._pivots[:] = np.sort(np.concatenate(sides[-1], 1))[:, energies.shape[2]]
-        sides -= self._pivots[:, None]
-        sides *= np.array([self._gaps, -self._gaps])[..., None]
+            self.pivots[:] = np.sort(np.concatenate(sides[-1], 1))[:, energies.shape[2]]
+        sides -= self.pivots[:, None]
+        sides *= np.array([self.gaps, -self.gaps])[..., None]
         shares = 1 / (1 + np.exp(sides.clip(-700, 700)))
         stretches = self._stretches(first, len(energies))
         for stretch in np.unique(stretches):
             own = slice(*stretches.searchsorted([stretch, stretch + 1]))
-            self._sums[stretch] += shares[own].sum(0)
-            self._counts[stretch] += own.stop - own.start
+            self.sums[stretch] += shares[own].sum(0)
+            self.counts[stretch] += own.stop - own.start
 
     def block_means(self, series: Reals) -> Reals:
         """Of a series (chain, draw), over the same stretches."""
         starts = np.unique(self._stretches(0, series.shape[1]), return_index=True)[1]
-        return np.add.reduceat(series, starts, 1) / self._counts[self._counts > 0]
+        return np.add.reduceat(series, starts, 1) / self.counts[self.counts > 0]
 
     def log_ratio(self, rung: int) -> tuple[float, Reals] | None:
         """ln Z at a rung less that at beta = 0, and the first-order influence of each block (chain, stretch).
 
         None if two rungs on the way have no energies in common.
         """
-        used = self._counts > 0
-        sums = self._sums[used, :, :rung]
-        means = sums.sum(0).mean(2) / self._counts.sum()
+        used = self.counts > 0
+        sums = self.sums[used, :, :rung]
+        means = sums.sum(0).mean(2) / self.counts.sum()
         if means.min(initial=1) < 1e-6:
             return None
-        influences = (sums / means[..., None]).sum(2) / self._counts[used, None, None]
-        steps = np.log(means[0] / means[1]) - (self._gaps * self._pivots)[:rung]
+        influences = (sums / means[..., None]).sum(2) / self.counts[used, None, None]
+        steps = np.log(means[0] / means[1]) - (self.gaps * self.pivots)[:rung]
         return math.fsum(steps), (influences[:, 0] - influences[:, 1]).T

@@ -23,6 +23,8 @@ class TemperatureResult(NamedTuple):
     """One problem at one temperature."""
 
     temperature: Temperature
+    is_slow: bool
+    """Whether it failed a check that more sweeps for each draw could cure."""
     moments: list[tuple[float, float]]
     """The second and fourth moments behind each of BINDERS, since an average needs them and not the ratio."""
 
@@ -45,7 +47,7 @@ def _overlap_distribution(system: System, agreements: Series) -> Histogram:
 
 def _thermodynamics(recording: Recording, index: int, beta: float) -> dict[str, Estimate]:
     """The entropy and the free energy, from all chains that ran."""
-    bennett, system = recording.bennett, recording.sampler.system
+    bennett, system = recording.draws.bennett, recording.system
     if not bennett or not (found := bennett.log_ratio(int(recording.rungs[index]))):
         return {}
     (ratio, influences), energies = found, recording.series(index)["energy"]
@@ -88,9 +90,9 @@ def measure(
         second, fourth = block_means(squared := values * values), block_means(squared * squared)
         fields[name] = binder(second, fourth)
         moments.append((second.sum() / second.size, fourth.sum() / fourth.size))
-    seen = recording.sums["origins"] > 0
-    correlation = recording.sums["correlation"][seen, index] / recording.sums["origins"][seen]
-    rates = {name: rate[rung] for name, rate in recording.sampler.acceptance().items()}
+    seen = recording.draws.origins > 0
+    correlation = recording.draws.correlations[seen, index] / recording.draws.origins[seen]
+    rates = {name: rate[0, rung] for name, rate in recording.replicas.acceptance().items()}
     temperature = Temperature(
         **fields,
         **dict(evidence.worst),
@@ -99,7 +101,7 @@ def measure(
         reasons=[failure.text for failure in failures],
         overlap_distribution=_overlap_distribution(system, evidence.series["overlap"]),
         time_correlation=TimeCorrelation(
-            sweeps=(recording.lags[seen] * recording.thin).tolist(),
+            sweeps=(recording.lags[seen] * recording.draws.thin).tolist(),
             overlaps=system.overlap(correlation).tolist(),
         ),
         acceptance={name: rate for name, rate in rates.items() if not math.isnan(rate)},
@@ -107,4 +109,4 @@ def measure(
         observables=evidence.mixing,
         network=evidence.network,
     )
-    return TemperatureResult(temperature=temperature, moments=moments)
+    return TemperatureResult(temperature, any(failure.slow for failure in failures), moments)

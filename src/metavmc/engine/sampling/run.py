@@ -1,56 +1,59 @@
 """One problem's run, from its starts to its verdict, in steps that can be saved and resumed.
 
-The burn-in is a row of windows with equally many draws, each twice as long as the last. A window tunes
-the ladder and measures the autocorrelation time. Every choice counts work, never seconds.
+It trains networks if its method has any, burns in, and draws. `planning` has the choices that `auto` makes.
 """
 
 import math
 from collections.abc import Callable
-from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import BaseModel
 
-from metavmc.engine.kernels.arrays import Reals, States
-from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import LONG_SWEEP, Replicas, Sampler, sweep_cost
+from metavmc.engine.kernels.arrays import Reals
+from metavmc.engine.kernels.placing import Placed
+from metavmc.engine.mcmc.exchange import ReplicaExchange
+from metavmc.engine.mcmc.ladder import tuned_ladder
+from metavmc.engine.mcmc.local_sweep import LONG_SWEEP
+from metavmc.engine.mcmc.moves import Move
+from metavmc.engine.mcmc.replicas import Replicas
+from metavmc.engine.mcmc.sampler import Sampler, moves_for
+from metavmc.engine.mcmc.starts import first_states
 from metavmc.engine.mcmc.systems import Snapshots, System
+from metavmc.engine.networks.autoregressive.initial import InitialWeights
 from metavmc.engine.runtime.budget import Stopped, stopping_when
-from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
-from metavmc.engine.sampling.assessment import DrawAssessment, evidence_at
-from metavmc.engine.sampling.ladder import first_ladder, tuned_ladder
-from metavmc.engine.sampling.recording import Recording
-from metavmc.engine.sampling.starts import first_states
-from metavmc.engine.sampling.verdict import FEWEST_TRIPS, SETTLINGS, stationarity
-from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionChains
-from metavmc.spec.sampling import WINDOW, Kept, Plan, Sample
+from metavmc.engine.runtime.checkpoints import from_checkpoint, to_checkpoint
+from metavmc.engine.sampling.assessment import assess
+from metavmc.engine.sampling.measurement import TemperatureResult
+from metavmc.engine.sampling.neural.trainer import Trainer, TrainerState, suits_twobo
+from metavmc.engine.sampling.planning import BURN_IN, ChainHistory, Planner
+from metavmc.engine.sampling.recording import RecordedDraws, Recording, planned_draws
+from metavmc.engine.sampling.verdict import SETTLINGS
+from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionSweep
+from metavmc.spec.neural import NEURAL_METHODS
+from metavmc.spec.sampling import WINDOW, Method, Plan, Sample
 
-_BUDGET = 1e10
-"""The work of an `effort` of 1. The next line has shares of it."""
-_PILOT, _BURN_IN, _LAST_TRY, _NEGLIGIBLE = 0.08, 0.3, 0.4, 0.01
+LOCAL_STREAM, TEMPERING_STREAM, SYMMETRY_STREAM, TRAINING_STREAM, NEURAL_STREAM = range(1, 6)
+"""The uses of a problem's random streams. Stream 0 gives its first states."""
 _STEP = 3e7
 """The work of one `advance`, after which the job can be stopped or saved."""
-_RESOLVED = 8
-"""The longest autocorrelation time, in draws, that a window can measure."""
-_TAUS = 300
-"""A chain of so many autocorrelation times passes R-hat with room to spare."""
-_SHORT_LADDER = 40
+_TRAINING = 0.6
+"""The share of a run's progress that stands for training."""
+_CHEAP_DRAWS = 0.1
+"""Classical draws within this share of the budget cost less than any training, so `auto` tries none."""
 _TUNINGS = 5
 _COPIES_PER_SWEEP = 5
 
 
-class RunState(BaseModel):
-    """A run's choices and counters. Checkpoints store the fields by name."""
-
-    tempering: bool
-    windows: int = 0
-    """The number of burn-in windows that these chains have finished."""
-    unsettled: dict[int, int] = {}
-    """By temperature, the sweeps of the longest window in which local chains had not settled."""
-    tunings: int = 0
-    drawing: bool = False
-    spent: float = 0.0
+@dataclass
+class RunState:
+    history: ChainHistory
+    replicas: Replicas | None = None
+    draws: RecordedDraws | None = None
+    """Those of a window of the burn-in, or the final ones. A neural method has none while it trains."""
+    trainer: TrainerState | None = None
+    tried_network: bool = False
     updates: int = 0
 
 
@@ -60,241 +63,221 @@ class SamplingRun:
         spec: Sample,
         system: System,
         stream: Callable[[int], Generator],
-        kept: Kept,
-        saved: Checkpoint | None = None,
+        keeps_states: bool,
+        initial: InitialWeights,
+        saved: RunState | None = None,
     ) -> None:
-        """`stream` gives the problem's random stream for each of a few numbered uses."""
-        self.spec, self.system, self._stream, self._kept = spec, system, stream, kept
-        self._betas = np.sort(spec.betas or [0.0])
-        self._budget = _BUDGET * spec.effort
-        self.assessment: DrawAssessment | None = None
-        """Set when the run has ended."""
-        if saved:
-            self._restore(saved)
-        else:
-            self._run_state = RunState(tempering=self._begins_tempered())
-            self._begin()
+        """`stream` gives the problem's random stream for each of its numbered uses."""
+        self.spec, self.system, self._stream, self._initial = spec, system, stream, initial
+        self._planner, self._keeps_states = Planner(spec, system), keeps_states
+        self._state = state = saved or RunState(ChainHistory(self._planner.begins_tempered()))
+        self.trainer: Trainer | None = None
+        self.results: list[TemperatureResult] | None = None
+        """Set when the run has ended. The hottest comes first."""
+        if state.trainer or spec.method in NEURAL_METHODS:
+            self.trainer = self._new_trainer(state.trainer)
+        if state.replicas and state.draws:
+            self._resume(state.replicas, state.draws)
+        elif not self.trainer:
+            self._begin(state.history.tempering)
+
+    def snapshot(self) -> RunState:
+        state = replace(self._state, trainer=self.trainer.state if self.trainer else None)
+        return replace(state, draws=state.draws and state.draws.trimmed())
 
     @property
-    def is_drawing(self) -> bool:
-        return self._run_state.drawing
+    def stage(self) -> Literal["train", "burn_in", "sample"]:
+        if self.trainer and not self.trainer.is_done:
+            return "train"
+        return "sample" if self._state.history.drawing else "burn_in"
 
     @property
     def fraction(self) -> float:
         """The share of the run that is done, roughly."""
-        if self.is_drawing:
-            return _BURN_IN + (1 - _BURN_IN) * self.recording.swept / self.recording.sweeps
-        if self.spec.burn_in != "auto":
-            return _BURN_IN * self.sampler.sweeps / self.spec.burn_in
-        return min(_BURN_IN, self._run_state.spent / self._budget)
+        if self.trainer and self.stage == "train":
+            return _TRAINING * self.trainer.fraction
+        if self.stage == "sample":
+            done = BURN_IN + (1 - BURN_IN) * self.recording.draws.swept / self.recording.draws.sweeps
+        elif self.spec.burn_in != "auto":
+            done = BURN_IN * self.recording.replicas.step / self.spec.burn_in
+        else:
+            done = min(BURN_IN, self._state.history.spent / self._planner.budget)
+        return _TRAINING + (1 - _TRAINING) * done if self.trainer else done
 
-    def advance(self, threads: int = 1) -> None:
-        sampler, recording, run_state = self.sampler, self.recording, self._run_state
-        sampler.threads, before = threads, sampler.sweeps
-        run_state.spent += self._sweep_or_undo() if self.has_long_steps else recording.advance(_STEP)
-        run_state.updates += (sampler.sweeps - before) * len(sampler.betas) * self.spec.width * self.system.n
-        if recording.drawn == recording.draws:
-            with stopping_when(None):
-                self._conclude() if run_state.drawing else self._end_window()
+    @property
+    def coldest_states(self) -> Placed:
+        if self.trainer and self.stage == "train":
+            return self.trainer.state.population.replicas.states[0, 0]
+        return self.recording.replicas.states[0, -1]
 
     @property
     def has_long_steps(self) -> bool:
         """Whether one sweep is long, and far longer than copying the states. Only then may it be stopped."""
-        return self.sampler.cost > max(LONG_SWEEP, _COPIES_PER_SWEEP * self.sampler.states.nbytes)
+        if self.stage == "train":
+            return False
+        copying = _COPIES_PER_SWEEP * self.recording.replicas.states.nbytes
+        return bool(self.recording.sampler.cost > max(LONG_SWEEP, copying))
+
+    def advance(self, threads: int = 1) -> None:
+        if self.trainer and self.stage == "train":
+            self._train(self.trainer, threads)
+            return
+        recording, state = self.recording, self._state
+        replicas, draws = recording.replicas, recording.draws
+        recording.sampler.threads, before = threads, replicas.step
+        state.history.spent += self._sweep_or_undo() if self.has_long_steps else recording.advance(_STEP)
+        state.updates += (replicas.step - before) * len(replicas.betas) * replicas.chains * self.system.n
+        if draws.taken == draws.count:
+            with stopping_when(None):
+                self._end_draws() if state.history.drawing else self._end_window()
 
     def _sweep_or_undo(self) -> float:
-        before = deepcopy(self.sampler.state())
+        before = from_checkpoint(Replicas, to_checkpoint(self.recording.replicas))
         try:
             return self.recording.advance(0)
         except Stopped:
-            self.sampler.restore(before)  # This too may stop, once all that a checkpoint holds is back.
+            with stopping_when(None):
+                self._resume(before, self.recording.draws)
             raise
 
-    def _first_ladder(self) -> Reals:
-        return self._betas if self.spec.ladder == "betas" else first_ladder(self.system, self._betas)
+    def _key(self, use: int) -> int:
+        return int(self._stream(use).integers(2**63))
 
-    def _tempering_cost(self) -> tuple[int, float]:
-        """The rungs, and the least work in which they would give enough round trips."""
-        rungs = len(self._first_ladder())
-        sweeps = max(4 * WINDOW, rungs * (rungs + 8 * FEWEST_TRIPS))
-        if self.spec.thin != "auto":
-            sweeps = max(sweeps, self.spec.draws * self.spec.thin)
-        blocks = rungs * self.spec.width // LANES
-        return rungs, max(sweeps, self.spec.draws) * sweep_cost(self.system, blocks, tempering=True)
+    def _new_trainer(self, saved: TrainerState | None = None) -> Trainer:
+        key = self._key(TRAINING_STREAM)
+        return Trainer(self.spec, self.system, self._initial, self._planner.budget, key, saved)
 
-    def _begins_tempered(self) -> bool:
-        """A cheap ladder is always worth having: it crosses barriers, and gives the free energy."""
-        if self.spec.method != "auto" or self.spec.state:
-            return self.spec.method == "parallel_tempering"
-        rungs, cost = self._tempering_cost()
-        return rungs <= _SHORT_LADDER + len(self._betas) and cost <= _PILOT * self._budget
-
-    def _sampler(self, betas: Reals, states: States) -> Sampler:
-        key = int(self._stream(1 + self._run_state.tempering).integers(2**63))
-        if isinstance(self.system, Wavefunction):
-            return WavefunctionChains(self.system, states.reshape(states.shape[-3:]), key)
-        return Replicas(self.system, betas, states, key, self._run_state.tempering, self.spec.update)
-
-    def _begin(self) -> None:
-        betas = self._first_ladder() if self._run_state.tempering else self._betas
-        self.sampler = self._sampler(betas, first_states(self.spec, self.system, self._stream(0)))
-        references = self.system.snapshots(self.sampler.states[betas.searchsorted(self._betas)])
-        if thin := self._planned_thin():
-            self._record(references, WINDOW, thin)
+    def _train(self, trainer: Trainer, threads: int) -> None:
+        trainer.advance(threads)
+        if not trainer.is_done:
+            return
+        if self.spec.method == "auto" and not trainer.is_useful:
+            self.trainer = None  # The classical draws have been waiting.
         else:
-            self._draw(references, 1)
+            self._begin(tempering=False)
 
-    def _planned_thin(self) -> int:
-        """The next window's `thin`, or 0 for none. The last window is half of a given `burn_in`."""
-        if self.spec.burn_in == "auto":
-            return int(2**self._run_state.windows)
-        last = self.spec.burn_in // (2 * WINDOW)
-        halvings = last.bit_length() - 1 - self._run_state.windows
-        return last >> halvings if halvings >= 0 else 0
+    def _sampler(self, replicas: Replicas) -> Sampler:
+        self._state.replicas, systems = replicas, [self.system]
+        moves: list[Move]
+        if isinstance(self.system, Wavefunction):
+            moves = [WavefunctionSweep(replicas, self.system)]
+        elif self.trainer and self.trainer.is_done:
+            moves = self.trainer.moves(replicas)
+        else:
+            moves = moves_for(self.spec.update, replicas, systems)
+        if self._state.history.tempering:
+            moves.append(ReplicaExchange(replicas, systems))
+        return Sampler(replicas, systems, moves)
 
-    def _record(self, references: Snapshots, draws: int, thin: int, lead: int = 0) -> None:
-        rungs, keep = self.sampler.betas.searchsorted(self._betas), self.is_drawing and self._kept == "states"
-        self.sampler.reset_counts()
-        self.recording = Recording(self.sampler, rungs, references, draws, thin, lead, keep)
+    def _resume(self, replicas: Replicas, draws: RecordedDraws) -> None:
+        self._state.draws = draws
+        self.recording = Recording(self._sampler(replicas.placed([self.system])), self._planner.betas, draws)
 
-    def _draw(self, references: Snapshots, thin: int) -> None:
-        spec, self._run_state.drawing = self.spec, True
-        lead = 0 if spec.burn_in == "auto" else spec.burn_in - self.sampler.sweeps
-        self._record(references, spec.draws, thin if spec.thin == "auto" else spec.thin, lead)
+    def _begin(self, tempering: bool) -> None:
+        """Start new chains, and their burn-in."""
+        spec, system, planner = self.spec, self.system, self._planner
+        betas = planner.first_ladder() if tempering else planner.betas
+        states = first_states(system, spec.width, spec.initial_states, self._stream(0))
+        key = self._key(TEMPERING_STREAM if tempering else LOCAL_STREAM)
+        if self.trainer:
+            key, first_key = self._stream(NEURAL_STREAM).integers(2**63, size=2).tolist()
+            states = self.trainer.prepared_starts(states, first_key)
+        self._state.history = ChainHistory(tempering)
+        sampler = self._sampler(Replicas.start([system], betas, states, [key]))
+        references = system.snapshots(sampler.replicas.states[0][betas.searchsorted(planner.betas)])
+        if thin := planner.window_thin(self._state.history):
+            self._record(sampler, references, WINDOW, thin)
+        else:
+            self._draw(sampler, references, 1 if spec.thin == "auto" else spec.thin)
+
+    def _record(self, sampler: Sampler, references: Snapshots, count: int, thin: int, lead: int = 0) -> None:
+        betas, keep = self._planner.betas, self._keeps_states and self._state.history.drawing
+        sampler.replicas.reset_counts()
+        self._state.draws = planned_draws(sampler, betas, references, count, thin, lead, keep)
+        self.recording = Recording(sampler, betas, self._state.draws)
+
+    def _draw(self, sampler: Sampler, references: Snapshots, thin: int) -> None:
+        spec, self._state.history.drawing = self.spec, True
+        lead = 0 if spec.burn_in == "auto" else spec.burn_in - sampler.replicas.step
+        self._record(sampler, references, spec.draws, thin, lead)
 
     def _end_window(self) -> None:
-        spec, run_state = self.spec, self._run_state
-        run_state.windows += 1
-        references, thin = self.recording.sums["beginning"], self._planned_thin()
-        needed = self._needed_sweeps()
-        if spec.burn_in != "auto" and thin:
-            self._tune_ladder()
-            self._record(references, WINDOW, thin)
-        elif spec.burn_in != "auto":
-            self._draw(references, self._thin(needed))
-        elif needed is None and self._should_temper():
-            self._run_state = RunState(tempering=True, updates=run_state.updates)
-            self._begin()
-        elif self._has_room(_BURN_IN) and (self._tune_ladder() or needed is None or run_state.windows < 2):
-            self._record(references, WINDOW, thin)
-        else:
-            self._draw(references, self._thin(needed))
+        planner, history, window = self._planner, self._state.history, self.recording
+        history.windows += 1
+        sampler, references, thin = window.sampler, window.draws.beginning, planner.window_thin(history)
+        by_beta = planner.needed_sweeps(window)
+        # Any chain relaxes in the first window, and a ladder is checked by its round trips.
+        if history.windows > 1 and not history.tempering:
+            history.unsettled |= {k: window.draws.sweeps for k, own in enumerate(by_beta) if own == math.inf}
+        needed = max(*by_beta, SETTLINGS * max(history.unsettled.values(), default=0))
+        is_auto, is_unsettled = self.spec.burn_in == "auto", needed == math.inf
+        if is_auto and is_unsettled and planner.should_temper(history, window):
+            self.trainer = None
+            self._begin(tempering=True)
+            return
+        if planner.has_room(history, window) if is_auto else thin:
+            tuned = self._with_tuned_ladder(sampler)
+            if tuned or not is_auto or is_unsettled or history.windows < 2:
+                self._record(tuned or sampler, references, WINDOW, thin)
+                return
+        self._draw(sampler, references, planner.thin(needed, sampler.cost))
+        self._consider_network(needed)
 
-    def _has_room(self, share: float) -> bool:
-        """Whether another window fits in this share of the budget."""
-        spec, allowed = self.spec, share * self._budget
-        if spec.thin != "auto":  # Then the draws set the scale: a far longer burn-in cannot save them.
-            allowed = 10 * share * max(spec.draws * spec.thin * self.sampler.cost, _NEGLIGIBLE * self._budget)
-        return (
-            self._run_state.windows < 2
-            or self._run_state.spent + 2 * WINDOW * self.recording.draw_cost <= allowed
-        )
-
-    def _should_temper(self) -> bool:
-        """Whether local moves have had their chance, and a ladder can be afforded."""
-        if (
-            self.spec.method != "auto"
-            or self.spec.state
-            or self._run_state.tempering
-            or self._has_room(_PILOT)
-        ):
-            return False
-        return self._tempering_cost()[1] < _LAST_TRY * self._budget
-
-    def _tune_ladder(self) -> bool:
-        """Tell whether the ladder changed. A new rung takes the states of the nearest hotter old one."""
-        old, run_state = self.sampler, self._run_state
-        if not run_state.tempering or self.spec.ladder == "betas" or run_state.tunings == _TUNINGS:
-            return False
-        ladder = tuned_ladder(self.system, old.betas, old.acceptance()["swap"][1:], self._betas)
+    def _with_tuned_ladder(self, sampler: Sampler) -> Sampler | None:
+        """None if the ladder stays. A new rung takes the states of the nearest hotter old one."""
+        old, history = sampler.replicas, self._state.history
+        if not history.tempering or self.spec.ladder == "betas" or history.tunings == _TUNINGS:
+            return None
+        ladder = tuned_ladder(self.system, old.betas, old.acceptance()["swap"][0, 1:], self._planner.betas)
         if np.array_equal(ladder, old.betas):
-            return False
-        run_state.tunings += 1
-        self.sampler = self._sampler(ladder, old.states[old.betas.searchsorted(ladder, "right") - 1])
-        self.sampler.sweeps = old.sweeps
-        return True
+            return None
+        history.tunings += 1
+        states = old.states[0][old.betas.searchsorted(ladder, "right") - 1]
+        return self._sampler(replace(Replicas.start([self.system], ladder, states, old.keys), step=old.step))
 
-    def _needed_sweeps(self) -> float | None:
-        """The length of a chain that would pass the checks, or None if the last window has not settled."""
-        window, run_state, needed = self.recording, self._run_state, 0.0
-        for index in range(len(window.rungs)):
-            evidence = evidence_at(self.spec, window, index, self.spec.width)
-            tau = max((mixing.tau or math.inf for mixing in evidence.mixing.values()), default=1.0)
-            trips = math.inf if evidence.round_trips is None else evidence.round_trips
-            if tau > _RESOLVED or trips < 1 or any(stationarity(evidence)):
-                needed = math.inf
-                # Any chain relaxes in the first window, and a ladder is checked by its round trips.
-                if run_state.windows > 1 and not run_state.tempering:
-                    run_state.unsettled[index] = window.sweeps
-            else:
-                needed = max(needed, _TAUS * tau * window.thin, 2 * FEWEST_TRIPS * window.sweeps / trips)
-        needed = max(needed, SETTLINGS * max(run_state.unsettled.values(), default=0))
-        return None if math.isinf(needed) else needed
+    def _consider_network(self, sweeps: float) -> None:
+        """`auto` trains a network once, if it would cost less than chains of so many sweeps."""
+        spec, budget, sweep_cost = self.spec, self._planner.budget, self.recording.sampler.cost
+        if self._state.tried_network or spec.state or not spec.method == spec.thin == spec.burn_in == "auto":
+            return
+        if self.recording.draws.sweeps * sweep_cost < _CHEAP_DRAWS * budget or not suits_twobo(self.system):
+            return
+        if (trainer := self._new_trainer()).expected_cost() < min(budget, sweeps * sweep_cost):
+            self.trainer, self._state.tried_network = trainer, True
 
-    def _thin(self, needed: float | None) -> int:
-        """Sweeps between draws: enough to pass the checks and, if cheap, to make the draws independent."""
-        draws = self.spec.draws
-        whole = self._budget / (draws * self.sampler.cost)
-        if needed is None:
-            return max(1, int(_LAST_TRY * whole))
-        wanted = max(needed / draws, min(needed / _TAUS / 2, _NEGLIGIBLE * whole / self.spec.count))
-        return max(1, min(math.ceil(wanted), int((1 - _BURN_IN) * whole)))
-
-    def assess(self) -> DrawAssessment:
+    def assess(self) -> list[TemperatureResult]:
         """Judge and measure the draws so far."""
-        return DrawAssessment(self.spec, self.recording, self._run_state.unsettled)
+        networks = self.trainer.reports(self.recording.replicas) if self.trainer else []
+        return assess(self.spec, self.recording, self._state.history.unsettled, networks)
 
-    def _conclude(self) -> None:
+    def _end_draws(self) -> None:
         """Draws that were too close together become more burn-in, while the budget allows longer ones."""
-        spec, recording = self.spec, self.recording
-        assessment = self.assess()
-        slow = any(failure.slow for failures in assessment.failures for failure in failures)
-        room = (self._budget - self._run_state.spent) / (spec.draws * recording.draw_cost)
-        if slow and room >= 2 and spec.thin == spec.burn_in == "auto":
-            self._draw(recording.sums["beginning"], int(recording.thin * min(room, 4)))
+        results, recording = self.assess(), self.recording
+        thin = self._planner.longer_thin(self._state.history, recording)
+        if thin and any(result.is_slow for result in results):
+            self._draw(recording.sampler, recording.draws.beginning, thin)
+            self._consider_network(self.recording.draws.sweeps)
         else:
-            self.assessment = assessment
+            self.results = results
 
     def plan(self) -> Plan:
-        sampler, recording, tempering = self.sampler, self.recording, self._run_state.tempering
-        return Plan(
-            method="parallel_tempering" if tempering else "local",
-            burn_in=sampler.sweeps - recording.swept + recording.lead,
-            thin=recording.thin,
-            draws=recording.drawn,
-            ladder=sampler.betas.tolist() if tempering else None,
-            swap_acceptance=np.nan_to_num(sampler.acceptance()["swap"][1:]).tolist() if tempering else None,
-            updates=self._run_state.updates,
+        replicas, draws, tempering = (
+            self.recording.replicas,
+            self.recording.draws,
+            self._state.history.tempering,
         )
-
-    def samples(self) -> Arrays:
-        """The kept draws, shaped (beta, chain, draw, ...) with the betas in the user's order."""
-        spec, states, draws = self.spec, self.recording.kept, self.recording.drawn
-        if self._kept == "nothing":
-            return {}
-        order, rng = self._betas.searchsorted(spec.betas or [0.0]), self._stream(3)
-        energies = self.recording.traces["energy"][order, : spec.chains, :draws]
-        samples = {"energies": np.add(energies, self.system.offset, order="C")}
-        if len(states):
-            samples["rows"] = np.empty((*energies.shape, states.shape[3]), states.dtype)
-            for rows, index in zip(samples["rows"], order, strict=True):
-                for chain, own in enumerate(rows):
-                    own[:] = self.system.rows(states[:draws, index, chain // LANES, :, chain % LANES], rng)
-        return samples
-
-    def checkpoint(self) -> Checkpoint:
-        recording = self.recording
-        state = {
-            "course": self._run_state.model_dump(),
-            "stretch": [recording.draws, recording.thin, recording.lead],
-        }
-        arrays = nested("sampler", self.sampler.state()) | nested("recording", recording.state())
-        return Checkpoint(state, arrays | {"betas": self.sampler.betas})
-
-    def _restore(self, saved: Checkpoint) -> None:
-        self._run_state = RunState(**saved.state["course"])
-        sampler, recording = within("sampler", saved.arrays), within("recording", saved.arrays)
-        self.sampler = self._sampler(saved.arrays["betas"], sampler["states"])
-        self._record(recording["references"], *saved.state["stretch"])
-        self.sampler.restore(sampler)
-        self.recording.restore(recording)
+        method: Method = "parallel_tempering" if tempering else "local"
+        swaps: Reals | None = replicas.acceptance().get("swap")
+        updates = self._state.updates
+        if self.trainer:
+            method = "neural" if self.spec.method == "auto" else self.spec.method
+            updates *= 1 + self.trainer.local_sweeps
+        return Plan(
+            method=method,
+            burn_in=replicas.step - draws.swept + draws.lead,
+            thin=draws.thin,
+            draws=draws.taken,
+            ladder=replicas.betas.tolist() if tempering else None,
+            swap_acceptance=None if swaps is None else np.nan_to_num(swaps[0, 1:]).tolist(),
+            updates=updates,
+        )

@@ -46,12 +46,12 @@ class DrawEvidence:
     memory: Reals
     """Shaped (1, draw), over all chains that ran."""
     stuck_pairs: int
-    unsettled: float
-    """For how long the burn-in failed to settle, in draws."""
     own_starts: int
     round_trips: float | None
     remedy: str
     """What to try against slow mixing."""
+    unsettled: float = 0.0
+    """For how long the burn-in failed to settle, in draws."""
     network: NetworkReport | None = None
 
     @property
@@ -71,7 +71,7 @@ class DrawEvidence:
     def is_frozen(self) -> bool:
         return not self.system.is_flat and not np.ptp(self.series["energy"], axis=1).any()
 
-    @property
+    @cached_property
     def worst(self) -> Mixing:
         """The worst figures over the observables, or none if the chains are stuck in any of them."""
         taus = [mixing.tau for mixing in self.mixing.values() if mixing.tau]

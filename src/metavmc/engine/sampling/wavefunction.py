@@ -3,11 +3,9 @@
 import numpy as np
 import torch
 
-from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Sampler
+from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import SpinSystem
 from metavmc.engine.networks import rbm
 from metavmc.engine.quantum.chains import QuantumChains
@@ -42,9 +40,12 @@ class Wavefunction(SpinSystem):
         self.is_flat |= bool(self.quantum and self.quantum.has_one_energy)
 
 
-class WavefunctionChains(Sampler):
-    def __init__(self, system: Wavefunction, states: States, key: int) -> None:
-        self.system, self.betas, self.states = system, np.zeros(1), system.put(states[None].copy())
+class WavefunctionSweep:
+    """The move for the weight `|psi|^2`. Its replicas have one problem and one rung."""
+
+    def __init__(self, replicas: Replicas, system: Wavefunction) -> None:
+        states, key = replicas.states[0, 0], replicas.keys[0]
+        self.system, self._states = system, states
         self._chains, self._parameters = self._begin(system, len(states), key)
         self._key, self._cumulative = key, None
         if system.quantum and system.quantum.is_turned and system.quantum.probabilities is not None:
@@ -53,9 +54,9 @@ class WavefunctionChains(Sampler):
         by_group = torch.unflatten(self._chains.spins[0, : system.n + 1], 1, (-1, LANES))
         self._spins = system.put(by_group[:, : len(states)])
         """A view of the chains' own spins, shaped (site, group, lane)."""
-        if system.quantum:  # Only its own first states lie in its sector.
+        if system.quantum and not replicas.step:  # Only its own first states lie in its sector.
             self._copy_states()
-        self.restore(self.state())
+        self._spins[:] = states[:, : len(self._spins)].swapaxes(0, 1)
 
     @staticmethod
     def _begin(system: Wavefunction, blocks: int, key: int) -> tuple[chains.Chains, torch.Tensor]:
@@ -66,29 +67,21 @@ class WavefunctionChains(Sampler):
         return own, own.stack([system.parameters])
 
     @torch.no_grad()
-    def advance(self, sweeps: int) -> None:
+    def apply(self, steps: range, threads: int) -> None:
         own = self._chains
         if self._cumulative is not None:  # The network's spins are not Z, so each draw is a fresh, exact one.
             rng, shape = (
-                np.random.default_rng([self._key % 2**64, self.sweeps + sweeps]),
+                np.random.default_rng([self._key % 2**64, steps.stop]),
                 self._spins.shape[1:],
             )
             numbers = self._cumulative.searchsorted(rng.random(shape).ravel() * self._cumulative[-1])
             self._spins[1:] = self.system.put(spins_of(numbers, self.system.n).T.reshape(-1, *shape))
         elif isinstance(own, QuantumChains):
-            own.sweeps = self.sweeps + 1  # At 0, they would add a burn-in of their own.
-            own.sweep(self._parameters, sweeps)
+            own.sweeps = steps.start + 1  # At 0, they would add a burn-in of their own.
+            own.sweep(self._parameters, len(steps))
         else:
-            own.backend.rbm.sweep(self._parameters, own.sizes, own.spins, own.keys, self.sweeps, sweeps)
-        self.sweeps += sweeps
+            own.backend.rbm.sweep(self._parameters, own.sizes, own.spins, own.keys, steps.start, len(steps))
         self._copy_states()
 
     def _copy_states(self) -> None:
-        self.states[0, :, : len(self._spins)] = self._spins.swapaxes(0, 1)
-
-    def state(self) -> Arrays:
-        return {"states": fetch(self.states), "clocks": np.array([self.sweeps])}
-
-    def restore(self, state: Arrays) -> None:
-        self.states[:], self.sweeps = self.system.put(state["states"]), int(state["clocks"][0])
-        self._spins[:] = self.states[0, :, : len(self._spins)].swapaxes(0, 1)
+        self._states[:, : len(self._spins)] = self._spins.swapaxes(0, 1)

@@ -33,3 +33,9 @@ def pooled(estimates: Sequence[Estimate], floor: bool = False) -> Estimate:
     between = estimate([each.mean for each in estimates])
     own = math.hypot(*(each.error for each in estimates)) / len(estimates) if floor else 0.0
     return Estimate(mean=between.mean, error=max(between.error, own))
+
+
+def exceeds(values: Reals, margin: float = 0.0, errors: float = 3) -> bool:
+    """Whether the mean of the values is above a margin, by more than so many standard errors."""
+    found = estimate(values)
+    return found.mean > margin + errors * found.error

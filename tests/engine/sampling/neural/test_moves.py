@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
+from tests.engine.mcmc.samplers import neural
 from tests.engine.networks.small_networks import CASES, PROBLEMS, network_for
 from tests.engine.sampling.boltzmann import all_states, energies_of, enumerated
 from tests.engine.sampling.draws import assert_boltzmann, sample
@@ -15,7 +16,6 @@ from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Sites
 from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.networks.autoregressive.twobo import TwoBo
-from metavmc.engine.sampling.neural.moves import NeuralChains
 from metavmc.spec.problems import Ising, MaxCut, Qubo
 
 CHAINS = 4096
@@ -29,9 +29,9 @@ def run_chains(problem, betas, proposals, sweeps, local_sweeps=0):
     """The last states, in the user's values, of many chains that all began in one state."""
     system = system_of(problem)
     first = system.states(np.full((CHAINS, system.n), system.values[0]))
-    chains = NeuralChains(system, np.array(betas), first, 5, "auto", proposals, local_sweeps)
+    chains = neural(system, betas, first, proposals, local_sweeps)
     chains.advance(sweeps)
-    return chains, [variables_of(system, states) for states in chains.states]
+    return chains.replicas, [variables_of(system, states) for states in chains.replicas.states[0]]
 
 
 @pytest.mark.parametrize(("form", "problem"), [case for case in CASES if case[1] != "glass"])
@@ -39,7 +39,7 @@ def test_global_moves_from_any_network_give_the_boltzmann_distribution(form, pro
     network, parameters = network_for(form, problem)
     chains, (states,) = run_chains(PROBLEMS[problem], [0.5], [[Proposal(network, parameters / 4, 0.3)]], 40)
     assert_boltzmann(PROBLEMS[problem], 0.5, states)
-    assert 0.05 < chains.acceptance()["global"][0] < 0.99
+    assert 0.05 < chains.acceptance()["global"][0, 0] < 0.99
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
@@ -61,7 +61,7 @@ def test_block_moves_give_the_boltzmann_distribution(problem, local_sweeps):
 def test_the_exact_conditional_of_a_block_is_always_accepted(problem):
     networks = map(TwoBo, Sites.of(system_of(PROBLEMS[problem])).blocks(1))
     proposals = [Proposal(network, torch.zeros(network.size), 1.3) for network in networks]
-    assert run_chains(PROBLEMS[problem], [1.3], [proposals], 5)[0].acceptance()["block"][0] > 0.9999
+    assert run_chains(PROBLEMS[problem], [1.3], [proposals], 5)[0].acceptance()["block"][0, 0] > 0.9999
 
 
 def test_beta_does_not_scale_the_ratio_of_a_lopsided_proposal():
@@ -76,12 +76,12 @@ def test_beta_does_not_scale_the_ratio_of_a_lopsided_proposal():
     system, rng, everything = system_of(ring), np.random.default_rng(0), all_states(ring)
     weights = [softmax(-beta * energies_of(ring, everything)) for beta in betas]
     first = np.stack([system.states(rng.choice(everything, CHAINS, p=own)) for own in weights])
-    chains = NeuralChains(system, np.array(betas), first, 5, "auto", [[lopsided]] * 3, 0)
+    chains = neural(system, betas, first, [[lopsided]] * 3, 0)
     chains.advance(300)
-    states = [variables_of(system, own) for own in chains.states]
+    states = [variables_of(system, own) for own in chains.replicas.states[0]]
     for beta, own in zip(betas, states, strict=True):
         assert_boltzmann(ring, beta, own)
-    assert (chains.states != first).any(2).mean() > 0.5
+    assert (chains.replicas.states[0] != first).any(2).mean() > 0.5
     for values, exact in ((energies_of(ring, states[2]), -5.110), (states[2].mean(1), 0)):
         assert abs(values.mean() - exact) < 4 * values.std() / CHAINS**0.5
 

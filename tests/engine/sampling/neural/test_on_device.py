@@ -5,18 +5,19 @@ import pytest
 import torch
 from tests.engine import stand_in_device
 from tests.engine.hosts import Host
+from tests.engine.mcmc.samplers import arrays_of, neural
 from tests.engine.networks.small_networks import PROBLEMS, all_values, network_for
 from tests.engine.sampling.boltzmann import enumerated
 from tests.engine.stand_in_device import BACKEND, graphs, jobs_on_device, no_waits
 
 from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
+from metavmc.engine.mcmc import population_annealing
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.architectures import NETWORKS
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.runtime.context import Yielded
-from metavmc.engine.sampling.neural import moves, population, population_annealing, trainer
-from metavmc.engine.sampling.neural.moves import NeuralChains
+from metavmc.engine.sampling.neural import moves, population, trainer
 from metavmc.engine.sampling.neural.training import LikelihoodTraining, TrainingSchedule, VariationalTraining
 from metavmc.spec.admission import admit
 from metavmc.spec.jobs import JOB_SPEC
@@ -62,14 +63,13 @@ def test_replayed_moves_match_the_cpus_and_never_wait(form, problem):
             network_for(form, problem, backend),
         )
         first, proposal = system.states(np.ones((16, system.n))), Proposal(network, parameters, 0.5)
-        chains = NeuralChains(system, np.array([0.5]), first, 5, "auto", [[proposal]], 0)
+        chains = neural(system, [0.5], first, [[proposal]])
         chains.advance(1)
         with no_waits(), graphs() as replays:
             chains.advance(STEPS)
         assert bool(replays) == (backend is BACKEND)
-        found.append(chains.state())
-    for name in ("states", "tallies"):
-        np.testing.assert_array_equal(found[0][name], found[1][name])
+        found.append(arrays_of(chains))
+    np.testing.assert_equal(*found)
 
 
 SMALL = {"steps": 8, "population": 64, "samples": 128, "batch": 32}
@@ -86,8 +86,8 @@ JOB |= {"draws": 24, "thin": 1, "burn_in": 2}
     ids=["variational", "sequential blocks"],
 )
 def test_a_job_moves_between_devices_at_every_checkpoint(settings, monkeypatch):
-    monkeypatch.setattr(population, "_RUNGS", 3)  # Each sweep is slow on the stand-in.
-    monkeypatch.setattr(population_annealing, "_FEWEST_RUNGS", 3)
+    monkeypatch.setattr(population, "_COOLING_STEPS", 3)  # Each sweep is slow on the stand-in.
+    monkeypatch.setattr(population_annealing, "_FEWEST_STEPS", 3)
     monkeypatch.setattr(trainer, "_COOLING", 0.0)
     monkeypatch.setattr(moves, "_MOST_SWEEPS", 1)
     host = Host("yield", 3)

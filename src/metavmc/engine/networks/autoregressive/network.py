@@ -93,7 +93,7 @@ class Network(ABC):
         self.sites, self.n, self.channels = sites, sites.n, sites.channels
         self.depth, self.width = depth or self.default_depth, width or self.default_width
         self.device, self.kernels = sites.backend.device, sites.backend.autoregressive
-        self.on_host = self.device.type == "cpu"
+        self.on_host = sites.backend.on_host
         self.states = sites.colors or 2
         """The number of values that one site can take."""
         self.first = max(sites.given, int(sites.symmetric))

@@ -17,15 +17,12 @@ from torch import Tensor
 
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals, negative_log_likelihood
 from metavmc.engine.networks.autoregressive.sites import Sites, Values, states_of
-from metavmc.engine.sampling.neural.moves import NeuralChains
 from metavmc.engine.sampling.neural.objectives import finite
-from metavmc.engine.sampling.neural.population import exceeds
 from metavmc.engine.sampling.neural.training import thinned
-from metavmc.engine.stats.estimates import estimate
+from metavmc.engine.stats.estimates import estimate, exceeds
 from metavmc.spec.neural import Fault
 from metavmc.spec.starts import Estimate
 
@@ -34,7 +31,7 @@ _POOR = 0.02
 _MOST_STRANDED = 0.005
 """The largest share of states with a poor acceptance. Purely neural chains may never visit those."""
 _MISSED_SHARE = 0.02
-_COMPARED, _OFFERS = 1024, 100
+_COMPARED = 1024
 DRAWS, HARDEST = 4096, 4
 
 Finding = tuple[Fault, str]
@@ -102,16 +99,13 @@ def _summary(figures: dict[str, Any], findings: list[Finding], alone: bool) -> d
 
 
 def of_blocks(
-    proposals: Proposals, fitted: Values, held_out: Values, alone: Replicas | None, threads: int
+    proposals: Proposals, fitted: Values, held_out: Values, stranded: float | None, threads: int
 ) -> dict[str, Any]:
-    """Blocks have only likelihoods. `alone` is the population under block moves, if chains have no others."""
+    """Blocks have only likelihoods. `stranded` is given if the chains take no local moves."""
     training, validation = (mean_nll(proposals, each, threads) for each in (fitted, held_out))
-    figures: dict[str, Any] = {"training_nll": training, "validation_nll": validation}
-    if isinstance(alone, NeuralChains):
-        alone.advance(_OFFERS)
-        figures["stranded"] = float((alone.waits[0] == _OFFERS).any(0).double().mean())
+    figures: dict[str, Any] = {"training_nll": training, "validation_nll": validation, "stranded": stranded}
     findings = [_overfit(training, validation)] if _gap(validation, training) else []
-    return _summary(figures, findings, alone is not None)
+    return _summary(figures, findings, stranded is not None)
 
 
 @dataclass(frozen=True)
@@ -194,7 +188,6 @@ class Diagnosis:
             figures["importance_free_energy"] = _shifted(weighted, 1 / self.beta, system.offset)
         return figures
 
-    @property
     def looks_narrow(self) -> bool:
         """Whether its draws keep together, away from states that they could hardly replace."""
         _, nlls, chances = self._reference
@@ -212,18 +205,16 @@ class Diagnosis:
             if not (unlikely and self._is_apart(self.second)):
                 return
             evidence = f"a second network settled elsewhere, on states whose ln g is lower by {unlikely:.0f}"
-        elif self.mixed and self.training_nll is None and self.looks_narrow:
+        elif self.mixed and self.training_nll is None and self.looks_narrow():
             evidence = f"{figures['stranded']:.0%} of other chains' states reject nearly all of them"
         else:
             return
-        yield (
-            "mode_collapse",
-            (
-                f"Mode collapse: the network misses likely states. Its own draws accept "
-                f"{figures['own_acceptance']:.1%} of its moves, but {evidence}. Anneal for longer, "
-                "fit by likelihood, or use method parallel_tempering."
-            ),
+        text = (
+            f"Mode collapse: the network misses likely states. Its own draws accept "
+            f"{figures['own_acceptance']:.1%} of its moves, but {evidence}. Anneal for longer, "
+            "fit by likelihood, or use method parallel_tempering."
         )
+        yield "mode_collapse", text
 
     def _misfits(self) -> Iterator[Finding]:
         figures, training = self.figures, self.training_nll
@@ -234,23 +225,17 @@ class Diagnosis:
         if training and memorised > excess:
             yield _overfit(training, figures["validation_nll"])
         elif excess:
-            yield (
-                "underfit",
-                (
-                    f"The network is underfit: its entropy is {figures['entropy'].mean:.1f}, against "
-                    f"{entropy.mean:.1f}. Raise steps, lower l2 or dropout, "
-                    "or use a larger network."
-                ),
+            text = (
+                f"The network is underfit: its entropy is {figures['entropy'].mean:.1f}, against "
+                f"{entropy.mean:.1f}. Raise steps, lower l2 or dropout, or use a larger network."
             )
+            yield "underfit", text
         if rise := _gap(*(_shifted(figures[name], self.beta) for name in ("energy", "reference_energy"))):
-            yield (
-                "high_energy",
-                (
-                    f"The network's proposals are too high in energy, by {rise:.1f} times the temperature, "
-                    f"so {figures['acceptance']:.2%} are accepted. "
-                    "Try block_size, or method parallel_tempering."
-                ),
+            text = (
+                f"The network's proposals are too high in energy, by {rise:.1f} times the temperature, "
+                f"so {figures['acceptance']:.2%} are accepted. Try block_size, or method parallel_tempering."
             )
+            yield "high_energy", text
 
     def _findings(self) -> list[Finding]:
         if collapse := list(self._collapse()):

@@ -1,6 +1,5 @@
-"""Neural moves on the chains of the sampling job."""
+"""Metropolis-Hastings moves whose proposals come from networks."""
 
-import weakref
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,41 +7,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.kernels.arrays import Reals
-from metavmc.engine.kernels.placing import Placed
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import Replicas, sweep_cost
+from metavmc.engine.mcmc.local_sweep import sweep_cost
+from metavmc.engine.mcmc.moves import Cycle, Move
+from metavmc.engine.mcmc.replicas import Replicas
+from metavmc.engine.mcmc.sampler import moves_for
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals
 from metavmc.engine.networks.autoregressive.stream import Stream
-from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.replay import Replayed
-from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Update
 
+REJECTIONS, LONGEST_REJECTION = 2, 3
+"""Rows of a neural move's counts: the rejections since a chain last accepted, and the most in a row."""
 _MOST_SWEEPS = 200
 _KEY_STRIDE = 0x2545F4914F6CDD1D
 
 
+def move_name(blocks: int) -> str:
+    return "block" if blocks > 1 else "global"
+
+
 def move_cost(system: System, proposals: Proposals, chains: int) -> float:
-    energy_cost = chains / 8 * system.energy_cost / system.n
-    return sum(
-        each.network.draw_cost(2 * chains) + each.network.on_host * each.sites.n * energy_cost
-        for each in proposals
-    )
+    energy_cost = system.backend.on_host * chains / 8 * system.energy_cost / system.n
+    return sum(each.network.draw_cost(2 * chains) + each.sites.n * energy_cost for each in proposals)
 
 
 def balanced_sweeps(system: System, proposals: Proposals, chains: int) -> int:
     """The local sweeps that take as long as a neural move, so that a useless one wastes half at most."""
-    sweeps = move_cost(system, proposals, chains) / sweep_cost(system, chains // LANES, False)
+    sweeps = move_cost(system, proposals, chains) / sweep_cost(system, chains // LANES)
     return int(np.clip(sweeps, 1, _MOST_SWEEPS))
 
 
-def jump(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolution: float) -> Tensor:
-    """Offer each chain of `states` (group, site, lane) a redraw, in place. Give those that took it.
+def redraw(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolution: float) -> Tensor:
+    """Offer each chain of `states` (group, site, lane) a new state, in place. Give those that accepted.
 
-    Beta scales the energy's change alone, never the ratio of the proposal's probabilities. A block's move
-    reads only the block and its boundary.
+    A chain goes from s to s' with the probability `min(1, exp(-beta (E' - E)) g(s) / g(s'))`. A block's
+    move reads only the block and its boundary.
     """
     sites, values = proposal.sites, proposal.sites.read(states)
     both, count = torch.cat([values, values]), values.shape[0]
@@ -53,70 +54,42 @@ def jump(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolu
     return accepted
 
 
-class NeuralChains(Replicas):
-    """A sweep is a move by each of a rung's networks, and then `local_sweeps` local ones."""
+def _redraw_all(
+    rungs: list[tuple[Tensor, float, Proposals]], stream: Stream, resolution: float, counts: list[Tensor]
+) -> None:
+    accepted, offered, rejections, longest = counts
+    each = [redraw(states, beta, one, stream, resolution) for states, beta, own in rungs for one in own]
+    taken = torch.stack(each).view(accepted.shape)
+    offered.add_(1)
+    accepted.add_(taken)
+    longest.clamp_(min=rejections.add_(1).masked_fill_(taken, 0))
 
-    def __init__(
-        self,
-        system: System,
-        betas: Reals,
-        states: Placed,
-        key: int,
-        update: Update,
-        proposals: Sequence[Proposals],
-        local_sweeps: int,
-        reports: Sequence[NetworkReport] = (),
-    ) -> None:
-        super().__init__(system, betas, states, key, False, update)
-        self._proposals, self._local_sweeps, self._reports = proposals, local_sweeps, reports
-        chains, device = self.states.shape[1] * LANES, system.backend.device
-        self.cost = self.cost * local_sweeps + sum(move_cost(system, own, chains) for own in proposals)
-        self._rungs = list(zip(torch.as_tensor(self.states), betas.tolist(), proposals, strict=True))
-        self._tallies = torch.zeros(
-            (4, len(betas), len(proposals[0]), chains), dtype=torch.int64, device=device
+
+class NeuralMove:
+    """One step offers each chain a draw from each of its rung's networks. A GPU replays it as one graph."""
+
+    def __init__(self, replicas: Replicas, system: System, proposals: Sequence[Proposals]) -> None:
+        """The replicas have the one problem that the networks are for."""
+        (self._key,), blocks, self._backend = replicas.keys, len(proposals[0]), system.backend
+        self.cost = sum(move_cost(system, own, replicas.chains) for own in proposals)
+        counts = torch.as_tensor(replicas.counter(move_name(blocks), [system], 4, (blocks, replicas.chains)))
+        rungs = list(
+            zip(torch.as_tensor(replicas.states[0]), replicas.betas.tolist(), proposals, strict=True)
         )
-        self._offered, self._accepted, self.waits, self._longest = self._tallies
-        """`waits` counts the rejections since a chain last accepted, by rung, block and chain."""
-        self._stream = Stream(system.backend, key)
-        self._jumps = Replayed(partial(NeuralChains._jump_all, weakref.proxy(self)), device)
+        self._stream = Stream(system.backend, self._key)
+        step = partial(_redraw_all, rungs, self._stream, system.resolution, list(counts))
+        self._step = Replayed(step, system.backend.device)
 
-    def _jump_all(self) -> None:
-        taken = [
-            jump(states, beta, proposal, self._stream, self.system.resolution)
-            for states, beta, proposals in self._rungs
-            for proposal in proposals
-        ]
-        accepted = torch.stack(taken).view(self.waits.shape)
-        self._offered.add_(1)
-        self._accepted.add_(accepted)
-        self._longest.clamp_(min=self.waits.add_(1).masked_fill_(accepted, 0))
+    def apply(self, steps: range, threads: int) -> None:
+        for step in steps:
+            self._stream.key.fill_((self._key + step * _KEY_STRIDE) % 2**63)
+            with torch.inference_mode(self._backend.on_host):  # Its many small calls are then cheaper.
+                self._step()
 
-    def _move(self, count: int) -> None:
-        for sweep in range(self.sweeps, self.sweeps + count):
-            self._stream.key.fill_((self._key + sweep * _KEY_STRIDE) % 2**63)
-            with torch.inference_mode(self._tallies.is_cpu):  # Its many small calls are then cheaper.
-                self._jumps()
-            if self._local_sweeps:
-                self.sweeps = sweep * self._local_sweeps  # They number their random streams by it.
-                super()._move(self._local_sweeps)
-            self.sweeps = sweep + 1
 
-    def reset_counts(self) -> None:
-        super().reset_counts()
-        self._tallies.zero_()
-
-    def acceptance(self) -> dict[str, Reals]:
-        """The rate of local moves is left out, as it would count the neural moves' changes too."""
-        shares = self._accepted.sum((1, 2)).double() / self._offered.sum((1, 2))
-        return {"block" if len(self._proposals[0]) > 1 else "global": shares.cpu().numpy()}
-
-    def network(self, rung: int) -> NetworkReport | None:
-        longest = {"longest_rejection": int(self._longest[rung].max())}
-        return self._reports[rung].model_copy(update=longest) if self._reports else None
-
-    def state(self) -> Arrays:
-        return super().state() | {"tallies": self._tallies.cpu().numpy()}
-
-    def restore(self, state: Arrays) -> None:
-        super().restore(state)
-        self._tallies.copy_(torch.tensor(state["tallies"]))
+def neural_moves(
+    replicas: Replicas, system: System, proposals: Sequence[Proposals], update: Update, sweeps: int
+) -> list[Move]:
+    """A neural move, and then so many local sweeps."""
+    neural = NeuralMove(replicas, system, proposals)
+    return [neural, Cycle(moves_for(update, replicas, [system]), sweeps)] if sweeps else [neural]

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +13,6 @@ from metavmc.engine.networks.autoregressive.network import Network
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Values
 from metavmc.engine.networks.autoregressive.stream import Stream
-from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.replay import Replayed
 from metavmc.engine.sampling.neural.objectives import WeightedStates, finite, likelihood, variational
 from metavmc.engine.vmc.optimizers import scaled_gradient
@@ -50,18 +48,35 @@ class TrainingSchedule:
     warm: bool = False
 
 
+@dataclass
+class TrainingState:
+    moments: dict[str, Tensor]
+    """Adam's."""
+    key: Tensor
+    step: int = 0
+    best: Tensor | None = None
+    """The parameters with the lowest validation loss so far, if they are kept."""
+    best_loss: float = math.inf
+
+
 class Training(ABC):
-    """A step changes `parameters` and its other tensors in place, so that a GPU can replay it."""
+    """A step changes `parameters` and the tensors of `state` in place, so that a GPU can replay it."""
 
     def __init__(
-        self, network: Network, parameters: Tensor, schedule: TrainingSchedule, options: Neural
+        self,
+        network: Network,
+        parameters: Tensor,
+        schedule: TrainingSchedule,
+        options: Neural,
+        saved: TrainingState | None,
     ) -> None:
-        self.parameters, self.step = parameters, 0
-        self._network, self._schedule, self._options, self._threads = network, schedule, options, 1
+        self.parameters, self._threads = parameters, 1
+        self._network, self._schedule, self._options = network, schedule, options
         self._stream, self._adam = Stream(network.sites.backend, schedule.key), Adam()
-        self._moments = {name: torch.zeros_like(parameters) for name in ("mean", "square")}
+        moments = {name: torch.zeros_like(parameters) for name in ("mean", "square")}
+        self.state = saved or TrainingState(moments, self._stream.key)
+        self._stream.key = self.state.key
         self._count, self._factor = parameters.new_zeros((), dtype=torch.int64), parameters.new_zeros(())
-        self._tensors = self._moments | {"parameters": parameters, "key": self._stream.key}
         # A cycle would keep the graph's memory until the collector runs.
         self._replayed = Replayed(partial(Training._update, weakref.proxy(self)), network.device)
 
@@ -70,8 +85,8 @@ class Training(ABC):
 
     def _prepare(self) -> None:
         """Set the step's numbers. Filling a tensor does not wait for the device."""
-        self._count.fill_(self.step)
-        self._factor.fill_(rate_schedule(self.step, self._schedule.steps, self._schedule.warm))
+        self._count.fill_(self.state.step)
+        self._factor.fill_(rate_schedule(self.state.step, self._schedule.steps, self._schedule.warm))
 
     @abstractmethod
     def _review(self) -> bool:
@@ -79,30 +94,23 @@ class Training(ABC):
 
     def _update(self) -> None:
         gradient = self._measure().gradient()[0, 0]
-        count = self._count if self._network.sites.backend.is_accelerator else self.step
-        direction = scaled_gradient(self._adam, gradient, self._moments, count)
+        count = self._count if self._network.sites.backend.is_accelerator else self.state.step
+        direction = scaled_gradient(self._adam, gradient, self.state.moments, count)
         self.parameters.sub_(direction * (self._factor * self._schedule.rate))
 
     def advance(self, work: float, threads: int = 1) -> bool:
         """Take steps for about this much work. Tell whether the training is over."""
         steps, self._threads = self._schedule.steps, threads
-        for _ in range(min(steps - self.step, 1 + int(work / self._network.step_cost(self._options.batch)))):
+        for _ in range(
+            min(steps - self.state.step, 1 + int(work / self._network.step_cost(self._options.batch)))
+        ):
             self._prepare()
             self._replayed()
-            self.step += 1
+            self.state.step += 1
             if self._review():
                 return True
         finite(self.parameters.sum())
-        return self.step == steps
-
-    def state(self) -> Arrays:
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self._tensors.items()}
-        return arrays | {"step": np.array([self.step])}
-
-    def restore(self, state: Arrays) -> None:
-        self.step = state["step"].item()
-        for name, tensor in self._tensors.items():
-            tensor.copy_(torch.tensor(state[name]).view(tensor.shape))
+        return self.state.step == steps
 
 
 class VariationalTraining(Training):
@@ -113,8 +121,9 @@ class VariationalTraining(Training):
         schedule: TrainingSchedule,
         options: Neural,
         first_beta: float,
+        saved: TrainingState | None = None,
     ) -> None:
-        super().__init__(network, parameters, schedule, options)
+        super().__init__(network, parameters, schedule, options, saved)
         share = 0.25 * (not schedule.warm) if options.annealing == "auto" else options.annealing
         self._first_beta, self._annealing = first_beta, share * schedule.steps
         self._beta = parameters.new_zeros((), dtype=torch.float64)
@@ -123,7 +132,9 @@ class VariationalTraining(Training):
     def _prepare(self) -> None:
         """Beta nears its goal geometrically, and is within 1% of it when the annealing ends."""
         super()._prepare()
-        left = math.exp(-5 * (self.step + 1) / self._annealing) if self.step < self._annealing else 0
+        left = (
+            math.exp(-5 * (self.state.step + 1) / self._annealing) if self.state.step < self._annealing else 0
+        )
         self._beta.fill_(self._schedule.beta - left * (self._schedule.beta - self._first_beta))
 
     def _measure(self) -> WeightedStates:
@@ -133,7 +144,9 @@ class VariationalTraining(Training):
         return drawn
 
     def _review(self) -> bool:
-        if self.step <= self._annealing or (self.step % _VARIANCE_PERIOD and not self._network.on_host):
+        if self.state.step <= self._annealing or (
+            self.state.step % _VARIANCE_PERIOD and not self._network.on_host
+        ):
             return False
         return self._q.var().item() < self._options.variance_stop * self._network.n
 
@@ -147,15 +160,16 @@ class LikelihoodTraining(Training):
         options: Neural,
         fitted: Values,
         held_out: Values,
+        saved: TrainingState | None = None,
     ) -> None:
         """The samples are shaped (draw, chain, variable)."""
-        super().__init__(network, parameters, schedule, options)
+        super().__init__(network, parameters, schedule, options, saved)
         self._fitted, self._held_out = (
             samples.index_select(2, network.sites.rows - 1).flatten(0, 1)
             for samples in (fitted, thinned(held_out, _VALIDATED))
         )
-        if options.keep_best:
-            self._tensors |= {"best": parameters.clone(), "best_loss": self._validation_loss()}
+        if options.keep_best and not saved:
+            self.state.best, self.state.best_loss = parameters.clone(), self._validation_loss()
 
     def _measure(self) -> WeightedStates:
         options, stream = self._options, self._stream
@@ -163,17 +177,15 @@ class LikelihoodTraining(Training):
         settings = options.l2, options.dropout, stream, self._threads
         return likelihood(self._network, self.parameters[None, None], self._schedule.beta, values, *settings)
 
-    def _validation_loss(self) -> Tensor:
+    def _validation_loss(self) -> float:
         proposal = Proposal(self._network, self.parameters, self._schedule.beta)
-        return -proposal.score(self._held_out, self._threads).mean()
+        return -float(finite(proposal.score(self._held_out, self._threads).mean()))
 
     def _review(self) -> bool:
-        steps = self._schedule.steps
-        if self._options.keep_best and (steps - self.step) % -(-steps // _VALIDATIONS) == 0:
-            best, best_loss, loss = self._tensors["best"], self._tensors["best_loss"], self._validation_loss()
-            if finite(loss) < finite(best_loss):
-                best.copy_(self.parameters)
-                best_loss.copy_(loss)
-            if self.step == steps:
-                self.parameters.copy_(best)
+        state, steps = self.state, self._schedule.steps
+        if state.best is not None and (steps - state.step) % -(-steps // _VALIDATIONS) == 0:
+            if (loss := self._validation_loss()) < state.best_loss:
+                state.best, state.best_loss = self.parameters.clone(), loss
+            if state.step == steps:
+                self.parameters.copy_(state.best)
         return False

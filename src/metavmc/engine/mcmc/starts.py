@@ -6,11 +6,11 @@ from numpy.random import Generator
 from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.placing import fetch
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.replicas import kernel_temperatures, sweep_cost
+from metavmc.engine.mcmc.local_sweep import kernel_temperatures, sweep_cost
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.runtime.budget import pieces
 from metavmc.engine.runtime.memory import require_memory
-from metavmc.spec.sampling import Sample
+from metavmc.spec.sampling import InitialStates
 from metavmc.spec.solutions import fitting_solutions
 
 _ANNEALING_COST = 1e8
@@ -20,24 +20,11 @@ _VALLEY_LANES = [15, 13, 11, 9, 5, 1]
 """The last lanes first, since the user's own states replace the first."""
 
 
-def own_starts(spec: Sample) -> int:
-    """How many chains start from states that were drawn independently here."""
-    if isinstance(spec.initial_states, list):
-        return spec.width - len(spec.initial_states)
-    return 0 if spec.initial_states == "planted" else spec.width
-
-
-def _random(system: System, chains: int, rng: Generator) -> States:
-    return system.states(
-        system.values[rng.integers(len(system.values), size=(chains, system.n), dtype=np.uint8)]
-    )
-
-
-def first_states(spec: Sample, system: System, rng: Generator) -> States:
+def first_states(system: System, chains: int, chosen: InitialStates, rng: Generator) -> States:
     """Shaped (group, site, lane). Even chains start at random, and odd ones in order, at a low energy."""
-    require_memory(8 * spec.width * system.order, "use fewer chains")
-    chosen, planted = spec.initial_states, getattr(system.problem, "planted", None)
-    states = _random(system, spec.width, rng)
+    require_memory(8 * chains * system.order, "use fewer chains")
+    planted = getattr(system.problem, "planted", None)
+    states = system.random_states(chains, rng)
     variables = states[:, 1 : system.n + 1].swapaxes(1, 2)  # A view, shaped (group, lane, variable).
     if chosen == "planted":
         variables[:] = np.asarray(planted)
@@ -55,11 +42,11 @@ def first_states(spec: Sample, system: System, rng: Generator) -> States:
 
 
 def _cooled(system: System, states: States, sweeps: int, rng: Generator) -> States:
-    scale = system.spread * np.sqrt(2 / system.n) or 1.0
-    cooling = kernel_temperatures(system, np.geomspace(0.3, 30, sweeps) / scale)
+    """A quick anneal with a new temperature for each sweep, all in one call to the kernel."""
+    cooling = kernel_temperatures(np.geomspace(0.3, 30, sweeps) / system.local_field * system.unit)
     cooled, keys = system.put(states.copy()), system.put(rng.integers(2**63, size=len(states)))
     temperatures = system.put(np.tile(cooling[:, None], (len(states), 1, LANES)))
-    for own in pieces(len(states), sweeps * sweep_cost(system, len(states), tempering=False)):
+    for own in pieces(len(states), sweeps * sweep_cost(system, len(states))):
         system.sweep(cooled[own], temperatures[own], keys[own], 0, False)
     return fetch(cooled)
 
@@ -71,15 +58,12 @@ def _valleys(system: System, annealed: States, rng: Generator) -> States:
     hundreds of quick quenches look for such valleys, where that costs little.
     """
     blocks = min(_SCOUT_BLOCKS, int(_SCOUT_COST / (_SCOUT_SWEEPS * system.sweep_cost)))
-    quenched = _cooled(system, _random(system, blocks * LANES, rng), _SCOUT_SWEEPS, rng)
+    quenched = _cooled(system, system.random_states(blocks * LANES, rng), _SCOUT_SWEEPS, rng)
     found = np.concatenate([annealed[:1], quenched])
     energies = np.rint(system.energies(found).ravel() / (1e3 * system.resolution or 1))
     is_low = energies <= np.unique(energies)[:LANES][-1]
-    snapshots, nearest, picks = (
-        system.snapshots(found),
-        np.where(is_low, 0, system.n + 1),
-        [energies.argmin()],
-    )
+    snapshots, picks = system.snapshots(found), [energies.argmin()]
+    nearest = np.where(is_low, 0, system.n + 1)
     while len(picks) < len(_VALLEY_LANES):
         block, lane = divmod(picks[-1], LANES)
         picked = snapshots[block, :, lane, None].repeat(LANES, 1)

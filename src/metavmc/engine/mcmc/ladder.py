@@ -16,7 +16,7 @@ _GRID = np.append(0, np.geomspace(0.1, 1e12, 200))
 
 def first_ladder(system: System, betas: Reals) -> Reals:
     """From 0 through the sorted `betas`, for an energy whose spread fades as the variables freeze."""
-    scale = system.spread * np.sqrt(2 / system.n) or 1.0
+    scale = system.local_field
     grid = np.union1d(betas, _GRID / scale)
     grid = grid[grid <= betas[-1]]
     lengths = system.spread / scale * np.arctan(grid * scale / 2) * 2 + np.log1p(np.minimum(grid * scale, 30))
