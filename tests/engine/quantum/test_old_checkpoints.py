@@ -6,7 +6,7 @@ import pytest
 from tests.engine.dense_paulis import lowest, ring
 from tests.engine.hosts import Host
 
-from metavmc.engine.quantum.old_checkpoints import CARRIED_OVER
+from metavmc.engine.quantum.solver import CARRIED_OVER
 
 PROBLEMS = [ring(4, X=1), ring(8, XX=1, YY=1, ZZ=1, Z=-2.2), ring(5, XX=1, YY=1, ZZ=1)]
 JOB = {"kind": "fine_tune", "problems": PROBLEMS, "seed": 0, "samples": 64, "hidden": 6}

@@ -14,7 +14,7 @@ from metavmc.engine.door import execute, set_threads, warm_up
 from metavmc.engine.kernels.threads import thread_count
 from metavmc.engine.mcmc import local_sweep
 from metavmc.engine.meta import samplers
-from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.runtime import budget, memory, splitting
 from metavmc.engine.runtime.context import Yielded
 from metavmc.engine.sampling import run
@@ -86,7 +86,7 @@ def clock(monkeypatch):
 
     charge(Chains, "__init__", lambda *_: 0.02)
     charge(Chains, "counted", lambda chains, sweeps: 0.002 * len(chains.tasks) * max(sweeps, 1))
-    charge(Batch, "advance", lambda batch, steps: 0.004 * len(batch.chains.tasks) * steps)
+    charge(QuantumBatch, "advance", lambda batch, steps: 0.004 * len(batch.chains.tasks) * steps)
     charge(Search, "advance", lambda *_: 0.02)
     charge(ColorSearch, "advance", lambda *_: 0.02)
     charge(Recording, "advance", lambda *_: 0.2)
@@ -221,7 +221,7 @@ def test_training_with_no_time_for_a_test_says_so(clock):
 
 def test_a_time_limit_goes_into_steps_and_not_into_sectors_that_stay_untried(clock, monkeypatch):
     monkeypatch.setattr(memory, "BATCH_BYTES", 10**6)
-    clock.charge(Batch, "__init__", lambda *_: 0.1)
+    clock.charge(QuantumBatch, "__init__", lambda *_: 0.1)
     job = tuning(draws(type="heisenberg", shape=[200], field=[0, 1]), time_limit=2, samples=16, hidden=8)
     result = Asking().take_turn(job).result
     assert result.timing.compute_seconds <= 2.4

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.meta.task_family import Score
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.batches import QuantumBatch, in_units
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.memory import in_batches
@@ -71,8 +71,10 @@ class Trial:
         for positions in batches_of(tasks):
             stop_point()
             members = [tasks[position] for position in positions]
-            batch = Batch.of(start, members, self.samples_of(members[0]), self.optimizer, self.backend)
+            batch = QuantumBatch.of(start, members, self.samples_of(members[0]), self.optimizer, self.backend)
             taken = [batch.advance(self.steps)] if self.steps else []
             rows = np.concatenate([*taken, batch.look()], 1)[:, [0, -1]]
-            values[:, :, positions] = batch.in_units(rows).swapaxes(0, 1)
+            values[:, :, positions] = np.stack(
+                [in_units(task, rows[:, :, k], batch.chains.samples) for k, task in enumerate(members)], 2
+            ).swapaxes(0, 1)
         return values

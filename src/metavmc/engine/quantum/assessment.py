@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from metavmc.engine.quantum.audit import audit
-from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.measurement import Measured
 from metavmc.engine.quantum.observables import Reals, name_of
@@ -103,7 +103,7 @@ def _corrected(measured: Measured, corrections: Reals, *errors: Reals | float) -
 
 
 def beside_exact(
-    pool: CandidatePool, batch: Batch, measured: Measured, exact: float, may_refine: bool
+    pool: CandidatePool, batch: QuantumBatch, measured: Measured, exact: float, may_refine: bool
 ) -> Assessment:
     """`batch` holds the one network. Refining changes its weights."""
     task, scale = batch.chains.tasks[0], pool.scale(exact)
@@ -156,7 +156,7 @@ def _with_projection(
 
 def by_projection(
     pool: CandidatePool,
-    batch: Batch,
+    batch: QuantumBatch,
     measured: Measured,
     rivals: Sequence[Measured],
     *,

@@ -8,7 +8,7 @@ import scipy.sparse
 from metavmc.engine.kernels.blas import one_blas_thread
 from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.problems.pauli.exact import Vector, ground_part, matrix_of
-from metavmc.engine.quantum.batches import Batch
+from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.quantum.measurement import ROUNDING, Measured
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.vectors import expectations, refine, state_vector
@@ -30,7 +30,12 @@ class Audit:
 
 
 def audit(
-    batch: Batch, measured: Measured, settings: QuantumSettings, exact: float, scale: float, may_refine: bool
+    batch: QuantumBatch,
+    measured: Measured,
+    settings: QuantumSettings,
+    exact: float,
+    scale: float,
+    may_refine: bool,
 ) -> Audit:
     """Of a batch of one. Exact sums replace samples that they contradict. Refining changes the weights."""
     task = batch.chains.tasks[0]

@@ -1,8 +1,11 @@
 """The networks that compete for one problem's ground state: in every sector, from several starts."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -14,9 +17,9 @@ from metavmc.engine.quantum.guesses import annealed_vectors, is_glassy, phases_o
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.product_states import ProductStates
 from metavmc.engine.quantum.scale import active_costs, energy_scale
-from metavmc.engine.quantum.starts import QuantumStart, RandomQuantumStart
+from metavmc.engine.quantum.starts import QuantumStart, untrained
 from metavmc.engine.quantum.states import TunedStart
-from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend
+from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend, next_milestone
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.verdict import ACCURACY
 from metavmc.engine.quantum.warm_up import WarmUp, with_warm_up
@@ -29,7 +32,11 @@ _RARE = 0.08
 _LOW = 0.01
 """A product state is worth a network if it lies within this share of the sum of the flip costs."""
 _MOST_RIVALS = 4
-_RANDOM = RandomQuantumStart()
+_MOST_SECTORS = 3
+"""Those that a stronger network takes over from the RBMs."""
+
+Slot = tuple[int, int]
+"""The index of a pool's problem, and a candidate's number in it."""
 
 
 @dataclass
@@ -37,6 +44,9 @@ class Candidate:
     task: QuantumTask
     start: QuantumStart
     warm_up: WarmUp | None = None
+    first_step: int = 0
+    history: Reals = field(default_factory=lambda: np.empty((2, 0)))
+    """The mean and the variance of the energy at each step. Those before `first_step` are an RBM's."""
     trend: Trend = field(default_factory=Trend)
 
     @property
@@ -45,6 +55,24 @@ class Candidate:
 
     def task_at(self, step: int) -> QuantumTask:
         return self.warm_up.task if self.warm_up and step < self.warm_up.steps else self.task
+
+    def recent_history(self) -> Reals:
+        """Since the network took its present form."""
+        is_warm = self.history.shape[1] > self.warm_up_steps
+        return self.history[:, max(self.first_step, is_warm * self.warm_up_steps) :]
+
+    def reaches(self, target: float | None) -> bool:
+        model, trend = self.task.model, self.trend
+        return target is not None and model.offset + model.unit * (trend.energy + 2 * trend.error) <= target
+
+
+class Escalation(NamedTuple):
+    """A move from RBMs to a stronger network."""
+
+    step: int
+    network: str
+    parents: list[int]
+    """The RBMs whose sectors and guesses it takes over."""
 
 
 def hamiltonian_for(problem: Problem, settings: QuantumSettings) -> Hamiltonian:
@@ -69,6 +97,10 @@ class CandidatePool:
                 )
             self.sectors = [held]
         self.product_states = ProductStates.of(model, partial(streams, 0))
+        self.escalation: Escalation | None = None
+        self._first_network = "rbm"
+        self._hidden: int | None = None
+        """Of the stronger network, if the user has chosen it."""
 
     def scale(self, energy: float) -> float:
         return energy_scale(energy, self.product_states.flip_costs)
@@ -115,10 +147,14 @@ class CandidatePool:
         amplitudes = (self.product_states.tunnelling(k, *self._symmetries) for k in self._valleys[1:])
         return max(amplitudes, default=0.0)
 
-    @cached_property
+    @property
     def restarts(self) -> int:
+        if self.escalation:
+            return 1
         if self.settings.restarts != "auto":
             return self.settings.restarts
+        if self._first_network != "rbm":
+            return 1
         if self.signed:
             return 8
         energies, costs = self.product_states.energies, self.product_states.flip_costs
@@ -135,27 +171,80 @@ class CandidatePool:
 
     def enter(self, start: QuantumStart, hidden: int | None, steps: int | None = None) -> None:
         """`steps` is the number that the user has fixed."""
+        if (named := self.settings.network) not in ("auto", start.network.name):
+            # RBMs are cheap, so they find the sector and the signs for an untrained network.
+            scouts = steps is None and named != "rbm" and (self.signed or len(self.sectors) > 1)
+            start, hidden, self._hidden = (
+                (untrained("rbm"), None, hidden) if scouts else (untrained(named), hidden, None)
+            )
+        self._first_network = start.network.name
         # The untrained map knows only Ising couplings. With exchange, it orders the spins far too strongly.
         by_exchange = start.is_untrained and not self.signed and self.model.conserved is not None
-        start = _RANDOM if by_exchange else start
-        for sector in self.sectors:
-            for restart in range(self.restarts):
-                rng = self._streams(1 + len(self.candidates))
-                symmetric = self.settings.symmetry and (restart < 3 or not self.signed)
-                task = start.task(self.model, hidden, rng, symmetric)
-                task = replace(task.with_form(sector=sector), blurs=self._blurs, unit=self.unit)
-                if self.settings.wavefunction == "complex":
-                    task = task.with_form(parts=2)
-                task = self._varied(task, restart)
-                self.candidates += [
-                    Candidate(replace(task, network=form), start) for form in task.network.variants()
-                ]
+        start, restarts = untrained("rbm") if by_exchange else start, self.restarts
+        for sector, restart in product(self.sectors, range(restarts)):
+            symmetric = self.settings.symmetry and (restart < 3 or not self.signed)
+            task = start.task(self.model, hidden, self._streams(1 + len(self.candidates)), symmetric)
+            task = replace(task.with_form(sector=sector), blurs=self._blurs, unit=self.unit)
+            if self.settings.wavefunction == "complex":
+                task = task.with_form(parts=2)
+            self.candidates += self._variants(self._varied(task, restart), start)
         # No network is given up while it warms up, so of many sectors only a clear favourite does.
         favourites = len(self.sectors) if len(self.sectors) <= 2 else int(self.model.is_flip_symmetric)
-        for candidate in self.candidates[:: self.restarts][: favourites * by_exchange]:
+        for candidate in self.candidates[::restarts][: favourites * by_exchange]:
             task, warm_up = with_warm_up(candidate.task, hidden)
             if warm_up and (steps is None or steps >= 2 * warm_up.steps):
                 candidate.task, candidate.warm_up = task, warm_up
+
+    @staticmethod
+    def _variants(task: QuantumTask, start: QuantumStart) -> list[Candidate]:
+        """Each has a copy of the random stream, since their weights are drawn in no fixed order."""
+        return [
+            Candidate(replace(task, network=form, rng=deepcopy(task.rng)), start)
+            for form in task.network.variants()
+        ]
+
+    def successors(self, parents: list[int], network: str) -> list[Candidate]:
+        """Untrained networks in the sectors of these candidates, and with their guesses."""
+        start, successors = untrained(network), []
+        for number in parents:
+            old, rng = self.candidates[number].task, self._streams(1 + number, 1)
+            task = start.task(self.model, self._hidden, rng, self.settings.symmetry)
+            kept = {name: getattr(old.network, name) for name in ("sector", "parts", "phases", "pattern")}
+            successors += self._variants(
+                replace(task.with_form(**kept), blurs=old.blurs, unit=old.unit), start
+            )
+        return successors
+
+    def escalate(self, escalation: Escalation) -> list[int]:
+        """Give the numbers of the new candidates."""
+        first, self.escalation = len(self.candidates), escalation
+        for successor in self.successors(escalation.parents, escalation.network):
+            history = self.candidates[escalation.parents[0]].history
+            self.candidates.append(replace(successor, first_step=escalation.step, history=history))
+        return list(range(first, len(self.candidates)))
+
+    @property
+    def first_step(self) -> int:
+        """Of the running networks. Their milestones count from here."""
+        return self.escalation.step if self.escalation else 0
+
+    def is_at_milestone(self, step: int) -> bool:
+        return step == self.first_step or next_milestone(step - self.first_step - 1) == step - self.first_step
+
+    @property
+    def may_need_no_steps(self) -> bool:
+        return self.candidates[0].start.is_whole
+
+    def leader(self, running: list[int]) -> Candidate:
+        return self.candidates[self.ranked(running)[0]]
+
+    def sector_leaders(self, running: list[int]) -> list[int]:
+        """The lowest network, then that of each other sector that may lie below it."""
+        energy, leaders = self.leader(running).trend.energy, dict[int | None, int]()
+        for number in self.ranked(running):
+            if not leaders or self.candidates[number].trend.may_lie_below(energy, self.unit):
+                leaders.setdefault(self.candidates[number].task.sector, number)
+        return list(leaders.values())[:_MOST_SECTORS]
 
     def go_on_from(self, start: TunedStart) -> None:
         """The tuned network takes over its sector. The others stay, as the Hamiltonian may have changed."""
@@ -200,7 +289,7 @@ class CandidatePool:
 
     def survivors(self, running: list[int], step: int) -> list[int]:
         """A network goes on while it could still win. Guesses at the signs are thinned out in any case."""
-        if step < FIRST_CUT:
+        if (step := step - self.first_step) < FIRST_CUT:
             return running
         ranked = self.ranked(running)
         candidates = [self.candidates[number] for number in ranked]
@@ -211,9 +300,8 @@ class CandidatePool:
 
     def progress(self, running: list[int], step: int) -> Progress:
         candidates = [self.candidates[number] for number in self.ranked(running)]
-        if (step < FIRST_CUT and len(self.candidates) > 1) or any(
-            step <= e.warm_up_steps for e in candidates
-        ):
+        is_early = step - self.first_step < FIRST_CUT and len(self.candidates) > 1
+        if is_early or any(each.warm_up and step <= each.warm_up_steps for each in candidates):
             return "tuning"
         return stopping.progress(
             [candidate.trend for candidate in candidates],

@@ -61,9 +61,13 @@ def tune_module(problem: object, module: nn.Module, **settings: Any) -> ProblemR
     body, store = coerce_problems({"kind": "fine_tune", "problems": [problem], **settings}), LocalStore()
     spec = cast(FineTune, admit(parse(JOB_SPEC, body), store).spec)
     member = Member(0, None, Resolver(store.load_problem).one(spec.problems[0], spec.seed))
-    if member.problem.type != "pauli" or spec.quantum.state or spec.quantum.wavefunction != "auto":
+    if (
+        member.problem.type != "pauli"
+        or spec.quantum.state
+        or {spec.quantum.wavefunction, spec.quantum.network} != {"auto"}
+    ):
         raise InvalidInputError(
-            "a module needs a pauli problem, and takes the place of wavefunction and state"
+            "a module needs a pauli problem, and takes the place of network, wavefunction and state"
         )
     if not (weights := tunable(module)):
         raise InvalidInputError("module: it has no parameters to tune")
@@ -84,6 +88,6 @@ def tune_module(problem: object, module: nn.Module, **settings: Any) -> ProblemR
         raise solver.errors[0]
     with torch.no_grad():
         for name, weight in weights.items():
-            tuned = torch.from_numpy(solver.weights[0][f"module.{name}"])
+            tuned = torch.from_numpy(solver.found[0].weights[f"module.{name}"])
             weight.copy_(torch.view_as_complex(tuned) if weight.is_complex() else tuned)
-    return member.result(**solver.fields[0])
+    return member.result(**solver.found[0].fields)

@@ -65,6 +65,10 @@ def _operators(task: QuantumTask, observables: Observables) -> Operators:
         groups.append((short.rows, short.cols, short.values / size_of(strings), np.full(len(short), slot)))
     rows, cols, values, owners = map(np.concatenate, zip(*groups, strict=True))
     operators = Operators.of(task.model.basis.frames, Terms(rows, cols, values, 3 * n), owners)
+    if task.network.spin_flip:  # Then a single spin has the mean 0.
+        operators = operators.where(
+            ~operators.diagonal | (np.count_nonzero(operators.entries[:, 3:5], 1) != 1)
+        )
     if task.network.conserved:  # The state has no amplitude outside its sector.
         leaves = operators.single_flips | (
             (operators.relations > 0) & (task.network.conserved == "magnetization")

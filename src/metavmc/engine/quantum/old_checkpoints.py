@@ -1,5 +1,6 @@
 """Checkpoints of the first release, whose networks were chosen by other rules and so have other places."""
 
+import json
 from collections.abc import Mapping
 from itertools import count
 
@@ -8,14 +9,23 @@ import torch
 
 from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.quantum.candidates import CandidatePool
+from metavmc.engine.quantum.solver import GroundState, GroundStatesState
 from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.checkpoints import Arrays, within
 
-CARRIED_OVER = "An earlier version began this problem. Its best network was kept, and the steps began again."
+
+def carried_over(arrays: Arrays, pools: Mapping[int, CandidatePool]) -> GroundStatesState:
+    ended = json.loads(arrays["ended"].tobytes())
+    found = {
+        int(key): GroundState(fields, within(f"weights/{key}", arrays), arrays[f"curves/{key}"])
+        for key, fields in ended["fields"].items()
+    }
+    errors = {int(key): message for key, message in ended["errors"].items()}
+    return GroundStatesState(found, _best_networks(arrays, pools), errors=errors)
 
 
-def best_networks(state: Arrays, pools: Mapping[int, CandidatePool]) -> dict[int, Arrays]:
+def _best_networks(state: Arrays, pools: Mapping[int, CandidatePool]) -> dict[int, Arrays]:
     """Each open problem's lowest network, as a stored state. One that took no step has none."""
     lowest: dict[int, float] = {}
     networks: dict[int, Arrays] = {}

@@ -1,45 +1,61 @@
 """Ground states of many Pauli problems at once, in steps that can be watched, saved and resumed."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import astuple, dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from pydantic_core import to_json
 
 from metavmc.engine.kernels.backends import Backend
-from metavmc.engine.problems.pauli.exact import ground_energy
-from metavmc.engine.quantum.assessment import Assessment, beside_exact, by_projection
-from metavmc.engine.quantum.batches import Batch
-from metavmc.engine.quantum.candidates import Candidate, CandidatePool
-from metavmc.engine.quantum.measurement import Measured, measure
+from metavmc.engine.quantum.batches import QuantumBatch, in_units
+from metavmc.engine.quantum.candidates import Candidate, CandidatePool, Escalation, Slot
+from metavmc.engine.quantum.conclusion import Conclusion, Examiner
+from metavmc.engine.quantum.escalation import Allowance, stronger_network
 from metavmc.engine.quantum.observables import Reals
-from metavmc.engine.quantum.old_checkpoints import CARRIED_OVER, best_networks
 from metavmc.engine.quantum.reports import Report
 from metavmc.engine.quantum.states import TunedStart
-from metavmc.engine.quantum.stopping import MILESTONES, Trend
-from metavmc.engine.quantum.task import QuantumTask
-from metavmc.engine.runtime.budget import stop_point
-from metavmc.engine.runtime.checkpoints import Arrays, nested, within
-from metavmc.errors import DivergedError, MetaVMCError
+from metavmc.engine.quantum.stopping import LAST_RBM_STEP, Trend, next_milestone
+from metavmc.engine.runtime.checkpoints import Arrays
+from metavmc.engine.vmc.driver import Group, VmcDriver
+from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune, unless_auto
-from metavmc.spec.quantum import AUTO_EXACT_SPINS
+
+CARRIED_OVER = "An earlier version began this problem. Its best network was kept, and the steps began again."
 
 _BATCH_SHARE = 8
 """A CPU is fastest on batches this many times smaller than the usual, which stay near its cache."""
 _BURST_WORK = 1e10
 """Between two looks at the context: some tens of milliseconds."""
-_AUTO_WORK = 5e12
-"""What `steps: auto` may spend on one network: about a minute of one core."""
-_LONGEST_PROJECTION = 1024
-"""In imaginary time."""
-_FEWEST_SWEEPS = 8
-_QUICK_SPINS = 10
-"""Diagonalising this many takes no time to speak of."""
+_RBM_WORK, _STRONGER_WORK = 5e12, 3e13
+"""What `steps: auto` may spend on one network: about a minute of one core, and ten for a stronger one."""
 
-Slot = tuple[int, int]
-"""The index of a pool's problem, and a candidate's number in it."""
+
+@dataclass
+class GroundState:
+    fields: dict[str, Any]
+    """Of the problem's result."""
+    weights: Arrays
+    curve: Reals
+    """The winner's mean and error in the user's units, shaped (2, steps + 1)."""
+
+
+@dataclass
+class GroundStatesState:
+    found: dict[int, GroundState] = field(default_factory=dict)
+    """A problem that has moved to a stronger network keeps the RBM's result until that one is better."""
+    carried: dict[int, Arrays] = field(default_factory=dict)
+    """The networks that an earlier version left."""
+    must_judge: bool = False
+    """Whether the networks have reached a step at which problems may end."""
+    work: float = 0.0
+    """Of all steps so far."""
+    # The rest is filled in for a checkpoint.
+    step: int = 0
+    errors: dict[int, str] = field(default_factory=dict)
+    escalations: dict[int, Escalation] = field(default_factory=dict)
+    trends: dict[int, list[Trend]] = field(default_factory=dict)
+    groups: list[tuple[list[Slot], int, Reals, Arrays]] = field(default_factory=list)
+    """Each group's slots, step, histories and batch."""
 
 
 def mean_row(means: Reals, errors: Reals) -> dict[str, float]:
@@ -52,352 +68,283 @@ def mean_row(means: Reals, errors: Reals) -> dict[str, float]:
 class GroundStates:
     """Every problem stops at a step of its own, so that company changes no result."""
 
-    def __init__(self, pools: Mapping[int, CandidatePool], spec: FineTune, backend: Backend) -> None:
-        self.pools, self._spec, self._backend, self.step = pools, spec, backend, 0
-        self.fields: dict[int, dict[str, object]] = {}
-        """For each problem that has ended, the fields of its result."""
-        self.weights: dict[int, Arrays] = {}
-        self.curves: dict[int, np.ndarray] = {}
-        """The winner's mean and error in the user's units, shaped (2, steps + 1)."""
-        self.errors: dict[int, MetaVMCError] = {}
-        self.out_of_time: Callable[[], bool] = lambda: False
-        """Once it is true, the checks that take long are left out."""
-        self._exact: dict[int, float] = {}
-        self._carried: dict[int, Arrays] = {}
-        self._must_judge = False
-        """Whether the networks have reached a step at which problems may end."""
-
-    @cached_property
-    def _groups(self) -> list["_Group"]:
-        groups: dict[object, list[Slot]] = {}
-        for position, pool in self.pools.items():
-            if position in self.fields or position in self.errors:
-                continue
-            for number, candidate in enumerate(pool.candidates):
-                key = (
-                    candidate.task.kind,
-                    candidate.task_at(0).kind,
-                    candidate.warm_up_steps,
-                    self._samples(candidate),
-                    id(candidate.start),
-                )
-                groups.setdefault(key, []).append((position, number))
-        return [self._begin(slots) for group in groups.values() for slots in self._split(group)]
+    def __init__(
+        self,
+        pools: Mapping[int, CandidatePool],
+        spec: FineTune,
+        backend: Backend,
+        saved: GroundStatesState | None = None,
+    ) -> None:
+        self.pools, self._spec, self._state = pools, spec, saved or GroundStatesState()
+        self.found, self.errors = (
+            self._state.found,
+            {k: MetaVMCError(e) for k, e in self._state.errors.items()},
+        )
+        most_bytes = backend.batch_bytes // (1 if backend.is_accelerator else _BATCH_SHARE)
+        options = (
+            unless_auto(spec.samples),
+            unless_auto(spec.optimizer),
+            backend,
+            most_bytes,
+            self._state.step,
+        )
+        self._driver = VmcDriver[Slot, QuantumBatch](QuantumBatch, *options)
+        self._ended: set[Slot] = set()
+        """Networks that are no longer running, though the driver may still hold them."""
+        self.examiner = Examiner(pools, self._driver, spec)
+        self.time_used: Callable[[], float] | None = None
+        """The share of the time for tuning that is gone, if there is a limit."""
+        for position, weights in self._state.carried.items():
+            pools[position].go_on_from(TunedStart(weights))
+        if self._state.trends:
+            self._restore(self._state)
+        else:
+            unsolved = sorted(set(pools).difference(self.found, self.errors))
+            self._add([(k, number) for k in unsolved for number in range(len(pools[k].candidates))])
+            self._state.must_judge = any(pool.may_need_no_steps for pool in pools.values())
 
     def _candidate(self, slot: Slot) -> Candidate:
         return self.pools[slot[0]].candidates[slot[1]]
 
+    def _add(self, slots: list[Slot]) -> None:
+        candidates = {slot: self._candidate(slot) for slot in slots}
+        self._driver.add({slot: (each.task_at(self.step), each.start) for slot, each in candidates.items()})
+
     def candidates(self) -> list[Candidate]:
-        return [candidate for pool in self.pools.values() for candidate in pool.candidates]
-
-    def _samples(self, candidate: Candidate) -> int:
-        return unless_auto(self._spec.samples) or candidate.task.default_samples
-
-    def _split(self, slots: list[Slot]) -> list[list[Slot]]:
-        first = self._candidate(slots[0])
-        most = self._backend.batch_bytes // (_BATCH_SHARE if self._backend.device.type == "cpu" else 1)
-        size = 2 * max(1, most // 2 // first.task_at(0).memory(self._samples(first)))
-        return [slots[at : at + size] for at in range(0, len(slots), size)]
-
-    def _begin(self, slots: list[Slot]) -> "_Group":
-        first = self._candidate(slots[0])
-        tasks = [self._candidate(slot).task_at(self.step) for slot in slots]
-        optimizer = unless_auto(self._spec.optimizer)
-        begin = partial(
-            Batch.of, first.start, tasks, samples := self._samples(first), optimizer, self._backend
-        )
-        return _Group(slots, begin, np.empty((2, 0, len(slots))), sum(task.work(samples) for task in tasks))
+        """Those that are running."""
+        return [self._candidate(slot) for group in self._driver.groups for slot in group.tasks]
 
     def running(self) -> dict[int, list[int]]:
         """For each open problem, the candidates that go on."""
         numbers: dict[int, list[int]] = {}
-        for position, number in sorted(slot for group in self._groups for slot in group.slots):
-            if position not in self.fields and position not in self.errors:
-                numbers.setdefault(position, []).append(number)
+        for position, number in sorted(
+            {slot for group in self._driver.groups for slot in group.tasks} - self._ended
+        ):
+            numbers.setdefault(position, []).append(number)
         return numbers
 
     @property
-    def done(self) -> bool:
-        return not self._groups
+    def step(self) -> int:
+        return self._driver.step
 
     @property
     def work(self) -> int:
         """Of one step."""
-        return sum(group.work for group in self._groups)
+        return self._driver.work
 
     @property
-    def goal(self) -> int:
-        return MILESTONES[-1] if self._spec.steps == "auto" else self._spec.steps
+    def done(self) -> bool:
+        return not self._driver.groups
 
     @property
     def fraction(self) -> float:
-        ended = 1 - len(self.running()) / len(self.pools)
-        return ended + (1 - ended) * self.step / max(self.goal, 1)
+        ended, goal = (
+            1 - len(self.running()) / len(self.pools),
+            unless_auto(self._spec.steps) or LAST_RBM_STEP,
+        )
+        return ended + (1 - ended) * min(1, self.step / goal)
+
+    @property
+    def steps_left(self) -> float:
+        return np.inf if self._spec.steps == "auto" else self._spec.steps - self.step
 
     def advance(self, most: int = 200, is_late: Callable[[], bool] = lambda: False) -> list[dict[str, float]]:
-        """End the problems that are due, and take some steps. Give a metric row for each step.
-
-        After a stop, some networks may be ahead of `step`. The next call brings the others level.
-        """
-        if self._must_judge:
+        """End the problems that are due, or else take some steps. Give a metric row for each step."""
+        if self._state.must_judge or not self.steps_left:
             self._judge()
-            self._must_judge = False
-        if self.done:
+            self._state.must_judge = False
             return []
-        due = min([self.goal, *(step for step in MILESTONES if step > self.step)])
+        firsts, first, work = {self.pools[k].first_step for k in self.running()}, self.step, self.work
+        due = min(self.step + self.steps_left, *(own + next_milestone(first - own) for own in firsts))
         if self._spec.target is not None:
-            due = min(due, self.step // 5 * 5 + 5)
-        count = min(due - self.step, most, max(1, int(_BURST_WORK / self.work)))
-        count = max(group.steps for group in self._groups) - self.step or count
-        for group in self._affordable(is_late) if count else ():
-            if group.steps == self.step:
-                stop_point()
-                group.history = np.concatenate([group.history, group.batch.advance(count)], 1)
-        self.step += count
-        self._must_judge = self.step == due
-        return self._rows(count)
+            due = min(due, first // 5 * 5 + 5)
+        if count := int(min(due - first, most, max(1, _BURST_WORK // work))):
+            for slot, rows in self._driver.advance(count, self._first_tries(is_late)):
+                candidate = self._candidate(slot)
+                candidate.history = np.concatenate([candidate.history, rows], 1)
+        self._state.must_judge = self.step == due
+        self._state.work += work * (self.step - first)
+        return self._rows(self.step - first)
 
-    def _affordable(self, is_late: Callable[[], bool]) -> Iterator["_Group"]:
+    def _first_tries(self, is_late: Callable[[], bool]) -> Callable[[Group[Slot, QuantumBatch]], bool]:
         """If the first step takes too long, less likely sectors stay untried, and the verdict says so."""
         served: set[int] = set()
-        for group in list(self._groups):
-            positions = {position for position, _ in group.slots}
-            if not self.step and positions <= served and is_late():
-                self._groups.remove(group)
-            else:
-                served |= positions
-                yield group
+
+        def is_wanted(group: Group[Slot, QuantumBatch]) -> bool:
+            positions = {position for position, _ in group.tasks}
+            is_spare = not self.step and positions <= served
+            served.update(positions)
+            return not (is_spare and is_late())
+
+        return is_wanted
+
+    def _curve(self, candidate: Candidate, count: int) -> Reals:
+        rows = candidate.history[:, candidate.history.shape[1] - count :]
+        return in_units(candidate.task, rows, self._driver.samples_of(candidate.task))
 
     def _rows(self, count: int) -> list[dict[str, float]]:
         """Means over the problems, of each one's lowest network. One that has ended gives its result."""
         if not count:
             return []
-        lowest = {position: curve[:, -1:].repeat(count, 1) for position, curve in self.curves.items()}
-        for group in self._groups:
-            curves = group.batch.in_units(group.history[:, -count:])
-            for (position, _), curve in zip(group.slots, curves.transpose(2, 0, 1), strict=True):
+        lowest = {position: found.curve[:, -1:].repeat(count, 1) for position, found in self.found.items()}
+        for position, numbers in self.running().items():
+            for number in numbers:
+                curve = self._curve(self._candidate((position, number)), count)
                 other = lowest.get(position, curve)
                 lowest[position] = np.where(other[0] < curve[0], other, curve)
         return [mean_row(*row) for row in np.transpose([lowest[key] for key in sorted(lowest)], (2, 1, 0))]
 
-    def _update_trends(self, hurried: bool = False) -> None:
-        for group in self._affordable(lambda: hurried):
-            if not self.step and self._candidate(group.slots[0]).trend.steps:
+    def _update_trends(self, groups: list[Group[Slot, QuantumBatch]]) -> None:
+        for group in groups:
+            candidates, batch = [self._candidate(slot) for slot in group.tasks], self._driver.batch(group)
+            if batch.step:
+                histories = [each.recent_history() for each in candidates]
+            elif candidates[0].trend.steps:
                 continue  # A look moves the chains, so it is not repeated after a stop.
-            history = group.history if self.step else group.batch.look()
-            for column, slot in enumerate(group.slots):
-                candidate = self._candidate(slot)
-                first = candidate.warm_up_steps if self.step > candidate.warm_up_steps else 0
-                candidate.trend = Trend.of(history[:, first:, column], group.batch.chains.samples)
+            else:
+                histories = [*np.moveaxis(batch.look(), 2, 0)]
+            for candidate, history in zip(candidates, histories, strict=True):
+                candidate.trend = Trend.of(history, batch.chains.samples)
 
     def _judge(self) -> None:
-        self._update_trends()
+        """Drop the networks that cannot win, and end or escalate the problems whose leader has stopped."""
         running, may_go_on = self.running(), dict[int, bool]()
-        for position, numbers in running.items():
+        at_once = not self.step and {
+            k for k in running if not self.steps_left or self.pools[k].may_need_no_steps
+        }
+        due = at_once or {k for k in running if self.step > self.pools[k].first_step}
+        self._update_trends([group for group in self._driver.groups if any(k in due for k, _ in group.tasks)])
+        stronger, is_free = dict[int, str | None](), self._spec.steps == "auto"
+        for position in sorted(due):
             pool, progress = self.pools[position], "tuning"
-            if self.step in MILESTONES:
-                numbers = running[position] = pool.survivors(numbers, self.step)
-            leader = pool.candidates[pool.ranked(numbers)[0]]
-            if self._spec.steps == "auto" and self.step in MILESTONES:
-                spent = self.step * leader.task.work(self._samples(leader)) >= _AUTO_WORK
-                progress = "plateau" if spent else pool.progress(numbers, self.step)
-            must_end = self.step >= self.goal or self._on_target(leader) or leader.trend.energy == np.inf
-            if must_end or progress != "tuning":
-                may_go_on[position] = not must_end and progress == "tolerance"
-        self._conclude({position: running[position] for position in may_go_on}, may_go_on)
-        ended = self.fields.keys() | self.errors.keys()
-        kept = {(k, number) for k, numbers in running.items() if k not in ended for number in numbers}
-        self._groups = [own for group in self._groups if (own := self._going_on(group, kept))]
+            if pool.is_at_milestone(self.step):
+                running[position] = pool.survivors(running[position], self.step)
+            leader = pool.leader(running[position])
+            if is_free and pool.is_at_milestone(self.step):
+                is_spent = self._is_spent(leader, self.step - pool.first_step)
+                progress = "plateau" if is_spent else pool.progress(running[position], self.step)
+            must_end = (
+                not self.steps_left or leader.reaches(self._spec.target) or leader.trend.energy == np.inf
+            )
+            if is_free and not must_end and self.step:
+                is_over = progress != "tuning" and pool.settings.network != "auto"
+                stronger[position] = self._stronger(position, running, has_ended=is_over)
+            if must_end or progress != "tuning" or stronger.get(position):
+                may_go_on[position] = not must_end and progress == "tolerance" and not stronger.get(position)
+        for position in list(may_go_on):
+            # An RBM that only scouted for the network that the job names gives no result.
+            if (name := stronger.get(position)) and self.pools[position].settings.network == name:
+                self._escalate(position, running, name)
+                del may_go_on[position]
+        ending = {position: running[position] for position in may_go_on}
+        for position, concluded in self.examiner.conclusions(ending, may_go_on, hurried=False):
+            name = None
+            if isinstance(concluded, Conclusion):
+                if may_go_on[position] and concluded.assessment.needs_steps:
+                    continue
+                if position in stronger and concluded.assessment.doubts:
+                    name = stronger[position] or self._stronger(position, running, has_ended=True)
+            self._accept(position, concluded)
+            if name:
+                self._escalate(position, running, name)
+            else:
+                self._end(position, running)
+        self._keep(running)
 
-    def _on_target(self, leader: Candidate) -> bool:
-        model, trend, target = leader.task.model, leader.trend, self._spec.target
-        return target is not None and model.offset + model.unit * (trend.energy + 2 * trend.error) <= target
+    def _is_spent(self, leader: Candidate, steps: int) -> bool:
+        work = steps * leader.task.work(self._driver.samples_of(leader.task))
+        if leader.task.network.name == "rbm":
+            return steps >= LAST_RBM_STEP or work >= _RBM_WORK
+        return not self.time_used and (steps >= LAST_RBM_STEP or work >= _STRONGER_WORK)
 
-    def _going_on(self, group: "_Group", kept: set[Slot]) -> "_Group | None":
-        if not (slots := [slot for slot in group.slots if slot in kept]):
-            return None
-        is_warm = 0 < self.step == self._candidate(slots[0]).warm_up_steps
-        if is_warm or slots != group.slots:
-            group = group.only({slot: self._candidate(slot).task_at(self.step) for slot in slots})
-        if is_warm:
-            group.batch.halve_steps()
-        return group
+    def _stronger(self, position: int, running: dict[int, list[int]], has_ended: bool) -> str | None:
+        allowance = None
+        if self.time_used and (used := self.time_used()) > 0:
+            allowance = Allowance(used, self._state.work * (1 - used) / used / len(running))
+        return stronger_network(self.pools[position], running[position], self.step, has_ended, allowance)
+
+    def _escalate(self, position: int, running: dict[int, list[int]], name: str) -> None:
+        pool = self.pools[position]
+        escalation = Escalation(self.step, name, pool.sector_leaders(running[position]))
+        self._end(position, running)
+        running[position] = pool.escalate(escalation)
+        self._add([(position, number) for number in running[position]])
+
+    def _end(self, position: int, running: dict[int, list[int]]) -> None:
+        """At once, since the next problem's checks may be stopped."""
+        del running[position]
+        self._ended |= {(position, number) for number in range(len(self.pools[position].candidates))}
+
+    def _keep(self, running: dict[int, list[int]]) -> None:
+        slots = [(position, number) for position, numbers in running.items() for number in numbers]
+        self._driver.keep({slot: self._candidate(slot).task_at(self.step) for slot in slots})
 
     def finish(self) -> None:
         """End every open problem where it stands, with a short measurement."""
-        self._update_trends(hurried=True)
-        self._conclude(running := self.running(), dict.fromkeys(running, False), hurried=True)
-        self._groups = []
+        # A stronger network that has taken no step cannot beat the RBM's result.
+        self._keep(
+            {
+                k: own
+                for k, own in self.running().items()
+                if k not in self.found or self.step > self.pools[k].first_step
+            }
+        )
+        self._driver.groups = list(filter(self._first_tries(lambda: True), self._driver.groups))
+        self._update_trends(self._driver.groups)
+        running = self.running()
+        for position, concluded in self.examiner.conclusions(
+            dict(running), dict.fromkeys(running, False), True
+        ):
+            self._accept(position, concluded)
+            self._end(position, running)
+        self._keep(running)
 
-    def _conclude(
-        self, running: dict[int, list[int]], may_go_on: dict[int, bool], hurried: bool = False
-    ) -> None:
-        """Measure copies of the finalists, and end each problem unless its verdict asks for more steps."""
-        finalists = {
-            position: self.pools[position].finalists(numbers)[
-                : 1 if self._has_exact(position, hurried) or self.out_of_time() else None
-            ]
-            for position, numbers in running.items()
-        }
-        measured = self._measure({(k, number) for k in finalists for number in finalists[k]}, hurried)
-        for position, (best, *rivals) in finalists.items():
-            stop_point()
-            if position in self.errors:
-                continue
-            (group, own), winner = measured[position, best], self._candidate((position, best))
-            try:
-                if not own.is_finite or winner.trend.energy == np.inf:
-                    raise DivergedError(
-                        f"the weights overflowed by step {self.step}; lower optimizer.learning_rate"
-                    )
-                group = group.only({(position, best): winner.task})
-                others = [found for number in rivals if (found := measured[position, number][1]).is_finite]
-                assessment = self._assess(group, own, others, may_go_on[position], hurried)
-                if not (may_go_on[position] and assessment.needs_steps):
-                    self._accept(group, assessment)
-            except MetaVMCError as error:
-                self.errors[position] = error
-
-    def _final_sweeps(self, hurried: bool) -> int:
-        if self.out_of_time():
-            return _FEWEST_SWEEPS
-        usual = min(128, max(32, 0 if hurried else self.step // 2))
-        return unless_auto(self._spec.quantum.final_sweeps) or usual
-
-    def _measure(self, slots: set[Slot], hurried: bool) -> dict[Slot, tuple["_Group", Measured]]:
-        settings, measured = self._spec.quantum, dict[Slot, tuple[_Group, Measured]]()
-        sweeps = self._final_sweeps(hurried)
-        for group in self._groups:
-            if tasks := {slot: self._candidate(slot).task for slot in group.slots if slot in slots}:
-                copy = group.only(tasks)
-                try:
-                    results = measure(copy.batch.chains, copy.batch.average, settings.observables, sweeps)
-                except MetaVMCError as error:
-                    self.errors |= {position: error for position, _ in tasks}
-                    continue
-                measured |= {slot: (copy, found) for slot, found in zip(tasks, results, strict=True)}
-        return measured
-
-    def _has_exact(self, position: int, hurried: bool) -> bool:
-        asked, most = self._spec.quantum.exact, _QUICK_SPINS if hurried else AUTO_EXACT_SPINS
-        if asked and hurried and self.out_of_time():
-            asked = "auto"
-        return self.pools[position].model.n <= most if asked == "auto" else asked
-
-    def _assess(
-        self, group: "_Group", measured: Measured, rivals: list[Measured], may_go_on: bool, hurried: bool
-    ) -> Assessment:
-        position, pool = group.slots[0][0], self.pools[group.slots[0][0]]
-        if not self._has_exact(position, hurried):
-            # A job whose steps are fixed gets checks of about their cost.
-            is_free = self._spec.steps == self._spec.quantum.final_sweeps == "auto"
-            duration = _LONGEST_PROJECTION if is_free else 4 * self._final_sweeps(hurried)
-            return by_projection(
-                pool,
-                group.batch,
-                measured,
-                rivals,
-                may_go_on=may_go_on,
-                duration=duration,
-                out_of_time=self.out_of_time,
-            )
-        if position not in self._exact:
-            traceless = pool.model.problem.model_copy(update={"offset": 0.0})
-            lowest = ground_energy(traceless, unless_auto(self._spec.quantum.magnetization))
-            self._exact[position] = lowest / pool.model.unit
-        on_target = self._on_target(self._candidate(group.slots[0]))
-        may_refine = self._spec.steps == "auto" and not hurried and not on_target
-        return beside_exact(pool, group.batch, measured, self._exact[position], may_refine)
-
-    def _accept(self, group: "_Group", assessment: Assessment) -> None:
-        position = group.slots[0][0]
-        report = Report(self.pools[position], assessment)
-        notes = self._ignored() + [CARRIED_OVER] * (position in self._carried)
-        self.fields[position] = report.fields(notes) | {"steps": self.step}
-        curve = group.batch.in_units(group.history)[:, :, 0]
-        self.curves[position] = np.column_stack([curve, (report.energy.mean, report.energy.error)])
-        self.weights[position] = group.batch.chains.stored(group.batch.average, 0)
-
-    def _ignored(self) -> list[str]:
+    def _accept(self, position: int, concluded: Conclusion | MetaVMCError) -> None:
+        earlier = self.found.get(position)
+        if isinstance(concluded, MetaVMCError):
+            if not earlier:
+                self.errors[position] = concluded
+            return
+        report, batch = Report(self.pools[position], concluded.assessment), concluded.batch
+        if earlier and earlier.fields["value"] < report.energy.mean and concluded.assessment.doubts:
+            return
         given = {"keep": self._spec.keep > 1, "initial_solutions": self._spec.initial_solutions}
-        return [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
-
-    def state(self) -> Arrays:
-        trends = [astuple(candidate.trend) for candidate in self.candidates()]
-        ended = {
-            "step": self.step,
-            "must_judge": self._must_judge,
-            "fields": self.fields,
-            "errors": {k: str(e) for k, e in self.errors.items()},
+        notes = [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
+        fields = report.fields(notes + [CARRIED_OVER] * (position in self._state.carried)) | {
+            "steps": self.step
         }
-        arrays = {"ended": np.frombuffer(to_json(ended), np.uint8), "trends": np.array(trends)}
-        for number, group in enumerate(self._groups):
-            own = {"history": group.history, "seats": np.array(group.slots)}
-            own |= group.batch.state() if group.has_begun else {}
-            arrays |= nested(f"groups/{number}", own)
-        for position, weights in self.weights.items():
-            arrays |= nested(f"weights/{position}", weights) | {f"curves/{position}": self.curves[position]}
-        for position, weights in self._carried.items():
-            arrays |= nested(f"carried/{position}", weights)
-        return arrays
+        curve = self._curve(self._candidate(concluded.slot), self.step)
+        curve = np.column_stack([curve, (report.energy.mean, report.energy.error)])
+        self.found[position] = GroundState(fields, batch.chains.stored(batch.average, 0), curve)
 
-    def restore(self, state: Arrays) -> None:
-        """Go on from the `state` of a solver that was built from the same arguments."""
-        ended = json.loads(state["ended"].tobytes())
-        self.fields = {int(key): fields for key, fields in ended["fields"].items()}
-        self.errors = {int(key): MetaVMCError(message) for key, message in ended["errors"].items()}
-        self.weights = {position: within(f"weights/{position}", state) for position in self.fields}
-        self.curves = {position: state[f"curves/{position}"] for position in self.fields}
-        if "trends" in state:
-            self._carry_over({k: own for k in self.pools if (own := within(f"carried/{k}", state))})
-            self._restore_groups(state, ended["step"])
-            self._must_judge = ended.get("must_judge", False)
-        else:
-            self._carry_over(best_networks(state, self.pools))
+    def state(self) -> GroundStatesState:
+        self._keep(self.running())
+        groups = [
+            (
+                list(group.tasks),
+                group.step,
+                np.array([self._candidate(slot).history for slot in group.tasks]),
+                group.batch.state() if group.batch else {},
+            )
+            for group in self._driver.groups
+        ]
+        return replace(
+            self._state,
+            step=self.step,
+            errors={position: str(error) for position, error in self.errors.items()},
+            escalations={k: pool.escalation for k, pool in self.pools.items() if pool.escalation},
+            trends={k: [candidate.trend for candidate in pool.candidates] for k, pool in self.pools.items()},
+            groups=groups,
+        )
 
-    def _carry_over(self, networks: dict[int, Arrays]) -> None:
-        self._carried = networks
-        for position, weights in networks.items():
-            self.pools[position].go_on_from(TunedStart(weights))
-
-    def _restore_groups(self, state: Arrays, step: int) -> None:
-        for candidate, row in zip(self.candidates(), state["trends"].tolist(), strict=True):
-            candidate.trend = Trend(*row)
-        self.step, self._groups = step, []
-        while own := within(f"groups/{len(self._groups)}", state):
-            group = self._begin([(position, number) for position, number in own.pop("seats").tolist()])
-            group.history = own.pop("history")
-            if own:
-                group.batch.restore(own)
-            self._groups.append(group)
-
-
-@dataclass(eq=False)
-class _Group:
-    slots: list[Slot]
-    begin: Callable[[], Batch]
-    history: np.ndarray
-    """The mean and the variance of the energy, shaped (2, step, slot)."""
-    work: int
-    """Of one step."""
-
-    @cached_property
-    def batch(self) -> Batch:
-        """Made on first use, so that a sector that is never tried takes no time or memory."""
-        return self.begin()
-
-    @property
-    def has_begun(self) -> bool:
-        return "batch" in vars(self)
-
-    @property
-    def steps(self) -> int:
-        return int(self.history.shape[1])
-
-    def only(self, tasks: dict[Slot, QuantumTask]) -> "_Group":
-        """A copy with some of the networks, which go on with these tasks."""
-        columns = [self.slots.index(slot) for slot in tasks]
-        batch = self.batch.only(columns, list(tasks.values()))
-        copy = _Group(list(tasks), lambda: batch, self.history[:, :, columns], batch.work)
-        copy.batch = batch
-        return copy
+    def _restore(self, saved: GroundStatesState) -> None:
+        for position, pool in self.pools.items():
+            if escalation := saved.escalations.get(position):
+                pool.escalate(escalation)
+            for candidate, trend in zip(pool.candidates, saved.trends[position], strict=True):
+                candidate.trend = trend
+        for slots, step, histories, batch in saved.groups:
+            for slot, history in zip(slots, histories, strict=True):
+                self._candidate(slot).history = history
+            tasks = {slot: self._candidate(slot).task_at(self.step) for slot in slots}
+            self._driver.resume(Group(dict(tasks), self._candidate(slots[0]).start, step), batch)

@@ -1,11 +1,14 @@
 """Starts for Pauli problems: the default network of each, and the weights that it begins with."""
 
+from functools import cache
+
 from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.networks.wavefunction import Wavefunction
+from metavmc.engine.networks.wavefunctions import WAVEFUNCTIONS
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.guesses import tree_phases
@@ -24,6 +27,11 @@ class QuantumStart(Starter):
     """Whether this is the default, which a job may replace by a better guess of its own."""
     layers = 0
     """The least number of hidden units for each spin, unless the user says otherwise."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it may give the ground state as it is, and so is measured before any step."""
+        return self.network is not Rbm
 
     def hidden(self, n: int, requested: int | None) -> int:
         """0 leaves the choice to the Hamiltonian."""
@@ -49,9 +57,19 @@ class RandomQuantumStart(QuantumStart):
     def __init__(self, network: type[Wavefunction] = Rbm) -> None:
         self.network = network
 
+    @property
+    def is_whole(self) -> bool:
+        return False
+
     def parameters(self, task: Task) -> Tensor:
         assert isinstance(task, QuantumTask)
         return task.network.initial(task.rng)
+
+
+@cache
+def untrained(network: str) -> RandomQuantumStart:
+    """Tasks share a batch only if they share a start."""
+    return RandomQuantumStart(WAVEFUNCTIONS[network])
 
 
 class FixedQuantumStart(FixedStart, QuantumStart):

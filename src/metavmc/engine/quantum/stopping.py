@@ -9,8 +9,8 @@ import numpy as np
 from metavmc.engine.quantum.scale import v_score
 from metavmc.engine.quantum.verdict import V_SCORE
 
-MILESTONES = (5, 10, 15, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640, 960, 1280, 1920)
-"""The steps after which networks are compared. A problem's tuning ends at the last unless told otherwise."""
+LAST_RBM_STEP = 1920
+"""Tuning with `steps: auto` ends here, unless a stronger network has a time limit to use."""
 FIRST_CUT = 20
 """Before this step, no network is given up for another."""
 _PLATEAU_STEPS = 320
@@ -19,6 +19,12 @@ _PLATEAU, _FLAT_PLATEAU = 0.85, 0.97
 while the V-score is too high to converge."""
 
 Progress = Literal["tuning", "tolerance", "plateau"]
+
+
+def next_milestone(step: int) -> int:
+    """The first step after this one at which networks are compared: 5, 10, 15, 20, 30, 40, 60, 80, ..."""
+    power = 5 << (step // 5).bit_length()
+    return 3 * power // 4 if step >= 10 and step < 3 * power // 4 else power
 
 
 @dataclass(frozen=True)

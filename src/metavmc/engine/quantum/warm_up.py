@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from metavmc.engine.problems.pauli.symmetry import averaged, lattice_translations
-from metavmc.engine.quantum.stopping import MILESTONES
+from metavmc.engine.quantum.stopping import next_milestone
 from metavmc.engine.quantum.task import QuantumTask
 
 _LAYERS_PER_BOND = 8
@@ -43,6 +43,4 @@ def with_warm_up(task: QuantumTask, hidden: int | None) -> tuple[QuantumTask, Wa
     shared = wider.with_form(model=model.with_operators(averaged(model.operators, group)))
     if len(shared.network.group) == 1:
         return task, None
-    return wider, WarmUp(
-        shared, min(step for step in MILESTONES if step >= min(wider.hidden // 2, _MOST_STEPS))
-    )
+    return wider, WarmUp(shared, next_milestone(min(wider.hidden // 2, _MOST_STEPS) - 1))

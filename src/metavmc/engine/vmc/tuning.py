@@ -10,10 +10,12 @@ from torch import Tensor
 
 from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.problems.model import Spins
-from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.checkpoints import Arrays, nested, within
 from metavmc.engine.stats.estimates import estimate
-from metavmc.engine.vmc.descent import Descent, Row
+from metavmc.engine.vmc.adaptation import Adaptation
+from metavmc.engine.vmc.batch import Batch, Row
+from metavmc.engine.vmc.chains import Chains
+from metavmc.engine.vmc.driver import VmcDriver
 from metavmc.engine.vmc.estimators import Samples
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.task import Task
@@ -49,20 +51,12 @@ class Tuned:
     """If the run diverged, the step and the cause. `best` is still a valid state."""
 
 
-class _Batch(Descent[Samples]):
-    """Tasks of one shape and one start."""
+class ClassicalBatch(Batch[Samples]):
+    """It keeps the best state that each task has drawn."""
 
-    @torch.no_grad()
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        start: Starter,
-        samples: int,
-        optimizer: Optimizer | None,
-        backend: Backend,
-    ) -> None:
-        chains, device = tasks[0].chains(tasks, samples, backend), backend.device
-        super().__init__(chains, start.begin(chains, chains.draw, optimizer)[1])
+    def __init__(self, chains: Chains, adaptation: Adaptation[Samples]) -> None:
+        super().__init__(chains, adaptation)
+        tasks, backend, device = chains.tasks, chains.backend, chains.backend.device
         self.kept = {
             "best_energies": torch.full((len(tasks), 1, 1), torch.inf, device=device),
             "best_spins": chains.spins[:, :, :1].clone(),
@@ -154,14 +148,10 @@ class Tuning:
         optimizer: Optimizer | None,
         backend: Backend,
     ) -> None:
-        groups: dict[object, list[int]] = {}
-        for position, (task, start) in enumerate(zip(tasks, starts, strict=True)):
-            groups.setdefault((task.kind, id(start)), []).append(position)
-        self._batches = [
-            _Batch([tasks[position] for position in group], starts[group[0]], samples, optimizer, backend)
-            for group in groups.values()
-        ]
-        self._order = np.argsort(np.concatenate(list(groups.values())))
+        self._driver = VmcDriver[int, ClassicalBatch](ClassicalBatch, samples, optimizer, backend)
+        self._driver.add(dict(enumerate(zip(tasks, starts, strict=True))))
+        self._batches = [self._driver.batch(group) for group in self._driver.groups]
+        self._order = np.argsort([position for group in self._driver.groups for position in group.tasks])
         self.burst = int(np.clip(_BURST_SECONDS / sum(batch.seconds for batch in self._batches), 1, 200))
         """How many steps to take between two looks at the context."""
 
@@ -171,9 +161,8 @@ class Tuning:
 
     @torch.no_grad()
     def advance(self, steps: int) -> Curves:
-        return Curves(
-            *np.concatenate([batch.advance(steps) for batch in self._batches], 2)[:, :, self._order]
-        )
+        rows = dict(self._driver.advance(steps))
+        return Curves(*np.stack([rows[position] for position in sorted(rows)], 2))
 
     def best(self) -> list[Spins]:
         """Each task's best state so far."""
@@ -187,7 +176,6 @@ class Tuning:
 
     def run(self, steps: int) -> list[Tuned]:
         while self.step < steps:
-            stop_point()
             self.advance(min(self.burst, steps - self.step))
         return self.finish()
 

@@ -1,22 +1,29 @@
-"""A batch of tasks on its way down: steps that a GPU replays, and a state that any device can take over."""
+"""Networks of one kind that take their steps together. A GPU replays the steps as one graph."""
 
 import weakref
 from abc import ABC, abstractmethod
-from typing import Generic
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Generic, Self, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from metavmc.engine.kernels.backends import threads_for
+from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.replay import Replayed, can_replay
 from metavmc.engine.vmc.adaptation import Adaptation, Measured
 from metavmc.engine.vmc.chains import Chains
+from metavmc.engine.vmc.start import Starter
+from metavmc.engine.vmc.task import Task
+from metavmc.spec.optimizers import Optimizer
 
 Row = tuple[Tensor, ...]
 
 
-class Descent(ABC, Generic[Measured]):
+class Batch(ABC, Generic[Measured]):
     kept: dict[str, Tensor]
     """What a subclass carries from step to step. `_row` changes it only in place."""
 
@@ -24,6 +31,33 @@ class Descent(ABC, Generic[Measured]):
         self.chains, self.adaptation, self.step = chains, adaptation, 0
         self.work = sum(task.work(chains.samples) for task in chains.tasks)
         self._replayed: Replayed[Row] | None = None
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls,
+        start: Starter,
+        tasks: Sequence[Task],
+        samples: int,
+        optimizer: Optimizer | None,
+        backend: Backend,
+    ) -> Self:
+        chains = tasks[0].chains(tasks, samples, backend)
+        return cls(chains, cast(Adaptation[Measured], start.begin(chains, chains.draw, optimizer)[1]))
+
+    def only(self, positions: Sequence[int], tasks: Sequence[Task]) -> Self:
+        """A copy with some of the networks, which go on with these tasks."""
+        old, chosen = self.adaptation, list(positions)
+        chains = tasks[0].chains(tasks, self.chains.samples, self.chains.backend)
+        draw = cast(Callable[[Tensor], Measured], chains.draw)
+        batch = type(self)(chains, replace(old, measure=draw, base_rates=old.base_rates[chosen]))
+        tensors = {name: tensor[chosen] for name, tensor in self.tensors().items()}
+        batch.load(tensors, self.step, int(self.chains.sweeps))
+        return batch
+
+    @abstractmethod
+    def advance(self, steps: int) -> NDArray[np.float64]:
+        """Take the steps. Give quantities of the samples before each, shaped (quantity, step, task)."""
 
     @abstractmethod
     def _row(self, samples: Measured) -> Row:
