@@ -41,9 +41,11 @@ class RunningSums:
         shifts, errors = mean_and_error(halves.mean(0), 2)
         means = self.origin[:, :, 0].cpu().numpy() + shifts
         halves = halves[:, :, : squares.shape[2]].astype(float)
-        within, between = (squares - halves**2).mean((0, 3)).clip(0), halves.var((0, 3))
+        # One contiguous axis, so that the rounding does not depend on the number of tasks.
+        halves, squares = np.concatenate(halves, 2), np.concatenate(squares, 2)
+        within, between = (squares - halves**2).mean(2).clip(0), halves.var(2)
         variances = within + between
         unbiased = np.maximum(within * self._draws / (self._draws - 1), 1e-12 * variances + 1e-300)
-        varies = np.sqrt(variances) > 100 * rounding * np.abs(means[:, : squares.shape[2]]) + 1e-6
+        varies = np.sqrt(variances) > 100 * rounding * np.abs(means[:, : squares.shape[1]]) + 1e-6
         r_hats = np.where(varies, scale_reduction(unbiased, between, self._draws), np.nan)
         return means, np.hypot(errors, rounding * means), variances, r_hats
