@@ -9,6 +9,7 @@ of its error bars. No wrong run may be converged, and no converged one may have 
 import argparse
 import re
 import sys
+from collections import defaultdict
 from itertools import combinations
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from tests.engine.quantum.exact_states import diagonalised, of_occupations, rydb
 import metavmc
 
 WRONG = 5
+STRONGER = {"tolerance": 2e-3}
+"""For a named network. It stops early, so the checks have more to catch."""
 
 
 def ising_chain(rng, sizes, fields, **more):
@@ -126,24 +129,31 @@ class Outcome(NamedTuple):
     """Of the worst observable, in its error bars."""
     largest_error: float
     seconds: float
+    reasons: list[str]
 
     @property
     def wrong(self):
         return self.energy_error > 1e-3 or self.deviation > WRONG
 
 
-def trial(family, seed, verbose=False):
+def trial(family, seed, network, verbose=False):
     solved = family(np.random.default_rng(seed))
     n = solved.problem.n
     named = {f"far {axis}": [(2 * axis, [n // 4, 3 * n // 4], 1)] for axis in "XZ"}
-    job = {"kind": "fine_tune", "problems": [solved.problem], "seed": seed, "quantum": {"observables": named}}
+    options = {"observables": named, "network": network} | ({} if network == "auto" else STRONGER)
+    job = {"kind": "fine_tune", "problems": [solved.problem], "seed": seed, "quantum": options}
     result = metavmc.run(job, store=metavmc.LocalStore())
     found, quantum = result.problems[0], result.problems[0].quantum
     assert quantum.exact is None
     deviation, name = solved.worst_deviation(quantum, named)
     largest = max(estimate.error for _, estimate, _ in solved.observables(quantum, named))
     outcome = Outcome(
-        quantum.converged, solved.energy_error(found), deviation, largest, result.timing.compute_seconds
+        quantum.converged,
+        solved.energy_error(found),
+        deviation,
+        largest,
+        result.timing.compute_seconds,
+        quantum.reasons,
     )
     if verbose:
         print(
@@ -163,11 +173,25 @@ def report(name, outcomes):
     print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
 
 
+def report_checks(outcomes):
+    """What would change without each check: the runs that it alone kept from converging."""
+    print("\n| Check | Failed runs | Alone, on a wrong run | Alone, on a right run |\n" + "|---" * 4 + "|")
+    counts = defaultdict(lambda: [0, 0, 0])
+    for outcome in outcomes:
+        for reason in outcome.reasons:
+            name = re.sub(r"^.* is uncertain|-?\d[\d.e+-]*%?", "...", reason.split(";")[0])
+            counts[name][0] += 1
+            counts[name][1 if outcome.wrong else 2] += len(outcome.reasons) == 1
+    for name, cells in counts.items():
+        print(f"| {name} | {' | '.join(map(str, cells))} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=14, help="for each family")
     parser.add_argument("--seed", type=int, default=100, help="of each family's first run")
     parser.add_argument("--only", default="", metavar="PATTERN", help="of the families' names")
+    parser.add_argument("--network", default="auto", help="as in quantum.network")
     parser.add_argument("--verbose", action="store_true", help="a line for each run")
     arguments = parser.parse_args()
     print("| Family | Runs | Converged | Wrong | Wrong and converged | Worst energy | Worst observable |")
@@ -175,9 +199,10 @@ def main():
     outcomes, seeds = {"gapped": [], "hard": []}, range(arguments.seed, arguments.seed + arguments.runs)
     for (kind, found), families in zip(outcomes.items(), (GAPPED, HARD), strict=True):
         for name in filter(re.compile(arguments.only).search, families):
-            found += [trial(families[name], seed, arguments.verbose) for seed in seeds]
+            found += [trial(families[name], seed, arguments.network, arguments.verbose) for seed in seeds]
             report(name, found[-arguments.runs :])
         report(f"**All {kind}**", found)
+    report_checks(outcomes["gapped"] + outcomes["hard"])
     trusted = [outcome for found in outcomes.values() for outcome in found if outcome.converged]
     is_useful = sum(outcome.converged for outcome in outcomes["gapped"]) >= 0.9 * len(outcomes["gapped"])
     sys.exit(int(not is_useful or any(each.wrong or each.largest_error >= 0.02 for each in trusted)))
