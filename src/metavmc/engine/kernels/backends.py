@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from metavmc.engine.kernels.color.interface import ColorKernels
     from metavmc.engine.kernels.pauli.interface import PauliKernels
     from metavmc.engine.kernels.placing import Placed
+    from metavmc.engine.kernels.projected.interface import ProjectedKernels, ProjectedMoves
     from metavmc.engine.kernels.rbm.interface import RbmKernels, SgdSteps
     from metavmc.engine.kernels.relaxation.interface import RelaxationKernels
     from metavmc.engine.kernels.replica.interface import ReplicaKernels
@@ -88,6 +89,10 @@ class Backend:
         return cast("PauliKernels", self._family("pauli"))
 
     @property
+    def projected(self) -> ProjectedKernels:
+        return cast("ProjectedKernels", self.projected_moves or _module("projected.reference"))
+
+    @property
     def sr(self) -> SrKernels:
         return cast("SrKernels", self._family("sr"))
 
@@ -124,6 +129,10 @@ class Backend:
         from metavmc.engine.kernels.autoregressive.cpu import frontier_gradient
 
         return None if self.is_accelerator else frontier_gradient
+
+    @property
+    def projected_moves(self) -> ProjectedMoves | None:
+        return None if self.is_accelerator else cast("ProjectedMoves", _module("projected.cpu"))
 
     @property
     def spin_chain_loop(self) -> Callable[..., None] | None:

@@ -141,7 +141,11 @@ class Wavefunction(ABC):
         return 4 * rows * (3 * self.size + min(rows, self.size) + 4 * len(self.model.operators.entries))
 
     def derivatives(self, parameters: Tensor, spins: Tensor, backend: Backend) -> Tensor:
-        """`d log psi / d parameter`, shaped (parts * state, parameter): real parts, then imaginary ones."""
+        """`d log psi / d parameter`, shaped (parts * state, parameter): real parts, then imaginary ones.
+
+        A network that is holomorphic in its parameters, whose second half are the imaginary parts of the
+        first, may give the real parts alone. SR is then much faster.
+        """
 
         def one(vector: Tensor, state: Tensor) -> Tensor:
             return side_by_side(self.log_psi(vector, state[None]), 0)

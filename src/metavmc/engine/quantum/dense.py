@@ -14,12 +14,29 @@ class DenseSamples(Reconfigurable):
     derivatives: Tensor
     """O, shaped (task, sample, parameter). Directions are shaped (task, 1, parameter)."""
 
+    @property
+    def _is_holomorphic(self) -> bool:
+        """Whether O has only the rows of the real parts. See `Wavefunction.derivatives`."""
+        return self.derivatives.shape[1] < self.energies.shape[1]
+
+    @staticmethod
+    def _turned(direction: Tensor) -> Tensor:
+        """Times -i, so that it changes the real part of log psi as it changed the imaginary one."""
+        real, imaginary = direction.chunk(2, 2)
+        return torch.cat([imaginary, -real], 2)
+
     def along(self, direction: Tensor) -> Tensor:
-        changes = map(self.backend.sr.along, self.derivatives, direction[:, 0])
-        return self.centred(torch.stack(list(changes)))
+        directions = [direction, self._turned(direction)] if self._is_holomorphic else [direction]
+        changes = [
+            torch.stack(list(map(self.backend.sr.along, self.derivatives, each[:, 0]))) for each in directions
+        ]
+        return self.centred(torch.cat(changes, 1))
 
     def weighted_derivatives(self, weights: Tensor) -> Tensor:
-        return weights[:, None] @ self.derivatives
+        if not self._is_holomorphic:
+            return weights[:, None] @ self.derivatives
+        size, phase = (each[:, None] @ self.derivatives for each in weights.chunk(2, 1))
+        return size - self._turned(phase)
 
     def fitted(self, changes: Tensor, shift: float) -> Tensor:
         """It uses up the derivatives."""

@@ -41,10 +41,6 @@ class Reconfigurable(Samples, ABC):
 
     def dense_fit(self, rows: Tensor, changes: Tensor, shift: float) -> Tensor:
         """`fitted` from the derivatives O (task, parameter, sample), in the smaller space. It changes O."""
-        if rows.mT.is_contiguous():  # Sample by sample, as a network's own derivatives come.
-            shares = self.probabilities.view(len(rows), self.parts, -1)
-            tasks_own = zip(rows.mT, shares, changes, strict=True)
-            return torch.stack([self.backend.sr.fit(*own, shift) for own in tasks_own])
         roots, (tasks, count, columns) = self.probabilities.sqrt(), rows.shape
         split = rows.view(tasks, count, self.parts, -1)
         split -= (split * self.probabilities.view(tasks, 1, self.parts, -1)).sum(3, keepdim=True)

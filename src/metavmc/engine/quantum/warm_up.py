@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.problems.pauli.symmetry import averaged, lattice_translations
 from metavmc.engine.quantum.stopping import next_milestone
 from metavmc.engine.quantum.task import QuantumTask
@@ -29,7 +30,8 @@ def with_warm_up(task: QuantumTask, hidden: int | None) -> tuple[QuantumTask, Wa
     """The task, wider unless the user chose `hidden`, and its first stage. It may need or allow none."""
     network, model, n = task.network, task.model, task.model.n
     if (
-        not network.symmetric
+        not isinstance(network, Rbm)
+        or not network.symmetric
         or task.unit < 1
         or len(network.group) > 1
         or network.size <= task.default_samples

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.problems.pauli.automorphisms import symmetry_group
 from metavmc.engine.problems.pauli.basis import Basis, choose_basis
+from metavmc.engine.problems.pauli.characters import Character, characters
 from metavmc.engine.problems.pauli.operators import NEGLIGIBLE, Operators
 from metavmc.engine.problems.pauli.symmetry import Permutations, translations
 from metavmc.spec.problems import Pauli, Problem
@@ -100,6 +102,14 @@ class Hamiltonian(SpinModel):
     @cached_property
     def translations(self) -> Permutations:
         return translations(self.n, self.operators)
+
+    @cached_property
+    def symmetries(self) -> Permutations:
+        return symmetry_group(self.n, self.operators)
+
+    @cached_property
+    def characters(self) -> list[Character]:
+        return characters(self.symmetries)
 
     @cached_property
     def sectors(self) -> list[int | None]:

@@ -1,0 +1,1 @@
+"""An RBM that is summed over a group of permutations."""

@@ -1,0 +1,66 @@
+"""The symmetry sectors in which a projected network should look for the ground state.
+
+Without signs, the ground state is positive, and so fully symmetric. With them, a guess at the signs is a
+product state, and an ordered magnet's lowest levels lie in the sectors where that state has its weight.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metavmc.engine.networks.wavefunction import Wavefunction
+from metavmc.engine.problems.pauli.characters import Character
+
+_STATES = 256
+_NEGLIGIBLE = 1e-9
+_MOST_GUESSED, _MOST_BLIND = 2, 12
+
+
+class Symmetry(NamedTuple):
+    character: Character
+    flip: int
+    """What flipping all spins multiplies psi by, or 0 if that is no symmetry."""
+
+
+def likely_symmetries(network: Wavefunction) -> list[Symmetry]:
+    """The likeliest comes first. None is empty, where psi would be nothing but rounding."""
+    model = network.model
+    if not network.symmetric:
+        return [Symmetry(Character.trivial(np.arange(model.n + 1)[None]), 0)]
+    has_flip = network.keeps_mirror and model.is_flip_symmetric
+    if model.operators.is_sign_free:
+        return [Symmetry(Character.trivial(model.symmetries), int(has_flip))]
+    singlet = (-1) ** (model.n // 2) if network.sector == 0 else 1
+    flips = (singlet, -singlet) if has_flip else (0,)
+    sectors = [Symmetry(character, flip) for flip in flips for character in model.characters]
+    rng = np.random.default_rng(0)
+    phases = rng.uniform(0, np.pi, model.n) if network.phases is None else network.phases
+    weights = _weights(sectors, phases, _states(network, rng))
+    held = np.flatnonzero(weights > _NEGLIGIBLE)
+    if network.phases is None:
+        return [sectors[number] for number in held[:_MOST_BLIND]]
+    return [sectors[number] for number in held[:_MOST_GUESSED]]
+
+
+def _states(network: Wavefunction, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Random ones (state, 1 + site) in the sector of the conserved quantity."""
+    n = network.model.n
+    spins = rng.choice([-1.0, 1.0], (_STATES, n))
+    if network.conserved == "parity":
+        spins[:, 0] *= spins.prod(1) * (network.sector or 1)
+    elif network.sector is not None:
+        spins = np.where(2 * rng.random((_STATES, n)).argsort(1) < n + network.sector, 1.0, -1.0)
+    return spins
+
+
+def _weights(
+    sectors: list[Symmetry], phases: NDArray[np.float64], spins: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """The share of `exp(i phases @ spins)` in each sector."""
+    weights = []
+    for character, flip in sectors:
+        terms = np.exp(1j * (spins @ phases[np.argsort(character.group[:, 1:], 1)].T))
+        terms = (terms + flip * terms.conj()) / (1 + abs(flip))
+        weights.append(np.square(np.abs((terms * character.values).mean(1))).mean())
+    return np.array(weights)
