@@ -1,5 +1,7 @@
 """One exception tree for the library, the service and the client."""
 
+from typing import NamedTuple
+
 
 class MetaVMCError(Exception):
     """A failure whose message is meant for the user. `status` is its HTTP status."""
@@ -84,3 +86,18 @@ class JobCancelledError(JobError):
 
 class WaitTimeoutError(JobError):
     """The wait ended before the job did. The job goes on."""
+
+
+class Failure(NamedTuple):
+    """One of these errors as plain data, for a checkpoint."""
+
+    message: str
+    kind: str = "MetaVMCError"
+
+    @classmethod
+    def of(cls, error: MetaVMCError) -> "Failure":
+        return cls(str(error), type(error).__name__)
+
+    def error(self) -> MetaVMCError:
+        error: MetaVMCError = globals().get(self.kind, MetaVMCError)(self.message)
+        return error

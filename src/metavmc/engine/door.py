@@ -1,9 +1,7 @@
 """The engine's one door: a recorded spec and a context go in, and an outcome comes out."""
 
 import platform
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -38,7 +36,6 @@ _SOLVERS: dict[str, Callable[[Any, JobResources], Solver]] = {
     "sample": Sampling,
     "study": study.solver,
 }
-_GPU_LOCKS: dict[torch.device, threading.RLock] = {}
 
 pause_collection_while_compiling()
 # glibc keeps freed memory up to twice the largest block that it has unmapped, 32 MB at most. Without this
@@ -51,24 +48,11 @@ def execute(spec: JobSpec, context: Context) -> Outcome:
     """Run a job that `spec.admission.admit` has passed."""
     if getattr(spec, "time_limit", None):
         warm_up("cpu" if spec.device == "cpu" else context.device)
-    with _launching_on(backend_of(spec, context).device):
+    with backend_of(spec, context).launching():
         outcome = drive(_solver, spec, context)
     notes = outcome.result.notes + unused_settings(spec, outcome.result)
     result = outcome.result.model_copy(update={"artifacts": sorted(outcome.artifacts), "notes": notes})
     return replace(outcome, result=result)
-
-
-@contextmanager
-def _launching_on(device: torch.device) -> Iterator[None]:
-    """Triton launches on the current GPU, wherever its tensors are.
-
-    Threads take turns at a GPU, since a graph that one of them captures would take in the work of another.
-    """
-    if device.type != "cuda":
-        yield
-        return
-    with _GPU_LOCKS.setdefault(device, threading.RLock()), torch.cuda.device(device):
-        yield
 
 
 def _solver(spec: JobSpec, budget: Budget) -> Solver:
@@ -80,17 +64,17 @@ def _solver(spec: JobSpec, budget: Budget) -> Solver:
 def warm_up(device: str) -> str:
     """Compile or load the kernels of a usual job, so that no time limit pays for it. Give the device."""
     backend = select_backend("auto", device)
-    if backend.device.type != "cpu":
+    if backend.is_accelerator:
         warm_up("cpu")  # A GPU's worker takes jobs for the CPU too.
     problems = [{"ensemble": {"type": "erdos_renyi", "n": n}} for n in (12, 40)]
     job = {"kind": "fine_tune", "problems": problems, "steps": 5, "seed": 0}
     # A CPU has a kernel for SGD alone, and a GPU has a sweep for each power of two that holds the units.
     on_cpu: list[dict[str, object]] = [{"optimizer": "adam"}]
     on_gpu: list[dict[str, object]] = [{"hidden": hidden} for hidden in (31, 63, 127, 255)]
-    for variant in {}, *(on_cpu if backend.device.type == "cpu" else on_gpu):
+    for variant in {}, *(on_gpu if backend.compiles_for_each_size else on_cpu):
         context = StoreContext(LocalStore(), str(backend.device))
         execute(admit(parse(JOB_SPEC, job | variant), context.store).spec, context)
-    with _launching_on(backend.device):
+    with backend.launching():
         load_kernels(backend)
     return str(backend.device)
 

@@ -138,6 +138,12 @@ class ProblemResult(ReplyWithArrays):
     """Anything that the job recovered from or left out, in plain words."""
     error: str | None = None
 
+    def reaches(self, target: float) -> bool:
+        """Whether the value is at least this good."""
+        if self.value is None:
+            return False
+        return self.value >= target if self.sense == "max" else self.value <= target
+
     @property
     def assignment(self) -> dict[Label, int]:
         """The solution by the variables' labels, or by their indices. Empty if there is none."""

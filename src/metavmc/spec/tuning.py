@@ -133,12 +133,19 @@ class FineTune(JobBase):
     """Set by the service, in the child jobs that share a job's problems."""
 
     @property
+    def count(self) -> int:
+        return sum(map(count_of, self.problems))
+
+    def target_of(self, index: int) -> float | None:
+        return self.target
+
+    @property
     def classical_samples(self) -> int:
         return unless_auto(self.samples) or CLASSICAL_SAMPLES
 
     @model_validator(mode="after")
     def _check_count(self) -> Self:
-        if (count := sum(map(count_of, self.problems))) > MAX_PROBLEMS:
+        if (count := self.count) > MAX_PROBLEMS:
             raise ValueError(f"problems holds {count:,} problems; the limit for a job is {MAX_PROBLEMS:,}")
         if self.part:
             self.part.check_within(count)

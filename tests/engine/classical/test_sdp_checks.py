@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from metavmc.engine.classical import sdp_budget, sdp_cholesky
-from metavmc.engine.classical.sdp_budget import Budget
+from metavmc.engine.classical import sdp_cholesky, sdp_pieces
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_lanczos import eigenvalue_floor
 from metavmc.engine.classical.sdp_low_rank import UnitVectors
 from metavmc.engine.classical.sdp_peeling import eliminate, plan_rounds
+from metavmc.engine.classical.sdp_pieces import Deadline
 
 
 @pytest.fixture(scope="module", params=["small", "band", "random", "hub", "dense"])
@@ -35,35 +35,35 @@ def test_cholesky_tells_definite_from_indefinite(case, peeled, monkeypatch):
     matrix, diagonal, least = case
     if peeled:
         monkeypatch.setattr(sdp_cholesky, "_FLOPS_PER_ENTRY", 0)
-    cholesky, edge = Cholesky(matrix, Budget()), least * diagonal
-    assert edge.sum() < cholesky.certified_trace(edge * (1 + 1e-10), Budget()) < edge.sum() * (1 + 1e-9)
-    assert cholesky.certified_trace(edge * (1 - 1e-10), Budget()) == np.inf
-    assert cholesky.certified_trace(np.append(2 * edge[1:], np.nan), Budget()) == np.inf
+    cholesky, edge = Cholesky(matrix, Deadline()), least * diagonal
+    assert edge.sum() < cholesky.certified_trace(edge * (1 + 1e-10), Deadline()) < edge.sum() * (1 + 1e-9)
+    assert cholesky.certified_trace(edge * (1 - 1e-10), Deadline()) == np.inf
+    assert cholesky.certified_trace(np.append(2 * edge[1:], np.nan), Deadline()) == np.inf
 
 
 def test_peeling_leaves_the_schur_complement_within_its_planned_pattern(case):
     matrix, diagonal, least = case
-    rounds, pattern = plan_rounds(matrix, 10, 10**6, Budget())
+    rounds, pattern = plan_rounds(matrix, 10, 10**6, Deadline())
     assert bool(rounds) == (matrix.nnz < 100_000)
     full, core = matrix + scipy.sparse.diags_array(2 * least * diagonal), np.arange(len(diagonal))
     for going in rounds:
         core = core[~going]
-    found = eliminate(full.tocsr(), rounds, Budget()).toarray()
+    found = eliminate(full.tocsr(), rounds, Deadline()).toarray()
     assert np.allclose(found @ np.linalg.inv(full.toarray())[core][:, core], np.eye(len(core)))
     assert not found[~pattern.toarray()].any()
-    assert not rounds or eliminate(-full.tocsr(), rounds, Budget()) is None
+    assert not rounds or eliminate(-full.tocsr(), rounds, Deadline()) is None
 
 
 def test_a_factorisation_that_was_not_planned_proves_nothing(case, monkeypatch):
     matrix, diagonal, least = case
     monkeypatch.setattr(sdp_cholesky, "MAX_FLOPS", 0)
-    assert Cholesky(matrix, Budget()).certified_trace(0.999 * least * diagonal, Budget()) == np.inf
+    assert Cholesky(matrix, Deadline()).certified_trace(0.999 * least * diagonal, Deadline()) == np.inf
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 10, 30, 1000])
 def test_lanczos_stays_below_the_least_eigenvalue(case, steps):
     matrix, diagonal, least = case
-    floor = eigenvalue_floor(matrix, least * diagonal, steps, 1e-7, Budget())
+    floor = eigenvalue_floor(matrix, least * diagonal, steps, 1e-7, Deadline())
     assert floor <= -1
     assert floor >= {30: -1.2, 1000: -1 - 1e-6}.get(steps, -np.inf)
 
@@ -73,15 +73,15 @@ def test_lanczos_allows_for_one_eigenvalue_that_it_has_not_seen(steps):
     # Separate pairs have the eigenvalues -w and w. One pair lies just outside a dense band.
     weights = np.append(np.linspace(0.01, 0.999, 20_000), 1.0)
     matrix = scipy.sparse.kron(scipy.sparse.diags_array(weights), [[0, 1], [1, 0]], "csr")
-    assert -np.inf < eigenvalue_floor(matrix, np.ones(matrix.shape[0]), steps, 1e-9, Budget()) <= -1
+    assert -np.inf < eigenvalue_floor(matrix, np.ones(matrix.shape[0]), steps, 1e-9, Deadline()) <= -1
 
 
 def test_work_in_pieces_gives_the_same_result(case, monkeypatch):
     def results(matrix, diagonal, least):
-        vectors = UnitVectors(matrix, Budget())
+        vectors = UnitVectors(matrix, Deadline())
         vectors.relax(10, 0.0)
-        return *vectors.measure()[0], eigenvalue_floor(matrix, diagonal, 20, 0.0, Budget())
+        return *vectors.measure()[0], eigenvalue_floor(matrix, diagonal, 20, 0.0, Deadline())
 
     whole = results(*case)
-    monkeypatch.setattr(sdp_budget, "PIECE", case[0].nnz // 7)
+    monkeypatch.setattr(sdp_pieces, "PIECE", case[0].nnz // 7)
     assert results(*case) == pytest.approx(whole, rel=1e-6)

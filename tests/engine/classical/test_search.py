@@ -29,10 +29,7 @@ def search_for(model):
 
 def solve(problem):
     model = SpinModel.of(problem)
-    search = search_for(model)
-    while search.spent() < 1:
-        search.standing = search.advance(never)
-    return problem.value(model.solution(search.spins(search.leaders(search.standing)[0])))
+    return problem.value(model.solution(search_for(model).solve()[0]))
 
 
 def optimum(problem):
@@ -89,10 +86,8 @@ def test_kicks_keep_their_costs_and_the_best_state():
 
 def test_a_stalled_search_divides_its_runs():
     search = search_for(SpinModel.of(draw_problem("maxcut", 200, 0.1, "normal")))
-    search.standing = replace(search.standing, recombine=False, rounds=2)
-    whole = search.advance(never, length=3200)
-    search.standing = replace(search.standing, stalled=True)
-    divided = search.advance(never, length=3200)
+    state = replace(search.start(), recombine=False, rounds=2, length=3200)
+    whole, divided = search.advance(state, never), search.advance(replace(state, stalled=True), never)
     assert divided.sweeps == whole.sweeps
     assert len(divided.elite) >= len(whole.elite)
     assert divided.elite[0].energy <= whole.elite[0].energy + 1e-9
@@ -126,12 +121,14 @@ def test_annealers_find_a_planted_state_and_report_true_energies(annealer, resam
 
 def test_warm_states_leave_the_cold_runs_as_they_were():
     model = SpinModel.of(draw_problem("maxcut", 600, 0.02, "normal"))
-    cold, warm = search_for(model), search_for(model)
-    warm.add_warm(cold.spins(cold.advance(never, length=2000).elite[0])[None])
-    for search in (cold, warm):
-        search.standing = search.advance(never)
-    assert [state.energy for state in warm.standing.elite] == [state.energy for state in cold.standing.elite]
-    assert warm.leaders(warm.standing)[0].energy < cold.leaders(cold.standing)[0].energy
+    search = search_for(model)
+    good = search.leaders(search.advance(replace(search.start(), length=2000), never))
+    cold, warm = (
+        search.advance(state, never)
+        for state in (search.start(), search.with_warm(search.start(), np.stack(good)))
+    )
+    assert [state.energy for state in warm.elite] == [state.energy for state in cold.elite]
+    assert warm.warm[0].energy < cold.elite[0].energy
 
 
 def test_flips_from_the_local_optima_give_the_best_states():

@@ -11,9 +11,10 @@ from tests.engine.small_problems import KINDS, all_solutions, draw_problem, exac
 
 import metavmc
 from metavmc.engine.door import set_threads
-from metavmc.engine.jobs.fine_tune import attempt, bounding, ledger
+from metavmc.engine.jobs.fine_tune import bounding, results
 from metavmc.engine.local import LocalContext, LocalStore
 from metavmc.engine.problems.exact import best_states
+from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.runtime import memory
 from metavmc.engine.runtime.budget import Budget
@@ -284,7 +285,7 @@ def test_one_failure_spares_the_other_problems_and_a_failed_bound_spares_the_ans
 
         return wrapper
 
-    monkeypatch.setattr(attempt.Graph, "of_model", failing(attempt.Graph.of_model, GLASS.n))
+    monkeypatch.setattr(Graph, "of_model", failing(Graph.of_model, GLASS.n))
     monkeypatch.setattr(bounding, "certify", failing(bounding.certify, GRAPH.n))
     failed, spared = solve(GLASS, GRAPH).problems
     assert failed.error == "there was not enough memory"
@@ -293,7 +294,7 @@ def test_one_failure_spares_the_other_problems_and_a_failed_bound_spares_the_ans
 
 
 def test_tuned_networks_are_stored_while_there_is_room(monkeypatch):
-    monkeypatch.setattr(ledger, "_MOST_WEIGHT_MEGABYTES", 0.02)
+    monkeypatch.setattr(results, "_MOST_WEIGHT_MEGABYTES", 0.02)
     outcome = Host().solve(GRAPH, GRAPH, hidden=4)
     stored = safetensors.numpy.load(outcome.artifacts["weights.safetensors"])
     assert sorted(stored) == ["0/hidden_bias", "0/problem", "0/visible_bias", "0/weight"]

@@ -20,6 +20,7 @@ from metavmc.engine.door import execute
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.problems.exact import best_states
+from metavmc.engine.runtime.checkpoints import from_checkpoint, to_checkpoint
 from metavmc.engine.runtime.context import Yielded
 from metavmc.engine.sampling import run
 from metavmc.spec.admission import admit
@@ -143,8 +144,8 @@ def test_a_colour_search_moves_between_devices(monkeypatch):
     for backend in (NUMBA, STAND_IN) * 4:
         search = color_search.ColorSearch(problem, 1, keep=3, backend=backend)
         if state:
-            search.restore(state)
+            search.restore(from_checkpoint(color_search.ColorState, state))
         search.advance()
-        state = search.state()
-    assert search.sweeps == 2 * 16 + 2 * 32
-    assert [value for value, _ in search.found] == [1, 1, 1]
+        state = to_checkpoint(search.state)
+    assert search.state.sweeps == 2 * 16 + 2 * 32
+    assert search.values == [1, 1, 1]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metavmc.engine.classical.sdp import Solver, solve_relaxation
-from metavmc.engine.classical.sdp_budget import Budget
+from metavmc.engine.classical.sdp_pieces import Deadline
 from metavmc.engine.entry_points import entry_point
 from metavmc.engine.problems.model import SpinModel
 from metavmc.spec.problems import Ising, Problem, Qubo
@@ -61,11 +61,11 @@ def certify(
     `value` is that of a known solution: if it satisfies every term, the relaxation needs no solving.
     `iterations` limits the solver's sweeps or steps.
     """
-    budget = Budget(should_stop, seconds)
+    deadline = Deadline(should_stop, seconds)
     objective = _objective_of(model)
     ceiling, notes = objective.all_satisfied, tuple[str, ...]()
     if value is None or objective.sign * value < ceiling - 2 * objective.slack:
-        relaxation = solve_relaxation(model, budget, solver, iterations)
+        relaxation = solve_relaxation(model, deadline, solver, iterations)
         if relaxation.energy is None:
             return replace(objective.certificate(), notes=relaxation.notes)
         ceiling, notes = objective.ceiling(relaxation.energy), relaxation.notes

@@ -6,6 +6,7 @@ A GPU anneals thousands of replicas; the tabu search is serial, and stays on the
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +20,6 @@ from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.kernels.streams import substream
 from metavmc.engine.mcmc.systems import ColorSystem
 from metavmc.engine.problems.conflicts import conflict_graph
-from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.spec.problems import Coloring
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS
@@ -39,6 +39,21 @@ def _canonical(colors: Indices) -> Indices:
     return firsts.argsort().argsort().astype(np.int32)[inverse]
 
 
+@dataclass
+class ColorState:
+    found: list[Indices]
+    """The best distinct colourings, best first."""
+    walker: Indices
+    """Where the tabu search stands."""
+    lanes: Placed
+    """The replicas that are being annealed."""
+    sweeps: int = 0
+    rounds: int = 0
+    done: int = 0
+    """The sweeps of this round. Its tabu search counts on in the same unit."""
+    work: int = 0
+
+
 class ColorSearch:
     def __init__(
         self,
@@ -56,21 +71,17 @@ class ColorSearch:
         self._blocks = max(
             1, min(filling(backend), min(_MOST_COLORS, backend.batch_bytes // 4) // (LANES * problem.n))
         )
-        self.found: list[tuple[float, Indices]] = []
-        """The best distinct colourings with their conflicts, best first."""
-        self.sweeps = 0
-        self._round = self._done = self._work = 0
-        """`_done` counts the sweeps of this round, and goes on in the same unit through its tabu search."""
-        self._lanes: Placed = np.zeros(0, np.int8)
         self._by_degree = (-degrees).argsort(stable=True).astype(np.int32)
-        self._walker = self._greedy()
+        # The first round begins with its tabu search.
+        self.state = ColorState([], self._greedy(), np.zeros(0, np.int8), done=_FIRST_SWEEPS)
+        self.values: list[float] = []
+        """The conflicts of each colouring that was found."""
         self.offer(self._greedy(partial)[1:] for partial in given)
-        self.given = self.found[0][0] if self.found else None
+        self.given = self.values[0] if self.values else None
         """The fewest conflicts of the user's own colourings."""
-        self.offer([self._walker[1:]])
+        self.offer([self.state.walker[1:]])
         if not self.is_complete:
-            self._walk_from(self.found[0][1])
-        self._done = _FIRST_SWEEPS  # The first round begins with its tabu search.
+            self._walk_from(self.state.found[0])
 
     def _greedy(self, given: LinedUp | None = None) -> Indices:
         """A colour for each site. Those without a given one take their least conflicted, hubs first."""
@@ -100,72 +111,69 @@ class ColorSearch:
     @property
     def spent(self) -> float:
         """The share of the default effort."""
-        return self._work / (min(max(2e5 * self._graph.edges, 2e7), 3e9) + 100 * self._sweep_work)
+        return self.state.work / (min(max(2e5 * self._graph.edges, 2e7), 3e9) + 100 * self._sweep_work)
 
     @property
     def is_complete(self) -> bool:
-        return len(self.found) == self._keep and self.found[-1][0] == 0
+        return len(self.values) == self._keep and self.values[-1] == 0
 
     def offer(self, colorings: Iterable[ArrayLike]) -> None:
         offered = (np.array(coloring, np.int32) for coloring in colorings)
-        found = self.found + [(self.problem.value(colors), colors) for colors in offered]
+        found = [*zip(self.values, self.state.found, strict=True)] + [
+            (self.problem.value(colors), colors) for colors in offered
+        ]
         if self._keep > 1:
             distinct: dict[bytes, tuple[float, Indices]] = {}
             for pair in found:
                 distinct.setdefault(_canonical(pair[1]).tobytes(), pair)
             found = list(distinct.values())
-        self.found = sorted(found, key=lambda pair: pair[0])[: self._keep]
+        found = sorted(found, key=lambda pair: pair[0])[: self._keep]
+        self.values, self.state.found = [value for value, _ in found], [colors for _, colors in found]
 
     def advance(self) -> None:
         """Some ten milliseconds of work."""
-        length, key = _FIRST_SWEEPS << self._round, int(substream(np.array([self._key]), self._work)[0])
-        count = min(int(_STEP_WORK / self._sweep_work) + 1, length - self._done % length)
-        if self._done < length and self._system:
+        state = self.state
+        length, key = _FIRST_SWEEPS << state.rounds, int(substream(np.array([self._key]), state.work)[0])
+        count = min(int(_STEP_WORK / self._sweep_work) + 1, length - state.done % length)
+        if state.done < length and self._system:
             self._anneal(self._system, count, length, key)
         elif not self.is_complete:
             self._walk(int(count * self._sweep_work), key)
-        self._done, self._work = self._done + count, self._work + int(count * self._sweep_work) + 100_000
-        if self._done == 2 * length:
-            self._round, self._done = self._round + 1, 0
+        state.done, state.work = state.done + count, state.work + int(count * self._sweep_work) + 100_000
+        if state.done == 2 * length:
+            state.rounds, state.done = state.rounds + 1, 0
 
     def _anneal(self, system: ColorSystem, count: int, length: int, key: int) -> None:
+        state = self.state
         blocks = self._blocks
-        if self._done == 0:
+        if state.done == 0:
             colors = np.random.default_rng(abs(key)).integers(
                 len(system.values), size=(blocks * LANES, system.n), dtype=np.int8
             )
-            self._lanes = system.put(system.states(colors))
-        shares = np.arange(self._done, self._done + count, dtype=np.float32) / length
+            state.lanes = system.put(system.states(colors))
+        shares = np.arange(state.done, state.done + count, dtype=np.float32) / length
         cooling = system.put(_HOT * (_COLD / _HOT) ** shares[:, None])
         keys = system.put(substream(key, np.arange(blocks)))
-        system.sweep(self._lanes, library(cooling).tile(cooling, (blocks, 1, LANES)), keys, 0, True)
-        self.sweeps += count * blocks * LANES
-        if self._done + count == length:
-            best = fetch(system.energies(self._lanes)).ravel().argsort(stable=True)[: self._keep]
-            ranked = fetch(self._lanes)[best // LANES, 1 : system.n + 1, best % LANES]
+        system.sweep(state.lanes, library(cooling).tile(cooling, (blocks, 1, LANES)), keys, 0, True)
+        state.sweeps += count * blocks * LANES
+        if state.done + count == length:
+            best = fetch(system.energies(state.lanes)).ravel().argsort(stable=True)[: self._keep]
+            ranked = fetch(state.lanes)[best // LANES, 1 : system.n + 1, best % LANES]
             self.offer(ranked)
             self._walk_from(ranked[0])
 
     def _walk_from(self, colors: Indices) -> None:
-        self._walker[1:] = _canonical(colors) % self._palette
+        self.state.walker[1:] = _canonical(colors) % self._palette
 
     def _walk(self, work: int, key: int) -> None:
-        best, listed, places = np.full((3, len(self._walker)), -1, np.int32)
+        best, listed, places = np.full((3, len(self.state.walker)), -1, np.int32)
         seen, banned = np.zeros((2, len(best), self._palette), np.int32)
         color_tabu.tabu_search(
-            *self._graph.matrix[:2], self._walker, best, seen, banned, listed, places, key, work
+            *self._graph.matrix[:2], self.state.walker, best, seen, banned, listed, places, key, work
         )
         self.offer([best[1:]])
 
-    def state(self) -> Arrays:
-        found = np.array([colors for _, colors in self.found], np.int32)
-        counters = np.array([self.sweeps, self._round, self._done, self._work])
-        return {"found": found, "counters": counters, "lanes": fetch(self._lanes), "walker": self._walker}
-
-    def restore(self, state: Arrays) -> None:
-        self.found = []
-        self.offer(state["found"])
-        self.sweeps, self._round, self._done, self._work = state["counters"].tolist()
-        self._lanes, self._walker = state["lanes"].copy(), state["walker"].copy()
-        if len(self._lanes) and self._system:  # Another device may have run more replicas, or fewer.
-            self._lanes = self._system.put(np.resize(self._lanes, (self._blocks, *self._lanes.shape[1:])))
+    def restore(self, state: ColorState) -> None:
+        self.state, self.values = state, [self.problem.value(colors) for colors in state.found]
+        if len(lanes := fetch(state.lanes)) and self._system:  # Another device may have run more or fewer.
+            state.lanes = self._system.put(np.resize(lanes, (self._blocks, *lanes.shape[1:])))

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, Population
+from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, Population, annealer_for
 from metavmc.engine.kernels.arrays import Reals, Spins
+from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.placing import fetch, filling, put
 from metavmc.engine.kernels.streams import random_bits
 from metavmc.engine.mcmc.resampling import parents_of
@@ -139,6 +140,8 @@ class DenseDeviceAnnealer(DeviceAnnealer, DenseAnnealer):
         return self._best(energies, spins.__getitem__, sweeps)
 
 
-def device_annealer_for(graph: Graph) -> type[Annealer]:
+def annealer_on(backend: Backend, graph: Graph) -> type[Annealer]:
     """A GPU needs many uncoupled spins to move at once, so it turns to the dense kernel sooner than a CPU."""
+    if not backend.is_accelerator:
+        return annealer_for(graph)
     return DenseDeviceAnnealer if 16 * graph.edges > graph.order**2 else DeviceAnnealer

@@ -60,9 +60,7 @@ class AnnealingRun:
         found = RunResult(best, best.energy, runners_up, population.sweeps, population.confirmations)
         if mates is None or best.energy <= self.enough or self.should_stop():
             return found
-        # Where many replicas agree on the best energy, their children will not beat it.
-        agreeing = np.count_nonzero(population.energies <= best.energy + 1e-12 * abs(best.energy))
-        return found if agreeing >= GROUPS else self._recombined(population, found, mates)
+        return self._recombined(population, found, mates)
 
     def restarts(self) -> RunResult:
         """Many shorter anneals in the same time, most of them without resampling.

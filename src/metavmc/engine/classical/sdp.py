@@ -13,13 +13,14 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.sdp_budget import PIECE, Budget, Matrix, Stopped, pass_work
 from metavmc.engine.classical.sdp_cholesky import Cholesky
 from metavmc.engine.classical.sdp_dense import by_cvxpy, interior_point
 from metavmc.engine.classical.sdp_lanczos import FAILURE_PROBABILITY, eigenvalue_floor
 from metavmc.engine.classical.sdp_low_rank import UnitVectors
+from metavmc.engine.classical.sdp_pieces import PIECE, Deadline, Matrix, pass_work
 from metavmc.engine.kernels.blas import one_blas_thread
 from metavmc.engine.problems.model import SpinModel
+from metavmc.engine.runtime.budget import Stopped
 
 Solver = Literal["auto", "low_rank", "interior_point", "cvxpy"]
 
@@ -48,14 +49,16 @@ class SdpBound:
     notes: tuple[str, ...] = ()
 
 
-def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iterations: int | None) -> SdpBound:
+def solve_relaxation(
+    model: SpinModel, deadline: Deadline, solver: Solver, iterations: int | None
+) -> SdpBound:
     # Normalised couplings are this small only if there are none, or if their scale underflowed.
     if max(model.couplings.max(initial=0.0), -model.couplings.min(initial=0.0)) < 1e-300:
         return SdpBound(-float(np.abs(model.couplings).sum()))
     search = None
     with suppress(Stopped), one_blas_thread:
-        budget.check(needs=_LEAST_SECONDS_PER_ENTRY * 2 * len(model.couplings))
-        search = _TraceSearch(model, budget, iterations)
+        deadline.check(needs=_LEAST_SECONDS_PER_ENTRY * 2 * len(model.couplings))
+        search = _TraceSearch(model, deadline, iterations)
         if solver in ("auto", "low_rank"):
             search.run_low_rank()
         if solver == "interior_point" or (solver == "auto" and search.needs_interior_point):
@@ -73,13 +76,13 @@ def solve_relaxation(model: SpinModel, budget: Budget, solver: Solver, iteration
     return SdpBound(-search.trace / 2, tuple(notes))
 
 
-def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
+def _coupled_part(model: SpinModel, deadline: Deadline) -> Matrix:
     """The symmetric couplings, without the spins that have none."""
     starts, neighbours, weights = model.adjacency
     coupled = np.append(starts[1:] > starts[:-1], True)
     numbers, columns = coupled.cumsum(dtype=np.int32) - np.int32(1), np.empty_like(neighbours)
     for first in range(0, len(columns), PIECE):
-        budget.check()
+        deadline.check()
         columns[first : first + PIECE] = numbers[neighbours[first : first + PIECE]]
     return Matrix((weights, columns, starts[coupled]), shape=(int(numbers[-1]),) * 2)
 
@@ -87,18 +90,18 @@ def _coupled_part(model: SpinModel, budget: Budget) -> Matrix:
 class _TraceSearch:
     """Closes in on the least feasible `sum(d)` from both sides."""
 
-    def __init__(self, model: SpinModel, budget: Budget, iterations: int | None) -> None:
-        self.model, self.budget, self.iterations = model, budget, iterations
-        self.matrix = _coupled_part(model, budget)
+    def __init__(self, model: SpinModel, deadline: Deadline, iterations: int | None) -> None:
+        self.model, self.deadline, self.iterations = model, deadline, iterations
+        self.matrix = _coupled_part(model, deadline)
         self.tolerance = 1e-6 if self.matrix.shape[0] <= 256 else 1e-5
-        budget.check()
+        deadline.check()
         self.trace = self.dominant_trace = 2 * float(np.abs(model.couplings).sum())
         """The least certified `sum(d)`. At first d is the row sums, which make the diagonal dominant."""
         self.reached = 0.0
         """A lower bound on `sum(d)`: the best value that unit vectors have attained."""
         self.randomised = False
-        budget.check()
-        self.cholesky = Cholesky(self.matrix, budget)
+        deadline.check()
+        self.cholesky = Cholesky(self.matrix, deadline)
 
     @property
     def is_useful(self) -> bool:
@@ -118,28 +121,28 @@ class _TraceSearch:
     def needs_interior_point(self) -> bool:
         order = self.matrix.shape[0]
         pays = any(order <= most and self.looseness > loose for most, loose in _INTERIOR_POINT_ORDERS.items())
-        return pays and 100 * order**3 < _FLOPS_PER_SECOND * self.budget.seconds_left
+        return pays and 100 * order**3 < _FLOPS_PER_SECOND * self.deadline.seconds_left
 
     @property
     def needs_cvxpy(self) -> bool:
-        untimed = self.budget.seconds_left == math.inf
+        untimed = self.deadline.seconds_left == math.inf
         return untimed and self.matrix.shape[0] <= _CVXPY_ORDER and self.looseness > _LOOSE
 
     @property
     def _can_factor(self) -> bool:
-        return self.cholesky.flops < _FLOPS_PER_SECOND * self.budget.seconds_left / 2
+        return self.cholesky.flops < _FLOPS_PER_SECOND * self.deadline.seconds_left / 2
 
     def run_low_rank(self) -> None:
-        vectors, work = UnitVectors(self.matrix, self.budget), pass_work(self.matrix)
+        vectors, work = UnitVectors(self.matrix, self.deadline), pass_work(self.matrix)
         passes = int(min(_MOST_PASSES, max(_LEAST_PASSES, _WORK / work)))
         sweeps = self.iterations or passes
-        reserve, next_try = self.budget.seconds_left * 0.7, 0.0
+        reserve, next_try = self.deadline.seconds_left * 0.7, 0.0
         while True:
             vectors.relax(min(sweeps - vectors.sweeps, max(16, vectors.sweeps // 4)), reserve)
             pulls, shortfall = self._measure(vectors)
             if self.reached >= (1 - self.tolerance) * self.trace:
                 return
-            if vectors.sweeps >= sweeps or self.budget.seconds_left < reserve:
+            if vectors.sweeps >= sweeps or self.deadline.seconds_left < reserve:
                 break
             if shortfall <= self.tolerance and vectors.sweeps >= next_try:
                 if not self._can_factor:
@@ -154,10 +157,10 @@ class _TraceSearch:
 
     def run_interior_point(self) -> None:
         steps = self.iterations or _NEWTON_STEPS
-        self._accept(*interior_point(self.matrix.toarray(), _FINEST, steps, self.budget))
+        self._accept(*interior_point(self.matrix.toarray(), _FINEST, steps, self.deadline))
 
     def run_cvxpy(self) -> None:
-        self.budget.check()
+        self.deadline.check()
         if solved := by_cvxpy(self.matrix.toarray(), _FINEST, self.iterations or _NEWTON_STEPS):
             self._accept(*solved)
 
@@ -174,20 +177,20 @@ class _TraceSearch:
             self._repair(diagonal, _FINEST, _MOST_PASSES)
 
     def _prove(self, diagonal: NDArray[np.float64]) -> bool:
-        trace = self.cholesky.certified_trace(diagonal, self.budget)
+        trace = self.cholesky.certified_trace(diagonal, self.deadline)
         if trace < self.trace:
             self.trace, self.randomised = trace, False
         return trace < math.inf
 
     def _repair(self, diagonal: NDArray[np.float64], tolerance: float, steps: int) -> None:
         """Scale d until it is feasible: Lanczos finds the factor, and Cholesky proves it if it can."""
-        floor = eigenvalue_floor(self.matrix, diagonal, steps, tolerance, self.budget)
+        floor = eigenvalue_floor(self.matrix, diagonal, steps, tolerance, self.deadline)
         diagonal = diagonal * (_FINEST - floor)
         if (trace := float(diagonal.sum())) < self.trace:
             earlier = self.trace, self.randomised
             self.trace, self.randomised = trace, True
             if self._can_factor:
-                proved = self.cholesky.certified_trace(diagonal, self.budget)
+                proved = self.cholesky.certified_trace(diagonal, self.deadline)
                 self.trace, self.randomised = min(earlier, (proved, False))
 
 

@@ -11,8 +11,8 @@ from scipy.linalg import blas, lapack
 from scipy.sparse import diags_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from metavmc.engine.classical.sdp_budget import Budget, Matrix
 from metavmc.engine.classical.sdp_peeling import Mask, eliminate, plan_rounds
+from metavmc.engine.classical.sdp_pieces import Deadline, Matrix
 
 _TILE = 128
 _ONE_TILE = 512
@@ -31,14 +31,14 @@ _CHEAP_FLOPS = 1e10
 class Cholesky:
     """A plan to factor `matrix + diag(d)` for any d. `flops` is infinite if no plan is affordable."""
 
-    def __init__(self, matrix: Matrix, budget: Budget) -> None:
+    def __init__(self, matrix: Matrix, deadline: Deadline) -> None:
         order, most = matrix.shape[0], MAX_FLOPS
         if order > _DENSE_ORDER:
             most = min(most, max(_CHEAP_FLOPS, _FLOPS_PER_ENTRY * matrix.nnz))
         self._matrix, self._tiling = matrix, _Tiling(matrix, most)
         self._rounds: list[Mask] = []
         if self.flops > _FLOPS_PER_ENTRY * matrix.nnz and matrix.nnz <= _SPARSE_ENTRIES / 2:
-            rounds, core = plan_rounds(matrix, _ONE_TILE, _SPARSE_ENTRIES, budget)
+            rounds, core = plan_rounds(matrix, _ONE_TILE, _SPARSE_ENTRIES, deadline)
             if rounds and (tiling := _Tiling(core, most)).flops < min(self.flops, most):
                 self._rounds, self._tiling = rounds, tiling
 
@@ -46,22 +46,22 @@ class Cholesky:
     def flops(self) -> float:
         return self._tiling.flops
 
-    def certified_trace(self, diagonal: NDArray[np.float64], budget: Budget) -> float:
+    def certified_trace(self, diagonal: NDArray[np.float64], deadline: Deadline) -> float:
         """A number t with `s' matrix s >= -t` for all unit vectors s_i; infinite if the test fails.
 
         If the factorisation of A runs to its end, then A + E is positive semidefinite, with
         `|E_ij| <= g sqrt(A_ii A_jj)` and g about (n + 1) units of rounding, in any order of summation
         (Demmel's bound). So `s' E s <= g n trace(A)`. Twice that is allowed.
         """
-        if self.flops == np.inf or not self._factors(diagonal, budget):
+        if self.flops == np.inf or not self._factors(diagonal, deadline):
             return np.inf
         return float(diagonal.sum() * (1 + (len(diagonal) + 8) ** 2 * np.finfo(np.float64).eps))
 
-    def _factors(self, diagonal: NDArray[np.float64], budget: Budget) -> bool:
+    def _factors(self, diagonal: NDArray[np.float64], deadline: Deadline) -> bool:
         if not self._rounds:
-            return self._tiling.factors(self._matrix, diagonal, budget)
-        core = eliminate((self._matrix + diags_array(diagonal)).tocsr(), self._rounds, budget)
-        return core is not None and self._tiling.factors(core, np.zeros(core.shape[0]), budget)
+            return self._tiling.factors(self._matrix, diagonal, deadline)
+        core = eliminate((self._matrix + diags_array(diagonal)).tocsr(), self._rounds, deadline)
+        return core is not None and self._tiling.factors(core, np.zeros(core.shape[0]), deadline)
 
 
 class _Tiling:
@@ -95,14 +95,14 @@ class _Tiling:
                 return np.inf
         return flops
 
-    def factors(self, matrix: Matrix, diagonal: NDArray[np.float64], budget: Budget) -> bool:
+    def factors(self, matrix: Matrix, diagonal: NDArray[np.float64], deadline: Deadline) -> bool:
         """Whether the factorisation of `matrix + diag(diagonal)` runs to its end."""
         if self._order is not None:
             matrix, diagonal = matrix[self._order][:, self._order], diagonal[self._order]
         size = self._tile
         updates: dict[tuple[int, int], NDArray[np.float64]] = {}
         for tile, below in enumerate(self._below):
-            budget.check()
+            deadline.check()
             rows, span = [tile, *sorted(below)], slice(tile * size, (tile + 1) * size)
             strip = matrix[span] if len(self._below) > 1 else matrix
             blocks = _blocks(strip, rows, size)
@@ -114,7 +114,7 @@ class _Tiling:
                 return False
             factors: dict[int, NDArray[np.float64]] = {}
             for row, block in zip(rows[1:], blocks[1:], strict=True):
-                budget.check()
+                deadline.check()
                 factors[row] = blas.dtrsm(1.0, pivot, block, side=1, lower=1, trans_a=1, overwrite_b=1)
                 for column, factor in factors.items():
                     earlier = updates.get((row, column))

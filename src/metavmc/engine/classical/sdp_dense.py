@@ -11,25 +11,25 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from metavmc.engine.classical.sdp_budget import Budget
+from metavmc.engine.classical.sdp_pieces import Deadline
 
 Array = NDArray[np.float64]
 
 
-def interior_point(couplings: Array, tolerance: float, steps: int, budget: Budget) -> tuple[Array, float]:
+def interior_point(couplings: Array, tolerance: float, steps: int, deadline: Deadline) -> tuple[Array, float]:
     """Follow the path `(J + diag(d)) X = mu I` by predictor-corrector steps, with both sides feasible."""
-    order, reserve = len(couplings), budget.seconds_left / 8
+    order, reserve = len(couplings), deadline.seconds_left / 8
     gram, diagonal = np.eye(order), np.full(order, 1.1 * np.abs(couplings).sum(1).max())
     reached, length = 0.0, 1.0
     for _ in range(steps):
         gap = diagonal.sum() - reached
-        if gap <= tolerance * reached or not length or budget.seconds_left < reserve:
+        if gap <= tolerance * reached or not length or deadline.seconds_left < reserve:
             break
-        budget.check()
+        deadline.check()
         dual = couplings + np.diag(diagonal)
         inverse, _ = lapack.dpotri(lapack.dpotrf(dual)[0])
         inverse += np.triu(inverse, 1).T
-        budget.check()
+        deadline.check()
         system, failed = lapack.dpotrf(inverse * gram)
         if failed:
             break
@@ -38,11 +38,11 @@ def interior_point(couplings: Array, tolerance: float, steps: int, budget: Budge
         guessed_move = _symmetric(-gram - (inverse * guess) @ gram)
         mu = gap / order * max(0.1, (1 - length) ** 2)
         change, _ = lapack.dpotrs(system, mu * inverse.diagonal() - 1 - (inverse * guessed_move) @ guess)
-        budget.check()
+        deadline.check()
         move = _symmetric(
             mu * inverse - gram - inverse @ (change[:, None] * gram + guess[:, None] * guessed_move)
         )
-        lengths = _step_length(gram, move, budget), _step_length(dual, np.diag(change), budget)
+        lengths = _step_length(gram, move, deadline), _step_length(dual, np.diag(change), deadline)
         gram, diagonal, length = gram + lengths[0] * move, diagonal + lengths[1] * change, min(lengths)
         reached = _attained(couplings, gram)
     return diagonal, reached
@@ -52,10 +52,10 @@ def _symmetric(matrix: Array) -> Array:
     return (matrix + matrix.T) / 2
 
 
-def _step_length(matrix: Array, direction: Array, budget: Budget) -> float:
+def _step_length(matrix: Array, direction: Array, deadline: Deadline) -> float:
     """How far to go in a direction and stay well inside the cone; 0 if there is no room."""
     for length in (0.7**retreats for retreats in range(30)):
-        budget.check()
+        deadline.check()
         if not lapack.dpotrf((matrix + 1.1 * length * direction).T, clean=0, overwrite_a=1)[1]:
             return length
     return 0.0

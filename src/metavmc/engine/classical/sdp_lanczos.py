@@ -18,9 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigvalsh_tridiagonal, lapack
 
-from metavmc.engine.classical.sdp_budget import Budget, Matrix, Stopped, row_pieces
+from metavmc.engine.classical.sdp_pieces import Deadline, Matrix, row_pieces
 from metavmc.engine.kernels.host.sdp import PROBES, lanczos_rows, subtract_multiple
 from metavmc.engine.kernels.simd import aligned
+from metavmc.engine.runtime.budget import Stopped
 
 FAILURE_PROBABILITY = 1e-20
 # P(chi-squared < t) <= (t / 2)^h / h!, with h half the degrees of freedom.
@@ -28,18 +29,18 @@ _LEAST_SHARE = math.sqrt(2 * (FAILURE_PROBABILITY * math.factorial(PROBES // 2))
 
 
 def eigenvalue_floor(
-    matrix: Matrix, diagonal: NDArray[np.float64], steps: int, tolerance: float, budget: Budget
+    matrix: Matrix, diagonal: NDArray[np.float64], steps: int, tolerance: float, deadline: Deadline
 ) -> float:
     """A number x with `matrix - x diag(diagonal)` positive semidefinite. It may be minus infinity.
 
-    Ends after `steps`, when the budget does, or once x is within `tolerance` of the best such number.
+    Ends after `steps`, at the deadline, or once x is within `tolerance` of the best such number.
     """
     scales, pieces = diagonal**-0.5, row_pieces(matrix)
     entries, current = np.empty(matrix.nnz), aligned((len(scales), PROBES), np.float64)
     random, degrees = np.random.default_rng(0), np.diff(matrix.indptr)
     squares = norm = 0.0
     for first, last in pieces:
-        budget.check()
+        deadline.check()
         span = slice(matrix.indptr[first], matrix.indptr[last])
         entries[span] = matrix.data[span] * np.repeat(scales[first:last], degrees[first:last])
         # The row sums of |matrix| / diagonal bound the norm of the scaled matrix's magnitudes.
@@ -58,13 +59,13 @@ def eigenvalue_floor(
         while len(alphas) < steps:
             dot = squares = 0.0
             for first, last in pieces:
-                budget.check()
+                deadline.check()
                 dot += lanczos_rows(
                     matrix.indptr, matrix.indices, entries, current, previous, 1 / length,
                     length / earlier_length if alphas else 0.0, first, last,
                 )  # fmt: skip
             for first, last in pieces:
-                budget.check()
+                deadline.check()
                 squares += subtract_multiple(previous[first:last], current[first:last], dot / length**2)
             alphas.append(dot / length)
             betas.append(math.sqrt(squares))

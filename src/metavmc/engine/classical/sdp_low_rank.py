@@ -3,21 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.classical.sdp_budget import Budget, Matrix, passes_per_piece, row_pieces
+from metavmc.engine.classical.sdp_pieces import Deadline, Matrix, passes_per_piece, row_pieces
 from metavmc.engine.kernels.host.sdp import RANK, relax_rows
 from metavmc.engine.kernels.simd import aligned
 
 
 class UnitVectors:
-    def __init__(self, matrix: Matrix, budget: Budget) -> None:
-        self.matrix, self.budget, self.pieces = matrix, budget, row_pieces(matrix)
+    def __init__(self, matrix: Matrix, deadline: Deadline) -> None:
+        self.matrix, self.deadline, self.pieces = matrix, deadline, row_pieces(matrix)
         self.sweeps = 0
         self.pulls = np.empty(matrix.shape[0])
         self.vectors = aligned((matrix.shape[0], RANK), np.float32)
         self.couplings = np.empty(matrix.nnz, np.float32)
         random = np.random.default_rng(1)
         for first, last in self.pieces:
-            budget.check()
+            deadline.check()
             rows = random.random(out=self.vectors[first:last], dtype=np.float32)
             rows -= 0.5
             rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
@@ -28,7 +28,7 @@ class UnitVectors:
     def relax(self, sweeps: int, reserve: float) -> None:
         """Sweep until done, or until only `reserve` seconds are left."""
         end, batch = self.sweeps + sweeps, passes_per_piece(self.matrix)
-        while self.sweeps < end and self.budget.seconds_left >= reserve:
+        while self.sweeps < end and self.deadline.seconds_left >= reserve:
             counts = np.arange(self.sweeps, min(end, self.sweeps + batch))
             # The rate creeps up to 2 as the slow modes take over, like the momentum of Nesterov's method.
             self._sweep((2 - 1 / (1 + np.minimum(counts, 1000) / 6)).astype(np.float32))
@@ -46,7 +46,7 @@ class UnitVectors:
     def _sweep(self, rates: NDArray[np.float32]) -> float:
         strain, matrix = 0.0, self.matrix
         for first, last in self.pieces:
-            self.budget.check()
+            self.deadline.check()
             strain += relax_rows(
                 matrix.indptr, matrix.indices, self.couplings, self.vectors, self.pulls, rates, first, last
             )

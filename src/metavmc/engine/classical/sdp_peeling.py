@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import eye_array
 
-from metavmc.engine.classical.sdp_budget import Budget, Matrix
+from metavmc.engine.classical.sdp_pieces import Deadline, Matrix
 
 Mask = NDArray[np.bool_]
 
@@ -17,14 +17,14 @@ _PICKS = 3
 
 
 def plan_rounds(
-    matrix: Matrix, least_order: int, most_entries: int, budget: Budget
+    matrix: Matrix, least_order: int, most_entries: int, deadline: Deadline
 ) -> tuple[list[Mask], Matrix]:
     """The spins that go in each round, and a matrix with an entry wherever the core can have one."""
     rounds: list[Mask] = []
     pattern = Matrix((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
     pattern = (pattern + eye_array(matrix.shape[0], dtype=bool)).tocsr()
     while pattern.shape[0] > least_order:
-        budget.check()
+        deadline.check()
         going = _uncoupled(pattern)
         fill = np.square(np.diff(pattern.indptr)[going] - 1.0).sum()
         if going.mean() < _LEAST_SHARE or going.all() or pattern.nnz + fill > most_entries:
@@ -47,10 +47,10 @@ def _uncoupled(pattern: Matrix) -> Mask:
     return going
 
 
-def eliminate(matrix: Matrix, rounds: list[Mask], budget: Budget) -> Matrix | None:
+def eliminate(matrix: Matrix, rounds: list[Mask], deadline: Deadline) -> Matrix | None:
     """The Schur complement on the core, or None if a pivot shows that the matrix is not positive definite."""
     for going in rounds:
-        budget.check()
+        deadline.check()
         pivots = matrix.diagonal()[going]
         if not np.all((pivots > 0) & np.isfinite(pivots)):
             return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from metavmc.engine.classical.annealer import Annealer, SingleReplicaAnnealer, annealer_for
-from metavmc.engine.classical.device_annealer import device_annealer_for
+from metavmc.engine.classical.device_annealer import annealer_on
 from metavmc.engine.classical.kicks import DECISIVE, USEFUL, cost_ratio, kicked
 from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
 from metavmc.engine.classical.reduction import Reduction
@@ -16,6 +16,7 @@ from metavmc.engine.classical.runs import SELF_AVERAGING, AnnealingRun, RunResul
 from metavmc.engine.kernels.arrays import Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.problems.graph import Graph
+from metavmc.engine.runtime.budget import stop_point
 
 _FIRST_WORK, _SETUP_WORK = 150_000, 30
 """The first runs cost about as much as the setup: a fixed part, and a part for each edge."""
@@ -55,9 +56,17 @@ class SearchState:
     """Whether the last round found nothing better."""
     work: int = 0
     sweeps: int = 0
+    kick_cost: float | None = None
+    """The problem's `cost_ratio`, which the first round measures."""
+
+    def agrees(self, effort: int = 1) -> bool:
+        """Whether enough independent runs have found the best energy."""
+        return self.confirmations >= _CONFIRMATIONS * effort
 
 
 class Search:
+    """What stays the same in every round. The methods take a SearchState, and give the next."""
+
     def __init__(
         self,
         graph: Graph,
@@ -73,13 +82,16 @@ class Search:
         spins[1:][streams().random(core.order - 1) < 0.5] = -1
         energy, self._costs = core.descend(spins)
         self._greedy = State(energy, spins)
-        on_host, self._backend = not backend.is_accelerator, backend
-        self._kind = annealer_for(core) if on_host or not core.edges else device_annealer_for(core)
-        self.runs = 2 if on_host else 1
+        self._backend, self.is_exhausted = backend, not core.edges
+        """Whether the reductions left nothing to anneal."""
+        self._kind = annealer_for(core) if self.is_exhausted else annealer_on(backend, core)
+        self.runs = 1 if backend.is_accelerator else 2
         """Runs from random states (cold runs) in a round. Fixed, so that threads cannot change the result."""
         self.sweep_work = self._kind.sweep_work(core)
-        length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * core.edges) // self.sweep_work)
-        self.standing = SearchState(length, _is_local(core), [self._greedy])
+
+    def start(self) -> SearchState:
+        length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * self._core.edges) // self.sweep_work)
+        return SearchState(length, _is_local(self._core), [self._greedy])
 
     @cached_property
     def _annealer(self) -> Annealer:
@@ -90,79 +102,82 @@ class Search:
         return SingleReplicaAnnealer(self._core, self._costs)
 
     @cached_property
-    def _kick_cost(self) -> float:
-        return cost_ratio(self._core, self._greedy.spins, self._costs, self._streams(0))
-
-    def _uses_single_replica(self, sweeps: int) -> bool:
-        """A population overtakes one slower replica only once runs are long for the problem's size."""
-        sparse = self._kind is Annealer and self._keep == 1
-        return sparse and not self.standing.recombine and sweeps * _SPINS_PER_SINGLE_SWEEP < self._core.order
-
-    @cached_property
     def _reduced_energy(self) -> float:
         """What the reductions took out of every state's energy."""
-        state = self.standing.elite[0]
-        return self._expanded(state).energy - state.energy
+        return self._expanded(self._greedy).energy - self._greedy.energy
 
     @property
-    def exhausted(self) -> bool:
-        """Whether there is nothing left to anneal."""
-        return not self._core.edges
-
-    @property
-    def proven(self) -> bool:
-        if not self.exhausted:
-            return False
+    def is_proof(self) -> bool:
+        """Whether the reductions alone give the optimum."""
         sizes = np.abs(self.graph.weights)
-        return bool(sizes.min(initial=np.inf) > _EXACT_RANGE * sizes.max(initial=0.0))
+        return self.is_exhausted and bool(sizes.min(initial=np.inf) > _EXACT_RANGE * sizes.max(initial=0.0))
 
-    def spent(self, patience: int = 1) -> float:
-        """The share of the default effort, times `patience`, that is used. It is 1 when no round is due."""
-        standing = self.standing
-        sweeps = min(max(_BUDGET // self.sweep_work, 2500), 4000 * self._core.order)
-        budget = patience * sweeps * self.sweep_work
-        if self.exhausted or standing.work + self.runs * standing.length * self.sweep_work > budget:
+    def round_work(self, state: SearchState) -> int:
+        return self.runs * state.length * self.sweep_work
+
+    def spent(self, state: SearchState, effort: int = 1) -> float:
+        """The share of the default work, times `effort`, that is used. It is 1 when no round is due."""
+        budget = (
+            effort * self.sweep_work * min(max(_BUDGET // self.sweep_work, 2500), 4000 * self._core.order)
+        )
+        if self.is_exhausted or state.work + self.round_work(state) > budget:
             return 1.0
-        return min(1.0, max(standing.work / budget, standing.confirmations / (_CONFIRMATIONS * patience)))
+        return min(1.0, max(state.work / budget, state.confirmations / (_CONFIRMATIONS * effort)))
 
-    def agrees(self, patience: int = 1) -> bool:
-        """Whether enough independent runs have found the best energy."""
-        return self.standing.confirmations >= _CONFIRMATIONS * patience
+    def leaders(self, state: SearchState, since: SearchState | None = None) -> list[Spins]:
+        """The `keep` best states of the whole problem, but for those that led in an earlier round."""
+        known = {id(each.spins) for each in self._best(since)} if since and since.rounds else set()
+        return [self._expanded(each).spins for each in self._best(state) if id(each.spins) not in known]
 
-    def leaders(self, standing: SearchState) -> list[State]:
-        """The `keep` best states of the reduced problem."""
-        return self._ranked(standing.elite + standing.warm)[: self._keep]
-
-    def spins(self, state: State) -> Spins:
-        """Expand a state of the reduced problem to the whole problem."""
-        return self._expanded(state).spins
+    def _best(self, state: SearchState) -> list[State]:
+        return self._ranked(state.elite + state.warm)[: self._keep]
 
     def _expanded(self, state: State) -> State:
         reduction = self._reduction
         return local_optimum(self.graph, reduction.expand(state.spins)) if reduction.passes else state
 
-    def add_warm(self, states: Spins) -> None:
+    def with_warm(self, state: SearchState, states: Spins) -> SearchState:
         """Reheat these states of the whole problem beside the cold runs, for as long as they stay ahead."""
         warm = [local_optimum(self._core, spins) for spins in self._reduction.project(states)]
-        self.standing = replace(self.standing, warm=self._ranked(self.standing.warm + warm))
+        return replace(state, warm=self._ranked(state.warm + warm))
+
+    def solve(self) -> list[Spins]:
+        """The leaders after the default work, which has stop points."""
+        state = self.start()
+        while self.spent(state) < 1:
+            stop_point()
+            state = self.advance(state, lambda: False)
+        return self.leaders(state)
+
+    def _uses_single_replica(self, state: SearchState, sweeps: int) -> bool:
+        """A population overtakes one slower replica only once runs are long for the problem's size."""
+        sparse = self._kind is Annealer and self._keep == 1
+        return sparse and not state.recombine and sweeps * _SPINS_PER_SINGLE_SWEEP < self._core.order
 
     def advance(
         self,
+        before: SearchState,
         should_stop: Callable[[], bool],
         target: float | None = None,
         mapper: Mapper = map,
-        runs: int | None = None,
-        length: int | None = None,
+        threads: int | None = None,
+        stretch: float = 1.0,
     ) -> SearchState:
-        """The state after one more round, which ends early if a run reaches the energy `target`."""
-        before, core, done = self.standing, self._core, list[RunResult]()
-        runs, sweeps, ended = runs or self.runs, length or before.length, False
+        """The state after one more round, which ends early if a run reaches the energy `target`.
+
+        Under a time limit, a round has a run for each of its `threads`, and `stretch` times its length.
+        """
+        core, done, ended = self._core, list[RunResult](), False
+        runs = max(1, threads - bool(before.warm)) if threads else self.runs
+        sweeps, kick_cost = max(2, int(stretch * before.length)), before.kick_cost
+        if kick_cost is None:
+            kick_cost = cost_ratio(core, self._greedy.spins, self._costs, self._streams(0))
         enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
-        single = self._uses_single_replica(sweeps)
+        single = self._uses_single_replica(before, sweeps)
         annealer, steps = (
             (self._single, sweeps * SingleReplicaAnnealer.speed) if single else (self._annealer, sweeps)
         )
-        if before.rounds and self._kick_cost < DECISIVE:
+        if before.rounds and kick_cost < DECISIVE:
             steps = max(steps // _KICKS_PER_FLIPS, min(steps, FEWEST_SWEEPS))
 
         # Recombination gets another try now and then, in runs that are neither very long nor very short.
@@ -182,7 +197,7 @@ class Search:
                 found = plan.restarts()
             else:
                 found = plan.anneal(warm, mates, self._keep > 1)
-            if found.best.energy <= enough or stopping() or self._kick_cost >= USEFUL:
+            if found.best.energy <= enough or stopping() or kick_cost >= USEFUL:
                 return found
             best = kicked(core, found.best, sweeps * self.sweep_work, rng, stopping)
             return found if same(best.energy, found.best.energy) else found.improved(best, best.energy, [])
@@ -209,11 +224,12 @@ class Search:
             stalled=same(before.elite[0].energy, best),
             work=before.work + len(cold) * sweeps * self.sweep_work,
             sweeps=before.sweeps + sum(run.sweeps for run in done),
+            kick_cost=kick_cost,
         )
 
     def _ranked(self, states: list[State]) -> list[State]:
         """The best distinct states. Without fields, a state and its mirror image count as one."""
-        symmetric = self._core.starts[1] == 0 and not self.exhausted
+        symmetric = self._core.starts[1] == 0 and not self.is_exhausted
         distinct: dict[bytes, State] = {}
         for state in sorted(states, key=lambda state: state.energy):
             mirrored = symmetric and state.spins[1] < 0

@@ -28,17 +28,17 @@ def _run(spec: Match, job: JobResources) -> Outcome:
     fitting, untried = matching.shortlist(stored, model.problem)
     trial = matching.short_trial(job.backend, unless_auto(spec.hidden))
     ranking = matching.rank(job.context, fitting, [model], trial, spec.seed)
-    chosen, choice = ranking[0], matching.verdict(ranking)
+    chosen, choice = ranking[0], matching.best_of(ranking)
     if spec.initialization != "auto":
-        chosen = next(contender for contender in ranking if bool(contender.initialization) == bool(fitting))
+        chosen = next(each for each in ranking if bool(each.initialization) == bool(fitting))
         choice = StartChoice(initialization=chosen.initialization, reason="the request names it")
     tried = [
         Candidate(
-            initialization=contender.initialization,
-            score=next((Estimate(mean=own.value, error=own.error) for own in contender.scores), None),
-            reason=f"ranked {place} in the trial" if contender.scores else "its trial diverged",
+            initialization=each.initialization,
+            score=next((Estimate(mean=own.value, error=own.error) for own in each.scores), None),
+            reason=f"ranked {place} in the trial" if each.scores else "its trial diverged",
         )
-        for place, contender in enumerate(ranking, 1)
+        for place, each in enumerate(ranking, 1)
     ]
     # The same stream as in the trial gives the very weights that were scored.
     start = random_start(model.problem) if spec.initialization == "random" else chosen.start

@@ -63,7 +63,7 @@ class Sampling(Solver):
         self.running: dict[int, SamplingRun] = {}
         self.initial = InitialWeights.of(job.context, spec.neural.initialization if spec.neural else "random")
         self.start: Start | None = None
-        self.split = Split(spec, job.budget, job.backend.device.type, spec.count, self._rough_seconds)
+        self.split = Split(spec, job.budget, job.backend.device, spec.count, self._rough_seconds)
         self.own = range(self.split.part.first, self.split.part.end)
 
     @cached_property

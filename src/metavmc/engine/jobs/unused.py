@@ -4,9 +4,15 @@ from collections.abc import Iterator
 
 from metavmc.spec.base import Request
 from metavmc.spec.ensembles import Magnet, PerturbedGraph
-from metavmc.spec.jobs import JobSpec, MetaTrain, Sample
-from metavmc.spec.results import Result, SampleResult
+from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain, Sample
+from metavmc.spec.results import ProblemResult, Result, SampleResult, StoppedBy
 from metavmc.spec.settings import unused_note
+
+_WHY_NO_NETWORK: dict[StoppedBy | None, str] = {
+    "proof": "the answer was proven best before the network ran",
+    "target": "the target was reached before the network ran",
+    "cancelled": "the job was cancelled before the network ran",
+}
 
 
 def unused_settings(spec: JobSpec, result: Result) -> list[str]:
@@ -17,6 +23,21 @@ def unused_settings(spec: JobSpec, result: Result) -> list[str]:
     if isinstance(spec, MetaTrain) and not spec.inner_steps and not spec.sampler:
         notes += unused_note(spec, ["optimizer"], "there are no inner steps")
     return list(dict.fromkeys(notes))
+
+
+def unused_by_problem(spec: FineTune, result: ProblemResult, start: str | None) -> list[str]:
+    """`start` is the name of the start that the request names."""
+    if result.error:
+        return []
+    if result.start is None:
+        settings = ["steps"] * bool(spec.steps) + ["samples", "hidden", "optimizer"]
+        why = _WHY_NO_NETWORK.get(result.stopped_by, "the variational stage was skipped")
+        why = "a colouring has no wavefunction" if result.type == "coloring" else why
+    elif result.type == "pauli" and spec.quantum.state:
+        settings, why = ["hidden"], "the network goes on from `quantum.state`"
+    else:
+        return unused_note(spec, ["optimizer"], "the network took no step") if result.steps == 0 else []
+    return [f"The start {start} was not used: {why}."] * bool(start) + unused_note(spec, settings, why)
 
 
 def _of_ensembles(node: object) -> Iterator[str]:

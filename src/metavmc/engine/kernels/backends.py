@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _VERSIONS = {"torch": "reference", "numba": "cpu", "triton": "gpu"}
 _WORK_PER_THREAD = 1e6
+_GPU_LOCKS: dict[torch.device, threading.RLock] = {}
 
 Counter = int | Tensor
 """A number that a replayed step changes has to live on the device."""
@@ -75,6 +77,18 @@ class Backend:
     def compiles_for_each_size(self) -> bool:
         """Whether each power of two of hidden units has kernels of its own."""
         return self.name == "triton"
+
+    @contextmanager
+    def launching(self) -> Iterator[None]:
+        """Triton launches on the current GPU, wherever its tensors are.
+
+        Threads take turns at a GPU, since a graph that one captures would take in the work of another.
+        """
+        if self.device.type != "cuda":
+            yield
+            return
+        with _GPU_LOCKS.setdefault(self.device, threading.RLock()), torch.cuda.device(self.device):
+            yield
 
     def _family(self, name: str) -> Any:
         """Each family's `interface` has mypy check that its versions fit the Protocol."""

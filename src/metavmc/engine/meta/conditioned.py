@@ -80,7 +80,7 @@ def _relax(
     backend: Backend, graphs: list[Graph], layers: _Floats, drives: _Floats, training: bool
 ) -> tuple[_Floats, Callable[[_Floats], _Floats]]:
     """The kernel and its backward pass. A CPU takes large graphs a few at a time, so it can stop."""
-    most = _ENTRIES_PER_CALL * thread_count() if backend.device.type == "cpu" else math.inf
+    most = math.inf if backend.is_accelerator else _ENTRIES_PER_CALL * thread_count()
     patterns, backward_passes = list[NDArray[np.float32]](), []
     for group in in_batches(range(len(graphs)), lambda k: min(len(graphs[k][1]), _ENTRIES_PER_CALL), most):
         stop_point()

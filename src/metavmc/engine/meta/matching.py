@@ -26,7 +26,7 @@ _FREE_WORK = 3e8
 
 
 @dataclass(frozen=True)
-class Contender:
+class TrialResult:
     initialization: InitializationRef | None
     start: Starter
     scores: list[Score]
@@ -68,24 +68,24 @@ def shortlist(
 
 def rank(
     context: Context, fitting: Sequence[Initialization], models: Sequence[SpinModel], trial: Trial, seed: int
-) -> list[Contender]:
+) -> list[TrialResult]:
     """The given starts and the fallback, best first."""
     fitting = sorted(fitting, key=lambda info: info.name != BUILTIN)  # It wins ties, being the safest.
     starts: list[tuple[InitializationRef | None, str, Starter]] = [
         *((info.ref, info.label, load_start(context, info.id)[1]) for info in fitting),
         (None, *fallback_start(models[0].problem)),
     ]
-    contenders = []
+    results = []
     for ref, name, start in starts:
         problems = ((model, trial_stream(seed, index)) for index, model in enumerate(models))
         scores = trial.scores(start, problems)
-        contenders.append(Contender(ref, start, scores * all_finite(scores), name))
-    return sorted(contenders, key=lambda contender: contender.energy)
+        results.append(TrialResult(ref, start, scores * all_finite(scores), name))
+    return sorted(results, key=lambda result: result.energy)
 
 
-def verdict(ranking: Sequence[Contender]) -> StartChoice:
-    def mean(contender: Contender) -> str:
-        scores = contender.scores
+def best_of(ranking: Sequence[TrialResult]) -> StartChoice:
+    def mean(result: TrialResult) -> str:
+        scores = result.scores
         return f"{fmean(score.value for score in scores):.6g}" if scores else "no result"
 
     best, *rest = ranking
@@ -115,10 +115,10 @@ def choose_start(
     if work > _FREE_WORK and trial_steps > budget:
         builtin = next((info.ref for info in fitting if info.name == BUILTIN), None)
         return StartChoice(initialization=builtin, reason="a trial would cost more than the tuning itself")
-    return verdict(rank(context, fitting, tried, trial, seed))
+    return best_of(rank(context, fitting, tried, trial, seed))
 
 
-def uncontested(fitting: Sequence[Initialization], problem: Problem) -> StartChoice | None:
+def only_choice(fitting: Sequence[Initialization], problem: Problem) -> StartChoice | None:
     """The choice, where it needs no trial."""
     if not fitting:
         reason = f"no stored start fits the problem, so it has {fallback_start(problem)[0]}"

@@ -13,7 +13,6 @@ from metavmc.engine.kernels.host.mean_field import relax
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.problems.pauli.symmetry import Permutations
-from metavmc.engine.runtime.budget import stop_point
 
 Reals = NDArray[np.float64]
 
@@ -54,10 +53,7 @@ class ProductStates:
     def of(cls, model: Hamiltonian, streams: Callable[..., Generator]) -> "ProductStates":
         """Anneal the diagonal terms as a classical problem, and let its best states tilt."""
         search = Search(Graph.of_model(model), streams, _CLASSICAL_STATES)
-        while search.spent() < 1:
-            stop_point()
-            search.standing = search.advance(lambda: False)
-        classical = np.array([search.spins(state)[1:] for state in search.leaders(search.standing)], float)
+        classical = np.array(search.solve(), float)[:, 1:]
         # Without signs, every spin leans towards +x. The best state also goes in as it is.
         vectors = np.zeros((len(classical) + 1, model.n, 3))
         vectors[:, :, 2], vectors[1:, :, 0] = np.vstack([classical[:1], classical]), _TILT

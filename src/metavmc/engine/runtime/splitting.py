@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Generic, TypeVar, cast
 
+import torch
 from pydantic import JsonValue
 
 from metavmc.engine.runtime.budget import Budget
@@ -33,7 +34,7 @@ class Split(Generic[Spec]):
         self,
         spec: Spec,
         budget: Budget,
-        device: str,
+        device: torch.device,
         count: int,
         seconds: Callable[[], float],
         size: Callable[[int, int], float] = lambda first, end: end - first,
@@ -44,7 +45,7 @@ class Split(Generic[Spec]):
         """
         self._whole: Spec = spec
         self._budget, self._context, self._count = budget, budget.context, count
-        self._device = "cpu" if device == "cpu" else "cuda"
+        self._device = "cpu" if device.type == "cpu" else "cuda"
         self.spec: Spec = spec
         """The spec, with this job's share of the time limit."""
         self.part = spec.part or Part(first=0, end=count)

@@ -17,17 +17,20 @@ from metavmc.errors import MetaVMCError, TooLargeError
 from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Problem
 from metavmc.spec.records import Metric, Progress
-from metavmc.spec.results import ProblemResult, StopReason
+from metavmc.spec.results import ProblemResult, StoppedBy, StopReason
 
 FAILURES = (MetaVMCError, MemoryError, ArithmeticError, np.linalg.LinAlgError)
 """What one problem may raise without ending the job."""
+STOP_REASONS: dict[StoppedBy | None, StopReason] = {
+    "proof": "optimal",
+    "target": "target",
+    "time_limit": "time_limit",
+    "cancelled": "cancelled",
+}
+"""The job's reason to stop that follows from a problem's. The other causes give `completed`."""
 
-_PATIENCE = 8
-
-
-def patience(spec: FineTune) -> int:
-    """With a target, a search goes on this many times longer before it gives up."""
-    return 1 if spec.target is None else _PATIENCE
+_TARGET_EFFORT = 8
+_MOST_CURVE_ENTRIES = 4_000_000
 
 
 def explained(failure: BaseException) -> MetaVMCError:
@@ -36,9 +39,7 @@ def explained(failure: BaseException) -> MetaVMCError:
     return failure if isinstance(failure, MetaVMCError) else MetaVMCError(str(failure))
 
 
-class Ending(NamedTuple):
-    """How one problem ended."""
-
+class FinishedProblem(NamedTuple):
     result: ProblemResult
     stop_reason: StopReason
     weights: Arrays | None = None
@@ -47,35 +48,39 @@ class Ending(NamedTuple):
 
 
 @dataclass
-class Shared:
-    """What lasts from one batch to the next."""
+class BatchState:
+    """What every kind of batch keeps, beside the state of its own solver."""
 
-    spec: FineTune
-    job: JobResources
-    picker: StartPicker
-    keeps_curves: bool
-    row: int = 0
-    """The step of the next metric row."""
-    states: Arrays | None = None
-    """The networks of `quantum.state`. Checkpoints keep them, since their job may go on and replace them."""
-
-
-@dataclass
-class BatchSolver(ABC):
-    """A subclass solves one family of problem types."""
-
-    shared: Shared
-    members: list[Member]
-    portion: tuple[float, float]
-    """The fractions of the job that are done before and after this batch."""
+    first: int
+    end: int
+    """Its problems have the indices from `first` up to this."""
+    next_row: int = 0
+    """The step of the job's next metric row."""
+    networks: Arrays | None = None
+    """Those of `quantum.state`, kept here since their job may go on and replace them."""
     window: tuple[float, float] = (0.0, math.inf)
     """When the batch begins and when its work must stop, on the job's clock."""
     fraction: float = 0.0
     curves: Arrays = field(default_factory=dict)
     """`mean` and `error`, shaped (steps + 1, member), if the job keeps curves."""
 
+
+@dataclass
+class BatchSolver(ABC):
+    """A subclass solves one family of problem types."""
+
+    spec: FineTune
+    job: JobResources
+    picker: StartPicker
+    members: list[Member]
+    batch: BatchState
+    part: range
+    """The indices of all the problems that this worker solves."""
+
     def __post_init__(self) -> None:
-        self.spec, self.job, self.budget = self.shared.spec, self.shared.job, self.shared.job.budget
+        self.budget, self.timed = self.job.budget, self.spec.time_limit is not None
+        self.effort = 1 if self.spec.target is None else _TARGET_EFFORT
+        """With a target, a search goes on this many times longer before it gives up."""
 
     @staticmethod
     @abstractmethod
@@ -91,7 +96,7 @@ class BatchSolver(ABC):
         """The best answers during a pause. Looking must not change what the job does."""
 
     @abstractmethod
-    def finish(self, cancelled: bool) -> list[Ending]: ...
+    def finish(self, cancelled: bool) -> list[FinishedProblem]: ...
 
     @abstractmethod
     def snapshot(self) -> Checkpoint:
@@ -106,12 +111,12 @@ class BatchSolver(ABC):
         return 1e-4 * len(self.members)
 
     @property
-    def timed(self) -> bool:
-        return self.spec.time_limit is not None
+    def keeps_curves(self) -> bool:
+        return self.spec.steps != "auto" and self.spec.steps * self.spec.count <= _MOST_CURVE_ENTRIES
 
     def at(self, share: float) -> float:
         """The moment when this share of the batch's time is over."""
-        begin, end = self.window
+        begin, end = self.batch.window
         return begin + share * (end - begin)
 
     def report(
@@ -123,13 +128,10 @@ class BatchSolver(ABC):
         step: int | None = None,
     ) -> None:
         """`fraction` is that of the batch's counted work. Under a time limit, the clock has a say too."""
-        metrics = [
-            Metric(step=number, stage=stage, **row) for number, row in enumerate(rows, self.shared.row)
-        ]
-        self.shared.row += len(rows)
-        self.fraction = max(self.fraction, fraction)
-        before, after = self.portion
-        done = before + self.fraction * (after - before)
+        batch = self.batch
+        metrics = [Metric(step=number, stage=stage, **row) for number, row in enumerate(rows, batch.next_row)]
+        batch.next_row, batch.fraction = batch.next_row + len(rows), max(batch.fraction, fraction)
+        done = (batch.first - self.part.start + batch.fraction * (batch.end - batch.first)) / len(self.part)
         if limit := self.spec.time_limit:
             done = self.budget.seconds / limit if self.spec.refine else max(done, self.budget.seconds / limit)
         self.job.context.report(Progress(stage=stage, fraction=min(done, 1.0), step=step, best=best), metrics)

@@ -1,58 +1,54 @@
 """The stage that bounds each problem's optimum."""
 
-from metavmc.engine.classical.bound import Certificate, certify
-from metavmc.engine.jobs.fine_tune.attempt import Attempt
-from metavmc.engine.jobs.fine_tune.batch import FAILURES, explained
-from metavmc.engine.jobs.fine_tune.stages import StagedSolver
+from dataclasses import replace
+
+from metavmc.engine.classical.bound import certify
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, explained
+from metavmc.engine.jobs.fine_tune.spin_problem import SpinProblem, SpinState, States, Updates, mean_best
 from metavmc.engine.kernels.threads import in_parallel, thread_count
 from metavmc.engine.runtime.memory import in_batches
-from metavmc.engine.runtime.solver import Steps
 
+_TIME_SHARE = 0.3
 _BATCH_TERMS = 50_000
 _THREADED_TERMS = 3000
 _LEAST_SECONDS = 0.02
 """Where time is short, some problems get a bound, rather than each a start on one."""
 
 
-def bound(batch: StagedSolver, share: float) -> Steps:
-    """Solve the relaxations in `share` of the time that is left."""
-    budget, threads = batch.budget, thread_count()
-    deadline = budget.seconds + share * (batch.at(1) - budget.seconds)
+def bound(solver: BatchSolver, states: States) -> Updates:
+    """Solve the relaxations, in a share of the time that is left."""
+    budget, threads = solver.budget, thread_count()
+    deadline = budget.seconds + _TIME_SHARE * (solver.at(1) - budget.seconds)
     should_stop = budget.stopper(deadline)
-    pending = [a for a in batch.attempts if not (a.certified or a.on_target or a.error)]
+    pending = [
+        p for p, state in states.items() if not (state.has_tried_sdp or p.on_target(state) or state.failure)
+    ]
     terms_left = sum(map(_terms, pending))
     for group in in_batches(pending, _terms, _BATCH_TERMS * threads):
         if should_stop():
-            yield
+            yield {}
             continue
-        certified = sum(attempt.certified for attempt in batch.attempts)
-        batch.report("bound", batch.fraction, batch.mean_best(), step=certified)
+        solver.report("bound", 0, mean_best(states), step=sum(each.has_tried_sdp for each in states.values()))
         terms = sum(map(_terms, group))
         threaded = terms > _THREADED_TERMS * len(group)
         rate = (deadline - budget.seconds) / terms_left * (min(threads, len(group)) if threaded else 1)
 
-        def solve(attempt: Attempt, rate: float = rate) -> Certificate | str:
-            seconds = min(max(rate * _terms(attempt), _LEAST_SECONDS), deadline - budget.seconds)
-            value = attempt.answers[0].value if attempt.answers else None
+        def solve(problem: SpinProblem, rate: float = rate) -> SpinState:
+            state = replace(states[problem], has_tried_sdp=True)
+            seconds = min(max(rate * _terms(problem), _LEAST_SECONDS), deadline - budget.seconds)
+            value = state.answers[0].value if state.answers else None
             try:
-                return certify(
-                    attempt.model, should_stop, seconds=seconds if batch.timed else None, value=value
+                found = certify(
+                    problem.model, should_stop, seconds=seconds if solver.timed else None, value=value
                 )
             except FAILURES as failure:
-                return f"There is no SDP bound: {explained(failure)}."
+                return state.noting(f"There is no SDP bound: {explained(failure)}.")
+            return replace(state, certificate=found)
 
-        outcomes = list((in_parallel if threaded else map)(solve, group))
-        if budget.interrupted:
-            yield  # The job ends here, so a bound that was cut short is never kept.
-        for attempt, outcome in zip(group, outcomes, strict=True):
-            attempt.certified = True
-            if isinstance(outcome, str):
-                attempt.note(outcome)
-            else:
-                attempt.certificate = outcome
+        solved = dict(zip(group, (in_parallel if threaded else map)(solve, group), strict=True))
         terms_left -= terms
-        yield
+        yield {} if budget.interrupted else solved  # A bound that was cut short is not kept.
 
 
-def _terms(attempt: Attempt) -> int:
-    return len(attempt.model.couplings) + 500
+def _terms(problem: SpinProblem) -> int:
+    return len(problem.model.couplings) + 500

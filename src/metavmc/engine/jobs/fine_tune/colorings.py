@@ -1,15 +1,16 @@
 """The fine-tuning job on colourings: a search for the fewest conflicts, with no wavefunction."""
 
+from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from metavmc.engine.classical.color_search import ColorSearch
-from metavmc.engine.jobs.fine_tune.batch import BatchSolver, Ending, patience
+from metavmc.engine.classical.color_search import ColorSearch, ColorState
+from metavmc.engine.jobs.fine_tune.batch import BatchSolver, FinishedProblem
 from metavmc.engine.kernels.threads import in_parallel, launchers
 from metavmc.engine.problems.member import Member
 from metavmc.engine.randomness import Purpose, stream
-from metavmc.engine.runtime.checkpoints import Checkpoint, nested
+from metavmc.engine.runtime.checkpoints import Checkpoint, from_checkpoint, to_checkpoint
 from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.runtime.solver import Steps
 from metavmc.spec.jobs import FineTune
@@ -17,11 +18,18 @@ from metavmc.spec.problems import Coloring, Problem
 from metavmc.spec.results import ProblemResult, Solution, Stage, StopReason
 
 
+@dataclass
+class ColoringBatchState:
+    searches: list[ColorState]
+
+
 class ColoringSolver(BatchSolver):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._given = {member.number: member.initial_solutions(self.spec) for member in self.members}
         self.searches = [self._search(member) for member in self.members]
+        targets = (self.spec.target_of(member.number) for member in self.members)
+        self._targets = dict(zip(self.searches, targets, strict=True))
 
     @staticmethod
     def memory(spec: FineTune, problem: Problem) -> int:
@@ -35,15 +43,14 @@ class ColoringSolver(BatchSolver):
         return ColorSearch(problem, key, member.kept(spec.keep), given, self.job.backend)
 
     def _stop_reason(self, search: ColorSearch) -> StopReason | None:
-        target = self.spec.target
-        if target is not None and search.found[0][0] <= target:
+        if (target := self._targets[search]) is not None and search.values[0] <= target:
             return "target"
         if search.is_complete:
             return "optimal"
         return "completed" if not self.timed and self._spent(search) >= 1 else None
 
     def _spent(self, search: ColorSearch) -> float:
-        return search.spent / patience(self.spec)
+        return search.spent / self.effort
 
     def steps(self) -> Steps:
         # Those that have had least come first, so that a resume goes on where it stopped.
@@ -60,41 +67,43 @@ class ColoringSolver(BatchSolver):
             self.report("refine", done, best, [{"best": best}] * (best < before))
 
     def _best(self) -> float:
-        return fmean(search.found[0][0] for search in self.searches)
+        return fmean(search.values[0] for search in self.searches)
 
     def results(self) -> list[ProblemResult]:
         return list(map(self._result, self.members, self.searches))
 
     def _result(self, member: Member, search: ColorSearch) -> ProblemResult:
-        spec, (value, colors) = self.spec, search.found[0]
+        spec, found = self.spec, list(zip(search.values, search.state.found, strict=True))
+        value, colors = found[0]
         given: dict[Stage, float] = {} if search.given is None else {"initial": search.given}
-        solutions = (Solution(value=value, solution=colors) for value, colors in search.found)
-        notes = self._given[member.number][1] + member.notes_on_keeping(spec.keep, len(search.found))
+        solutions = (Solution(value=value, solution=colors) for value, colors in found)
+        notes = self._given[member.number][1] + member.notes_on_keeping(spec.keep, len(found))
         return member.result(
             value=value,
             solution=colors,
             found_by="initial" if value == search.given else "refine",
             stage_values=given | {"refine": value},
             solutions=list(solutions) if spec.keep > 1 else None,
-            sweeps=search.sweeps,
+            sweeps=search.state.sweeps,
             bound=0.0 if spec.bound else None,
             gap=float(np.sign(value)) if spec.bound else None,
             optimal=value == 0,
             notes=notes,
         )
 
-    def finish(self, cancelled: bool) -> list[Ending]:
+    def finish(self, cancelled: bool) -> list[FinishedProblem]:
         otherwise: StopReason = "cancelled" if cancelled else "time_limit"
         pairs = zip(self.results(), self.searches, strict=True)
-        return [Ending(result, self._stop_reason(search) or otherwise) for result, search in pairs]
+        return [FinishedProblem(result, self._stop_reason(search) or otherwise) for result, search in pairs]
 
     def finishing_seconds(self) -> float:
         return super().finishing_seconds() + max(search.step_seconds for search in self.searches)
 
     def snapshot(self) -> Checkpoint:
-        parts = [nested(str(position), search.state()) for position, search in enumerate(self.searches)]
-        return Checkpoint({}, {name: array for part in parts for name, array in part.items()})
+        return to_checkpoint(ColoringBatchState([search.state for search in self.searches]))
 
     def restore(self, saved: Checkpoint) -> None:
-        for position, search in enumerate(self.searches):
-            search.restore({name: saved.arrays[f"{position}/{name}"] for name in search.state()})
+        for search, state in zip(
+            self.searches, from_checkpoint(ColoringBatchState, saved).searches, strict=True
+        ):
+            search.restore(state)

@@ -3,30 +3,33 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from metavmc.engine.jobs.fine_tune.account import accounted
-from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, Shared, explained
+from metavmc.engine.jobs.fine_tune import old_checkpoints
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, STOP_REASONS, BatchSolver, BatchState, explained
 from metavmc.engine.jobs.fine_tune.colorings import ColoringSolver
-from metavmc.engine.jobs.fine_tune.ledger import Ledger
 from metavmc.engine.jobs.fine_tune.pauli import PauliSolver
+from metavmc.engine.jobs.fine_tune.results import FinishedProblems, groups_of
 from metavmc.engine.jobs.fine_tune.spins import SpinSolver
 from metavmc.engine.jobs.fine_tune.starts import StartPicker
+from metavmc.engine.jobs.unused import unused_by_problem
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.repeats import identical_note
 from metavmc.engine.resources import JobResources
-from metavmc.engine.runtime.checkpoints import Checkpoint, nested, within
+from metavmc.engine.runtime.checkpoints import Checkpoint, from_checkpoint, nested, to_checkpoint, within
 from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.memory import in_batches
 from metavmc.engine.runtime.solver import Solver, Steps
 from metavmc.engine.runtime.splitting import Split, hand_over
+from metavmc.errors import Failure
 from metavmc.spec.ensembles import count_of
 from metavmc.spec.jobs import FineTune
-from metavmc.spec.problems import Problem
+from metavmc.spec.problems import Problem, Source
 from metavmc.spec.results import FineTuneResult, ProblemResult, StopReason
 from metavmc.spec.settings import Part
 
@@ -38,9 +41,8 @@ _SOLVERS: dict[str, type[BatchSolver]] = {
     "pauli": PauliSolver,
 }
 
-_BATCH = "wave"
-"""The name under which stored checkpoints hold the running batch."""
-_MOST_CURVE_ENTRIES = 4_000_000
+_CAUSES = {reason: cause for cause, reason in STOP_REASONS.items()}
+_WHY_NOT_STARTED = {"running": "has not started on", "cancelled": "was cancelled before"}
 _SECONDS_PER_BYTE = 7e-8
 """Refining a problem, or 500 steps on it, takes about this long for each byte that it needs."""
 _MARGIN_SECONDS = 0.02
@@ -56,68 +58,89 @@ def _writing_seconds(problem: Problem) -> float:
     return 2e-5 + 4e-7 * problem.n
 
 
+def _not_started(problem_id: str | None, source: Source | None, error: str) -> ProblemResult:
+    return ProblemResult(id=problem_id, source=source, type="unknown", n=0, sense="min", error=error)
+
+
+@dataclass
+class FineTuneState:
+    finished: FinishedProblems
+    batch: BatchState
+    """The running batch, or else the last."""
+    deadline: float
+    """Comes earlier by the time that the finished problems will take to write."""
+
+
 class FineTuning(Solver):
     publishes_while_running = True
 
     def __init__(self, spec: FineTune, job: JobResources) -> None:
         self.job, self.budget, self.spec = job, job.budget, spec
         self.entries = job.resolver.entries(spec.problems, spec.seed)
-        self.split = Split(
-            spec, job.budget, job.backend.device.type, len(self.entries), self._rough_seconds, self._size
-        )
-        spec, part = self.split.spec, self.split.part
-        self.spec, self.part, self.ledger = spec, part, Ledger(spec, self.entries)
-        keeps_curves = spec.steps != "auto" and spec.steps * len(self.entries) <= _MOST_CURVE_ENTRIES
-        self.shared = Shared(spec, job, StartPicker(spec, job, self.entries, part), keeps_curves)
-        self.first = part.first
-        """The first problem that is not finished."""
-        limit = spec.time_limit or math.inf
-        self.deadline = limit - min(_MARGIN_SECONDS, limit / 20)
-        """Moves forward by the time that the finished problems will take to write."""
-        self._batch: BatchSolver | None = None
+        self.split = Split(spec, job.budget, job.backend.device, spec.count, self._rough_seconds, self._size)
+        self.spec, part = self.split.spec, self.split.part
+        self.part, self._picker = range(part.first, part.end), StartPicker(self.spec, job, self.entries, part)
+        limit = self.spec.time_limit or math.inf
+        deadline = limit - min(_MARGIN_SECONDS, limit / 20)
+        self.state = FineTuneState(FinishedProblems(), BatchState(part.first, part.first), deadline)
+        self._solver: BatchSolver | None = None
 
     def steps(self) -> Steps:
-        if self._batch:
-            yield from self._batch.steps()
+        if self._solver:
+            yield from self._solver.steps()
             self._finish_batch(cancelled=False)
         began = self.budget.seconds
         for members in self._batches():
-            batch = self._begin_batch(members)
-            if batch.timed:
-                self._allot_time(batch, self.budget.seconds - began)
-            yield from batch.steps()
+            last = self.state.batch
+            self.state.batch = BatchState(last.end, members[-1].number + 1, last.next_row, last.networks)
+            solver = self._begin_batch(members)
+            if solver.timed:
+                self._allot_time(solver, self.budget.seconds - began)
+            yield from solver.steps()
             self._finish_batch(cancelled=False)
             began = self.budget.seconds
 
     def _begin_batch(self, members: list[Member]) -> BatchSolver:
-        part, end = self.part, members[-1].number + 1
-        before, after = ((number - part.first) / (part.end - part.first) for number in (self.first, end))
-        self._batch = _SOLVERS[members[0].problem.type](self.shared, members, (before, after))
-        return self._batch
+        kind = _SOLVERS[members[0].problem.type]
+        self._solver = kind(self.spec, self.job, self._picker, members, self.state.batch, self.part)
+        return self._solver
 
     def _finish_batch(self, cancelled: bool) -> None:
-        if batch := self._batch:
-            for member, ending in zip(batch.members, batch.finish(cancelled), strict=True):
-                result = accounted(self.spec, ending, self.shared.picker.named, cancelled)
-                self.ledger.add(member, ending._replace(result=result))
-            self.ledger.add_curves([member.number for member in batch.members], batch.curves)
-            self.first, self._batch = batch.members[-1].number + 1, None
+        if not (solver := self._solver):
+            return
+        finished, is_averaged = self.state.finished, self.spec.count > len(self.spec.problems)
+        for member, found in zip(solver.members, solver.finish(cancelled), strict=True):
+            result = found.result
+            if not result.stopped_by and not result.error:
+                cause = _CAUSES.get(found.stop_reason, "tuning" if result.quantum else "effort")
+                cause = "cancelled" if cancelled and cause == "time_limit" else cause
+                result = result.model_copy(update={"stopped_by": cause})
+            if notes := unused_by_problem(self.spec, result, self._picker.named):
+                result = result.model_copy(update={"notes": [*result.notes, *notes]})
+            finished.add(member, found._replace(result=result), is_averaged)
+        if solver.batch.curves:
+            finished.curves.append(([member.number for member in solver.members], solver.batch.curves))
+        self._solver = None
 
     def outcome(self, cancelled: bool) -> Outcome:
+        finished = self.state.finished
         if cancelled:
-            self.ledger.reasons.add("cancelled")
+            finished.reasons.add("cancelled")
             self._finish_batch(cancelled=True)
-        result = self._result(self.ledger.stop_reason(), {})
+        result = self._result(finished.stop_reason(bool(self.spec.part)), {})
         if self.spec.part:
-            return hand_over(result, self.ledger.snapshot())
-        artifacts = self.ledger.artifacts(result.problems)
+            return hand_over(result, to_checkpoint(finished))
+        artifacts = finished.artifacts(result.problems)
         return Outcome(result.model_copy(update={"timing": self.budget.timing()}), artifacts)
 
     def absorb(self, part: Checkpoint) -> None:
-        self.ledger.absorb(part)
+        if "failures" in part.state:
+            self.state.finished.merge(from_checkpoint(FinishedProblems, part))
+        else:
+            self.state.finished.merge(old_checkpoints.finished_problems(part.state, part.arrays))
 
     def _batches(self) -> Iterator[list[Member]]:
-        members = self._members(self._in_time(range(self.first, self.part.end)))
+        members = self._members(self._in_time(range(self.state.batch.end, self.part.stop)))
         for _, alike in groupby(members, lambda member: _SOLVERS[member.problem.type]):
             yield from in_batches(
                 alike, lambda member: self._memory(member.problem), self.job.backend.batch_bytes
@@ -130,11 +153,13 @@ class FineTuning(Solver):
         """
         grace, cutoff = max(_GRACE_SECONDS, _GRACE_SHARE * (self.spec.time_limit or 0)), math.inf
         for number in numbers:
-            now = self.budget.seconds + 2e-4 * (number - self.first)  # With what the loaded ones are owed.
+            now = self.budget.seconds + 2e-4 * (
+                number - self.state.batch.end
+            )  # With what the loaded ones are owed.
             if now > cutoff:
-                self.ledger.reasons.add("time_limit")
+                self.state.finished.reasons.add("time_limit")
                 return
-            if now > self.deadline:
+            if now > self.state.deadline:
                 cutoff = min(cutoff, now + grace)
             yield number
 
@@ -143,7 +168,9 @@ class FineTuning(Solver):
             try:
                 yield Member(number, self.entries[number].id, self.entries[number].load())
             except FAILURES as failure:
-                self.ledger.add_failure(number, explained(failure))
+                entry, finished = self.entries[number], self.state.finished
+                finished.failures[number] = Failure.of(explained(failure))
+                finished.results[number] = _not_started(entry.id, entry.source, str(explained(failure)))
 
     def _memory(self, problem: Problem) -> int:
         return _SOLVERS[problem.type].memory(self.spec, problem)
@@ -179,19 +206,29 @@ class FineTuning(Solver):
         usual = _SECONDS_PER_BYTE * effort * self._size(0, len(self.entries))
         return min(usual, spec.time_limit or math.inf)
 
-    def _allot_time(self, batch: BatchSolver, loading_seconds: float) -> None:
+    def _allot_time(self, solver: BatchSolver, loading_seconds: float) -> None:
         """Keep back what it takes to give every waiting problem some answer, and share the rest by size."""
-        writing = sum(_writing_seconds(member.problem) for member in batch.members)
-        finishing, self.deadline = batch.finishing_seconds(), self.deadline - writing
-        size = sum(self._memory(member.problem) for member in batch.members)
-        later_batches = self._size(batch.members[-1].number + 1, self.part.end) / size
+        state, problems = self.state, [member.problem for member in solver.members]
+        writing, finishing = sum(map(_writing_seconds, problems)), solver.finishing_seconds()
+        state.deadline -= writing
+        later_batches = self._size(state.batch.end, self.part.stop) / sum(map(self._memory, problems))
         owed = finishing + later_batches * (2 * loading_seconds + finishing + writing)
         now = self.budget.seconds
-        batch.window = now, now + (self.deadline - now - owed) / (1 + later_batches)
+        state.batch.window = now, now + (state.deadline - now - owed) / (1 + later_batches)
 
     def _result(self, stop_reason: StopReason, unfinished: dict[int, ProblemResult]) -> FineTuneResult:
-        problems = self.ledger.problems(stop_reason, unfinished)
-        groups, reached = self.ledger.groups(problems), {problem.target_reached for problem in problems}
+        spec, finished = self.spec, self.state.finished
+        known, waiting = finished.results | unfinished, cache(_not_started)
+        error = f"the job {_WHY_NOT_STARTED.get(stop_reason, 'ran out of time before')} this problem"
+        problems = []
+        for number in self.part if spec.part else range(spec.count):
+            entry, target = self.entries[number], spec.target_of(number)
+            result = known.get(number) or waiting(entry.id, entry.source, error)
+            if target is not None and (stop_reason != "running" or number in finished.results):
+                result = result.model_copy(update={"target_reached": result.reaches(target)})
+            problems.append(result)
+        groups = [] if spec.part else groups_of(spec, problems, finished.digests)
+        reached = {problem.target_reached for problem in problems}
         return FineTuneResult(
             **self.job.result_fields(stop_reason),
             problems=problems,
@@ -202,41 +239,38 @@ class FineTuning(Solver):
 
     def best(self) -> FineTuneResult | None:
         unfinished = {}
-        if batch := self._batch:
-            if self.budget.seconds >= batch.at(0.9):  # The batch needs the time that is left.
+        if solver := self._solver:
+            if self.budget.seconds >= solver.at(0.9):  # The batch needs the time that is left.
                 return None
-            unfinished = dict(zip((member.number for member in batch.members), batch.results(), strict=True))
-        if self.ledger.results or any(result.value is not None for result in unfinished.values()):
+            unfinished = dict(
+                zip((member.number for member in solver.members), solver.results(), strict=True)
+            )
+        if self.state.finished.results or any(result.value is not None for result in unfinished.values()):
             return self._result("running", unfinished)
         return None
 
     def snapshot(self) -> Checkpoint:
-        """Without a batch, the job has finished its own part."""
-        ledger = self.ledger.snapshot()
-        state = {
-            "first": self.first,
-            "deadline": self.deadline,
-            "row": self.shared.row,
-            "ledger": ledger.state,
-        }
-        arrays = nested("ledger", ledger.arrays)
-        if batch := self._batch:
-            inner, end = batch.snapshot(), batch.members[-1].number + 1
-            state |= {"end": end, "window": batch.window, "fraction": batch.fraction, _BATCH: inner.state}
-            arrays |= nested(_BATCH, inner.arrays) | nested("curves", batch.curves)
-            arrays |= nested("states", self.shared.states or {})
-        return Checkpoint(state, arrays)
+        """Without a solver, the job has finished its own part."""
+        own, inner = to_checkpoint(self.state), self._solver and self._solver.snapshot()
+        if not inner:
+            return own
+        return Checkpoint(own.state | {"solver": inner.state}, own.arrays | nested("solver", inner.arrays))
 
     def restore(self, saved: Checkpoint) -> None:
-        state = saved.state
-        self.first, self.deadline, self.shared.row = state["first"], state["deadline"], state["row"]
-        self.ledger.absorb(Checkpoint(state["ledger"], within("ledger", saved.arrays)))
-        self.shared.states = within("states", saved.arrays) or None
-        if _BATCH not in state:
-            self.first = self.part.end
-        elif self.budget.memory_divisor == 1:  # Smaller batches begin anew.
-            # A saved batch keeps its members, whatever size batches have on this device.
-            batch = self._begin_batch(list(self._members(range(self.first, state["end"]))))
-            batch.window, batch.fraction = state["window"], state["fraction"]
-            batch.curves = within("curves", saved.arrays)
-            batch.restore(Checkpoint(state[_BATCH], within(_BATCH, saved.arrays)))
+        inner = None
+        if old := saved.state.get("ledger"):
+            finished = old_checkpoints.finished_problems(old, within("ledger", saved.arrays))
+            self.state = FineTuneState(finished, self.state.batch, saved.state["deadline"])
+            if "wave" in saved.state:
+                self.state.batch, inner = old_checkpoints.running_batch(saved)
+        else:
+            self.state = from_checkpoint(FineTuneState, saved)
+            if "solver" in saved.state:
+                inner = Checkpoint(saved.state["solver"], within("solver", saved.arrays))
+        batch = self.state.batch
+        if inner is None:
+            batch.end = self.part.stop
+        elif self.budget.memory_divisor > 1:  # Smaller batches begin anew.
+            batch.end = batch.first
+        else:  # A saved batch keeps its members, whatever size batches have on this device.
+            self._begin_batch(list(self._members(range(batch.first, batch.end)))).restore(inner)

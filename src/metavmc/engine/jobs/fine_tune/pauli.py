@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, Ending, explained
+from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver, FinishedProblem, explained
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum import old_checkpoints
@@ -69,12 +69,12 @@ class PauliSolver(BatchSolver):
         return 100_000 + (n + 8 if has_sectors else 4) * (network + 200 * len(terms))
 
     def _tuned_start(self, state: TunedState, member: Member) -> TunedStart:
-        if self.shared.states is None:
+        if self.batch.networks is None:
             stored = load_states(self.job.context, state.job_id, "quantum.state")
             end = self.spec.part.end if self.spec.part else sum(map(count_of, self.spec.problems))
             wanted = range(state.index + member.number, state.index + end)
-            self.shared.states = {name: stored[name] for name in stored if int(name.split("/")[0]) in wanted}
-        return TunedStart.of(self.shared.states, state.index + member.number)
+            self.batch.networks = {name: stored[name] for name in stored if int(name.split("/")[0]) in wanted}
+        return TunedStart.of(self.batch.networks, state.index + member.number)
 
     def _pool(self, member: Member, model: Hamiltonian, start: QuantumStart) -> CandidatePool:
         spec = self.spec
@@ -93,7 +93,7 @@ class PauliSolver(BatchSolver):
 
     def _pools(self, deadline: float = math.inf) -> dict[int, CandidatePool]:
         """Past the deadline, only the first problem is set up."""
-        spec, picker, pools = self.spec, self.shared.picker, dict[int, CandidatePool]()
+        spec, picker, pools = self.spec, self.picker, dict[int, CandidatePool]()
         models = [hamiltonian_for(member.problem, spec.quantum) for member in self.members]
         if not self._state.starts:
             choices = picker.pick(models, _USUAL_STEPS if spec.steps == "auto" else spec.steps)
@@ -194,31 +194,31 @@ class PauliSolver(BatchSolver):
             results.append(member.result(**fields, start=start, error=failure and str(failure)))
         return results
 
-    def finish(self, cancelled: bool) -> list[Ending]:
+    def finish(self, cancelled: bool) -> list[FinishedProblem]:
         if (solver := self._solver) is None:
             error = "the job was cancelled before this problem"
-            return [Ending(member.result(error=error), "cancelled") for member in self.members]
+            return [FinishedProblem(member.result(error=error), "cancelled") for member in self.members]
         spec, cut_short = self.spec, {*self._state.cut_short, *self._state.left_out, *solver.running()}
         solver.examiner.out_of_time = lambda: True
         with self.budget.stage("variational"):
             solver.finish()
-        if self.shared.keeps_curves:
+        if self.keeps_curves:
             curves = np.full((2, int(spec.steps) + 1, len(self.members)), np.nan)
             for position, member in enumerate(self.members):
                 if found := solver.found.get(member.number):
                     curves[:, : found.curve.shape[1], position] = found.curve
-            self.curves = {"mean": curves[0], "error": curves[1]}
-        endings, results = [], self.results()
+            self.batch.curves = {"mean": curves[0], "error": curves[1]}
+        finished, results = [], self.results()
         for member, result in zip(self.members, results, strict=True):
             reason: StopReason = "time_limit" if member.number in cut_short else "completed"
             if spec.target is not None and result.value is not None and result.value <= spec.target:
                 reason = "target"
             weights = found.weights if (found := solver.found.get(member.number)) else None
-            endings.append(Ending(result, reason, weights, self._failure(solver, member)))
+            finished.append(FinishedProblem(result, reason, weights, self._failure(solver, member)))
         if fresh := [(r.variational.mean, r.variational.error) for r in results if r.variational]:
             row = mean_row(*np.array(fresh).T)
             self.report("variational", 1.0, row["mean"], [row], solver.step)
-        return endings
+        return finished
 
     def snapshot(self) -> Checkpoint:
         return to_checkpoint(replace(self._state, solver=self._solver.state() if self._solver else None))

@@ -1,67 +1,47 @@
 """Solving Max-Cut, QUBO and Ising problems: the order of the stages, and their shares of the time."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
 from metavmc.engine.classical.bound import cheap_bound
-from metavmc.engine.jobs.fine_tune.attempt import Attempt
-from metavmc.engine.jobs.fine_tune.batch import Ending, patience
+from metavmc.engine.jobs.fine_tune.batch import STOP_REASONS, BatchSolver, FinishedProblem
 from metavmc.engine.jobs.fine_tune.bounding import bound
-from metavmc.engine.jobs.fine_tune.refinement import add_runners_up, answer_quickly, refine, solve_tiny
-from metavmc.engine.jobs.fine_tune.stages import StagedSolver
-from metavmc.engine.jobs.fine_tune.variational import tune
-from metavmc.engine.problems.model import SpinModel, Spins
-from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, nested, within
+from metavmc.engine.jobs.fine_tune.refinement import (
+    add_runners_up,
+    answer_quickly,
+    enumerate_tiny,
+    for_each,
+    refine,
+)
+from metavmc.engine.jobs.fine_tune.spin_problem import SpinProblem, SpinState, States, Updates
+from metavmc.engine.jobs.fine_tune.variational import VariationalStage, VariationalState
+from metavmc.engine.runtime.checkpoints import Checkpoint, from_checkpoint, to_checkpoint
 from metavmc.engine.runtime.solver import Steps
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.problems import Problem
-from metavmc.spec.results import ProblemResult, StoppedBy, StopReason
-from metavmc.spec.solutions import LinedUp
+from metavmc.spec.results import ProblemResult, StoppedBy
 
 _FIRST_EFFORT = 0.01
 """The annealing that comes early, so that there is a good answer to read or to prove best."""
 
-_Stage = tuple[str, Callable[[StagedSolver], Steps]]
+_Stage = tuple[str, Callable[[BatchSolver, States], Updates]]
 
 
-def _stages(spec: FineTune) -> list[_Stage]:
-    """Whatever may end the job early puts the stage that pays best first."""
-    timed, aimed, optional = spec.time_limit is not None, spec.target is not None, spec.steps == "auto"
-    bounding: list[_Stage] = [("bound", partial(bound, share=0.3))] * spec.bound
-    opening: list[_Stage]
-    if not spec.refine:
-        return [*bounding, ("variational", tune)] if timed else [("variational", tune), *bounding]
-    if aimed and optional:
-        opening = [("exact", solve_tiny), ("refine", partial(refine, until=0.5)), ("variational", tune)]
-    elif timed:
-        scout = partial(refine, until=0.1, effort=_FIRST_EFFORT, rows=False)
-        opening = [("exact", solve_tiny), ("refine", scout), ("variational", tune)]
-    else:
-        scout = partial(refine, effort=1 if aimed else _FIRST_EFFORT)
-        opening = [("variational", tune), ("exact", solve_tiny), ("refine", scout)]
-    if spec.keep == 1:
-        return [*opening, *bounding, ("refine", refine)]
-    return [*opening, *bounding, ("refine", partial(refine, until=0.8)), ("refine", add_runners_up)]
+@dataclass
+class SpinBatchState:
+    stage: int
+    """The place of the running stage in the list."""
+    problems: list[SpinState]
+    variational: VariationalState
 
 
-def _completed(model: SpinModel, given: LinedUp) -> Spins:
-    """Each variable that is left out takes the value that suits its given neighbours."""
-    spins = np.zeros(model.n + 1, np.int8)
-    spins[np.append(0, given.variables + 1)] = model.spins(given.values)
-    if not spins.all():
-        spins = np.where(spins, spins, np.where(model.symmetric @ spins > 0, -1, 1)).astype(np.int8)
-    return spins
-
-
-class SpinSolver(StagedSolver):
+class SpinSolver(BatchSolver):
     def __post_init__(self) -> None:
         super().__post_init__()
-        for attempt in self.attempts if self.spec.initial_solutions else ():
-            fitting, notes = attempt.member.initial_solutions(self.spec)
-            attempt.offer("initial", (_completed(attempt.model, given) for given in fitting), warm=True)
-            attempt.note(*notes)
+        problems = [SpinProblem(self.spec, member, self.job.backend) for member in self.members]
+        self._stage, self._states = 0, {problem: problem.first_state() for problem in problems}
+        self._variational = VariationalStage(self, self._states, VariationalState())
 
     @staticmethod
     def memory(spec: FineTune, problem: Problem) -> int:
@@ -72,82 +52,101 @@ class SpinSolver(StagedSolver):
 
     def finishing_seconds(self) -> float:
         seconds = super().finishing_seconds()
-        for attempt in self.attempts:
-            terms, n = len(attempt.model.couplings), attempt.model.n
-            seconds += 6e-8 * (terms + n) + (attempt.keep - 1) * (5e-9 * terms + 2e-8 * n)
+        for problem in self._states:
+            terms, n = len(problem.model.couplings), problem.model.n
+            seconds += 6e-8 * (terms + n) + (problem.keep - 1) * (5e-9 * terms + 2e-8 * n)
         return min(seconds, (self.spec.time_limit or 0.0) * 0.6)
 
+    def _stages(self) -> list[_Stage]:
+        """Whatever may end the job early puts the stage that pays best first."""
+        spec, has_target = self.spec, self.spec.target is not None
+        network: _Stage = ("variational", lambda *_: self._variational.updates())
+        exact: _Stage = ("exact", enumerate_tiny)
+        bounding: list[_Stage] = [("bound", bound)] * spec.bound
+        opening: list[_Stage]
+        if not spec.refine:
+            return [*bounding, network] if self.timed else [network, *bounding]
+        if has_target and spec.steps == "auto":
+            opening = [exact, ("refine", partial(refine, until=0.5)), network]
+        elif self.timed:
+            opening = [
+                exact,
+                ("refine", partial(refine, until=0.1, effort=_FIRST_EFFORT, rows=False)),
+                network,
+            ]
+        else:
+            opening = [network, exact, ("refine", partial(refine, effort=1 if has_target else _FIRST_EFFORT))]
+        if spec.keep == 1:
+            return [*opening, *bounding, ("refine", refine)]
+        return [*opening, *bounding, ("refine", partial(refine, until=0.8)), ("refine", add_runners_up)]
+
     def steps(self) -> Steps:
-        for name, stage in _stages(self.spec)[self.stage :]:
-            if all(attempt.on_target for attempt in self.attempts):
+        for name, stage in self._stages()[self._stage :]:
+            if all(problem.on_target(state) for problem, state in self._states.items()):
                 return
             with self.budget.stage(name):
-                yield from stage(self)
-            self.begin_stage(self.stage + 1)
+                for updates in stage(self, self._states):
+                    self._states.update(updates)
+                    yield
+            self._stage += 1
+
+    def _present_states(self) -> dict[SpinProblem, SpinState]:
+        """With the running stage's unfinished work added."""
+        states = self._states | self._variational.preview()
+        return {
+            problem: problem.offer(state, "refine", state.interrupted) if state.interrupted else state
+            for problem, state in states.items()
+        }
 
     def results(self) -> list[ProblemResult]:
-        return [attempt.result() for attempt in self.views()]
+        return [problem.result(state) for problem, state in self._present_states().items()]
 
-    def finish(self, cancelled: bool) -> list[Ending]:
-        endings = []
-        for attempt in self.views():
-            if not attempt.answers and not attempt.error and self.spec.refine:
-                answer_quickly(attempt)
-            found = None if attempt.enumerated else len(attempt.answers) or None
-            attempt.note(*attempt.member.notes_on_keeping(self.spec.keep, found))
-            if self.spec.bound and not attempt.certified and not attempt.error:
-                attempt.certificate = attempt.certificate or cheap_bound(attempt.model)
-                cause = "was cancelled" if cancelled else "ran out of time"
-                cause = "reached its target" if attempt.on_target else cause
-                attempt.note(f"There is no SDP bound: the job {cause} first.")
-            stopped_by = None if attempt.error else self._stopped_by(attempt, cancelled)
-            if stopped_by == "agreement" and attempt.search and attempt.search.standing.warm:
-                attempt.note(
-                    "The independent runs agreed on a worse value: only a warm start led to this one."
-                )
-            result = attempt.result(stopped_by)
-            endings.append(Ending(result, self._stop_reason(attempt), attempt.weights, attempt.error))
-        return endings
+    def finish(self, cancelled: bool) -> list[FinishedProblem]:
+        states = self._present_states()
+        unanswered = [
+            p for p, state in states.items() if self.spec.refine and not (state.answers or state.failure)
+        ]
+        states |= for_each(answer_quickly, unanswered, states)
+        return [self._finished(problem, state, cancelled) for problem, state in states.items()]
 
-    def _stopped_by(self, attempt: Attempt, cancelled: bool) -> StoppedBy:
-        search, cut_short = attempt.search, cancelled or self.out_of_time
-        if attempt.on_target:
+    def _finished(self, problem: SpinProblem, state: SpinState, cancelled: bool) -> FinishedProblem:
+        found = None if state.is_enumerated else len(state.answers) or None
+        state = state.noting(*problem.member.notes_on_keeping(self.spec.keep, found))
+        if self.spec.bound and not state.has_tried_sdp and not state.failure:
+            cause = "was cancelled" if cancelled else "ran out of time"
+            cause = "reached its target" if problem.on_target(state) else cause
+            state = replace(state, certificate=state.certificate or cheap_bound(problem.model))
+            state = state.noting(f"There is no SDP bound: the job {cause} first.")
+        stopped_by = None if state.failure else self._stopped_by(problem, state, cancelled)
+        if stopped_by == "agreement" and state.search and state.search.warm:
+            state = state.noting(
+                "The independent runs agreed on a worse value: only a warm start led to this one."
+            )
+        reason = STOP_REASONS.get(stopped_by, "completed")
+        if self._variational.is_cut_short and reason != "target":
+            reason = "time_limit"
+        result = problem.result(state, stopped_by=stopped_by)
+        return FinishedProblem(result, reason, state.network.weights, state.failure and state.failure.error())
+
+    def _stopped_by(self, problem: SpinProblem, state: SpinState, cancelled: bool) -> StoppedBy:
+        if problem.on_target(state):
             return "target"
         if not self.spec.refine:
-            if not cut_short:
+            if not cancelled and not self._variational.is_cut_short:
                 return "tuning"
-        elif attempt.done:
-            return "proof" if attempt.provable else "rounding"
-        elif search and search.exhausted:
+        elif problem.is_done(state):
+            return "proof" if problem.provable else "rounding"
+        elif state.search and problem.search.is_exhausted:
             return "rounding"
-        elif search and not self.timed and search.spent(patience(self.spec)) >= 1:
-            return "agreement" if search.agrees(patience(self.spec)) else "effort"
+        elif state.search and not self.timed and problem.search.spent(state.search, self.effort) >= 1:
+            return "agreement" if state.search.agrees(self.effort) else "effort"
         return "cancelled" if cancelled else "time_limit"
 
-    def _stop_reason(self, attempt: Attempt) -> StopReason:
-        if attempt.on_target:
-            return "target"
-        exhausted = attempt.search is not None and attempt.search.exhausted
-        if self.out_of_time or (self.timed and self.spec.refine and not attempt.done and not exhausted):
-            return "time_limit"
-        return "optimal" if self.spec.refine and attempt.done and attempt.provable else "completed"
-
     def snapshot(self) -> Checkpoint:
-        attempts, arrays = (
-            [attempt.snapshot() for attempt in self.attempts],
-            nested("scratch", self.scratch()),
-        )
-        for position, attempt in enumerate(attempts):
-            arrays |= nested(str(position), attempt.arrays)
-        states = [attempt.state for attempt in attempts]
-        return Checkpoint({"stage": self.stage, "out_of_time": self.out_of_time, "attempts": states}, arrays)
+        return to_checkpoint(SpinBatchState(self._stage, [*self._states.values()], self._variational.state()))
 
     def restore(self, saved: Checkpoint) -> None:
-        self.stage, self.out_of_time = saved.state["stage"], saved.state["out_of_time"]
-        self.restored = within("scratch", saved.arrays)
-        arrays: dict[str, Arrays] = {}
-        for name, array in saved.arrays.items():
-            owner, _, field = name.partition("/")
-            arrays.setdefault(owner, {})[field] = array
-        for position, (attempt, state) in enumerate(zip(self.attempts, saved.state["attempts"], strict=True)):
-            attempt.restore(Checkpoint(state, arrays.get(str(position), {})), self.job.backend)
+        state = from_checkpoint(SpinBatchState, saved)
+        self._stage, self._variational = state.stage, VariationalStage(self, self._states, state.variational)
+        for problem, own in zip(list(self._states), state.problems, strict=True):
+            self._states[problem] = replace(own, interrupted=[])

@@ -80,7 +80,7 @@ class StartPicker:
     def _choose(self, problem: Problem, at_hand: Sequence[SpinModel], steps: int) -> StartChoice:
         def choose() -> JsonValue:
             fitting = [info for info in self._stored if info.label in options]
-            choice = matching.uncontested(fitting, problem)
+            choice = matching.only_choice(fitting, problem)
             choice = choice or self._try(fitting, self._alike(options, at_hand), steps)
             return choice.model_dump(mode="json")
 

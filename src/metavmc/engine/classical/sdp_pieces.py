@@ -8,18 +8,18 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse
 
+from metavmc.engine.runtime.budget import Stopped
+
 Matrix = scipy.sparse.csr_array
 
 PIECE = 2**20
-"""The work between two checks of the budget, counted in matrix entries."""
+"""The work between two checks of the deadline, counted in matrix entries."""
 _ROW_COST = 16
 
 
-class Stopped(Exception):
-    """The caller asked to stop, or the time is up."""
+class Deadline:
+    """Unlike a job's Budget, it also serves a caller who has no job."""
 
-
-class Budget:
     def __init__(self, should_stop: Callable[[], bool] = lambda: False, seconds: float | None = None) -> None:
         self._should_stop = should_stop
         self._deadline = math.inf if seconds is None else time.perf_counter() + seconds
