@@ -11,8 +11,6 @@ from metavmc.engine.runtime.memory import in_batches
 _TIME_SHARE = 0.3
 _BATCH_TERMS = 50_000
 _THREADED_TERMS = 3000
-_LEAST_SECONDS = 0.02
-"""Where time is short, some problems get a bound, rather than each a start on one."""
 
 
 def bound(solver: BatchSolver, states: States) -> Updates:
@@ -35,7 +33,7 @@ def bound(solver: BatchSolver, states: States) -> Updates:
 
         def solve(problem: SpinProblem, rate: float = rate) -> SpinState:
             state = replace(states[problem], has_tried_sdp=True)
-            seconds = min(max(rate * _terms(problem), _LEAST_SECONDS), deadline - budget.seconds)
+            seconds = min(rate * _terms(problem), deadline - budget.seconds)
             value = state.answers[0].value if state.answers else None
             try:
                 found = certify(

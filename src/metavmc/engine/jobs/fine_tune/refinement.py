@@ -113,8 +113,6 @@ def refine(
         done, best = 1 - sum(1 - share for share in spent().values()) / len(states), mean_best(states)
         fraction = solver.batch.fraction + (1 - solver.batch.fraction) * done**2 / 2
         solver.report("refine", fraction, best, [{"best": best}] if rows and best is not None else ())
-        if solver.timed and fits < 0.03:
-            break
 
 
 def _search_of(state: SpinState) -> SearchState:
