@@ -18,6 +18,7 @@ FIELDS = enumerated(Ising(n=4, couplings=[], fields=[0.3, -0.5, 1, 0.1]))
 SAMPLING = {"kind": "sample", "seed": 1, "betas": [2.0], "draws": 400, "thin": 4, "burn_in": 50}
 IN_WELLS = SAMPLING | {"problem": WELLS.problem.model_dump(mode="json"), "method": "local"}
 RING = {"ensemble": {"type": "random_ring", "n": 9}, "seed": 3}
+PARAMAGNET = {"ensemble": {"type": "transverse_ising", "shape": [6], "field": 3}}
 JOBS = {
     "ensemble": {"kind": "fine_tune", "problems": [RING], "steps": 0, "bound": False},
     "move": IN_WELLS | {"update": "flip"},
@@ -26,6 +27,8 @@ JOBS = {
     "network": SAMPLING
     | {"problem": FIELDS.problem.model_dump(mode="json"), "effort": 0.01}
     | {"neural": {"network": "independent", "sweeps": 0, "steps": 200, "learning_rate": 0.1}},
+    "wavefunction": {"kind": "fine_tune", "problems": [PARAMAGNET], "steps": 40, "samples": 256, "seed": 1}
+    | {"quantum": {"network": "jastrow"}},
     "job kind": {"kind": "count", "problem": RING},
 }
 
@@ -67,6 +70,13 @@ def test_the_network_learns_independent_spins(results):
     assert found.acceptance["global"] > 0.9
     bound = results["network"]["temperatures"][0]["network"]["free_energy"]["mean"]
     assert bound == pytest.approx(FIELDS.exact(2.0)["free_energy"], abs=0.02)
+
+
+def test_the_wavefunction_finds_a_paramagnet(results):
+    found = results["wavefunction"]["problems"][0]
+    momenta = np.pi * np.arange(1, 12, 2) / 6
+    assert found["value"] == pytest.approx(-np.sqrt(10 - 6 * np.cos(momenta)).sum(), rel=2e-4)
+    assert (found["quantum"]["network"]["name"], found["quantum"]["converged"]) == ("jastrow", True)
 
 
 def test_the_job_kind_counts_terms(results):

@@ -4,5 +4,8 @@ from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.networks.projected import ProjectedRbm
 from metavmc.engine.networks.wavefunction import Wavefunction
 
-_ALL: list[type[Wavefunction]] = [Rbm, ProjectedRbm]
+_ALL: list[type[Wavefunction]] = [
+    Rbm,
+    ProjectedRbm,
+]
 WAVEFUNCTIONS = {network.name: network for network in _ALL}

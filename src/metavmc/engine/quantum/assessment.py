@@ -52,6 +52,13 @@ class Assessment:
         """Whether more steps could make it converge."""
         return bool(self.doubts) and not any(doubt.lasting for doubt in self.doubts)
 
+    @property
+    def needs_accuracy(self) -> bool:
+        """With signs, a lower energy is all that can be had."""
+        return bool(self.doubts) and (
+            self.evidence.signed or any(doubt.needs_accuracy for doubt in self.doubts)
+        )
+
 
 def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measured) -> Evidence:
     model, scale = pool.model, pool.scale(measured.energy)

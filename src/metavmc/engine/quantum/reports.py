@@ -8,14 +8,29 @@ from metavmc.engine.quantum.assessment import Assessment
 from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.observables import BUILT_IN, constant_of, size_of
 from metavmc.engine.quantum.scale import v_score
+from metavmc.spec.jobs import FineTune
 from metavmc.spec.pauli import AXES
 from metavmc.spec.quantum import QuantumResult, Sector
 from metavmc.spec.results import Variational
 from metavmc.spec.starts import Estimate
 
 
+def _advice(spec: FineTune, network: str) -> str:
+    """How this job could get a more accurate state."""
+    if spec.steps != "auto":
+        return "raise steps, or leave them on auto"
+    if spec.quantum.network == "rbm":
+        return "set a time_limit, and leave quantum.network on auto"
+    if spec.time_limit:
+        return "raise time_limit"
+    if network == "rbm":
+        return "set a time_limit of some minutes, in which a stronger network takes over"
+    return "raise hidden or samples"
+
+
 class Report:
-    def __init__(self, pool: CandidatePool, assessment: Assessment) -> None:
+    def __init__(self, pool: CandidatePool, assessment: Assessment, spec: FineTune) -> None:
+        self._advice = _advice(spec, assessment.task.network.name)
         self._pool, self._assessment, self._model = pool, assessment, pool.model
         measured = assessment.measured
         # States that no sample reached can still move the energy by about one flip in all the samples.
@@ -79,7 +94,9 @@ class Report:
         sites = means[BUILT_IN + len(observables) :]
         return QuantumResult(
             converged=not self._assessment.doubts,
-            reasons=[doubt.reason for doubt in self._assessment.doubts],
+            reasons=[
+                doubt.reason + doubt.needs_accuracy * f"; {self._advice}" for doubt in self._assessment.doubts
+            ],
             energy_per_spin=Estimate(mean=self.energy.mean / model.n, error=self.energy.error / model.n),
             variance=measured.variance * model.unit**2,
             energy_scale=evidence.scale * model.unit,

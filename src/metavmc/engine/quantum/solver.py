@@ -242,7 +242,7 @@ class GroundStates:
             if isinstance(concluded, Conclusion):
                 if may_go_on[position] and concluded.assessment.needs_steps:
                     continue
-                if position in stronger and concluded.assessment.doubts:
+                if position in stronger and concluded.assessment.needs_accuracy:
                     name = stronger[position] or self._stronger(position, running, has_ended=True)
             self._accept(position, concluded)
             if name:
@@ -305,7 +305,7 @@ class GroundStates:
             if not earlier:
                 self.errors[position] = concluded
             return
-        report, batch = Report(self.pools[position], concluded.assessment), concluded.batch
+        report, batch = Report(self.pools[position], concluded.assessment, self._spec), concluded.batch
         if earlier and earlier.fields["value"] < report.energy.mean and concluded.assessment.doubts:
             return
         given = {"keep": self._spec.keep > 1, "initial_solutions": self._spec.initial_solutions}

@@ -24,6 +24,8 @@ class Doubt(NamedTuple):
     reason: str
     lasting: bool = False
     """Whether more steps would leave it as it is."""
+    needs_accuracy: bool = False
+    """Whether a better network would lift it. How to get one depends on the job, which adds that advice."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +87,15 @@ def doubts(evidence: Evidence) -> Iterator[Doubt]:
 
 def _beside_exact(evidence: Evidence, exact: float) -> Iterator[Doubt]:
     if abs(evidence.energy - exact) > ACCURACY * evidence.scale + _ROUNDING:
-        yield Doubt(f"the energy is {evidence.unit * (evidence.energy - exact):.3g} from the exact one")
+        yield Doubt(
+            f"the energy is {evidence.unit * (evidence.energy - exact):.3g} from the exact one",
+            needs_accuracy=True,
+        )
     elif evidence.fidelity is not None and evidence.fidelity < FIDELITY:
         yield Doubt(
             f"only {evidence.fidelity:.1%} of the state lies in the exact ground level, "
-            "so its observables may be far off; raise steps"
+            "so its observables may be far off",
+            needs_accuracy=True,
         )
 
 
@@ -97,11 +103,11 @@ def _without_exact(evidence: Evidence) -> Iterator[Doubt]:
     slack = ACCURACY * evidence.scale + 3 * evidence.error + _ROUNDING
     most = STIFF_V_SCORE if evidence.stiff else V_SCORE
     if evidence.variance > 1e-12 and v_score(evidence.n, evidence.variance, evidence.scale) > most:
-        yield Doubt(f"the V-score is above {most:g}; raise steps, samples or hidden")
+        yield Doubt(f"the V-score is above {most:g}", needs_accuracy=True)
     else:
         yield from _close_levels(evidence, slack)
     if evidence.open_sector is not None:
-        yield Doubt(f"the ground state may lie in the sector {evidence.open_sector}; raise steps")
+        yield Doubt(f"the ground state may lie in the sector {evidence.open_sector}", needs_accuracy=True)
     if evidence.tunnelling >= 2 * OBSERVABLE_ERROR:
         yield Doubt("a close level lies behind a high barrier, so its share is not determined", True)
     if evidence.signed:
@@ -133,11 +139,11 @@ def bias_doubts(bias: BiasEvidence, scale: float, unit: float) -> Iterator[Doubt
         yield Doubt(f"{reason}; raise quantum.final_sweeps", lasting=True)
         return
     if bias.energy_bias > ACCURACY * scale + _ROUNDING:
-        yield Doubt(f"the energy may be too high by {unit * bias.energy_bias:.3g}; raise steps or hidden")
+        yield Doubt(f"the energy may be too high by {unit * bias.energy_bias:.3g}", needs_accuracy=True)
     if bias.rival_spread >= OBSERVABLE_ERROR:
         yield Doubt("another state has about as low an energy but other observables, and may mix in")
     elif bias.observable_error >= OBSERVABLE_ERROR:
         yield Doubt(
-            f"{bias.least_certain} is uncertain by {bias.observable_error:.1%} of its size; "
-            "raise steps, hidden or quantum.final_sweeps"
+            f"{bias.least_certain} is uncertain by {bias.observable_error:.1%} of its size",
+            needs_accuracy=True,
         )
