@@ -25,7 +25,7 @@ from metavmc.engine.sampling.archive import archive, kept_samples
 from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
 from metavmc.engine.sampling.measurement import TemperatureResult
 from metavmc.engine.sampling.run import SYMMETRY_STREAM, RunState, SamplingRun
-from metavmc.engine.sampling.wavefunction import Wavefunction, load_network
+from metavmc.engine.sampling.wavefunction import TunedSystem, load_network
 from metavmc.engine.stats.estimates import estimate
 from metavmc.spec.ensembles import Draws, count_of
 from metavmc.spec.fit import FitCheck
@@ -67,11 +67,11 @@ class Sampling(Solver):
         self.own = range(self.split.part.first, self.split.part.end)
 
     @cached_property
-    def wavefunction(self) -> Wavefunction | None:
+    def wavefunction(self) -> TunedSystem | None:
         if not self.spec.state:
             return None
         self.state.network = self.state.network or load_network(self.spec.state, self.job.context)
-        return Wavefunction(self.state.network, self.job.backend)
+        return TunedSystem(self.state.network, self.job.backend)
 
     @cached_property
     def kept(self) -> Kept:

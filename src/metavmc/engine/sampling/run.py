@@ -30,7 +30,7 @@ from metavmc.engine.sampling.neural.trainer import Trainer, TrainerState, suits_
 from metavmc.engine.sampling.planning import BURN_IN, ChainHistory, Planner
 from metavmc.engine.sampling.recording import RecordedDraws, Recording, planned_draws
 from metavmc.engine.sampling.verdict import SETTLINGS
-from metavmc.engine.sampling.wavefunction import Wavefunction, WavefunctionSweep
+from metavmc.engine.sampling.wavefunction import TunedSystem, WavefunctionSweep
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.sampling import WINDOW, Method, Plan, Sample
 
@@ -159,7 +159,7 @@ class SamplingRun:
     def _sampler(self, replicas: Replicas) -> Sampler:
         self._state.replicas, systems = replicas, [self.system]
         moves: list[Move]
-        if isinstance(self.system, Wavefunction):
+        if isinstance(self.system, TunedSystem):
             moves = [WavefunctionSweep(replicas, self.system)]
         elif self.trainer and self.trainer.is_done:
             moves = self.trainer.moves(replicas)

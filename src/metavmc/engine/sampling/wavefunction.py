@@ -27,7 +27,7 @@ def load_network(state: TunedState, context: Context) -> Arrays:
     return tensors
 
 
-class Wavefunction(SpinSystem):
+class TunedSystem(SpinSystem):
     """A problem, which gives each state its energy, and the network that gives it its weight."""
 
     def __init__(self, tensors: Arrays, backend: Backend) -> None:
@@ -35,7 +35,6 @@ class Wavefunction(SpinSystem):
         problem = unpack_problem(tensors["problem"].tobytes())
         self.quantum = StoredState(tensors) if problem.type == "pauli" else None
         super().__init__(self.quantum.diagonal if self.quantum else problem, backend)
-        self.parameters = rbm.from_weights(tensors)
         self.symmetric = False  # The network need not share the problem's symmetry.
         self.is_flat |= bool(self.quantum and self.quantum.has_one_energy)
 
@@ -43,7 +42,7 @@ class Wavefunction(SpinSystem):
 class WavefunctionSweep:
     """The move for the weight `|psi|^2`. Its replicas have one problem and one rung."""
 
-    def __init__(self, replicas: Replicas, system: Wavefunction) -> None:
+    def __init__(self, replicas: Replicas, system: TunedSystem) -> None:
         states, key = replicas.states[0, 0], replicas.keys[0]
         self.system, self._states = system, states
         self._chains, self._parameters = self._begin(system, len(states), key)
@@ -59,12 +58,13 @@ class WavefunctionSweep:
         self._spins[:] = states[:, : len(self._spins)].swapaxes(0, 1)
 
     @staticmethod
-    def _begin(system: Wavefunction, blocks: int, key: int) -> tuple[chains.Chains, torch.Tensor]:
+    def _begin(system: TunedSystem, blocks: int, key: int) -> tuple[chains.Chains, torch.Tensor]:
         if system.quantum:
             return system.quantum.chains(blocks * LANES, key, system.backend)
-        task = ClassicalTask(system.model, system.parameters.shape[1] - 1, np.random.default_rng(key), key)
+        parameters = rbm.from_weights(system.tensors)
+        task = ClassicalTask(system.model, parameters.shape[1] - 1, np.random.default_rng(key), key)
         own = task.chains([task], blocks * LANES, system.backend)
-        return own, own.stack([system.parameters])
+        return own, own.stack([parameters])
 
     @torch.no_grad()
     def apply(self, steps: range, threads: int) -> None:
