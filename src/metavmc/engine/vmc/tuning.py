@@ -1,4 +1,4 @@
-"""Fine-tuning many problems at once, in steps that can be watched, saved and resumed."""
+"""Tuning RBMs on many classical problems at once, in steps that can be watched, saved and resumed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class ClassicalBatch(Batch[Samples]):
         # On a GPU, the launches and a chain's serial pass over the sites set a floor.
         on_gpu = 1e-4 + 5e-7 * tasks[0].model.n + 2e-12 * self.work
         self._fused = backend.sgd_steps if self.adaptation.optimizer.type == "sgd" else None
-        self.seconds = (4e-11 if self._fused else 1e-10) * self.work if device.type == "cpu" else on_gpu
+        self.seconds = on_gpu if backend.is_accelerator else (4e-11 if self._fused else 1e-10) * self.work
         """A guess at the time of one step."""
 
     def _row(self, samples: Samples) -> Row:
