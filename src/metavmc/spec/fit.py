@@ -89,6 +89,8 @@ class FitCheck:
                 self.check(spec.sampling_job(ensemble, sampler, spec.betas[0]))
             return
         if isinstance(spec, MetaTrain) and spec.sampler:
+            if spec.network != "auto":
+                raise InvalidInputError("network: that names a wavefunction; a sampler's is sampler.network")
             outlines = list(self.outlines(spec.ensemble, "ensemble"))
             check_meta_training(spec, self._stored(spec.initialization), outlines)
             return
@@ -122,6 +124,8 @@ class FitCheck:
         _check_memory(spec, outlines)
         if isinstance(spec, MetaTrain) and len({outline.type == "pauli" for outline in outlines}) > 1:
             raise InvalidInputError("ensemble: one start cannot serve both pauli and classical problems")
+        if isinstance(spec, MetaTrain) and spec.network == "deep" and outlines[0].type != "pauli":
+            raise InvalidInputError("network: deep is for pauli problems, and the ensemble has none")
         if isinstance(spec, MetaTrain) and not spec.conditioned:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
@@ -267,7 +271,12 @@ def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outl
         raise InvalidInputError(
             f"conditioned: must be {str(start.conditioned).lower()} to go on from {start.label}"
         )
-    if not start.conditioned and spec.hidden not in ("auto", start.hidden):
+    if isinstance(spec, MetaTrain):
+        if spec.network not in ("auto", start.network):
+            raise InvalidInputError(f"network: must be {start.network} to go on from {start.label}")
+        if start.network == "deep" and spec.against_deep:
+            raise InvalidInputError(f"initialization: {start.label} is deep, and {spec.against_deep}")
+    if (not start.conditioned or start.network == "deep") and spec.hidden not in ("auto", start.hidden):
         raise InvalidInputError(f"hidden: {start.label} has {start.hidden} hidden units; leave hidden out")
     for outline in outlines:
         for n in outline.sizes:

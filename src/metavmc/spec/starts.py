@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 
 from metavmc.errors import InvalidInputError
 from metavmc.spec.base import FORMAT_VERSION, Reply, Text, Variables, parse
+from metavmc.spec.deep import WIDTH_STEP, deep_shapes, deep_width
 from metavmc.spec.optimizers import Optimizer, Rate
 from metavmc.spec.problems import Label
 
@@ -82,12 +83,15 @@ class StartInfo(Reply):
     conditioned: bool
     quantum: bool = False
     """Whether it serves `pauli` problems, or the others."""
+    network: Literal["rbm", "deep"] = "rbm"
+    """The wavefunction that its weights are for."""
     n: Variables | None = None
     """The size that a fixed start fits."""
     labels: list[Label] | None = None
     """The variables of a fixed start, if its problems named them."""
     hidden: Annotated[int, Field(ge=1, le=65_536)]
-    """Hidden units. A conditioned start for `pauli` problems has this many for each spin."""
+    """Hidden units. A conditioned start for `pauli` problems has this many for each spin, or this width
+    if it is deep."""
     algorithm: Algorithm
     optimizer: Optimizer
     step_sizes: list[Rate] = []
@@ -197,6 +201,13 @@ def _check_weights(info: StartInfo, weights: Weights) -> None:
     shapes = {name: tensor.shape for name, tensor in weights.items()}
     fixed = {"weight": (info.n, info.hidden), "visible_bias": (info.n,), "hidden_bias": (info.hidden,)}
     conditioned = QUANTUM_SHAPES if info.quantum else CONDITIONED_SHAPES
+    if info.network == "deep":
+        if not (info.conditioned and info.quantum) or info.hidden != deep_width(info.hidden):
+            raise InvalidInputError(
+                f"a deep start is conditioned and quantum, with a width in steps of {WIDTH_STEP}"
+            )
+        parts = 2 if shapes.get("deep.head_bias", ())[:1] == (2,) else 1
+        conditioned = {f"deep.{name}": shape for name, shape in deep_shapes(info.hidden, parts).items()}
     network = info.sampler and {"parameters": (len(info.sampler.betas), info.sampler.size)}
     if shapes != (expected := network or (conditioned if info.conditioned else fixed)):
         raise InvalidInputError(f"the tensors must have the shapes {expected}, not {shapes}")

@@ -24,6 +24,8 @@ class Training(Request):
 
     name: Name = "default"
     """The start is stored as the next version under this name."""
+    network: Literal["rbm", "projected", "deep"] | Auto = "auto"
+    """`auto` is `deep` for `pauli` problems with exchange or signs, unless other settings ask for the RBM."""
     algorithm: Algorithm = "fomaml"
     hessian: Literal["fixed_samples", "full"] = "fixed_samples"
     """For `maml`: hold the samples fixed, which is quieter, or estimate the whole Hessian."""
@@ -63,6 +65,26 @@ class Training(Request):
         if self.algorithm == "reptile" and self.inner_steps == 0:
             raise ValueError("reptile moves towards the adapted weights, so it needs inner_steps above 0")
         return self
+
+    @model_validator(mode="after")
+    def _check_network(self) -> Self:
+        if self.network == "projected":
+            raise ValueError(
+                "network projected is tied to one Hamiltonian's symmetries, so it is not meta-trained: "
+                "use deep here, or set quantum.network in a fine_tune job"
+            )
+        if self.network == "deep" and (reason := self.against_deep):
+            raise ValueError(reason)
+        return self
+
+    @property
+    def against_deep(self) -> str | None:
+        """Why these settings cannot train the deep network, or None if they can."""
+        if self.algorithm == "maml":
+            return "maml needs second derivatives, which the deep network lacks: use fomaml, or network rbm"
+        if not self.conditioned:
+            return "the deep network is always conditioned: for one set of weights, use network rbm"
+        return None
 
 
 def with_quantum_defaults(training: dict[str, object]) -> dict[str, object]:

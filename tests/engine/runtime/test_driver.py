@@ -51,6 +51,7 @@ DIVISIBLE = {
 }
 JOBS = DIVISIBLE | {
     "meta_train": TRAINING | {"ensemble": GLASS},
+    "meta_train of a deep network": TRAINING | {"ensemble": MAGNETS["ensemble"], "samples": 8},
     "meta_train of a sampler": TRAINING
     | {"ensemble": {"type": "edwards_anderson", "shape": [3, 3]}, "sampler": {"beta": 1.0}, "inner_steps": 2},
     "match": {"kind": "match", "seed": 1, "problem": {"ensemble": GLASS}},

@@ -42,14 +42,15 @@ def _run(spec: Match, job: JobResources) -> Outcome:
     ]
     # The same stream as in the trial gives the very weights that were scored.
     start = random_start(model.problem) if spec.initialization == "random" else chosen.start
-    weights = start.weights_for(trial.task(start, model, matching.trial_stream(spec.seed, 0)))
+    task = trial.task(start, model, matching.trial_stream(spec.seed, 0))
+    weights = start.weights_for(task)
     if extra := sorted(weights.keys() - _PLAIN_TENSORS):
         caution = (
             f"the plain RBM formula does not give this state, whose weights also hold {', '.join(extra)}"
         )
         choice = choice.model_copy(update={"reason": f"{choice.reason}; {caution}"})
     notes = []
-    if spec.hidden not in ("auto", hidden := len(weights["hidden_bias"])):
+    if spec.hidden not in ("auto", hidden := task.hidden):
         notes = unused_note(spec, ["hidden"], f"the start has {hidden} hidden units of its own")
     result = MatchResult(**job.result_fields(), **dict(choice), candidates=tried + untried, notes=notes)
     return Outcome(result, {"weights.safetensors": safetensors.numpy.save(dict(weights))})

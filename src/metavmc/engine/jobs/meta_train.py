@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from metavmc.engine.meta.deep import DeepFamily, trains_deep
 from metavmc.engine.meta.outer_loop import OuterLoop, OuterState
 from metavmc.engine.meta.samplers import SamplerFamily
 from metavmc.engine.meta.splits import Splits
@@ -21,14 +22,17 @@ _UNSCORED = "The start has no scores: time_limit left too little time to test it
 def _family(spec: MetaTrain, splits: Splits, job: JobResources) -> TaskFamily:
     if spec.sampler:
         return SamplerFamily(spec, spec.sampler, splits, job)
-    return RbmFamily(spec, splits, job)
+    return (DeepFamily if trains_deep(spec, splits, job) else RbmFamily)(spec, splits, job)
 
 
 class MetaTraining(Solver):
     def __init__(self, spec: MetaTrain, job: JobResources) -> None:
         self._spec, self._job, self._splits = spec, job, Splits.of(spec, job.resolver)
-        self._family = _family(spec, self._splits, job)
-        self._loop = OuterLoop(spec, self._family, self._splits, job.budget, spec.time_limit)
+        self._train(_family(spec, self._splits, job))
+
+    def _train(self, family: TaskFamily) -> None:
+        self._family, spec = family, self._spec
+        self._loop = OuterLoop(spec, family, self._splits, self._job.budget, spec.time_limit)
 
     def steps(self) -> Steps:
         return self._loop.steps()
@@ -53,7 +57,9 @@ class MetaTraining(Solver):
         if "best_energy" not in saved.state:
             self._loop.restore(from_checkpoint(OuterState, saved))
             return
-        # The first release's form.
+        # The first release's form. It had no deep network, which `auto` may have picked now.
+        if isinstance(self._family, DeepFamily):
+            self._train(RbmFamily(self._spec, self._splits, self._job))
         weights = within("now", saved.arrays), within("best", saved.arrays)
         step, best_step, best_loss = (saved.state[name] for name in ("step", "best_step", "best_energy"))
         is_trained = step == self._spec.most_outer_steps

@@ -21,6 +21,7 @@ from metavmc.errors import InvalidInputError
 if TYPE_CHECKING:
     from metavmc.engine.kernels.autoregressive.interface import AutoregressiveKernels, FrontierGradient
     from metavmc.engine.kernels.color.interface import ColorKernels
+    from metavmc.engine.kernels.deep.interface import DeepKernels
     from metavmc.engine.kernels.pauli.interface import PauliKernels
     from metavmc.engine.kernels.placing import Placed
     from metavmc.engine.kernels.projected.interface import ProjectedKernels, ProjectedMoves
@@ -109,6 +110,10 @@ class Backend:
     @property
     def sr(self) -> SrKernels:
         return cast("SrKernels", self._family("sr"))
+
+    @property
+    def deep(self) -> DeepKernels:
+        return cast("DeepKernels", _module("deep.reference" if self.is_accelerator else "deep.cpu"))
 
     @property
     def spin(self) -> SpinKernels[Placed, Counter]:

@@ -3,10 +3,10 @@
 from metavmc.engine.meta.conditioned import ConditionedStart
 from metavmc.engine.networks import rbm
 from metavmc.engine.quantum.conditioned import ConditionedQuantumStart
+from metavmc.engine.quantum.deep_start import DeepStart
 from metavmc.engine.quantum.starts import FixedQuantumStart, RandomQuantumStart
 from metavmc.engine.runtime.context import Context
 from metavmc.engine.vmc.fixed_start import FixedStart
-from metavmc.engine.vmc.learned_start import LearnedStart
 from metavmc.engine.vmc.start import RandomStart, Starter
 from metavmc.spec.problems import Problem
 from metavmc.spec.starts import Initialization
@@ -26,10 +26,12 @@ def fallback_start(problem: Problem) -> tuple[str, Starter]:
     return "a random start", random_start(problem)
 
 
-def load_start(context: Context, ref: str) -> tuple[Initialization, LearnedStart]:
+def load_start(context: Context, ref: str) -> tuple[Initialization, Starter]:
     info, weights = context.load_initialization(ref)
-    start: LearnedStart
-    if info.conditioned:
+    start: Starter
+    if info.network == "deep":
+        start = DeepStart(weights)
+    elif info.conditioned:
         start = (ConditionedQuantumStart if info.quantum else ConditionedStart)(weights, info.hidden)
     else:
         start = (FixedQuantumStart if info.quantum else FixedStart)(rbm.from_weights(weights), info.labels)

@@ -44,13 +44,18 @@ class RbmFamily:
         self.task = self.trial.task(start, model_of(self.example), stream(spec.seed, Purpose.META_START))
         self.learner = Learner(spec, start, self.task, self.trial)
 
+    def _stored(self, ref: str) -> LearnedStart:
+        start = load_start(self.job.context, ref)[1]
+        assert isinstance(start, LearnedStart)
+        return start
+
     def _first_start(self) -> tuple[str | None, LearnedStart]:
         spec, context, n = self.spec, self.job.context, self.example.n
         ref, parent = spec.initialization, None
         if ref == "auto":
             ref = str(context.pinned("initialization", lambda: context.load_initialization(BUILTIN)[0].id))
         if ref != "random":
-            parent = load_start(context, ref)[1]
+            parent = self._stored(ref)
         if parent and (spec.conditioned or spec.initialization != "auto"):
             return ref, parent
         if spec.conditioned:
@@ -67,7 +72,7 @@ class RbmFamily:
     def _first_quantum_start(self) -> tuple[str | None, LearnedStart]:
         spec = self.spec
         if spec.initialization not in NOT_STORED:
-            return spec.initialization, load_start(self.job.context, spec.initialization)[1]
+            return spec.initialization, self._stored(spec.initialization)
         start = (
             random_start(self.example) if spec.initialization == "random" else fallback_start(self.example)[1]
         )

@@ -52,6 +52,8 @@ class Wavefunction(ABC):
 
     name: ClassVar[str]
     """In `quantum.network`, and before the name of each stored tensor."""
+    rate: ClassVar[float] = 0.1
+    """The largest step of SR that suits it."""
 
     model: Hamiltonian
     hidden: int
@@ -152,6 +154,14 @@ class Wavefunction(ABC):
 
         rows: Tensor = torch.func.vmap(torch.func.jacrev(one), (None, 0))(parameters, spins)
         return rows.transpose(0, 1).flatten(0, 1)
+
+    @property
+    def last_layer(self) -> slice:
+        """The parameters that are cheapest to adapt. In a network of one layer, these are all."""
+        return slice(0, self.size)
+
+    def last_layer_derivatives(self, parameters: Tensor, spins: Tensor, backend: Backend) -> Tensor:
+        return self.derivatives(parameters, spins, backend)[:, self.last_layer]
 
     def ratios(self, parameters: Tensor, spins: Tensor, moves: Tensor, backend: Backend) -> Tensor:
         """`psi(s') / psi(s)`, shaped (move, state). It is 0 where a move does not apply."""

@@ -12,6 +12,10 @@ from metavmc.engine.quantum.product_states import bloch_form
 _REPLICAS, _STEPS = 64, 300
 _WEAK_FLIPS = 0.2
 """Below this share of the squared terms off the diagonal, domain walls freeze."""
+_STRONG_BONDS = 0.3
+"""A guess is judged by the elements to the power of 1 plus this."""
+_HANDICAPS = 0.0, 1e-6, 0.05
+"""Of the tree's guess, the collinear one and the planar one, as shares of the sum of the elements."""
 
 
 def _tree_spins(model: Hamiltonian) -> NDArray[np.float64]:
@@ -61,3 +65,22 @@ def tree_phases(model: Hamiltonian, rng: Generator | None = None) -> NDArray[np.
     if rng:
         pulls = Operators(pulls.entries, pulls.amplitudes * rng.lognormal(0, 1, len(pulls.amplitudes)))
     return -tree_angles(model.n, pulls) / 2
+
+
+def best_phases(model: Hamiltonian) -> NDArray[np.float64]:
+    """The one guess that best suits the elements: by the strongest ones, or a classical order in the plane.
+
+    Quantum fluctuations favour strong bonds and collinear order, and so does this choice. On the square
+    lattice, Marshall's signs thus last until J2 = 0.59, and stripes follow.
+    """
+    pulls, vectors = model.operators.pulls, annealed_vectors(model, np.random.default_rng(0), planar=True)[0]
+    axis = np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, -1]
+    collinear = np.where(vectors @ axis < 0, -1, 1)[:, None] * axis
+    guesses = tree_phases(model), phases_of(collinear), phases_of(vectors)
+    first, second, relations = pulls.entries[:, :3].T
+    elements = pulls.amplitudes * np.abs(pulls.amplitudes) ** _STRONG_BONDS
+    energies = [
+        (elements * np.exp(-2j * (phases[first] + relations * phases[second]))).real.sum()
+        for phases in np.pad(guesses, ((0, 0), (1, 0)))
+    ]
+    return guesses[np.argmin(energies + np.abs(elements).sum() * np.array(_HANDICAPS))]

@@ -23,7 +23,7 @@ from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.quantum import Network
 
-_RATES = {"sr": 0.1, "sgd": 0.03, "adam": 0.01}
+_RATES = {"sgd": 0.03, "adam": 0.01}
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class QuantumTask:
     def rate(self, optimizer: Optimizer) -> float:
         if optimizer.learning_rate != "auto":
             return optimizer.learning_rate
+        if optimizer.type == "sr":
+            return self.network.rate
         # The energy's largest curvature grows with n, and plain descent diverges past its inverse.
         return min(_RATES["sgd"], 1 / self.model.n) if optimizer.type == "sgd" else _RATES[optimizer.type]
 

@@ -1,0 +1,1 @@
+"""The deep wavefunction, for the chains of many Hamiltonians at once."""
