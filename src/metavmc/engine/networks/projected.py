@@ -7,8 +7,10 @@ needs no sum: without biases the RBM is even, and with one `sinh` in place of a 
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -26,25 +28,44 @@ from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.runtime.checkpoints import Arrays
 
-_SPREAD = 0.3
-"""Of each part of a hidden unit's first inputs."""
-_WORK_AT_ONCE = 10**10
+_SPREAD, _LOCAL_SPREAD = 1.25, 0.4
+"""Of the noise in a unit's first inputs, times the fourth root of the width. At twice 1.25, SR gets lost."""
+_LOCAL_WEIGHT = 0.5
+"""It gives neighbours about the correlation that they have in a Heisenberg magnet."""
+_BLIND_TERMS = 20_000
+"""Variants without a guess may add up to this many elements times moves: half of one for 6 x 6 J1-J2."""
+_WORK_AT_ONCE = 4 * 10**10
 """Between two chances to stop."""
 
 
 @dataclass(frozen=True, eq=False)
 class ProjectedRbm(Wavefunction):
     name = "projected"
+    depends_on_guess = True
 
     chosen: Symmetry | None = None
     """Without it, the network is in the likeliest sector."""
 
     @classmethod
     def default_hidden(cls, model: Hamiltonian, symmetric: bool) -> int:
-        return 48
+        """A unit for each site and some more, in whole vectors."""
+        return max(48, (model.n + 15) // 8 * 8)
+
+    @property
+    def wants_phases(self) -> bool:
+        """Real terms cannot interfere, and with exchange the sum then gains little over one RBM."""
+        return bool(self.model.operators.relations.any())
 
     def variants(self) -> list[Self]:
-        return [self] if self.chosen else [replace(self, chosen=each) for each in self._likely]
+        if self.chosen:
+            return [self]
+        sectors = self._likely
+        if self.phases is None and self.symmetric and not self.model.operators.is_sign_free:
+            terms = np.cumsum([len(each.character.group) for each in sectors]) * len(
+                self.model.operators.moves
+            )
+            sectors = list(compress(sectors, terms <= _BLIND_TERMS))
+        return [replace(self, chosen=each) for each in sectors]
 
     @cached_property
     def _likely(self) -> list[Symmetry]:
@@ -53,6 +74,10 @@ class ProjectedRbm(Wavefunction):
     @property
     def symmetry(self) -> Symmetry:
         return self.chosen or self._likely[0]
+
+    @property
+    def quantum_numbers(self) -> Hashable:
+        return self.sector, self.symmetry
 
     @property
     def group(self) -> NDArray[np.intp]:
@@ -72,12 +97,28 @@ class ProjectedRbm(Wavefunction):
 
     @property
     def evaluation_work(self) -> int:
-        return len(self.group) * self.hidden * self.parts**2
+        """Counted as the multiplications of a matrix product that take as long."""
+        return 8 * len(self.group) * (self.hidden + 48) * self.parts
+
+    def memory(self, samples: int) -> int:
+        tables = 128 * self.group.size
+        return tables + 4 * samples * (2 * self.size + 6 * samples + 8 * len(self.model.operators.entries))
+
+    def _local_units(self) -> NDArray[np.float64]:
+        """One for each site, which together favour the states that the diagonal terms favour."""
+        model, couplings = self.model, np.zeros((self.model.n + 1, self.model.n + 1))
+        couplings[model.rows, model.cols] = couplings[model.cols, model.rows] = model.couplings
+        totals = np.abs(couplings[1:, 1:]).sum(0)
+        return np.asarray((np.diag(totals) - couplings[1:, 1:]) * (_LOCAL_WEIGHT / max(totals.max(), 1)))
 
     def initial(self, rng: Generator) -> Tensor:
         """The guess is a product state. With spin flip, the first unit holds it and its mirror image."""
         n, biased = self.model.n, not self.spin_flip
-        weights = _SPREAD / math.sqrt(n) * rng.standard_normal((self.parts, *self.shapes["matrix"]))
+        is_local = self.hidden > n and self.wants_phases and self.model.operators.is_sign_free
+        spread = (_LOCAL_SPREAD if is_local else _SPREAD) / self.hidden**0.25
+        weights = spread / math.sqrt(n) * rng.standard_normal((self.parts, *self.shapes["matrix"]))
+        if is_local:
+            weights[0, biased:, -n:] += self._local_units()
         if self.pattern is not None:
             weights[0, biased:, 0] += np.arctanh(0.9 * self.pattern) / 2
         if self.phases is not None and self.parts == 2:

@@ -2,8 +2,10 @@
 
 Without signs, the ground state is positive, and so fully symmetric. With them, a guess at the signs is a
 product state, and an ordered magnet's lowest levels lie in the sectors where that state has its weight.
+A magnet without order gives no such hint, so more sectors compete.
 """
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +15,11 @@ from metavmc.engine.networks.wavefunction import Wavefunction
 from metavmc.engine.problems.pauli.characters import Character
 
 _STATES = 256
-_NEGLIGIBLE = 1e-9
-_MOST_GUESSED, _MOST_BLIND = 2, 12
+_EMPTY = 1e-9
+"""A weight that is only rounding."""
+_SUITED, _MOST_SUITED = 0.25, 2
+"""A guess suits the sectors with this share of its largest weight."""
+_MOST_BLIND = 12
 
 
 class Symmetry(NamedTuple):
@@ -24,23 +29,25 @@ class Symmetry(NamedTuple):
 
 
 def likely_symmetries(network: Wavefunction) -> list[Symmetry]:
-    """The likeliest comes first. None is empty, where psi would be nothing but rounding."""
-    model = network.model
+    """The sectors that the network's guess suits, or without one a few. The likeliest comes first."""
+    model, rng = network.model, np.random.default_rng(0)
     if not network.symmetric:
         return [Symmetry(Character.trivial(np.arange(model.n + 1)[None]), 0)]
     has_flip = network.keeps_mirror and model.is_flip_symmetric
     if model.operators.is_sign_free:
         return [Symmetry(Character.trivial(model.symmetries), int(has_flip))]
-    singlet = (-1) ** (model.n // 2) if network.sector == 0 else 1
-    flips = (singlet, -singlet) if has_flip else (0,)
+    # A singlet has this parity, as has a chain or lattice with Marshall's signs.
+    likelier = (-1) ** (model.n // 2) if network.sector == 0 else 1
+    flips, spins = (likelier, -likelier) if has_flip else (0,), _states(network, rng)
     sectors = [Symmetry(character, flip) for flip in flips for character in model.characters]
-    rng = np.random.default_rng(0)
-    phases = rng.uniform(0, np.pi, model.n) if network.phases is None else network.phases
-    weights = _weights(sectors, phases, _states(network, rng))
-    held = np.flatnonzero(weights > _NEGLIGIBLE)
+    # In an empty sector, psi would be nothing but rounding.
+    sectors = list(compress(sectors, _weights(sectors, rng.uniform(0, np.pi, model.n), spins) > _EMPTY))
     if network.phases is None:
-        return [sectors[number] for number in held[:_MOST_BLIND]]
-    return [sectors[number] for number in held[:_MOST_GUESSED]]
+        return sectors[:_MOST_BLIND]
+    weights = _weights(sectors, network.phases, spins).round(6)
+    order = np.argsort(-weights, stable=True)
+    suited = [sectors[number] for number in order if weights[number] >= _SUITED * weights.max()]
+    return ([each for each in suited if each.flip == flips[0]] or suited)[:_MOST_SUITED]
 
 
 def _states(network: Wavefunction, rng: np.random.Generator) -> NDArray[np.float64]:

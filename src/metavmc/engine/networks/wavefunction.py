@@ -11,6 +11,7 @@ evaluation and autograd, and a network overrides them where it has kernels.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -55,6 +56,9 @@ class Wavefunction(ABC):
     rate: ClassVar[float] = 0.1
     """The largest step of SR that suits it."""
 
+    depends_on_guess: ClassVar[bool] = False
+    """Whether `phases` decides the sectors of `variants`, so that tuning cannot mend a poor guess."""
+
     model: Hamiltonian
     hidden: int
     """The network's width."""
@@ -85,6 +89,16 @@ class Wavefunction(ABC):
     @classmethod
     def default_hidden(cls, model: Hamiltonian, symmetric: bool) -> int:
         return model.n
+
+    @property
+    def wants_phases(self) -> bool:
+        """Whether complex weights pay even if the state has no signs."""
+        return False
+
+    @property
+    def quantum_numbers(self) -> Hashable:
+        """They differ between the variants, and between sectors."""
+        return self.sector
 
     def variants(self) -> list[Self]:
         """The forms that must compete for the ground state, such as one for each momentum."""

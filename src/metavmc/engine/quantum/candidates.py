@@ -195,13 +195,19 @@ class CandidatePool:
             if warm_up and (steps is None or steps >= 2 * warm_up.steps):
                 candidate.task, candidate.warm_up = task, warm_up
 
-    @staticmethod
-    def _variants(task: QuantumTask, start: QuantumStart) -> list[Candidate]:
+    def _variants(self, task: QuantumTask, start: QuantumStart) -> list[Candidate]:
         """Each has a copy of the random stream, since their weights are drawn in no fixed order."""
-        return [
-            Candidate(replace(task, network=form, rng=deepcopy(task.rng)), start)
-            for form in task.network.variants()
-        ]
+        if task.network.wants_phases and self.settings.wavefunction == "auto":
+            task = task.with_form(parts=2)
+        networks = [task.network]
+        if self.signed and task.network.depends_on_guess and self.settings.restarts == "auto":
+            guesses = tree_phases(self.model), phases_of(self._planar_vectors[0]), None
+            others = [
+                each for each in guesses if not np.array_equal(np.array(each), np.array(task.network.phases))
+            ]
+            networks += [replace(task.network, phases=each, pattern=None) for each in others]
+        forms = [form for network in networks for form in network.variants()]
+        return [Candidate(replace(task, network=form, rng=deepcopy(task.rng)), start) for form in forms]
 
     def successors(self, parents: list[int], network: str) -> list[Candidate]:
         """Untrained networks in the sectors of these candidates, and with their guesses."""
@@ -295,6 +301,12 @@ class CandidatePool:
         candidates = [self.candidates[number] for number in ranked]
         most = 64 if step < 80 or not self.signed else 4 if step < 160 else 2
         kept = stopping.survivors([e.trend for e in candidates], [e.task.sector for e in candidates], most)
+        if candidates[0].task.network.depends_on_guess:
+            kept = stopping.contenders(
+                {k: candidates[k].trend for k in kept},
+                {k: candidates[k].task.network.quantum_numbers for k in kept},
+                self.unit,
+            )
         warming = {number for number in running if step <= self.candidates[number].warm_up_steps}
         return sorted({ranked[position] for position in kept} | warming)
 

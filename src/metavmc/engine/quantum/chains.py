@@ -29,6 +29,8 @@ _BLURRED = 4
 """One sample in this many is blurred."""
 _IMPLICIT = 0.5
 """How strongly a sample's stiffness damps its step. It is about the imaginary time of two steps."""
+_FLATTENING = 4.8
+"""Over the root of n, this is taken off the power 2. A third or so of the samples stay effective."""
 
 LocalValues = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From parameters and spins to the values (task, slot, parts * chain), and `connected` (task, chain).
@@ -82,16 +84,22 @@ class QuantumChains(Chains):
         self.sweeps += sweeps
 
     def _sweep(self, parameters: Tensor, sweeps: int) -> None:
-        for spins, (task, own, states) in zip(self.spins, self._each(parameters, self.spins), strict=True):
+        self._walk(parameters, sweeps, [2] * len(self.tasks))
+
+    def _walk(self, parameters: Tensor, sweeps: float, powers: Sequence[float]) -> None:
+        """Towards `|psi|^power`."""
+        each = zip(self.spins, powers, self._each(parameters, self.spins), strict=True)
+        for spins, power, (task, own, states) in each:
             network, rng = task.network, np.random.default_rng([task.key, int(self.sweeps)])
             if network.keeps_mirror:
                 chance: Tensor | float = 0.5
                 if not network.spin_flip:
                     chance = torch.sigmoid(
-                        2 * (network.log_psi(own, -states) - network.log_psi(own, states)).real
+                        power * (network.log_psi(own, -states) - network.log_psi(own, states)).real
                     )
                 states[torch.from_numpy(rng.random(len(states))).to(states) < chance] *= -1
-            network.walk(own, states, sweep_offers(task, sweeps, rng, states), self.backend)
+            offers = sweep_offers(task, sweeps, rng, states)
+            network.walk(own, states, offers._replace(uniforms=offers.uniforms ** (2 / power)), self.backend)
             spins[1 : task.model.n + 1] = states.T
 
     def evolve(self, parameters: Tensor, duration: float) -> None:
@@ -153,7 +161,28 @@ class QuantumChains(Chains):
     def _units(self) -> Tensor:
         return torch.tensor([[task.unit] for task in self.tasks], device=self.backend.device)
 
+    def _flattened_draw(self, parameters: Tensor, sweeps: int) -> Reconfigurable:
+        """Samples of a flatter distribution than `|psi|^2`, with shares that make up for that.
+
+        Near a node, the energy and the derivatives grow as `1 / psi`. Drawn from `|psi|^2`, such a state is
+        rare and then decides the step. Here it comes often and counts for little. These chains also take
+        more of their offers, so half a sweep parts two draws.
+        """
+        powers = [max(1, 2 - _FLATTENING / task.model.n**0.5) for task in self.tasks]
+        sweeps = self.counted(sweeps)
+        self._walk(parameters, sweeps - 0.5, powers)
+        self.sweeps += sweeps
+        logs = [
+            (2 - power) * task.network.log_psi(own, states).real
+            for power, (task, own, states) in zip(powers, self._each(parameters, self.spins), strict=True)
+        ]
+        return self.samples_at(
+            parameters, (torch.stack(logs) + self.probabilities.log()).softmax(1), self.spins
+        )
+
     def draw(self, parameters: Tensor, sweeps: int = 1) -> Reconfigurable:
+        if self.tasks[0].flattens:
+            return self._flattened_draw(parameters, sweeps)
         self.sweep(parameters, sweeps)
         equal = self.probabilities.expand(len(self.tasks), -1)
         if not self.tasks[0].blurs:

@@ -72,7 +72,7 @@ def measure(
         return spins, chains.weights(connected)[:, None], local.view(tasks, -1, width).double()
 
     with threads_for(sum(task.work(width) for task in chains.tasks)):
-        spins, weights, local = draw(_SETTLING)
+        spins, weights, local = draw(_SETTLING * (1 + chains.tasks[0].flattens))
         energies, quantities = (
             RunningSums(local, weights, 1),
             RunningSums(observer.values(spins), weights, named),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,10 +28,10 @@ def _offers(moves: np.ndarray, rng: Generator, spins: Tensor, rates: np.ndarray 
     return Offers(*(torch.from_numpy(array).to(spins.device) for array in arrays))
 
 
-def sweep_offers(task: QuantumTask, sweeps: int, rng: Generator, spins: Tensor) -> Offers:
+def sweep_offers(task: QuantumTask, sweeps: float, rng: Generator, spins: Tensor) -> Offers:
     """In a sweep, about n offers of each kind apply to a chain. Sites are random, so no chain is periodic."""
     (_, flips, exchanges, pairs), n = task.rules, task.model.n
-    sites = rng.integers(1, n + 1, (sweeps * n, 3))
+    sites = rng.integers(1, n + 1, (math.ceil(sweeps * n), 3))
     near = task.partners[sites, rng.integers(PARTNERS, size=sites.shape)]
     others = np.where(rng.random(sites.shape) < _FAR, rng.integers(1, n + 1, sites.shape), near)
     relations = np.broadcast_to([0, -1, 1 if pairs else -1], sites.shape)

@@ -1,6 +1,6 @@
 """When tuning stops, and which networks are worth going on with. All energies are normalised."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,6 +75,15 @@ def survivors(trends: Sequence[Trend], sectors: Sequence[Hashable], most: int) -
         if in_sector < most and trend.floor <= best.energy + 3 * best.error + 1e-5:
             kept.append(position)
     return kept
+
+
+def contenders(trends: Mapping[int, Trend], sectors: Mapping[int, Hashable], unit: float) -> list[int]:
+    """A stricter choice among costly networks: those that are likely to win, and soon one for each sector."""
+    best, kept = next(iter(trends.values())), dict[Hashable, int]()
+    for position, trend in trends.items():
+        if trend is best or trend.may_lie_below(best.energy, unit):
+            kept.setdefault(sectors[position] if trend.steps >= 2 * FIRST_CUT else position, position)
+    return list(kept.values())
 
 
 def progress(

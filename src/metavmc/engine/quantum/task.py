@@ -58,7 +58,19 @@ class QuantumTask:
     def kind(self) -> tuple[object, ...]:
         network = self.network
         form = network.name, network.parts, len(network.group), network.size, *network.shapes.values()
-        return padded_sites(self.model.n), *form, self.default_samples, self.only_flips, self.blurs
+        return (
+            padded_sites(self.model.n),
+            *form,
+            self.default_samples,
+            self.only_flips,
+            self.blurs,
+            self.flattens,
+        )
+
+    @property
+    def flattens(self) -> bool:
+        """Whether tuning draws from a flatter distribution. The RBM and stiff states use blur."""
+        return self.network.parts == 2 and self.unit == 1 and not isinstance(self.network, Rbm)
 
     @property
     def default_samples(self) -> int:
