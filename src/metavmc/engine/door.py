@@ -12,7 +12,7 @@ import torch
 from metavmc.engine.classical.warm_up import load_kernels
 from metavmc.engine.entry_points import entry_point
 from metavmc.engine.jobs import match, meta_train, study
-from metavmc.engine.jobs.fine_tune.job import FineTuning
+from metavmc.engine.jobs.fine_tune import shared_network
 from metavmc.engine.jobs.sample import Sampling
 from metavmc.engine.jobs.unused import unused_settings
 from metavmc.engine.kernels.backends import select_backend, set_threads
@@ -30,7 +30,7 @@ from metavmc.spec.jobs import JOB_SPEC, JobSpec
 __all__ = ["device_name", "execute", "set_threads", "warm_up"]
 
 _SOLVERS: dict[str, Callable[[Any, JobResources], Solver]] = {
-    "fine_tune": FineTuning,
+    "fine_tune": shared_network.solver,
     "match": match.solver,
     "meta_train": meta_train.MetaTraining,
     "sample": Sampling,

@@ -276,6 +276,8 @@ def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outl
             raise InvalidInputError(f"network: must be {start.network} to go on from {start.label}")
         if start.network == "deep" and spec.against_deep:
             raise InvalidInputError(f"initialization: {start.label} is deep, and {spec.against_deep}")
+    if isinstance(spec, FineTune) and start.quantum and spec.quantum.network not in ("auto", start.network):
+        raise InvalidInputError(f"quantum.network: {start.label} is a start for {start.network}")
     if (not start.conditioned or start.network == "deep") and spec.hidden not in ("auto", start.hidden):
         raise InvalidInputError(f"hidden: {start.label} has {start.hidden} hidden units; leave hidden out")
     for outline in outlines:

@@ -1,7 +1,7 @@
 """Choosing among the stored starts, by a short trial on the problems themselves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from numpy.random import Generator
@@ -112,7 +112,11 @@ def choose_start(
     trial_steps = (len(fitting) + 1) * len(tried) * trial.steps
     work = trial_steps * max(task.work(trial.samples_of(task)) for task in tasks)
     budget = steps * (samples or tasks[0].default_samples) / trial.samples_of(tasks[0])
-    if work > _FREE_WORK and trial_steps > budget:
+    if work > _FREE_WORK and trial_steps > budget and tried[0].problem.type == "pauli":
+        trial = replace(
+            trial, steps=0
+        )  # Nothing but the network gives a ground state, so one look still pays.
+    elif work > _FREE_WORK and trial_steps > budget:
         builtin = next((info.ref for info in fitting if info.name == BUILTIN), None)
         return StartChoice(initialization=builtin, reason="a trial would cost more than the tuning itself")
     return best_of(rank(context, fitting, tried, trial, seed))

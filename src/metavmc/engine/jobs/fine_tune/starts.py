@@ -52,7 +52,10 @@ class StartPicker:
     def _options(self, problem: Problem) -> _Options:
         if isinstance(problem, Coloring):  # It has no wavefunction.
             return ()
-        fitting, _ = matching.shortlist(self._stored, problem)
+        network = self._spec.quantum.network if problem.type == "pauli" else "auto"
+        fitting, _ = matching.shortlist(
+            [info for info in self._stored if network in ("auto", info.network)], problem
+        )
         return fallback_start(problem)[0], *(info.label for info in fitting)
 
     def _alike(self, options: _Options, at_hand: Sequence[SpinModel]) -> Iterator[SpinModel | None]:
