@@ -10,11 +10,13 @@ from tests.engine.hosts import Host, content
 
 import metavmc
 from metavmc.engine.door import warm_up
+from metavmc.engine.jobs.fine_tune import shared_network
 from metavmc.engine.networks.wavefunctions import WAVEFUNCTIONS
 from metavmc.engine.quantum import escalation
 from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.runtime import budget
 
+BRIEFLY = {"algorithm": "multitask", "inner_steps": 0, "outer_steps": 80, "tasks": 4, "validation_tasks": 2}
 STRONGER = sorted(WAVEFUNCTIONS.keys() - {"rbm"})
 (FRUSTRATED,) = drawn({"type": "j1_j2", "shape": [10], "j2": 0.8})
 (IN_A_FIELD,) = drawn({"type": "heisenberg", "shape": [6], "field": 2.2})
@@ -78,3 +80,16 @@ def test_a_network_is_stored_under_its_own_names_and_is_sampled_and_taken_up_aga
     drawn_from = metavmc.run({"kind": "sample", "state": state, "draws": 200, "seed": 1}, store=store)
     energy, expected = drawn_from.temperatures[0].energy, -6 * tuned.quantum.correlations["ZZ"].mean
     assert abs(energy.mean - expected) < 4 * energy.error + 0.03
+
+
+def test_a_group_trains_one_deep_network_first_which_later_jobs_find(monkeypatch):
+    monkeypatch.setattr(shared_network, "with_quantum_defaults", lambda request: BRIEFLY | request)
+    store, magnets = metavmc.LocalStore(), {"type": "heisenberg", "shape": [8], "coupling": [0.5, 1.5]}
+    settings = {"samples": 128, "quantum": {"network": "deep", "tolerance": 0.003}}
+    group = tune({"ensemble": magnets, "count": 4}, store=store, **settings)
+    for found in group.problems:
+        assert found.start.initialization.label == "shared 0@1"
+        assert found.quantum.relative_error < 1e-3
+    later = tune({"ensemble": magnets, "count": 4}, store=store, seed=1, steps=0, samples=128)
+    assert {found.start.initialization.label for found in later.problems} == {"shared 0@1"}
+    assert "train" in group.timing.stages.keys() - later.timing.stages.keys()

@@ -83,13 +83,13 @@ def rank(
     return sorted(results, key=lambda result: result.energy)
 
 
-def best_of(ranking: Sequence[TrialResult]) -> StartChoice:
+def best_of(ranking: Sequence[TrialResult], steps: int = TRIAL_STEPS) -> StartChoice:
     def mean(result: TrialResult) -> str:
         scores = result.scores
         return f"{fmean(score.value for score in scores):.6g}" if scores else "no result"
 
     best, *rest = ranking
-    reason = f"{best.name} had the best mean value, {mean(best)}, in a trial of {TRIAL_STEPS} steps"
+    reason = f"{best.name} had the best mean value, {mean(best)}, in a trial of {steps} steps"
     if rest:
         reason += f"; next came {rest[0].name} with {mean(rest[0])}"
     return StartChoice(initialization=best.initialization, reason=reason)
@@ -119,7 +119,7 @@ def choose_start(
     elif work > _FREE_WORK and trial_steps > budget:
         builtin = next((info.ref for info in fitting if info.name == BUILTIN), None)
         return StartChoice(initialization=builtin, reason="a trial would cost more than the tuning itself")
-    return best_of(rank(context, fitting, tried, trial, seed))
+    return best_of(rank(context, fitting, tried, trial, seed), trial.steps)
 
 
 def only_choice(fitting: Sequence[Initialization], problem: Problem) -> StartChoice | None:

@@ -16,7 +16,7 @@ from metavmc.engine.quantum import stopping
 from metavmc.engine.quantum.guesses import annealed_vectors, is_glassy, phases_of, tree_phases
 from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.product_states import ProductStates
-from metavmc.engine.quantum.scale import active_costs, energy_scale
+from metavmc.engine.quantum.scale import active_costs, energy_scale, v_score
 from metavmc.engine.quantum.starts import QuantumStart, untrained
 from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend, next_milestone
@@ -243,6 +243,14 @@ class CandidatePool:
 
     def leader(self, running: list[int]) -> Candidate:
         return self.candidates[self.ranked(running)[0]]
+
+    def leading_v_score(self, running: list[int]) -> float:
+        trend = self.leader(running).trend
+        return (
+            v_score(self.model.n, trend.variance, self.scale(trend.energy))
+            if trend.energy < np.inf
+            else np.inf
+        )
 
     def sector_leaders(self, running: list[int]) -> list[int]:
         """The lowest network, then that of each other sector that may lie below it."""

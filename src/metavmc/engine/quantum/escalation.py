@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from metavmc.engine.networks.wavefunctions import WAVEFUNCTIONS
 from metavmc.engine.quantum.candidates import CandidatePool
-from metavmc.engine.quantum.scale import v_score
 from metavmc.engine.quantum.verdict import V_SCORE
 
 _SCOUTING_STEPS, _SCOUTING_SHARE = 80, 0.1
@@ -37,13 +35,11 @@ def stronger_network(
         return named if has_scouted or has_ended else None
     if allowance is None:
         return None
-    score = v_score(pool.model.n, leader.trend.variance, pool.scale(leader.trend.energy))
+    score = pool.leading_v_score(running)
     is_hopeless = score > V_SCORE and (allowance.used >= _RBM_SHARE or (pool.signed and has_scouted))
     if not (is_hopeless or (has_ended and score > pool.settings.tolerance)):
         return None
     for name in "projected", "deep":
-        if name not in WAVEFUNCTIONS:
-            continue
         forms = [candidate.task.network for candidate in pool.successors([running[0]], name)]
         # Summing over a few symmetries gains little.
         is_useful = name != "projected" or 3 * len(forms[0].group) >= max(12, pool.model.n)

@@ -15,6 +15,7 @@ from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.reports import Report
 from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import LAST_RBM_STEP, Trend, next_milestone
+from metavmc.engine.quantum.verdict import V_SCORE
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.vmc.driver import Group, VmcDriver
 from metavmc.errors import MetaVMCError
@@ -143,6 +144,16 @@ class GroundStates:
             unless_auto(self._spec.steps) or LAST_RBM_STEP,
         )
         return ended + (1 - ended) * min(1, self.step / goal)
+
+    @property
+    def may_converge(self) -> bool:
+        """Whether a stronger network, on a problem without signs, has a V-score that allows that."""
+        pools = [(self.pools[position], own) for position, own in self.running().items()]
+        return any(
+            pool.leading_v_score(own) <= V_SCORE
+            for pool, own in pools
+            if not pool.signed and pool.leader(own).task.network.name != "rbm"
+        )
 
     @property
     def steps_left(self) -> float:

@@ -32,6 +32,8 @@ _USUAL_STEPS = 300
 _FIRST_STEP_SHARE = 0.2
 _BURN_IN_STEPS, _CLOSING_STEPS = 2, 15
 """The burn-in and a hurried measurement take about as long as this many steps."""
+_VERDICT_STEPS = 60
+"""The same for a measurement with its projection."""
 _SHORT_CLOSING_STEPS = 5
 """The same for the short measurement that ends a problem when time is up."""
 _TUNING_SHARE = 0.85
@@ -169,7 +171,12 @@ class PauliSolver(BatchSolver):
 
     def _can_close_fully(self, solver: GroundStates) -> bool:
         """A measurement that is given up is lost, so it is begun only if it fits with room to spare."""
-        spare = self.at(1) - self.at(_TUNING_SHARE) if self.timed else math.inf
+        begin = (
+            min(self.budget.seconds, self.at(_TUNING_SHARE))
+            if solver.may_converge
+            else self.at(_TUNING_SHARE)
+        )
+        spare = self.at(1) - begin if self.timed else math.inf
         return _CLOSING_STEPS * self._leaders_pace(solver) <= spare
 
     def _steps_that_fit(self, solver: GroundStates) -> int:
@@ -177,7 +184,12 @@ class PauliSolver(BatchSolver):
         if not self.timed or not self._pace:
             return int(left > 0) if self.timed else sys.maxsize
         closing = _CLOSING_STEPS if self._can_close_fully(solver) else _SHORT_CLOSING_STEPS
-        return int((left - closing * self._leaders_pace(solver)) / self._pace)
+        seconds = closing * self._leaders_pace(solver)
+        if solver.may_converge:  # Then a verdict is worth more than the last steps.
+            seconds = max(
+                seconds, _VERDICT_STEPS * self._leaders_pace(solver) - self.at(1) + self.at(_TUNING_SHARE)
+            )
+        return int((left - seconds) / self._pace)
 
     def _failure(self, solver: GroundStates, member: Member) -> MetaVMCError | None:
         return self._failures.get(member.number) or solver.errors.get(member.number)

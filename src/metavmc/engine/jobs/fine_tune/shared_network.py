@@ -15,6 +15,7 @@ from metavmc.spec.base import parse
 from metavmc.spec.jobs import JOB_SPEC, FineTune, MetaTrain
 from metavmc.spec.quantum import AUTO_EXACT_SPINS
 from metavmc.spec.results import MetaTrainResult, StartChoice
+from metavmc.spec.tuning import with_quantum_defaults
 
 _FEWEST_PROBLEMS = 4
 _TRAINING_SHARE = 0.4
@@ -61,17 +62,23 @@ def _pays(spec: FineTune, job: JobResources) -> bool:
 
 def _train(spec: FineTune, job: JobResources) -> JsonValue:
     """The result of a child job, or None. If that job fails, each problem still gets a network of its own."""
-    request = spec.model_dump(include={"seed", "device", "priority"}) | {
-        "kind": "meta_train",
-        "name": f"shared {spec.seed}",
-        "network": "deep",
-        "time_limit": spec.time_limit and _TRAINING_SHARE * spec.time_limit,
-    }
+    request = (
+        spec.model_dump(include={"seed", "device", "priority"})
+        | {
+            "kind": "meta_train",
+            "name": f"shared {spec.seed}",
+            "network": "deep",
+            "time_limit": spec.time_limit and _TRAINING_SHARE * spec.time_limit,
+        }
+        | ({"outer_steps": "auto"} if spec.time_limit else {})
+    )
     try:
         if not _pays(spec, job):
             return None
         problems = spec.model_dump(mode="json", include={"problems"})
-        child = parse(JOB_SPEC, request | {"ensemble": {"type": "problems"} | problems})
+        child = parse(
+            JOB_SPEC, with_quantum_defaults(request) | {"ensemble": {"type": "problems"} | problems}
+        )
         assert isinstance(child, MetaTrain)
         with job.budget.uncounted():
             (outcome,) = job.context.run_children("shared network", [child])
