@@ -21,6 +21,7 @@ from metavmc.engine.quantum.deep_start import deep_task
 from metavmc.engine.quantum.dense import DenseSamples
 from metavmc.engine.quantum.ensemble_chains import EnsembleChains, SharedSamples, first_states
 from metavmc.engine.quantum.guesses import annealed_vectors
+from metavmc.engine.quantum.kernel_loading import load_kernels
 from metavmc.engine.quantum.starts import RandomQuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.randomness import Purpose, stream
@@ -90,6 +91,9 @@ class DeepFamily:
         require_memory(task.memory(spec.tasks * self._samples), "lower `hidden`, `tasks` or `samples`")
         self._state = _State(self._first.parameters(task)[None].to(job.backend.device), {})
         self._drawn: dict[int, QuantumTask] = {}
+        if spec.time_limit:
+            with job.budget.uncounted():
+                load_kernels(task.network, job.backend)
 
     def _task(self, purpose: Purpose, index: int) -> QuantumTask:
         stop_point()
