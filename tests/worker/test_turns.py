@@ -142,13 +142,13 @@ def test_a_job_that_always_has_a_rival_wastes_a_bounded_share(
 ):
     """Each turn begins by loading, and a stage that is cut short is lost."""
     monkeypatch.setattr(turns, "time", clock := Clock())
-    setback = 0
+    lost = 0
     while stages:
-        turn, due = turns.Turns(3).begin(setback), clock.now + loading + stage
+        turn, due = turns.Turns(3).begin(lost), clock.now + loading + stage
         while stages and not (turn.seconds > 0.1 and turn.gives_way_to(0, more_urgent=more_urgent)):
             clock.now += 0.1
             if clock.now >= due:
                 stages, due = stages - 1, due + stage
                 turn.note_progress()
-        setback = turn.setback
+        lost = turn.lost_seconds
         assert clock.now < 3 * 500

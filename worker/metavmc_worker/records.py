@@ -70,7 +70,7 @@ class Records:
     def _end(self, connection: Connection, ending: Message, cancel_requested: bool) -> Status:
         id = self._job.id
         status: Status = "cancelled" if cancel_requested else "queued"
-        columns: dict[str, object] = {"setback": self._turn.setback if ending.verb == "yielded" else 0}
+        columns: dict[str, object] = {"setback": self._turn.lost_seconds if ending.verb == "yielded" else 0}
         match ending.verb:
             case "succeeded":
                 status = "succeeded"

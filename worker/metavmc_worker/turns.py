@@ -12,16 +12,18 @@ ROUND_TURNS = 3
 RUN_PER_START = 4
 """A job that is slow to get going runs this many times as long before it makes way."""
 LONGEST_TURNS = 40
-SHELTER_PER_SETBACK = 2
+"""A job that reports no progress makes way after so many turns."""
+PROTECTION_FACTOR = 2
+"""A job that lost work by making way is next left alone for this many times the lost time."""
 
 
 class Turn:
     """One job's time on the worker."""
 
-    def __init__(self, seconds: float, owed: float, setback: float) -> None:
+    def __init__(self, seconds: float, owed: float, lost_seconds: float) -> None:
         self._began, self._least = time.monotonic(), max(seconds, owed)
         self._length = LONGEST_TURNS * seconds
-        self._earlier_setback, self._shelter = setback, SHELTER_PER_SETBACK * setback
+        self._lost_before, self._protected_for = lost_seconds, PROTECTION_FACTOR * lost_seconds
         self._first_progress: float | None = None
         self._last_progress = 0.0
 
@@ -30,19 +32,19 @@ class Turn:
         return time.monotonic() - self._began
 
     @property
-    def is_sheltered(self) -> bool:
-        """A job that lost work by making way gets longer and longer, whoever waits, or it might never end."""
-        return self.seconds < self._shelter
+    def is_protected(self) -> bool:
+        """Even from urgent jobs. Otherwise a stage without checkpoints might never end."""
+        return self.seconds < self._protected_for
 
     @property
     def is_over(self) -> bool:
-        return self.seconds >= self._length and not self.is_sheltered
+        return self.seconds >= self._length and not self.is_protected
 
     @property
-    def setback(self) -> float:
+    def lost_seconds(self) -> float:
         """What a yield costs now: getting going again, and the work since the last progress."""
         if self._first_progress is None:
-            return self._earlier_setback + self.seconds
+            return self._lost_before + self.seconds
         return self._first_progress + self.seconds - self._last_progress
 
     def note_progress(self) -> None:
@@ -51,11 +53,11 @@ class Turn:
         if self._first_progress is None:
             self._first_progress = now
             self._length = min(self._length, max(self._least, (1 + RUN_PER_START) * now))
-            self._shelter = min(self._shelter, SHELTER_PER_SETBACK * now)
+            self._protected_for = min(self._protected_for, PROTECTION_FACTOR * now)
 
     def gives_way_to(self, served: float, *, more_urgent: bool) -> bool:
         """A job waits for as long as it has itself run, so long jobs change places ever more rarely."""
-        return not self.is_sheltered if more_urgent else self.is_over and served < self.seconds
+        return not self.is_protected if more_urgent else self.is_over and served < self.seconds
 
 
 class Turns:
@@ -67,8 +69,8 @@ class Turns:
     def favour_oldest(self) -> bool:
         return self._owed > 0
 
-    def begin(self, setback: float) -> Turn:
-        return Turn(self._seconds, self._owed, setback)
+    def begin(self, lost_seconds: float) -> Turn:
+        return Turn(self._seconds, self._owed, lost_seconds)
 
     def end(self, seconds: float, *, passed_older: bool) -> None:
         if self.favour_oldest:
