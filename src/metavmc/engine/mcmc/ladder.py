@@ -20,23 +20,21 @@ def first_ladder(system: System, betas: Reals) -> Reals:
     grid = np.union1d(betas, _GRID / scale)
     grid = grid[grid <= betas[-1]]
     lengths = system.spread / scale * np.arctan(grid * scale / 2) * 2 + np.log1p(np.minimum(grid * scale, 30))
-    return _spaced(grid, np.diff(lengths), betas, _MOST_RUNGS)
+    return _spaced(grid, np.diff(lengths), betas)
 
 
-def tuned_ladder(system: System, ladder: Reals, swap_rates: Reals, betas: Reals) -> Reals:
+def tuned_ladder(ladder: Reals, swap_rates: Reals, betas: Reals) -> Reals:
     """Equal steps between the `betas`. The same ladder, if it is nearly as good."""
     # For normal energies a step of length d swaps with probability erfc(d / 2).
     lengths = 2 * erfcinv(np.clip(swap_rates, 1e-3, 1))
-    # Replicas that are stuck never swap, and would ask for ever more rungs.
-    most = min(_MOST_RUNGS, 2 * len(first_ladder(system, betas)) + 8)
-    tuned = _spaced(ladder, lengths, betas, most)
+    tuned = _spaced(ladder, lengths, betas)
     return ladder if swap_rates.min(initial=1) > 0.33 and len(tuned) >= 0.8 * len(ladder) else tuned
 
 
-def _spaced(grid: Reals, lengths: Reals, betas: Reals, most: int) -> Reals:
+def _spaced(grid: Reals, lengths: Reals, betas: Reals) -> Reals:
     """`lengths` lie between the points of `grid`, which holds 0 and the `betas`."""
     distances = np.append(0, np.cumsum(lengths + 1e-9))
-    step = max(_STEP, distances[-1] / most)
+    step = max(_STEP, distances[-1] / _MOST_RUNGS)
     # Even in beta while it is small, and geometric in the wide gaps at the cold end.
     knee = max(grid[1], 1e-200 * grid[-1]) if len(grid) > 1 else 1.0
     positions = np.arcsinh(grid / knee)

@@ -30,7 +30,7 @@ from metavmc.errors import InvalidInputError
 from metavmc.spec.jobs import MetaTrain, unless_auto
 from metavmc.spec.neural import NetworkChoice, SamplerTraining
 from metavmc.spec.optimizers import Adam, Sgd
-from metavmc.spec.starts import SamplerInfo, Start, StartInfo
+from metavmc.spec.starts import Start, StartInfo
 
 _SAMPLES, _SCORED = 256, 1024
 _MAP_RATE, _SGD_RATE = 0.012, 0.1
@@ -169,13 +169,6 @@ class SamplerFamily:
             inner_steps=spec.inner_steps,
             ensemble=spec.ensemble.model_dump(mode="json"),
             parent=self.initial.stored.id if self.initial.stored else None,
-            sampler=SamplerInfo(
-                network=self.architecture,
-                depth=example.depth,
-                width=example.width,
-                colors=example.sites.colors,
-                betas=[self.beta],
-                size=len(self.learned),
-            ),
+            sampler=example.info(self.architecture, [self.beta], len(self.learned)),
         )
         return Start(spec.name, info, {"parameters": self.learned[None].cpu().numpy()})

@@ -7,7 +7,7 @@ import numpy as np
 
 from metavmc.engine.sampling.measurement import TemperatureResult, measure
 from metavmc.engine.sampling.recording import Recording
-from metavmc.engine.sampling.verdict import DrawEvidence, Failure, judge
+from metavmc.engine.sampling.verdict import DrawEvidence, judge
 from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Sample
 
@@ -51,8 +51,7 @@ def assess(
     spec: Sample, recording: Recording, unsettled: dict[int, int], networks: Sequence[NetworkReport]
 ) -> list[TemperatureResult]:
     """Hottest first. `unsettled` has the sweeps for which the burn-in failed to settle at a temperature."""
-    results: list[TemperatureResult] = []
-    replicas = recording.replicas
+    results = []
     for index in range(len(recording.rungs)):
         evidence = replace(
             evidence_at(spec, recording, index, spec.chains),
@@ -62,7 +61,5 @@ def assess(
         failures = judge(evidence)
         if not failures and spec.chains < spec.width:  # A few chains can share one trap.
             failures = judge(evidence_at(spec, recording, index, spec.width))
-        if not failures and replicas.exchange and replicas.betas[0] > 0 and results and results[0].is_slow:
-            failures = [Failure("The hottest rung has not mixed, so it renews no other. Add a smaller beta.")]
         results.append(measure(recording, index, evidence, failures))
     return results

@@ -9,7 +9,7 @@ import numpy as np
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.mcmc.systems import ColorSystem, System
 from metavmc.engine.sampling.recording import Recording
-from metavmc.engine.sampling.verdict import DrawEvidence, Failure
+from metavmc.engine.sampling.verdict import DrawEvidence
 from metavmc.engine.stats.estimates import mean_and_error
 from metavmc.engine.stats.series import Series, binder, block_means, correlated_mean, standard_error
 from metavmc.spec.sampling import Histogram, Temperature, TimeCorrelation
@@ -23,8 +23,6 @@ class TemperatureResult(NamedTuple):
     """One problem at one temperature."""
 
     temperature: Temperature
-    is_slow: bool
-    """Whether it failed a check that more sweeps for each draw could cure."""
     moments: list[tuple[float, float]]
     """The second and fourth moments behind each of BINDERS, since an average needs them and not the ratio."""
 
@@ -62,7 +60,7 @@ def _thermodynamics(recording: Recording, index: int, beta: float) -> dict[str, 
 
 
 def measure(
-    recording: Recording, index: int, evidence: DrawEvidence, failures: list[Failure]
+    recording: Recording, index: int, evidence: DrawEvidence, failures: list[str]
 ) -> TemperatureResult:
     """The results at the rung number `index` of the recording."""
     system, beta, rung = evidence.system, evidence.beta, recording.rungs[index]
@@ -98,7 +96,7 @@ def measure(
         **dict(evidence.worst),
         beta=beta,
         converged=not failures,
-        reasons=[failure.text for failure in failures],
+        reasons=failures,
         overlap_distribution=_overlap_distribution(system, evidence.series["overlap"]),
         time_correlation=TimeCorrelation(
             sweeps=(recording.lags[seen] * recording.draws.thin).tolist(),
@@ -109,4 +107,4 @@ def measure(
         observables=evidence.mixing,
         network=evidence.network,
     )
-    return TemperatureResult(temperature, any(failure.slow for failure in failures), moments)
+    return TemperatureResult(temperature, moments)

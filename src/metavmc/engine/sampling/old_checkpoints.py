@@ -104,7 +104,7 @@ def _trainer(saved: dict[str, Any], arrays: Arrays, device: torch.device) -> Tra
     )
     state.rate_factors, state.second = tensors.get("own/factors"), tensors.get("own/second")
     state.trained = [
-        TrainedNetwork(tensors[f"own/parameters {k}"], tensors[f"own/hardest {k}"], NetworkReport(**report))
+        TrainedNetwork(tensors[f"own/parameters {k}"], NetworkReport(**report))
         for k, report in enumerate(own["reports"])
     ]
     if "training/step" in arrays:

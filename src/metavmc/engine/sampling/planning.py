@@ -42,8 +42,6 @@ class ChainHistory:
     windows: int = 0
     unsettled: dict[int, int] = field(default_factory=dict)
     """By temperature, the sweeps of the longest window in which local chains had not settled."""
-    tunings: int = 0
-    """Of the ladder."""
     drawing: bool = False
     spent: float = 0.0
 
@@ -120,10 +118,3 @@ class Planner:
             return max(1, int(_UNSETTLED * affordable))
         wanted = max(needed / spec.draws, min(needed / _TAUS / 2, _NEGLIGIBLE * affordable / spec.count))
         return max(1, min(math.ceil(wanted), int((1 - BURN_IN) * affordable)))
-
-    def longer_thin(self, history: ChainHistory, failed: Recording) -> int | None:
-        """For another try after draws that were too close together, if there is room for twice the work."""
-        spec = self._spec
-        room = (self.budget - history.spent) / (spec.draws * failed.draw_cost)
-        is_free = spec.thin == spec.burn_in == "auto"
-        return int(failed.draws.thin * min(room, 4)) if is_free and room >= 2 else None

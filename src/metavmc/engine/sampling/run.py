@@ -42,7 +42,6 @@ _TRAINING = 0.6
 """The share of a run's progress that stands for training."""
 _CHEAP_DRAWS = 0.1
 """Classical draws within this share of the budget cost less than any training, so `auto` tries none."""
-_TUNINGS = 5
 _COPIES_PER_SWEEP = 5
 
 
@@ -129,7 +128,10 @@ class SamplingRun:
         state.updates += (replicas.step - before) * len(replicas.betas) * replicas.chains * self.system.n
         if draws.taken == draws.count:
             with stopping_when(None):
-                self._end_draws() if state.history.drawing else self._end_window()
+                if state.history.drawing:
+                    self.results = self.assess()
+                else:
+                    self._end_window()
 
     def _sweep_or_undo(self) -> float:
         before = from_checkpoint(Replicas, to_checkpoint(self.recording.replicas))
@@ -225,13 +227,12 @@ class SamplingRun:
 
     def _with_tuned_ladder(self, sampler: Sampler) -> Sampler | None:
         """None if the ladder stays. A new rung takes the states of the nearest hotter old one."""
-        old, history = sampler.replicas, self._state.history
-        if not history.tempering or self.spec.ladder == "betas" or history.tunings == _TUNINGS:
+        old = sampler.replicas
+        if not old.exchange or self.spec.ladder == "betas":
             return None
-        ladder = tuned_ladder(self.system, old.betas, old.acceptance()["swap"][0, 1:], self._planner.betas)
+        ladder = tuned_ladder(old.betas, old.acceptance()["swap"][0, 1:], self._planner.betas)
         if np.array_equal(ladder, old.betas):
             return None
-        history.tunings += 1
         states = old.states[0][old.betas.searchsorted(ladder, "right") - 1]
         return self._sampler(replace(Replicas.start([self.system], ladder, states, old.keys), step=old.step))
 
@@ -249,16 +250,6 @@ class SamplingRun:
         """Judge and measure the draws so far."""
         networks = self.trainer.reports(self.recording.replicas) if self.trainer else []
         return assess(self.spec, self.recording, self._state.history.unsettled, networks)
-
-    def _end_draws(self) -> None:
-        """Draws that were too close together become more burn-in, while the budget allows longer ones."""
-        results, recording = self.assess(), self.recording
-        thin = self._planner.longer_thin(self._state.history, recording)
-        if thin and any(result.is_slow for result in results):
-            self._draw(recording.sampler, recording.draws.beginning, thin)
-            self._consider_network(self.recording.draws.sweeps)
-        else:
-            self.results = results
 
     def plan(self) -> Plan:
         replicas, draws, tempering = (

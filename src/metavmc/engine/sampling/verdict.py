@@ -1,10 +1,9 @@
 """Whether the draws at one temperature can be trusted. A check with no power to fail counts as failed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +26,6 @@ _FALSE_ALARMS = 1e-5
 _MEMORY_ERRORS = 4.5
 _COARSEST_FIELD = 1e-3
 """The largest rounding error of a local field, times beta, that is tolerated."""
-
-
-class Failure(NamedTuple):
-    text: str
-    slow: bool = True
-    """Whether more sweeps for each draw could cure it."""
 
 
 @dataclass(frozen=True)
@@ -83,48 +76,40 @@ class DrawEvidence:
         )
 
 
-def _power(evidence: DrawEvidence) -> Iterator[Failure]:
+def _power(evidence: DrawEvidence) -> Iterator[str]:
     if evidence.chains < _FEWEST_CHAINS:
-        yield Failure(f"Too few chains to compare with each other. Use at least {_FEWEST_CHAINS}.", False)
+        yield f"Too few chains to compare with each other. Use at least {_FEWEST_CHAINS}."
     if evidence.draws < _FEWEST_DRAWS:
-        yield Failure(
-            f"Too few draws to see slow mixing. Take at least {_FEWEST_DRAWS} for each chain.", False
-        )
+        yield f"Too few draws to see slow mixing. Take at least {_FEWEST_DRAWS} for each chain."
     if evidence.own_starts < _FEWEST_STARTS:
-        yield Failure(
+        yield (
             "The chains began from given states, so their agreement proves nothing. "
-            f"Leave at least {_FEWEST_STARTS} chains to start dispersed.",
-            False,
+            f"Leave at least {_FEWEST_STARTS} chains to start dispersed."
         )
     if (evidence.beta or 0) * evidence.system.rounding > _COARSEST_FIELD:
-        yield Failure(
+        yield (
             "At this beta the largest couplings drown small energy differences in rounding. "
-            "Lower beta, or shrink the largest couplings or penalties.",
-            False,
+            "Lower beta, or shrink the largest couplings or penalties."
         )
 
 
-def _variation(evidence: DrawEvidence) -> Iterator[Failure]:
+def _variation(evidence: DrawEvidence) -> Iterator[str]:
     energy = evidence.series["energy"]
     broader = "Tune the wavefunction for fewer steps" if evidence.beta is None else "Try a smaller beta"
     if evidence.is_frozen and evidence.draws > 1:
-        yield Failure(
-            "No chain's energy ever changed: the chains are frozen, so their error is unknown. "
-            + (evidence.remedy if np.ptp(energy) else f"They may all be in ground states. {broader}."),
-            slow=bool(np.ptp(energy)),
-        )
+        advice = evidence.remedy if np.ptp(energy) else f"They may all be in ground states. {broader}."
+        yield f"No chain's energy ever changed: the chains are frozen, so their error is unknown. {advice}"
     elif (mixing := evidence.mixing.get("energy")) and mixing.ess and mixing.ess >= _FEWEST_EFFECTIVE:
         central = moments(energy)
         # For rare excitations, the effective draws over the kurtosis is their number.
         if (events := mixing.ess * central.second**2 / central.fourth) < _FEWEST_EVENTS:
-            yield Failure(
+            yield (
                 f"The energy's error bar rests on about {math.ceil(events)} rare excursions, and needs "
-                f"{_FEWEST_EVENTS}. {broader}, or take more draws.",
-                slow=(mixing.tau or 1) > 2,
+                f"{_FEWEST_EVENTS}. {broader}, or take more draws."
             )
 
 
-def _agreement(evidence: DrawEvidence) -> Iterator[Failure]:
+def _agreement(evidence: DrawEvidence) -> Iterator[str]:
     if evidence.draws < _FEWEST_DRAWS:
         return
     r_hats = {name: mixing.r_hat or math.inf for name, mixing in evidence.mixing.items()}
@@ -135,69 +120,60 @@ def _agreement(evidence: DrawEvidence) -> Iterator[Failure]:
             else "each is stuck"
         )
         hidden = ", although their energies agree" if r_hats.get("energy", 1) < _HIGHEST_R_HAT else ""
-        yield Failure(f"The chains disagree on the {name} ({size}){hidden}. {evidence.remedy}")
+        yield f"The chains disagree on the {name} ({size}){hidden}. {evidence.remedy}"
     elif (worst := evidence.worst).tau and worst.tau * _FEWEST_TAUS > evidence.draws:
-        yield Failure(
+        yield (
             f"The chains are only {evidence.draws / worst.tau:.0f} autocorrelation times long, "
             f"and need {_FEWEST_TAUS}. {evidence.remedy}"
         )
     elif worst.ess and worst.ess < _FEWEST_EFFECTIVE:
-        yield Failure(
+        yield (
             f"There are only {worst.ess:.0f} effective samples, and {_FEWEST_EFFECTIVE} are needed. "
             "Take more draws or chains."
         )
 
 
-def stationarity(evidence: DrawEvidence) -> Iterator[Failure]:
+def stationarity(evidence: DrawEvidence) -> Iterator[str]:
     """Finer than R-hat, since each test knows in which direction to look."""
     if evidence.draws < _FEWEST_DRAWS or evidence.chains < _FEWEST_CHAINS:
         return
     for name in evidence.mixing:
         drifts, is_split = shifts(evidence.series[name], _FALSE_ALARMS)
         if drifts:
-            yield Failure(f"The {name} still drifts during the draws. {evidence.remedy}")
+            yield f"The {name} still drifts during the draws. {evidence.remedy}"
             break
         if is_split and name != "overlap":  # That belongs to pairs of chains.
-            yield Failure(f"Chains that began apart still differ in the {name}. {evidence.remedy}")
+            yield f"Chains that began apart still differ in the {name}. {evidence.remedy}"
             break
     memory, tau = moments(evidence.memory), integrated_time(evidence.memory) or 1
     error = memory.size * math.sqrt(memory.second * tau / evidence.draws)
     if evidence.stuck_pairs:
-        yield Failure(f"Some variables never moved, and differ between the chains. {evidence.remedy}")
+        yield f"Some variables never moved, and differ between the chains. {evidence.remedy}"
     elif memory.mean > _MEMORY_ERRORS * error:
-        yield Failure(
+        yield (
             "The chains remember where they were before the first draw: each stays nearer to its own past "
             f"than to another's. {evidence.remedy}"
         )
 
 
-def _exploration(evidence: DrawEvidence) -> Iterator[Failure]:
+def _exploration(evidence: DrawEvidence) -> Iterator[str]:
     if SETTLINGS * evidence.unsettled > evidence.draws:
-        yield Failure(
+        yield (
             "The burn-in met slow changes that the draws are too short to show: a valley that is hard to "
             f"leave is also seldom entered. {evidence.remedy}"
         )
     if evidence.round_trips is not None and evidence.round_trips < FEWEST_TRIPS:
-        yield Failure(
+        yield (
             f"Each chain saw only {evidence.round_trips:.1f} round trips from the hottest rung, and needs "
             f"{FEWEST_TRIPS}: swaps may just be shuffling the same few states. {evidence.remedy}"
         )
 
 
-CHECKS: list[Callable[[DrawEvidence], Iterator[Failure]]] = [
-    _power,
-    _variation,
-    _agreement,
-    stationarity,
-    _exploration,
-]
+def judge(evidence: DrawEvidence) -> list[str]:
+    """Each failed check, in words.
 
-
-def judge(evidence: DrawEvidence) -> list[Failure]:
-    """Moves are exact whatever their network, so most of its faults only explain a failure of the chains."""
-    failures, network = [failure for check in CHECKS for failure in check(evidence)], evidence.network
-    if network and network.decisive:
-        failures = [failure._replace(slow=False) for failure in failures]
-    if network and (failures or network.decisive):
-        return [Failure(reason, slow=False) for reason in network.reasons] + failures
-    return failures
+    Moves are exact whatever their network, so most of its faults only explain a failure of the chains.
+    """
+    checks = _power, _variation, _agreement, stationarity, _exploration
+    failures, network = [failure for check in checks for failure in check(evidence)], evidence.network
+    return network.reasons + failures if network and (failures or network.decisive) else failures

@@ -21,6 +21,7 @@ from metavmc.engine.kernels.autoregressive.reference import encode, log_conditio
 from metavmc.engine.kernels.threads import in_parallel
 from metavmc.engine.networks.autoregressive.sites import Sites, Values
 from metavmc.engine.runtime.memory import require_memory
+from metavmc.spec.starts import Architecture, SamplerInfo
 
 Weights = dict[str, Tensor]
 
@@ -144,6 +145,11 @@ class Network(ABC):
         """The cost of drawing a batch, its gradient and an update."""
         work = 5 * self.size + batch * (self.products / 20 + self.floats)
         return self.draw_cost(batch) + (400_000 + work if self.on_host else 200_000 + work / 100)
+
+    def info(self, name: Architecture, betas: list[float], size: int) -> SamplerInfo:
+        """What a stored start must record to build it again."""
+        shape = {"depth": self.depth, "width": self.width, "colors": self.sites.colors}
+        return SamplerInfo(network=name, betas=betas, size=size, **shape)
 
     def initial(self, rng: Generator) -> Tensor:
         return drawn_parts(self.parts, rng).to(self.device)

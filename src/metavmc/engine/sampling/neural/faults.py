@@ -19,7 +19,7 @@ from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals, negative_log_likelihood
-from metavmc.engine.networks.autoregressive.sites import Sites, Values, states_of
+from metavmc.engine.networks.autoregressive.sites import Values, states_of
 from metavmc.engine.sampling.neural.objectives import finite
 from metavmc.engine.sampling.neural.training import thinned
 from metavmc.engine.stats.estimates import estimate, exceeds
@@ -32,7 +32,7 @@ _MOST_STRANDED = 0.005
 """The largest share of states with a poor acceptance. Purely neural chains may never visit those."""
 _MISSED_SHARE = 0.02
 _COMPARED = 1024
-DRAWS, HARDEST = 4096, 4
+DRAWS = 4096
 
 Finding = tuple[Fault, str]
 _UNDETERMINED: Finding = (
@@ -45,12 +45,6 @@ _UNDETERMINED: Finding = (
 def mean_nll(proposals: Proposals, samples: Values, threads: int = 1) -> Estimate:
     """The mean `-ln g` of samples (draw, chain, variable), with an error bar across the chains."""
     return estimate(finite(negative_log_likelihood(proposals, thinned(samples, DRAWS), threads)).mean(0))
-
-
-def hardest(sites: Sites, beta: float, proposals: Proposals, values: Values) -> Values:
-    """The states that neural moves are least likely to leave."""
-    q = beta * sites.energies(values) - negative_log_likelihood(proposals, values)
-    return values[q.argsort(stable=True)[:HARDEST]]
 
 
 def acceptances(q_from: Reals, q_proposed: Reals) -> Reals:

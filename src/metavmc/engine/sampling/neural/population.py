@@ -74,7 +74,7 @@ class ReferencePopulation:
     def _low_energy_starts(self) -> States:
         return self._starts("dispersed")[..., 1::2]
 
-    def values(self) -> Values:
+    def _values(self) -> Values:
         return self._sites.read(torch.as_tensor(self.state.replicas.states[0, 0]))
 
     def _host_states(self) -> States:
@@ -125,7 +125,7 @@ class ReferencePopulation:
         now = self._host_states()
         state.mixed, state.past = state.window > 2 and _has_mixed(self._system, now, state.past), now
         if is_last := state.mixed or (state.window > 2 and 4 * state.window * sampler.cost > work):
-            state.samples = self.values()[None]
+            state.samples = self._values()[None]
         else:
             state.window *= 2
         return self._ends(is_last)
@@ -137,7 +137,7 @@ class ReferencePopulation:
             state.samples = state.samples.new_zeros((draws, self.size, self._system.n))
         draw = state.replicas.step // spacing
         if self._reaches(sampler, (draw + 1) * spacing):
-            state.samples[draw] = self.values()
+            state.samples[draw] = self._values()
         return self._ends(state.replicas.step == draws * spacing)
 
     def stranded(self, beta: float, proposals: Proposals) -> float:

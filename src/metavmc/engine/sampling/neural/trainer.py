@@ -16,7 +16,6 @@ from torch import Tensor
 
 from metavmc.engine.kernels.arrays import States
 from metavmc.engine.kernels.placing import fetch
-from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.moves import Cycle, Move
 from metavmc.engine.mcmc.population_annealing import PopulationAnnealing
 from metavmc.engine.mcmc.replicas import Replicas
@@ -26,7 +25,7 @@ from metavmc.engine.networks.autoregressive.conditioned import rate_factors
 from metavmc.engine.networks.autoregressive.initial import InitialWeights
 from metavmc.engine.networks.autoregressive.network import Network, one_torch_thread
 from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals
-from metavmc.engine.networks.autoregressive.sites import Sites, Values, states_of
+from metavmc.engine.networks.autoregressive.sites import Sites, Values
 from metavmc.engine.networks.autoregressive.stream import Stream
 from metavmc.engine.problems.repeats import digest
 from metavmc.engine.runtime.memory import require_memory
@@ -45,7 +44,7 @@ from metavmc.spec.neural import NetworkReport, Neural
 from metavmc.spec.optimizers import Adam
 from metavmc.spec.sampling import Sample
 from metavmc.spec.settings import unless_auto
-from metavmc.spec.starts import SamplerInfo, Start, StartInfo
+from metavmc.spec.starts import Start, StartInfo
 
 _TRAINING, _SAMPLES, _CHECKING, _COOLING = 0.3, 0.15, 0.04, 0.03
 """Shares of the budget, for each beta."""
@@ -56,15 +55,12 @@ _STEPS = 1000
 _FAST_MIXING = 0.7
 """Beta times the typical local field, up to which local moves need no help."""
 _FIRST_SWEEPS = 32
-_TRAPPED_LANES = [2, 5, 10, 13]
 _FEWEST_STEPS, _LARGEST, _MOVES_PER_DRAW, _USEFUL_ACCEPTANCE = 300, 2**18, 5, 0.5
 """`auto` tries a network only if it can be trained, and keeps it only if its moves are accepted."""
 
 
 class TrainedNetwork(NamedTuple):
     parameters: Tensor
-    hardest: Values
-    """The population's states that its moves are least likely to leave."""
     report: NetworkReport
 
 
@@ -113,8 +109,8 @@ class Trainer:
         self._spec, self._system, self._initial, self._budget, self._key = spec, system, initial, budget, key
         self._options = options = spec.neural or Neural()
         self._betas, self._stored_betas = sorted(spec.betas or ()), initial.trained_betas(system.problem)
-        self._sites = Sites.of(system)
-        self._architecture, self._networks = initial.networks(options, self._sites, options.block_size)
+        sites = Sites.of(system)
+        self._architecture, self._networks = initial.networks(options, sites, options.block_size)
         self._sequential, self._has_blocks = spec.method == "sequential_tempering", len(self._networks) > 1
         asks_for_fit = self._sequential or options.training == "likelihood" or bool(options.block_size)
         self._fits = asks_for_fit or self._has_blocks
@@ -125,7 +121,7 @@ class Trainer:
         )
         require_memory(needed, "lower neural.samples or neural.population, or use fewer betas")
         self._population = ReferencePopulation(
-            spec, system, self._sites, options.population, key, saved.population if saved else None
+            spec, system, sites, options.population, key, saved.population if saved else None
         )
         self.state = saved or TrainerState(self._population.state, None)
         self._stages, self._threads = list(self._plan()), 1
@@ -313,8 +309,7 @@ class Trainer:
             found = self._diagnosis(beta).summary(alone=sweeps == 0)
         sweeps = balanced_sweeps(self._system, proposals, self._spec.width) if sweeps == "auto" else sweeps
         report = NetworkReport(network=self._architecture, steps=state.steps, sweeps=sweeps, **found)
-        hardest = faults.hardest(self._sites, beta, proposals, self._population.values())
-        state.trained.append(TrainedNetwork(state.parameters.clone(), hardest, report))
+        state.trained.append(TrainedNetwork(state.parameters.clone(), report))
         return True
 
     def expected_cost(self) -> float:
@@ -346,12 +341,7 @@ class Trainer:
         # No network is fitted to raw starts, which could therefore reject it for ever.
         local = Replicas.start([self._system], np.array(self._betas), states, [key])
         Cycle(moves_for(self._spec.update, local, [self._system])).apply(range(_FIRST_SWEEPS), 1)
-        states = fetch(local.states[0])
-        # Few starts land in a trap that the network neglects, so some chains begin in the worst known.
-        for own, trained in zip(states, self.state.trained, strict=True):
-            hardest = states_of(self._system, trained.hardest.repeat(LANES // faults.HARDEST, 1))
-            own[0][:, _TRAPPED_LANES] = hardest[0, :, : faults.HARDEST]
-        return states
+        return fetch(local.states[0])
 
     def reports(self, replicas: Replicas) -> list[NetworkReport]:
         """For each beta, with the longest run of rejections among these replicas."""
@@ -364,16 +354,8 @@ class Trainer:
         if (name := self._options.name) is None:
             return None
         network, stored, problem = self._networks[0], self._initial.stored, self._system.problem
-        sampler = SamplerInfo(
-            network=self._architecture,
-            depth=network.depth,
-            width=network.width,
-            colors=network.sites.colors,
-            block_size=stored.sampler.block_size if stored and stored.sampler else self._options.block_size,
-            betas=self._betas,
-            size=sum(self._sizes),
-            target=digest(problem),
-        )
+        sampler = network.info(self._architecture, self._betas, sum(self._sizes))
+        block_size = stored.sampler.block_size if stored and stored.sampler else self._options.block_size
         problems = [each.model_dump(mode="json") for each in self._spec.named]
         info = StartInfo(
             conditioned=False,
@@ -385,7 +367,7 @@ class Trainer:
             inner_steps=0,
             ensemble={"type": "problems", "problems": problems},
             parent=stored.id if stored else None,
-            sampler=sampler,
+            sampler=sampler.model_copy(update={"block_size": block_size, "target": digest(problem)}),
         )
         return Start(
             name, info, {"parameters": np.stack([fetch(each.parameters) for each in self.state.trained])}
