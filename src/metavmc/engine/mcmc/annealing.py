@@ -57,8 +57,11 @@ def resample(replicas: Replicas, systems: Systems, beta: float) -> Reals:
     chains lag behind the cooling (Hukushima and Iba's population annealing).
     """
     states, chains = replicas.states[:, 0], replicas.chains
-    energies = [fetch(system.energies(own)).ravel() for system, own in zip(systems, states, strict=True)]
-    log_weights = (replicas.betas[0] - beta) * np.array(energies)
+    if len(set(systems)) == 1:  # Independent runs of one problem need only one call.
+        energies = fetch(systems[0].energies(states))
+    else:
+        energies = np.array([fetch(each.energies(own)) for each, own in zip(systems, states, strict=True)])
+    log_weights = (replicas.betas[0] - beta) * energies.reshape(-1, chains)
     offsets = random_bits(substream(np.array(replicas.keys), -1 - replicas.step), 0) / 2**32
     parents = np.array(list(map(parents_of, log_weights, offsets))) + chains * np.arange(len(states))[:, None]
     rows = states.swapaxes(2, 3).reshape(len(states) * chains, -1)[systems[0].put(parents)]

@@ -75,6 +75,7 @@ class LocalSweep:
             for each in systems
             for beta in replicas.betas.tolist()
         ]
+        self.counts_acceptance = True
         self._energies: Placed | None = None
         self._calls: dict[tuple[int, int], list[SweepCall]] = {}
 
@@ -83,6 +84,9 @@ class LocalSweep:
         self._energies = energies.reshape(-1, LANES)
 
     def apply(self, steps: range, threads: int) -> None:
+        if not self.counts_acceptance:
+            self._sweep(steps.start, len(steps), threads)
+            return
         first = steps.start
         while first < steps.stop:
             if count := min(steps.stop - first, -first % COUNTING_PERIOD):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.simd import LANES
-from metavmc.engine.mcmc.local_sweep import sweep_cost
+from metavmc.engine.mcmc.local_sweep import LocalSweep, sweep_cost
 from metavmc.engine.mcmc.moves import Cycle, Move
 from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.sampler import moves_for
@@ -91,5 +91,8 @@ def neural_moves(
     replicas: Replicas, system: System, proposals: Sequence[Proposals], update: Update, sweeps: int
 ) -> list[Move]:
     """A neural move, and then so many local sweeps."""
-    neural = NeuralMove(replicas, system, proposals)
-    return [neural, Cycle(moves_for(update, replicas, [system]), sweeps)] if sweeps else [neural]
+    neural, local = NeuralMove(replicas, system, proposals), moves_for(update, replicas, [system])
+    for move in local:
+        if isinstance(move, LocalSweep):  # Counting would cut each step's one call into several.
+            move.counts_acceptance = False
+    return [neural, Cycle(local, sweeps)] if sweeps else [neural]

@@ -17,7 +17,13 @@ from metavmc.engine.mcmc.starts import first_states
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.networks.autoregressive.proposal import Proposals
 from metavmc.engine.networks.autoregressive.sites import Sites, Values
-from metavmc.engine.sampling.neural.moves import REJECTIONS, NeuralMove, balanced_sweeps, neural_moves
+from metavmc.engine.sampling.neural.moves import (
+    REJECTIONS,
+    NeuralMove,
+    balanced_sweeps,
+    move_name,
+    neural_moves,
+)
 from metavmc.engine.stats.estimates import estimate, exceeds
 from metavmc.spec.sampling import InitialStates, Sample
 
@@ -145,7 +151,7 @@ class ReferencePopulation:
         own = self.state.replicas
         replicas = Replicas.start([self._system], np.array([beta]), own.states, own.keys)
         NeuralMove(replicas, self._system, [proposals]).apply(range(_OFFERS), 1)
-        (counts,) = replicas.counts.values()
+        counts = replicas.counts[move_name(len(proposals))]
         return float((fetch(counts[REJECTIONS, 0, 0]) == _OFFERS).any(0).mean())
 
 
