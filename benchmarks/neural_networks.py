@@ -69,9 +69,9 @@ def cell(name, system):
         network, parameters, TrainingSchedule(1.0, 10**6, 1e-3, 0), Neural(batch=BATCH), 0.0
     )
     training.advance(0 if network.on_host else 3 * cost)
-    began, first = time.perf_counter(), training.step
+    began, first = time.perf_counter(), training.state.step
     training.advance(1e7)
-    step = (time.perf_counter() - began) / (training.step - first)
+    step = (time.perf_counter() - began) / (training.state.step - first)
     return f"{setup * 1e3:.0f}, {step * 1e3:.1f}, {step * 1e12 / (BATCH * network.products):.0f}"
 
 
