@@ -13,7 +13,7 @@ from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.measurement import Measured
 from metavmc.engine.quantum.observables import Reals, name_of
-from metavmc.engine.quantum.projection import RARE, Projection, project
+from metavmc.engine.quantum.projection import RARE, Correction, project
 from metavmc.engine.quantum.scale import v_score
 from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask
@@ -152,7 +152,7 @@ def _unseen(measured: Measured, unit: float) -> Reals:
 
 
 def _with_projection(
-    pool: CandidatePool, found: Assessment, spreads: Reals, projected: Projection
+    pool: CandidatePool, found: Assessment, spreads: Reals, projected: Correction
 ) -> Assessment:
     measured = found.measured
     errors = measured.errors, projected.errors, spreads, _unseen(measured, found.task.unit)
@@ -181,7 +181,7 @@ def by_projection(
     spreads = np.maximum(_rival_spreads(pool, measured, rivals), pool.tunnelling / 2)
     conclude = partial(_with_projection, pool, found, spreads)
 
-    def suffices(projected: Projection) -> bool:
+    def suffices(projected: Correction) -> bool:
         """Whether it raises no doubt, or none that more paths could lift."""
         is_precise = projected.errors.max() <= 0.4 * OBSERVABLE_ERROR
         is_precise &= projected.energy_error <= 0.1 * ACCURACY * evidence.scale

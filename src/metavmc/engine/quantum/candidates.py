@@ -22,7 +22,7 @@ from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend, next_milestone
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.verdict import ACCURACY
-from metavmc.engine.quantum.warm_up import WarmUp, with_warm_up
+from metavmc.engine.quantum.warm_up import WarmUp, last_layer_first, with_warm_up
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import Problem
 from metavmc.spec.quantum import QuantumSettings
@@ -52,6 +52,9 @@ class Candidate:
     @property
     def warm_up_steps(self) -> int:
         return self.warm_up.steps if self.warm_up else 0
+
+    def must_warm_up(self, step: int) -> bool:
+        return bool(self.warm_up and not self.warm_up.may_suffice and step <= self.warm_up.steps)
 
     def task_at(self, step: int) -> QuantumTask:
         return self.warm_up.task if self.warm_up and step < self.warm_up.steps else self.task
@@ -207,7 +210,8 @@ class CandidatePool:
             ]
             networks += [replace(task.network, phases=each, pattern=None) for each in others]
         forms = [form for network in networks for form in network.variants()]
-        return [Candidate(replace(task, network=form, rng=deepcopy(task.rng)), start) for form in forms]
+        tasks = [replace(task, network=form, rng=deepcopy(task.rng)) for form in forms]
+        return [Candidate(own, start, last_layer_first(own) if start.is_whole else None) for own in tasks]
 
     def successors(self, parents: list[int], network: str) -> list[Candidate]:
         """Untrained networks in the sectors of these candidates, and with their guesses."""
@@ -315,13 +319,13 @@ class CandidatePool:
                 {k: candidates[k].task.network.quantum_numbers for k in kept},
                 self.unit,
             )
-        warming = {number for number in running if step <= self.candidates[number].warm_up_steps}
+        warming = {number for number in running if self.candidates[number].must_warm_up(step)}
         return sorted({ranked[position] for position in kept} | warming)
 
     def progress(self, running: list[int], step: int) -> Progress:
         candidates = [self.candidates[number] for number in self.ranked(running)]
         is_early = step - self.first_step < FIRST_CUT and len(self.candidates) > 1
-        if is_early or any(each.warm_up and step <= each.warm_up_steps for each in candidates):
+        if is_early or any(each.must_warm_up(step) for each in candidates):
             return "tuning"
         return stopping.progress(
             [candidate.trend for candidate in candidates],

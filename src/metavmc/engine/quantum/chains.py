@@ -15,7 +15,7 @@ from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.pauli.reference import LogPsi
 from metavmc.engine.kernels.streams import random_bits, substream
 from metavmc.engine.problems.pauli.operators import Operators
-from metavmc.engine.quantum.dense import DenseSamples
+from metavmc.engine.quantum.dense import DenseSamples, LastLayerSamples
 from metavmc.engine.quantum.moves import imaginary_time_offers, local_values, sweep_offers
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.runtime.budget import stop_point
@@ -204,8 +204,16 @@ class QuantumChains(Chains):
     def samples_at(self, parameters: Tensor, probabilities: Tensor, states: Tensor) -> Reconfigurable:
         """These states of the chains, with these shares of a mean."""
         values, connected = self.local_energies(parameters, states)
-        each = self._each(parameters, states)
-        found = [task.network.derivatives(own, spins, self.backend) for task, own, spins in each]
+        first, shares = self.tasks[0], probabilities.repeat(1, self.parts)
+        found = [
+            (task.network.last_layer_derivatives if first.last_layer_only else task.network.derivatives)(
+                own, spins, self.backend
+            )
+            for task, own, spins in self._each(parameters, states)
+        ]
         rows = torch.stack(found) if len(found) > 1 else found[0][None]  # They can take a gigabyte.
-        shares = probabilities.repeat(1, self.parts)
-        return DenseSamples(self.backend, values[:, 0], shares, rows, parts=self.parts, connected=connected)
+        fields = self.backend, values[:, 0], shares, rows
+        if first.last_layer_only:
+            layer = first.network.last_layer, first.network.size
+            return LastLayerSamples(*fields, *layer, parts=self.parts, connected=connected)
+        return DenseSamples(*fields, parts=self.parts, connected=connected)

@@ -45,3 +45,23 @@ class DenseSamples(Reconfigurable):
 
     def hessian_product(self, direction: Tensor, full: bool) -> Tensor:
         raise InvalidInputError("algorithm: only the RBM has the second derivatives for maml; use fomaml")
+
+
+@dataclass(frozen=True)
+class LastLayerSamples(DenseSamples):
+    """O has only the columns of one layer. The other parameters do not move."""
+
+    layer: slice
+    size: int
+
+    def _padded(self, directions: Tensor) -> Tensor:
+        return torch.nn.functional.pad(directions, (self.layer.start, self.size - self.layer.stop))
+
+    def along(self, direction: Tensor) -> Tensor:
+        return super().along(direction[:, :, self.layer].contiguous())
+
+    def weighted_derivatives(self, weights: Tensor) -> Tensor:
+        return self._padded(super().weighted_derivatives(weights))
+
+    def fitted(self, changes: Tensor, shift: float) -> Tensor:
+        return self._padded(super().fitted(changes, shift))

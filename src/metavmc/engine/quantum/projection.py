@@ -35,7 +35,7 @@ _NEGLIGIBLE = 0.003
 
 
 @dataclass(frozen=True)
-class Projection:
+class Correction:
     corrections: Reals
     """What to add to the mean of each observable."""
     errors: Reals
@@ -108,7 +108,7 @@ def _over_chains(values: Reals) -> tuple[Reals, Reals]:
     return mean_and_error(values.mean(0), 1)
 
 
-def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Projection:
+def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Correction:
     """From each run's values (quantity, chain), and its segments' integrals of the local energy."""
     ends, segments = (np.array(each) for each in zip(*runs, strict=True))
     centred = ends - ends.mean((0, 1, 3), keepdims=True)[0]
@@ -120,7 +120,7 @@ def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Projection:
     allowed = np.maximum(_MEMORY * np.square(first).mean((0, 2)), _NEGLIGIBLE**2)
     remembered = (memory - 3.5 * memory_error > allowed)[:-1]
     spreads = np.sqrt(np.where(remembered, memory[:-1], 0))
-    return Projection(
+    return Correction(
         corrections[:-2],
         np.hypot(errors[:-2], spreads[:-1]),
         float(-corrections[-1] / 2),
@@ -136,9 +136,9 @@ def project(
     observables: Observables,
     measured: Measured,
     duration: float,
-    suffices: Callable[[Projection], bool],
+    suffices: Callable[[Correction], bool],
     out_of_time: Callable[[], bool],
-) -> Projection | None:
+) -> Correction | None:
     """Double the paths' length until they forget, and then their number until the answer `suffices`.
 
     The chains hold one task, and are in equilibrium. They run for at most `duration` in imaginary time.

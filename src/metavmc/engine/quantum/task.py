@@ -37,6 +37,7 @@ class QuantumTask:
     """Whether tuning needs blurred samples, since some moves lead to very rare states."""
     unit: float = 1.0
     """The energy of a usual flip. Where huge terms freeze some spins, it is that of the others."""
+    last_layer_only: bool = False
 
     def with_form(self, **changes: Any) -> Self:
         """The same task with some fields of its network changed."""
@@ -64,6 +65,7 @@ class QuantumTask:
             self.default_samples,
             self.only_flips,
             self.blurs,
+            self.last_layer_only,
             self.flattens,
         )
 

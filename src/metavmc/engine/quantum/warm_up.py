@@ -1,11 +1,6 @@
-"""A first stage of tuning for magnets with exchange terms, on lattices with disorder or open edges.
+"""First stages of tuning, in which a network has fewer free parameters."""
 
-Such a magnet needs a wide network, which has far more weights than a step has samples. From random weights,
-the noise of SR then spreads each hidden unit over the whole lattice, and tuning stalls in a poor minimum.
-With weights shared between translations, the units become local. So the network is first tuned on the
-Hamiltonian's average over the lattice's translations, where it has the same energy, and is then set free.
-"""
-
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +14,31 @@ _LAYERS_PER_BOND = 8
 """Hidden units for each bond."""
 _MOST_WEIGHTS = 2**16
 _MOST_STEPS = 640
+_LAST_LAYER_STEPS = 20
 
 
 class WarmUp(NamedTuple):
     task: QuantumTask
     steps: int
+    may_suffice: bool = False
+    """Whether tuning may end within it."""
+
+
+def last_layer_first(task: QuantumTask) -> WarmUp | None:
+    """A trained network adapts its last layer first. Fewer parameters bring less noise from each step."""
+    if task.network.last_layer == slice(0, task.network.size):
+        return None
+    return WarmUp(replace(task, last_layer_only=True), _LAST_LAYER_STEPS, may_suffice=True)
 
 
 def with_warm_up(task: QuantumTask, hidden: int | None) -> tuple[QuantumTask, WarmUp | None]:
-    """The task, wider unless the user chose `hidden`, and its first stage. It may need or allow none."""
+    """An untrained RBM's task, wider unless the user chose `hidden`, and its first stage if it needs one.
+
+    A magnet with exchange, on a lattice with disorder or open edges, needs far more weights than a step has
+    samples. From random weights, SR's noise spreads each hidden unit over the lattice, and tuning stalls.
+    Shared weights make the units local. So the network is first tuned on the Hamiltonian's average over the
+    lattice's translations, where it has the same energy, and is then set free.
+    """
     network, model, n = task.network, task.model, task.model.n
     if (
         not isinstance(network, Rbm)
