@@ -47,16 +47,39 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
     )
 
 
+def _missed_shift(recording: Recording, index: int, known: Sequence[float]) -> float:
+    """How far the known states that no draw reached would move the mean energy, in standard deviations.
+
+    Such a state weighs `exp(-beta (E - E0))` times as much as the lowest one, whose share the draws show.
+    That says nothing where the draws never reach the lowest known energy.
+    """
+    energies, slack = recording.series(index)["energy"].ravel(), 10 * recording.system.resolution
+    if not known or not np.ptp(energies) or (lowest := energies.min()) > min(known) + slack:
+        return 0.0
+    missed = np.unique([energy for energy in known if np.abs(energies - energy).min() > slack])
+    beta = recording.replicas.betas[recording.rungs[index]]
+    weights = np.mean(energies <= lowest + slack) * np.exp(-beta * (missed - lowest))
+    return float(weights @ np.abs(missed - energies.mean()) / energies.std())
+
+
 def assess(
-    spec: Sample, recording: Recording, unsettled: dict[int, int], networks: Sequence[NetworkReport]
+    spec: Sample,
+    recording: Recording,
+    unsettled: dict[int, int],
+    networks: Sequence[NetworkReport],
+    known: Sequence[float],
 ) -> list[TemperatureResult]:
-    """Hottest first. `unsettled` has the sweeps for which the burn-in failed to settle at a temperature."""
+    """Hottest first. `unsettled` has the sweeps for which the burn-in failed to settle at a temperature.
+
+    `known` has the energies of some states that exist.
+    """
     results = []
     for index in range(len(recording.rungs)):
         evidence = replace(
             evidence_at(spec, recording, index, spec.chains),
             unsettled=unsettled.get(index, 0) / recording.draws.thin,
             network=networks[index] if networks else None,
+            missed_shift=0.0 if spec.state else _missed_shift(recording, index, known),
         )
         failures = judge(evidence)
         if not failures and spec.chains < spec.width:  # A few chains can share one trap.

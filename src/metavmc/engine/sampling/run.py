@@ -5,14 +5,14 @@ It trains networks if its method has any, burns in, and draws. `planning` has th
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
 
 from metavmc.engine.kernels.arrays import Reals
-from metavmc.engine.kernels.placing import Placed
+from metavmc.engine.kernels.placing import Placed, fetch
 from metavmc.engine.mcmc.exchange import ReplicaExchange
 from metavmc.engine.mcmc.ladder import tuned_ladder
 from metavmc.engine.mcmc.local_sweep import LONG_SWEEP
@@ -54,6 +54,8 @@ class RunState:
     trainer: TrainerState | None = None
     tried_network: bool = False
     updates: int = 0
+    first_energies: list[float] = field(default_factory=list)
+    """Of the states that the first chains began from, which include the valleys that were found."""
 
 
 class SamplingRun:
@@ -185,6 +187,7 @@ class SamplingRun:
             key, first_key = self._stream(NEURAL_STREAM).integers(2**63, size=2).tolist()
             states = self.trainer.prepared_starts(states, first_key)
         self._state.history = ChainHistory(tempering)
+        self._state.first_energies = fetch(system.energies(system.put(states[:1]))).ravel().tolist()
         sampler = self._sampler(Replicas.start([system], betas, states, [key]))
         references = system.snapshots(sampler.replicas.states[0][betas.searchsorted(planner.betas)])
         if thin := planner.window_thin(self._state.history):
@@ -249,7 +252,9 @@ class SamplingRun:
     def assess(self) -> list[TemperatureResult]:
         """Judge and measure the draws so far."""
         networks = self.trainer.reports(self.recording.replicas) if self.trainer else []
-        return assess(self.spec, self.recording, self._state.history.unsettled, networks)
+        return assess(
+            self.spec, self.recording, self._state.history.unsettled, networks, self._state.first_energies
+        )
 
     def plan(self) -> Plan:
         replicas, draws, tempering = (

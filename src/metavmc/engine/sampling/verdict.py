@@ -46,6 +46,8 @@ class DrawEvidence:
     unsettled: float = 0.0
     """For how long the burn-in failed to settle, in draws."""
     network: NetworkReport | None = None
+    missed_shift: float = 0.0
+    """How far known states that no draw reached would move the mean energy, in standard deviations."""
 
     @property
     def chains(self) -> int:
@@ -161,6 +163,11 @@ def _exploration(evidence: DrawEvidence) -> Iterator[str]:
         yield (
             "The burn-in met slow changes that the draws are too short to show: a valley that is hard to "
             f"leave is also seldom entered. {evidence.remedy}"
+        )
+    if (mixing := evidence.mixing.get("energy")) and mixing.ess and evidence.missed_shift**2 * mixing.ess > 1:
+        yield (
+            "No draw returned to a low state that a chain began from, though its weight would move the "
+            f"energy by more than the error bar. {evidence.remedy}"
         )
     if evidence.round_trips is not None and evidence.round_trips < FEWEST_TRIPS:
         yield (
