@@ -44,7 +44,7 @@ GOOD = Evidence(n=20, unit=1, scale=20, energy=-20, error=1e-3, variance=1e-3, p
 
 
 @pytest.mark.parametrize(
-    ("changes", "reason", "lasting"),
+    ("changes", "reason", "permanent"),
     [
         ({"product_energy": -20.01}, "unentangled", False),
         ({"variance": 0.3}, "V-score", False),
@@ -56,16 +56,16 @@ GOOD = Evidence(n=20, unit=1, scale=20, energy=-20, error=1e-3, variance=1e-3, p
         ({"signed": True}, "signs", True),
     ],
 )
-def test_each_check_alone_raises_its_doubt(changes, reason, lasting):
+def test_each_check_alone_raises_its_doubt(changes, reason, permanent):
     assert not list(doubts(GOOD))
     (doubt,) = doubts(replace(GOOD, **changes))
-    assert (reason in doubt.reason, doubt.lasting) == (True, lasting)
+    assert (reason in doubt.reason, doubt.permanent) == (True, permanent)
 
 
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"forgets": False}, "too close"),
+        ({"decorrelated": False}, "too close"),
         ({"energy_bias": 0.03}, "too high by 0.06"),
         ({"rival_spread": 0.03}, "another state"),
         ({"observable_error": 0.02}, "X of site 3"),
@@ -73,7 +73,11 @@ def test_each_check_alone_raises_its_doubt(changes, reason, lasting):
 )
 def test_a_bias_that_is_large_or_unknown_raises_a_doubt(changes, reason):
     small = BiasEvidence(
-        energy_bias=0.01, forgets=True, rival_spread=0, least_certain="X of site 3", observable_error=0.01
+        energy_bias=0.01,
+        decorrelated=True,
+        rival_spread=0,
+        least_certain="X of site 3",
+        observable_error=0.01,
     )
     assert not list(bias_doubts(small, scale=20, unit=2))
     (doubt,) = bias_doubts(replace(small, **changes), scale=20, unit=2)

@@ -9,7 +9,7 @@ from typing import Generic
 import torch
 from torch import Tensor
 
-from metavmc.engine.vmc.adaptation import Adaptation, Measured
+from metavmc.engine.vmc.adaptation import Adaptation, Estimator
 from metavmc.spec.starts import Algorithm
 
 GROWTH_LIMIT = 1.5
@@ -17,12 +17,12 @@ GROWTH_LIMIT = 1.5
 
 
 @dataclass(frozen=True)
-class MetaGradient(Generic[Measured]):
+class MetaGradient(Generic[Estimator]):
     by_start: Tensor
     """By each task's first parameters."""
     by_step_size: Tensor
     """By the log of each inner step's rate, added over the tasks."""
-    final: Measured
+    final: Estimator
     """The measurement after the last inner step."""
 
 
@@ -33,13 +33,13 @@ def _norms(tensor: Tensor) -> Tensor:
 
 
 def meta_gradient(
-    adaptation: Adaptation[Measured],
+    adaptation: Adaptation[Estimator],
     algorithm: Algorithm,
     steps: int,
     *,
     full_hessian: bool = False,
     growth_limit: float = GROWTH_LIMIT,
-) -> MetaGradient[Measured]:
+) -> MetaGradient[Estimator]:
     """Run the inner steps and differentiate through them.
 
     - `maml` applies the Jacobian of Eq. 6, a product of `I - rate * Hessian`, from the last step back.

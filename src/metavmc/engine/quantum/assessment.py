@@ -8,12 +8,13 @@ from itertools import compress
 
 import numpy as np
 
-from metavmc.engine.quantum.audit import audit
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.quantum.candidates import CandidatePool
-from metavmc.engine.quantum.measurement import Measured
-from metavmc.engine.quantum.observables import Reals, name_of
-from metavmc.engine.quantum.projection import RARE, Correction, project
+from metavmc.engine.quantum.exact_comparison import compare_with_exact
+from metavmc.engine.quantum.measurement import Measurement
+from metavmc.engine.quantum.observables import name_of
+from metavmc.engine.quantum.projection import RARE, Projection, project
 from metavmc.engine.quantum.scale import v_score
 from metavmc.engine.quantum.stopping import Trend
 from metavmc.engine.quantum.task import QuantumTask
@@ -27,21 +28,21 @@ from metavmc.engine.quantum.verdict import (
     doubts,
 )
 
-_LEFT_OVER = 0.25
+_CORRECTION_ERROR = 0.25
 """The share of a correction that goes into the error: for its second order, and for paths that end early."""
-_MISSED = 1.5
+_ENERGY_BIAS_FACTOR = 1.5
 """The projection finds at least two thirds of the energy's bias. The rest decays within a time step."""
 _LANCZOS_ERROR = 1e-4
-_PROJECTED_V_SCORE = 0.03
+_MOST_PROJECTED_V_SCORE = 0.03
 """Past this, a network is too far from the ground state for a correction of first order."""
-_ORDER = 0.3
+_ORDERED = 0.3
 """The mean square of the spins' means from which a state and its mirror image are far apart."""
 
 
 @dataclass(frozen=True)
 class Assessment:
     task: QuantumTask
-    measured: Measured
+    measured: Measurement
     """Its observables allow for the network's bias, where that could be measured."""
     evidence: Evidence
     doubts: list[Doubt]
@@ -50,7 +51,7 @@ class Assessment:
     @property
     def needs_steps(self) -> bool:
         """Whether more steps could make it converge."""
-        return bool(self.doubts) and not any(doubt.lasting for doubt in self.doubts)
+        return bool(self.doubts) and not any(doubt.permanent for doubt in self.doubts)
 
     @property
     def needs_accuracy(self) -> bool:
@@ -60,11 +61,11 @@ class Assessment:
         )
 
 
-def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measured) -> Evidence:
+def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measurement) -> Evidence:
     model, scale = pool.model, pool.scale(measured.energy)
     reach = measured.energy - ACCURACY * scale - 3 * measured.error
     others = (pair for pair in pool.sector_trends().items() if pair[0] != task.sector)
-    is_ordered = np.square(measured.pattern).mean() > _ORDER
+    is_ordered = np.square(measured.pattern).mean() > _ORDERED
     has_mirror = is_ordered and not model.is_flip_symmetric and len(model.translations) == 1
     searched = pool.settings.magnetization == "auto"
     return Evidence(
@@ -86,17 +87,17 @@ def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measured) -> Evi
     )
 
 
-def _with_bias(
+def _with_bias_doubts(
     pool: CandidatePool,
     found: Assessment,
     energy_bias: float = 0,
-    forgets: bool = True,
+    decorrelated: bool = True,
     rival_spread: float = 0,
 ) -> Assessment:
     errors, evidence = found.measured.errors, found.evidence
     bias = BiasEvidence(
         energy_bias=energy_bias,
-        forgets=forgets,
+        decorrelated=decorrelated,
         rival_spread=rival_spread,
         least_certain=name_of(int(errors.argmax()), pool.settings.observables),
         observable_error=float(errors.max()),
@@ -104,31 +105,26 @@ def _with_bias(
     return replace(found, doubts=[*found.doubts, *bias_doubts(bias, evidence.scale, evidence.unit)])
 
 
-def _corrected(measured: Measured, corrections: Reals, *errors: Reals | float) -> Measured:
-    squares = sum(np.square(error) for error in (_LEFT_OVER * corrections, *errors))
-    return replace(measured, means=measured.means + corrections, errors=np.sqrt(squares))
-
-
-def beside_exact(
-    pool: CandidatePool, batch: QuantumBatch, measured: Measured, exact: float, may_refine: bool
+def assess_exactly(
+    pool: CandidatePool, batch: QuantumBatch, measured: Measurement, exact: float, may_refine: bool
 ) -> Assessment:
     """`batch` holds the one network. Refining changes its weights."""
     task, scale = batch.chains.tasks[0], pool.scale(exact)
-    audited = audit(batch, measured, pool.settings, exact, scale, may_refine)
-    measured = audited.measured
+    compared = compare_with_exact(batch, measured, pool.settings, exact, scale, may_refine)
+    measured = compared.measured
     evidence = _evidence(pool, task, measured)
-    evidence = replace(evidence, scale=scale, exact=exact, fidelity=audited.fidelity)
-    found = Assessment(task, measured, evidence, list(doubts(evidence)), audited.notes)
-    if audited.ground_means is None:
+    evidence = replace(evidence, scale=scale, exact=exact, fidelity=compared.fidelity)
+    found = Assessment(task, measured, evidence, list(doubts(evidence)), compared.notes)
+    if compared.ground_means is None:
         return found
     # The means become exact. Their errors still reach towards the network's own, which is what is stored.
-    errors = np.hypot(_LEFT_OVER * (audited.ground_means - measured.means), _LANCZOS_ERROR)
-    return _with_bias(
-        pool, replace(found, measured=replace(measured, means=audited.ground_means, errors=errors))
+    errors = np.hypot(_CORRECTION_ERROR * (compared.ground_means - measured.means), _LANCZOS_ERROR)
+    return _with_bias_doubts(
+        pool, replace(found, measured=replace(measured, means=compared.ground_means, errors=errors))
     )
 
 
-def _rival_spreads(pool: CandidatePool, measured: Measured, others: Sequence[Measured]) -> Reals:
+def _rival_spreads(pool: CandidatePool, measured: Measurement, others: Sequence[Measurement]) -> Reals:
     """Half the largest difference, beyond noise, from the observables of networks that may be as low."""
     reach = measured.energy + 3 * measured.error + ACCURACY * pool.scale(measured.energy)
     trends = [Trend(energy=other.energy, error=other.error, variance=other.variance) for other in others]
@@ -140,7 +136,7 @@ def _rival_spreads(pool: CandidatePool, measured: Measured, others: Sequence[Mea
     return np.asarray(np.sqrt(np.max([np.zeros_like(measured.means), *excess], 0)) / 2)
 
 
-def _unseen(measured: Measured, unit: float) -> Reals:
+def _rare_state_bias(measured: Measurement, unit: float) -> Reals:
     """The bias that rare states may hide from the projection.
 
     It goes as their amplitude, and is largest for a small mean, which can stem from such states alone.
@@ -152,20 +148,24 @@ def _unseen(measured: Measured, unit: float) -> Reals:
 
 
 def _with_projection(
-    pool: CandidatePool, found: Assessment, spreads: Reals, projected: Correction
+    pool: CandidatePool, found: Assessment, spreads: Reals, projected: Projection
 ) -> Assessment:
     measured = found.measured
-    errors = measured.errors, projected.errors, spreads, _unseen(measured, found.task.unit)
-    found = replace(found, measured=_corrected(measured, projected.corrections, *errors))
-    energy_bias = _MISSED * projected.energy_bias + 3 * math.hypot(projected.energy_error, measured.error)
-    return _with_bias(pool, found, energy_bias, projected.forgets, float(spreads.max()))
+    errors = measured.errors, projected.errors, spreads, _rare_state_bias(measured, found.task.unit)
+    squares = sum(np.square(error) for error in (_CORRECTION_ERROR * projected.corrections, *errors))
+    corrected = replace(measured, means=measured.means + projected.corrections, errors=np.sqrt(squares))
+    found = replace(found, measured=corrected)
+    energy_bias = _ENERGY_BIAS_FACTOR * projected.energy_bias + 3 * math.hypot(
+        projected.energy_error, measured.error
+    )
+    return _with_bias_doubts(pool, found, energy_bias, projected.decorrelated, float(spreads.max()))
 
 
-def by_projection(
+def assess_by_projection(
     pool: CandidatePool,
     batch: QuantumBatch,
-    measured: Measured,
-    rivals: Sequence[Measured],
+    measured: Measurement,
+    rivals: Sequence[Measurement],
     *,
     may_go_on: bool,
     duration: float,
@@ -175,13 +175,13 @@ def by_projection(
     task, observables = batch.chains.tasks[0], pool.settings.observables
     evidence = _evidence(pool, task, measured)
     found = Assessment(task, measured, evidence, list(doubts(evidence)))
-    is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _PROJECTED_V_SCORE
+    is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _MOST_PROJECTED_V_SCORE
     if pool.signed or is_far or (may_go_on and found.needs_steps):
         return found
     spreads = np.maximum(_rival_spreads(pool, measured, rivals), pool.tunnelling / 2)
     conclude = partial(_with_projection, pool, found, spreads)
 
-    def suffices(projected: Correction) -> bool:
+    def suffices(projected: Projection) -> bool:
         """Whether it raises no doubt, or none that more paths could lift."""
         is_precise = projected.errors.max() <= 0.4 * OBSERVABLE_ERROR
         is_precise &= projected.energy_error <= 0.1 * ACCURACY * evidence.scale
@@ -189,6 +189,6 @@ def by_projection(
 
     projected = project(batch.chains, batch.average, observables, measured, duration, suffices, out_of_time)
     if projected is None:
-        late = Doubt("no time was left to measure the network's bias", lasting=True)
+        late = Doubt("no time was left to measure the network's bias", permanent=True)
         return replace(found, doubts=[*found.doubts, late])
     return conclude(projected)

@@ -11,7 +11,7 @@ from torch import Tensor
 from metavmc.engine.quantum.chains import QuantumChains
 from metavmc.engine.quantum.reconfiguration import Reconfigurable
 from metavmc.engine.vmc.adaptation import Adaptation
-from metavmc.engine.vmc.batch import Batch, Row
+from metavmc.engine.vmc.batch import Batch, Diagnostics
 from metavmc.engine.vmc.task import Task
 
 _RECENCY = 9
@@ -40,7 +40,7 @@ class QuantumBatch(Batch[Reconfigurable]):
         sound = self.chains.is_sound(self.adaptation.parameters)
         return torch.where(sound, torch.stack([mean, variance.double()]), torch.nan)
 
-    def _row(self, samples: Reconfigurable) -> Row:
+    def _diagnostics(self, samples: Reconfigurable) -> Diagnostics:
         share = _RECENCY / (self.adaptation.step + _RECENCY - 1)
         self.average.add_(share * (self.adaptation.parameters - self.average))
         return (self._moments(samples),)
@@ -52,7 +52,7 @@ class QuantumBatch(Batch[Reconfigurable]):
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The mean and the variance of the normalised energy before each step, shaped (2, step, task)."""
-        return self.rows(steps)[0].transpose(0, 1).cpu().numpy()
+        return self.take_steps(steps)[0].transpose(0, 1).cpu().numpy()
 
     def only(self, positions: Sequence[int], tasks: Sequence[Task]) -> Self:
         batch = super().only(positions, tasks)

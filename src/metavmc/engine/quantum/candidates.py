@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.problems.pauli.symmetry import Permutations
 from metavmc.engine.quantum import stopping
 from metavmc.engine.quantum.guesses import annealed_vectors, is_glassy, phases_of, tree_phases
-from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.product_states import ProductStates
 from metavmc.engine.quantum.scale import active_costs, energy_scale, v_score
 from metavmc.engine.quantum.starts import QuantumStart, untrained

@@ -1,13 +1,13 @@
-"""Measuring a problem's finalists, and judging the lowest."""
+"""The final measurement of a problem's lowest networks, and the assessment of the lowest."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from metavmc.engine.problems.pauli.exact import ground_energy
-from metavmc.engine.quantum.assessment import Assessment, beside_exact, by_projection
+from metavmc.engine.quantum.assessment import Assessment, assess_by_projection, assess_exactly
 from metavmc.engine.quantum.batches import QuantumBatch
 from metavmc.engine.quantum.candidates import CandidatePool, Slot
-from metavmc.engine.quantum.measurement import Measured, measure
+from metavmc.engine.quantum.measurement import Measurement, measure
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.vmc.driver import VmcDriver
 from metavmc.errors import DivergedError, MetaVMCError
@@ -28,11 +28,13 @@ class Conclusion:
     slot: Slot
     assessment: Assessment
     batch: QuantumBatch
-    """It holds the one network."""
+    """A batch of just this network."""
 
 
 @dataclass
-class Examiner:
+class Assessor:
+    """A `hurried` call, at a time limit or a cancel, takes fewer sweeps and diagonalises less."""
+
     pools: Mapping[int, CandidatePool]
     driver: VmcDriver[Slot, QuantumBatch]
     spec: FineTune
@@ -41,35 +43,35 @@ class Examiner:
     _exact: dict[int, float] = field(default_factory=dict)
 
     def conclusions(
-        self, running: Mapping[int, list[int]], may_go_on: Mapping[int, bool], hurried: bool
+        self, running: Mapping[int, list[int]], may_go_on: Container[int], hurried: bool
     ) -> Iterator[tuple[int, Conclusion | MetaVMCError]]:
-        """For each problem, from copies of its running networks."""
-        finalists = {
-            position: self.pools[position].finalists(numbers)[
-                : 1 if self._has_exact(position, hurried) or self.out_of_time() else None
-            ]
-            for position, numbers in running.items()
-        }
-        measured, failures = self._measure(
-            [(k, number) for k in finalists for number in finalists[k]], hurried
-        )
+        """For each problem, from copies of its running networks, so that those in `may_go_on` can."""
+        finalists = {k: self._finalists(k, numbers, hurried) for k, numbers in running.items()}
+        slots = [(k, number) for k in finalists for number in finalists[k]]
+        measured, failures = self._measure(slots, hurried)
         yield from failures.items()
-        for position, (best, *rivals) in finalists.items():
+        for position, (best, *others) in finalists.items():
             stop_point()
             if position in failures:
                 continue
-            (batch, column, own), winner = measured[position, best], self.pools[position].candidates[best]
+            slot, winner = (position, best), self.pools[position].candidates[best]
+            batch, column, own = measured[slot]
             try:
                 if not own.is_finite or winner.trend.energy == float("inf"):
                     raise DivergedError(
                         f"the weights overflowed by step {self.driver.step}; lower optimizer.learning_rate"
                     )
                 batch = batch.only([column], [winner.task])
-                others = [found for number in rivals if (found := measured[position, number][2]).is_finite]
-                assessment = self._assess((position, best), batch, own, others, may_go_on[position], hurried)
-                yield position, Conclusion((position, best), assessment, batch)
+                rivals = [found for number in others if (found := measured[position, number][2]).is_finite]
+                assessment = self._assess(slot, batch, own, rivals, position in may_go_on, hurried)
+                yield position, Conclusion(slot, assessment, batch)
             except MetaVMCError as error:
                 yield position, error
+
+    def _finalists(self, position: int, running: list[int], hurried: bool) -> list[int]:
+        """The leader comes first. Its rivals matter only to the projection."""
+        finalists = self.pools[position].finalists(running)
+        return finalists[:1] if self._has_exact(position, hurried) or self.out_of_time() else finalists
 
     def _sweeps(self, batch: QuantumBatch, hurried: bool) -> int:
         if self.out_of_time():
@@ -80,11 +82,11 @@ class Examiner:
 
     def _measure(
         self, slots: list[Slot], hurried: bool
-    ) -> tuple[dict[Slot, tuple[QuantumBatch, int, Measured]], dict[int, MetaVMCError]]:
-        measured, failures = dict[Slot, tuple[QuantumBatch, int, Measured]](), dict[int, MetaVMCError]()
-        for group in self.driver.copies(
-            {(k, number): self.pools[k].candidates[number].task for k, number in slots}
-        ):
+    ) -> tuple[dict[Slot, tuple[QuantumBatch, int, Measurement]], dict[int, MetaVMCError]]:
+        """Each network's batch, column in it and measurement; and the errors, by problem."""
+        measured, failures = dict[Slot, tuple[QuantumBatch, int, Measurement]](), dict[int, MetaVMCError]()
+        tasks = {(k, number): self.pools[k].candidates[number].task for k, number in slots}
+        for group in self.driver.copies(tasks):
             batch, observables = self.driver.batch(group), self.spec.quantum.observables
             try:
                 results = measure(batch.chains, batch.average, observables, self._sweeps(batch, hurried))
@@ -104,8 +106,8 @@ class Examiner:
         self,
         slot: Slot,
         batch: QuantumBatch,
-        measured: Measured,
-        rivals: list[Measured],
+        measured: Measurement,
+        rivals: list[Measurement],
         may_go_on: bool,
         hurried: bool,
     ) -> Assessment:
@@ -113,9 +115,9 @@ class Examiner:
         pool = self.pools[position]
         if not self._has_exact(position, hurried):
             # A job whose steps are fixed gets checks of about their cost.
-            is_free = spec.steps == spec.quantum.final_sweeps == "auto"
-            duration = _LONGEST_PROJECTION if is_free else 4 * self._sweeps(batch, hurried)
-            return by_projection(
+            is_auto = spec.steps == spec.quantum.final_sweeps == "auto"
+            duration = _LONGEST_PROJECTION if is_auto else 4 * self._sweeps(batch, hurried)
+            return assess_by_projection(
                 pool,
                 batch,
                 measured,
@@ -129,4 +131,4 @@ class Examiner:
             lowest = ground_energy(traceless, unless_auto(spec.quantum.magnetization))
             self._exact[position] = lowest / pool.model.unit
         may_refine = spec.steps == "auto" and not hurried and not pool.candidates[number].reaches(spec.target)
-        return beside_exact(pool, batch, measured, self._exact[position], may_refine)
+        return assess_exactly(pool, batch, measured, self._exact[position], may_refine)

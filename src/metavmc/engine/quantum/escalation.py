@@ -14,35 +14,33 @@ _FEWEST_STEPS = 100
 
 
 @dataclass(frozen=True)
-class Allowance:
-    """What is left of a time limit."""
-
+class TimeLeft:
     used: float
-    """The share that is gone."""
+    """The share of the time for tuning that is gone."""
     work: float
     """The multiplications that each open problem can still expect."""
 
 
 def stronger_network(
-    pool: CandidatePool, running: list[int], step: int, has_ended: bool, allowance: Allowance | None
+    pool: CandidatePool, running: list[int], step: int, has_ended: bool, time_left: TimeLeft | None
 ) -> str | None:
     """The name of the network that should take over now. `has_ended` says that the RBM stops unconverged."""
     leader, named = pool.leader(running), pool.settings.network
     if leader.task.network.name != "rbm" or named == "rbm":
         return None
-    has_scouted = step >= _SCOUTING_STEPS or bool(allowance and allowance.used >= _SCOUTING_SHARE)
+    has_scouted = step >= _SCOUTING_STEPS or bool(time_left and time_left.used >= _SCOUTING_SHARE)
     if named != "auto":
         return named if has_scouted or has_ended else None
-    if allowance is None:
+    if time_left is None:
         return None
     score = pool.leading_v_score(running)
-    is_hopeless = score > V_SCORE and (allowance.used >= _RBM_SHARE or (pool.signed and has_scouted))
+    is_hopeless = score > V_SCORE and (time_left.used >= _RBM_SHARE or (pool.signed and has_scouted))
     if not (is_hopeless or (has_ended and score > pool.settings.tolerance)):
         return None
     for name in "projected", "deep":
         forms = [candidate.task.network for candidate in pool.successors([running[0]], name)]
         # Summing over a few symmetries gains little.
         is_useful = name != "projected" or 3 * len(forms[0].group) >= max(12, pool.model.n)
-        if is_useful and _FEWEST_STEPS * forms[0].work(forms[0].default_samples) <= allowance.work:
+        if is_useful and _FEWEST_STEPS * forms[0].work(forms[0].default_samples) <= time_left.work:
             return name
     return None

@@ -1,4 +1,4 @@
-"""Fresh estimates from tuned networks, on blurred samples (see `QuantumChains.blurred`).
+"""Fresh estimates from tuned networks. `QuantumChains.blurred` mixes in rare states, which are reweighted.
 
 The chains are independent of each other, so the scatter of their means gives an error bar that allows for
 any autocorrelation within them.
@@ -11,21 +11,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.observables import BUILT_IN, Observables, Observer, Reals
+from metavmc.engine.quantum.observables import BUILT_IN, Observables, Observer
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.engine.stats.running import RunningSums
 
 ROUNDING = 3e-7
 """The share of a value that single precision leaves in doubt."""
-_SETTLING = 4
-_SPACING = 2
+_BURN_IN_SWEEPS = 4
+_THIN = 2
 """Sweeps between two measurements of the observables, which cost more than the energy."""
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
     """One network. Energies are normalised."""
 
     energy: float
@@ -58,10 +59,10 @@ def _pattern(spins: NDArray[np.float32]) -> Reals:
 @np.errstate(all="ignore")  # The caller refuses what has overflowed.
 def measure(
     chains: QuantumChains, parameters: Tensor, observables: Observables, sweeps: int
-) -> list[Measured]:
+) -> list[Measurement]:
     """Sweep a batch's chains at fixed parameters. `sweeps` is rounded up to a multiple of 4, 8 at least."""
     observer, named = Observer(chains, parameters, observables), BUILT_IN + len(observables)
-    draws, (tasks, _, width) = max(2, -(-sweeps // (2 * _SPACING))), chains.spins.shape
+    draws, (tasks, _, width) = max(2, -(-sweeps // (2 * _THIN))), chains.spins.shape
 
     def draw(count: int) -> tuple[Tensor, Tensor, Tensor]:
         """Spins, their weights, and the real and perhaps imaginary part of their local energy."""
@@ -72,14 +73,12 @@ def measure(
         return spins, chains.weights(connected)[:, None], local.view(tasks, -1, width).double()
 
     with threads_for(sum(task.work(width) for task in chains.tasks)):
-        spins, weights, local = draw(_SETTLING * (1 + chains.tasks[0].flattens))
-        energies, quantities = (
-            RunningSums(local, weights, 1),
-            RunningSums(observer.values(spins), weights, named),
-        )
+        spins, weights, local = draw(_BURN_IN_SWEEPS * (1 + chains.tasks[0].flattens))
+        energies = RunningSums(local, weights, 1)
+        quantities = RunningSums(observer.values(spins), weights, named)
         squares = torch.zeros_like(local)
         for half in [0] * draws + [1] * draws:
-            for _ in range(_SPACING):
+            for _ in range(_THIN):
                 spins, weights, local = draw(1)
                 energies.add(half, local, weights)
                 squares += weights * (local - energies.origin).square()
@@ -87,12 +86,12 @@ def measure(
     energy, error, scatter, energy_r_hat = energies.statistics(ROUNDING)
     means, errors, _, r_hats = quantities.statistics(ROUNDING)
     moved, last = energy - energies.origin[:, :, 0].cpu().numpy(), chains.spins.cpu().numpy()
-    variances = (squares.cpu().numpy().mean(2) / (2 * draws * _SPACING) - moved**2).sum(1).clip(0)
-    results, samples = [], 2 * draws * _SPACING * width
+    variances = (squares.cpu().numpy().mean(2) / (2 * draws * _THIN) - moved**2).sum(1).clip(0)
+    results, samples = [], 2 * draws * _THIN * width
     for k, task in enumerate(chains.tasks):
         own, n = np.append(r_hats[k], energy_r_hat[k]), task.model.n
         results.append(
-            Measured(
+            Measurement(
                 energy=float(energy[k, 0]),
                 error=float(error[k, 0]),
                 variance=float(variances[k]),

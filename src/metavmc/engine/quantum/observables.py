@@ -11,7 +11,6 @@ from itertools import product
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.pauli.reference import LogPsi
@@ -22,7 +21,6 @@ from metavmc.errors import TooLargeError
 from metavmc.spec.pauli import AXES, PauliString, PauliTerms
 from metavmc.spec.terms import Terms
 
-Reals = NDArray[np.float64]
 Observables = Mapping[str, list[PauliString]]
 
 BUILT_IN = 6

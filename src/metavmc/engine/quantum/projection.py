@@ -17,10 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.backends import threads_for
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.measurement import Measured
-from metavmc.engine.quantum.observables import Observables, Observer, Reals
+from metavmc.engine.quantum.measurement import Measurement
+from metavmc.engine.quantum.observables import Observables, Observer
 from metavmc.engine.stats.estimates import mean_and_error
 
 RARE = 0.03
@@ -28,28 +29,29 @@ RARE = 0.03
 _TIME_STEP = 0.5
 """In the task's unit of energy, like all times here. The shortest segments take finer steps."""
 _SEGMENTS, _MOST_RUNS = 4, 16
-_MEMORY = 0.1
+_MOST_CORRELATION = 0.1
 """A quantity is forgotten once its correlation between the ends of a path is below this."""
 _NEGLIGIBLE = 0.003
 """The part of a spin or correlation that may be remembered all the same."""
 
 
 @dataclass(frozen=True)
-class Correction:
+class Projection:
     corrections: Reals
     """What to add to the mean of each observable."""
     errors: Reals
     """Of the corrections, with the spread of whatever the chains still remember."""
     energy_bias: float
     energy_error: float
-    forgets: bool
+    decorrelated: bool
+    """Whether the ends of a path are independent, without which the mixed estimate does not hold."""
 
 
 class _Paths:
     """The chains of one task, observed at equal intervals. Any two segments in a row make a path."""
 
     def __init__(
-        self, chains: QuantumChains, parameters: Tensor, observables: Observables, measured: Measured
+        self, chains: QuantumChains, parameters: Tensor, observables: Observables, measured: Measurement
     ) -> None:
         self._chains, self._parameters, self._task = chains, parameters, chains.tasks[0]
         self._observer, self._energy = Observer(chains, parameters, observables), measured.energy
@@ -108,7 +110,7 @@ def _over_chains(values: Reals) -> tuple[Reals, Reals]:
     return mean_and_error(values.mean(0), 1)
 
 
-def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Correction:
+def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Projection:
     """From each run's values (quantity, chain), and its segments' integrals of the local energy."""
     ends, segments = (np.array(each) for each in zip(*runs, strict=True))
     centred = ends - ends.mean((0, 1, 3), keepdims=True)[0]
@@ -117,10 +119,10 @@ def _projection(runs: list[tuple[list[Reals], list[Reals]]]) -> Correction:
     weights = np.exp(actions.min() - actions)
     corrections, errors = _over_chains((weights / weights.mean() - 1)[:, None] * (first + last))
     memory, memory_error = _over_chains(first * last)
-    allowed = np.maximum(_MEMORY * np.square(first).mean((0, 2)), _NEGLIGIBLE**2)
+    allowed = np.maximum(_MOST_CORRELATION * np.square(first).mean((0, 2)), _NEGLIGIBLE**2)
     remembered = (memory - 3.5 * memory_error > allowed)[:-1]
     spreads = np.sqrt(np.where(remembered, memory[:-1], 0))
-    return Correction(
+    return Projection(
         corrections[:-2],
         np.hypot(errors[:-2], spreads[:-1]),
         float(-corrections[-1] / 2),
@@ -134,11 +136,11 @@ def project(
     chains: QuantumChains,
     parameters: Tensor,
     observables: Observables,
-    measured: Measured,
+    measured: Measurement,
     duration: float,
-    suffices: Callable[[Correction], bool],
+    suffices: Callable[[Projection], bool],
     out_of_time: Callable[[], bool],
-) -> Correction | None:
+) -> Projection | None:
     """Double the paths' length until they forget, and then their number until the answer `suffices`.
 
     The chains hold one task, and are in equilibrium. They run for at most `duration` in imaginary time.
@@ -151,16 +153,16 @@ def project(
         while True:
             while len(paths.actions) < _SEGMENTS:
                 if out_of_time():
-                    return found if found and found.forgets else None
+                    return found if found and found.decorrelated else None
                 paths.extend()
             runs.append((paths.ends, paths.actions))
             affordable = min(_MOST_RUNS, duration / (_SEGMENTS * paths.interval))
             if len(runs) == wanted:
                 found, wanted = _projection(runs), 2 * wanted
-                if not found.forgets and affordable >= 4:
+                if not found.decorrelated and affordable >= 4:
                     paths.double_interval()
                     runs, wanted = [], 1
                     continue
-                if not found.forgets or wanted > affordable or suffices(found):
+                if not found.decorrelated or wanted > affordable or suffices(found):
                     return found
             paths.restart()

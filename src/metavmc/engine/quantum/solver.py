@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.quantum.batches import QuantumBatch, in_units
 from metavmc.engine.quantum.candidates import Candidate, CandidatePool, Escalation, Slot
-from metavmc.engine.quantum.conclusion import Conclusion, Examiner
-from metavmc.engine.quantum.escalation import Allowance, stronger_network
-from metavmc.engine.quantum.observables import Reals
+from metavmc.engine.quantum.conclusion import Assessor, Conclusion
+from metavmc.engine.quantum.escalation import TimeLeft, stronger_network
 from metavmc.engine.quantum.reports import Report
 from metavmc.engine.quantum.states import TunedStart
-from metavmc.engine.quantum.stopping import LAST_RBM_STEP, Trend, next_milestone
+from metavmc.engine.quantum.stopping import LAST_RBM_STEP, Progress, Trend, next_milestone
 from metavmc.engine.quantum.verdict import V_SCORE
 from metavmc.engine.runtime.checkpoints import Arrays
-from metavmc.engine.vmc.driver import Group, VmcDriver
+from metavmc.engine.vmc.driver import TaskGroup, VmcDriver
 from metavmc.errors import MetaVMCError
 from metavmc.spec.jobs import FineTune, unless_auto
 
@@ -26,15 +26,29 @@ CARRIED_OVER = "An earlier version began this problem. Its best network was kept
 _BATCH_SHARE = 8
 """A CPU is fastest on batches this many times smaller than the usual, which stay near its cache."""
 _BURST_WORK = 1e10
-"""Between two looks at the context: some tens of milliseconds."""
+"""The work of one `advance`, after which the job can pause: some tens of milliseconds."""
 _RBM_WORK, _STRONGER_WORK = 5e12, 3e13
 """What `steps: auto` may spend on one network: about a minute of one core, and ten for a stronger one."""
+
+Running = dict[int, list[int]]
+"""For each open problem, the numbers of the candidates that go on."""
+
+
+@dataclass(frozen=True)
+class _Stop:
+    """A problem stops for a measurement. This says what may follow it, other than the end."""
+
+    may_go_on: bool = False
+    """More steps of the same networks."""
+    may_escalate: bool = False
+    successor: str | None = None
+    """The stronger network, if it has been chosen already."""
 
 
 @dataclass
 class GroundState:
     fields: dict[str, Any]
-    """Of the problem's result."""
+    """The fields of the problem's result."""
     weights: Arrays
     curve: Reals
     """The winner's mean and error in the user's units, shaped (2, steps + 1)."""
@@ -45,11 +59,11 @@ class GroundStatesState:
     found: dict[int, GroundState] = field(default_factory=dict)
     """A problem that has moved to a stronger network keeps the RBM's result until that one is better."""
     carried: dict[int, Arrays] = field(default_factory=dict)
-    """The networks that an earlier version left."""
+    """The networks from a checkpoint of the first release."""
     must_judge: bool = False
     """Whether the networks have reached a step at which problems may end."""
     work: float = 0.0
-    """Of all steps so far."""
+    """The multiplications of all steps so far."""
     # The rest is filled in for a checkpoint.
     step: int = 0
     errors: dict[int, str] = field(default_factory=dict)
@@ -67,7 +81,10 @@ def mean_row(means: Reals, errors: Reals) -> dict[str, float]:
 
 
 class GroundStates:
-    """Every problem stops at a step of its own, so that company changes no result."""
+    """Every problem stops at a step of its own, so that its result does not depend on the others.
+
+    A problem's `position` is its index in the job, and a candidate's `number` is its place in the pool.
+    """
 
     def __init__(
         self,
@@ -77,22 +94,16 @@ class GroundStates:
         saved: GroundStatesState | None = None,
     ) -> None:
         self.pools, self._spec, self._state = pools, spec, saved or GroundStatesState()
-        self.found, self.errors = (
-            self._state.found,
-            {k: MetaVMCError(e) for k, e in self._state.errors.items()},
-        )
+        self.found = self._state.found
+        self.errors = {position: MetaVMCError(text) for position, text in self._state.errors.items()}
         most_bytes = backend.batch_bytes // (1 if backend.is_accelerator else _BATCH_SHARE)
-        options = (
-            unless_auto(spec.samples),
-            unless_auto(spec.optimizer),
-            backend,
-            most_bytes,
-            self._state.step,
+        samples, optimizer = unless_auto(spec.samples), unless_auto(spec.optimizer)
+        self._driver = VmcDriver[Slot, QuantumBatch](
+            QuantumBatch, samples, optimizer, backend, most_bytes, self._state.step
         )
-        self._driver = VmcDriver[Slot, QuantumBatch](QuantumBatch, *options)
         self._ended: set[Slot] = set()
         """Networks that are no longer running, though the driver may still hold them."""
-        self.examiner = Examiner(pools, self._driver, spec)
+        self.assessor = Assessor(pools, self._driver, spec)
         self.time_used: Callable[[], float] | None = None
         """The share of the time for tuning that is gone, if there is a limit."""
         for position, weights in self._state.carried.items():
@@ -115,12 +126,10 @@ class GroundStates:
         """Those that are running."""
         return [self._candidate(slot) for group in self._driver.groups for slot in group.tasks]
 
-    def running(self) -> dict[int, list[int]]:
-        """For each open problem, the candidates that go on."""
-        numbers: dict[int, list[int]] = {}
-        for position, number in sorted(
-            {slot for group in self._driver.groups for slot in group.tasks} - self._ended
-        ):
+    def running(self) -> Running:
+        numbers: Running = {}
+        slots = {slot for group in self._driver.groups for slot in group.tasks}
+        for position, number in sorted(slots - self._ended):
             numbers.setdefault(position, []).append(number)
         return numbers
 
@@ -130,7 +139,7 @@ class GroundStates:
 
     @property
     def work(self) -> int:
-        """Of one step."""
+        """The multiplications of one step."""
         return self._driver.work
 
     @property
@@ -139,20 +148,18 @@ class GroundStates:
 
     @property
     def fraction(self) -> float:
-        ended, goal = (
-            1 - len(self.running()) / len(self.pools),
-            unless_auto(self._spec.steps) or LAST_RBM_STEP,
-        )
+        ended = 1 - len(self.running()) / len(self.pools)
+        goal = unless_auto(self._spec.steps) or LAST_RBM_STEP
         return ended + (1 - ended) * min(1, self.step / goal)
 
     @property
     def may_converge(self) -> bool:
-        """Whether a stronger network, on a problem without signs, has a V-score that allows that."""
-        pools = [(self.pools[position], own) for position, own in self.running().items()]
+        """Whether a stronger network, on a sign-free problem, has a V-score low enough to converge."""
+        pools = [(self.pools[position], numbers) for position, numbers in self.running().items()]
         return any(
-            pool.leading_v_score(own) <= V_SCORE
-            for pool, own in pools
-            if not pool.signed and pool.leader(own).task.network.name != "rbm"
+            pool.leading_v_score(numbers) <= V_SCORE
+            for pool, numbers in pools
+            if not pool.signed and pool.leader(numbers).task.network.name != "rbm"
         )
 
     @property
@@ -165,23 +172,27 @@ class GroundStates:
             self._judge()
             self._state.must_judge = False
             return []
-        firsts, first, work = {self.pools[k].first_step for k in self.running()}, self.step, self.work
-        due = min(self.step + self.steps_left, *(own + next_milestone(first - own) for own in firsts))
-        if self._spec.target is not None:
-            due = min(due, first // 5 * 5 + 5)
+        first, work, due = self.step, self.work, self._next_judgement()
         if count := int(min(due - first, most, max(1, _BURST_WORK // work))):
-            for slot, rows in self._driver.advance(count, self._first_tries(is_late)):
+            for slot, rows in self._driver.advance(count, self._group_filter(is_late)):
                 candidate = self._candidate(slot)
                 candidate.history = np.concatenate([candidate.history, rows], 1)
         self._state.must_judge = self.step == due
         self._state.work += work * (self.step - first)
-        return self._rows(self.step - first)
+        return self._metric_rows(self.step - first)
 
-    def _first_tries(self, is_late: Callable[[], bool]) -> Callable[[Group[Slot, QuantumBatch]], bool]:
+    def _next_judgement(self) -> float:
+        """The step of the next milestone of any problem, or the last step. A target is checked every 5."""
+        first_steps = {self.pools[k].first_step for k in self.running()}
+        milestones = (first + next_milestone(self.step - first) for first in first_steps)
+        due = min(self.step + self.steps_left, *milestones)
+        return due if self._spec.target is None else min(due, self.step // 5 * 5 + 5)
+
+    def _group_filter(self, is_late: Callable[[], bool]) -> Callable[[TaskGroup[Slot, QuantumBatch]], bool]:
         """If the first step takes too long, less likely sectors stay untried, and the verdict says so."""
         served: set[int] = set()
 
-        def is_wanted(group: Group[Slot, QuantumBatch]) -> bool:
+        def is_wanted(group: TaskGroup[Slot, QuantumBatch]) -> bool:
             positions = {position for position, _ in group.tasks}
             is_spare = not self.step and positions <= served
             served.update(positions)
@@ -193,7 +204,7 @@ class GroundStates:
         rows = candidate.history[:, candidate.history.shape[1] - count :]
         return in_units(candidate.task, rows, self._driver.samples_of(candidate.task))
 
-    def _rows(self, count: int) -> list[dict[str, float]]:
+    def _metric_rows(self, count: int) -> list[dict[str, float]]:
         """Means over the problems, of each one's lowest network. One that has ended gives its result."""
         if not count:
             return []
@@ -205,13 +216,13 @@ class GroundStates:
                 lowest[position] = np.where(other[0] < curve[0], other, curve)
         return [mean_row(*row) for row in np.transpose([lowest[key] for key in sorted(lowest)], (2, 1, 0))]
 
-    def _update_trends(self, groups: list[Group[Slot, QuantumBatch]]) -> None:
+    def _update_trends(self, groups: list[TaskGroup[Slot, QuantumBatch]]) -> None:
         for group in groups:
             candidates, batch = [self._candidate(slot) for slot in group.tasks], self._driver.batch(group)
             if batch.step:
                 histories = [each.recent_history() for each in candidates]
             elif candidates[0].trend.steps:
-                continue  # A look moves the chains, so it is not repeated after a stop.
+                continue  # `look` moves the chains, so a resumed job must not repeat it.
             else:
                 histories = [*np.moveaxis(batch.look(), 2, 0)]
             for candidate, history in zip(candidates, histories, strict=True):
@@ -219,98 +230,110 @@ class GroundStates:
 
     def _judge(self) -> None:
         """Drop the networks that cannot win, and end or escalate the problems whose leader has stopped."""
-        running, may_go_on = self.running(), dict[int, bool]()
-        at_once = not self.step and {
-            k for k in running if not self.steps_left or self.pools[k].may_need_no_steps
-        }
-        due = at_once or {k for k in running if self.step > self.pools[k].first_step}
+        running, stops = self.running(), dict[int, _Stop]()
+        due = self._due_problems(running)
         self._update_trends([group for group in self._driver.groups if any(k in due for k, _ in group.tasks)])
-        stronger, is_free = dict[int, str | None](), self._spec.steps == "auto"
         for position in sorted(due):
-            pool, progress = self.pools[position], "tuning"
-            if pool.is_at_milestone(self.step):
+            if (pool := self.pools[position]).is_at_milestone(self.step):
                 running[position] = pool.survivors(running[position], self.step)
-            leader = pool.leader(running[position])
-            if is_free and pool.is_at_milestone(self.step):
-                is_spent = self._is_spent(leader, self.step - pool.first_step)
-                progress = "plateau" if is_spent else pool.progress(running[position], self.step)
-            must_end = (
-                not self.steps_left or leader.reaches(self._spec.target) or leader.trend.energy == np.inf
-            )
-            if is_free and not must_end and self.step:
-                is_over = progress != "tuning" and pool.settings.network != "auto"
-                stronger[position] = self._stronger(position, running, has_ended=is_over)
-            if must_end or progress != "tuning" or stronger.get(position):
-                may_go_on[position] = not must_end and progress == "tolerance" and not stronger.get(position)
-        for position in list(may_go_on):
-            # An RBM that only scouted for the network that the job names gives no result.
-            if (name := stronger.get(position)) and self.pools[position].settings.network == name:
-                self._escalate(position, running, name)
-                del may_go_on[position]
-        ending = {position: running[position] for position in may_go_on}
-        for position, concluded in self.examiner.conclusions(ending, may_go_on, hurried=False):
-            name = None
-            if isinstance(concluded, Conclusion):
-                if may_go_on[position] and concluded.assessment.needs_steps:
-                    continue
-                if position in stronger and concluded.assessment.needs_accuracy:
-                    name = stronger[position] or self._stronger(position, running, has_ended=True)
-            self._accept(position, concluded)
-            if name:
-                self._escalate(position, running, name)
-            else:
-                self._end(position, running)
+            if stop := self._stop_of(position, running):
+                stops[position] = stop
+        for position, stop in list(stops.items()):
+            # An RBM that only looked for the sector, for a network that the job names, gives no result.
+            if stop.successor and stop.successor == self.pools[position].settings.network:
+                self._escalate(position, running, stop.successor)
+                del stops[position]
+        self._conclude(stops, running)
         self._keep(running)
 
-    def _is_spent(self, leader: Candidate, steps: int) -> bool:
-        work = steps * leader.task.work(self._driver.samples_of(leader.task))
-        if leader.task.network.name == "rbm":
-            return steps >= LAST_RBM_STEP or work >= _RBM_WORK
-        return not self.time_used and (steps >= LAST_RBM_STEP or work >= _STRONGER_WORK)
+    def _due_problems(self, running: Running) -> set[int]:
+        """Those whose networks have taken a step. At step 0, those that may end without one."""
+        if self.step:
+            return {k for k in running if self.step > self.pools[k].first_step}
+        return {k for k in running if not self.steps_left or self.pools[k].may_need_no_steps}
 
-    def _stronger(self, position: int, running: dict[int, list[int]], has_ended: bool) -> str | None:
-        allowance = None
+    def _stop_of(self, position: int, running: Running) -> _Stop | None:
+        """None while the problem's networks should take more steps."""
+        pool, leader = self.pools[position], self.pools[position].leader(running[position])
+        if not self.steps_left or leader.reaches(self._spec.target) or leader.trend.energy == np.inf:
+            return _Stop()
+        if self._spec.steps != "auto":
+            return None
+        progress, successor = self._progress(pool, running[position]), None
+        if self.step:
+            # With `network: auto`, it is the measurement that tells whether the RBM has ended unconverged.
+            has_ended = progress != "tuning" and pool.settings.network != "auto"
+            successor = self._stronger(position, running, has_ended)
+        if progress == "tuning" and not successor:
+            return None
+        may_go_on = progress == "tolerance" and not successor
+        return _Stop(may_go_on=may_go_on, may_escalate=self.step > 0, successor=successor)
+
+    def _progress(self, pool: CandidatePool, numbers: list[int]) -> Progress:
+        """A network that has used up its steps or its work counts as on a plateau."""
+        if not pool.is_at_milestone(self.step):
+            return "tuning"
+        task, steps = pool.leader(numbers).task, self.step - pool.first_step
+        is_rbm, work = task.network.name == "rbm", steps * task.work(self._driver.samples_of(task))
+        is_used_up = steps >= LAST_RBM_STEP or work >= (_RBM_WORK if is_rbm else _STRONGER_WORK)
+        if is_used_up and (is_rbm or not self.time_used):
+            return "plateau"
+        return pool.progress(numbers, self.step)
+
+    def _conclude(self, stops: dict[int, _Stop], running: Running) -> None:
+        """Measure the stopped problems. Each then goes on, moves to a stronger network, or ends."""
+        stopped = {position: running[position] for position in stops}
+        may_go_on = {position for position, stop in stops.items() if stop.may_go_on}
+        for position, concluded in self.assessor.conclusions(stopped, may_go_on, hurried=False):
+            stop, successor = stops[position], None
+            if isinstance(concluded, Conclusion):
+                if stop.may_go_on and concluded.assessment.needs_steps:
+                    continue
+                if stop.may_escalate and concluded.assessment.needs_accuracy:
+                    successor = stop.successor or self._stronger(position, running, has_ended=True)
+            self._accept(position, concluded)
+            if successor:
+                self._escalate(position, running, successor)
+            else:
+                self._end(position, running)
+
+    def _stronger(self, position: int, running: Running, has_ended: bool) -> str | None:
+        time_left = None
         if self.time_used and (used := self.time_used()) > 0:
-            allowance = Allowance(used, self._state.work * (1 - used) / used / len(running))
-        return stronger_network(self.pools[position], running[position], self.step, has_ended, allowance)
+            time_left = TimeLeft(used, self._state.work * (1 - used) / used / len(running))
+        return stronger_network(self.pools[position], running[position], self.step, has_ended, time_left)
 
-    def _escalate(self, position: int, running: dict[int, list[int]], name: str) -> None:
+    def _escalate(self, position: int, running: Running, name: str) -> None:
         pool = self.pools[position]
         escalation = Escalation(self.step, name, pool.sector_leaders(running[position]))
         self._end(position, running)
         running[position] = pool.escalate(escalation)
         self._add([(position, number) for number in running[position]])
 
-    def _end(self, position: int, running: dict[int, list[int]]) -> None:
-        """At once, since the next problem's checks may be stopped."""
+    def _end(self, position: int, running: Running) -> None:
+        """Recorded at once, since the job may be interrupted in the next problem's checks."""
         del running[position]
         self._ended |= {(position, number) for number in range(len(self.pools[position].candidates))}
 
-    def _keep(self, running: dict[int, list[int]]) -> None:
+    def _keep(self, running: Running) -> None:
         slots = [(position, number) for position, numbers in running.items() for number in numbers]
         self._driver.keep({slot: self._candidate(slot).task_at(self.step) for slot in slots})
 
     def finish(self) -> None:
         """End every open problem where it stands, with a short measurement."""
         # A stronger network that has taken no step cannot beat the RBM's result.
-        self._keep(
-            {
-                k: own
-                for k, own in self.running().items()
-                if k not in self.found or self.step > self.pools[k].first_step
-            }
-        )
-        self._driver.groups = list(filter(self._first_tries(lambda: True), self._driver.groups))
+        unstarted = {k for k in self.found if self.step <= self.pools[k].first_step}
+        self._keep({k: numbers for k, numbers in self.running().items() if k not in unstarted})
+        self._driver.groups = list(filter(self._group_filter(lambda: True), self._driver.groups))
         self._update_trends(self._driver.groups)
         running = self.running()
-        for position, concluded in self.examiner.conclusions(
-            dict(running), dict.fromkeys(running, False), True
-        ):
+        for position, concluded in self.assessor.conclusions(dict(running), may_go_on=(), hurried=True):
             self._accept(position, concluded)
             self._end(position, running)
         self._keep(running)
 
     def _accept(self, position: int, concluded: Conclusion | MetaVMCError) -> None:
+        """Store the result, unless it is unconverged and an earlier network's was lower."""
         earlier = self.found.get(position)
         if isinstance(concluded, MetaVMCError):
             if not earlier:
@@ -321,9 +344,9 @@ class GroundStates:
             return
         given = {"keep": self._spec.keep > 1, "initial_solutions": self._spec.initial_solutions}
         notes = [f"`{name}` is ignored: a ground state has no solutions." for name in given if given[name]]
-        fields = report.fields(notes + [CARRIED_OVER] * (position in self._state.carried)) | {
-            "steps": self.step
-        }
+        if position in self._state.carried:
+            notes.append(CARRIED_OVER)
+        fields = report.fields(notes) | {"steps": self.step}
         curve = self._curve(self._candidate(concluded.slot), self.step)
         curve = np.column_stack([curve, (report.energy.mean, report.energy.error)])
         self.found[position] = GroundState(fields, batch.chains.stored(batch.average, 0), curve)
@@ -358,4 +381,4 @@ class GroundStates:
             for slot, history in zip(slots, histories, strict=True):
                 self._candidate(slot).history = history
             tasks = {slot: self._candidate(slot).task_at(self.step) for slot in slots}
-            self._driver.resume(Group(dict(tasks), self._candidate(slots[0]).start, step), batch)
+            self._driver.resume(TaskGroup(dict(tasks), self._candidate(slots[0]).start, step), batch)

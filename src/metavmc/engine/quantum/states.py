@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 from torch import Tensor
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.networks.pauli_rbm import Rbm
@@ -19,7 +20,6 @@ from metavmc.engine.networks.wavefunctions import WAVEFUNCTIONS
 from metavmc.engine.problems.pauli.exact import matrix_of
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.observables import Reals
 from metavmc.engine.quantum.starts import QuantumStart
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.quantum.vectors import state_vector
@@ -31,7 +31,7 @@ from metavmc.spec.problems import Ising, Pauli, unpack_problem
 from metavmc.spec.quantum import AUTO_EXACT_SPINS
 from metavmc.spec.terms import Terms
 
-_MOST_TURNED_SPINS = 20
+_MOST_ROTATED_SPINS = 20
 _RARE = 1e-4
 
 
@@ -86,7 +86,7 @@ class StoredState:
     def __init__(self, tensors: Arrays) -> None:
         problem = unpack_problem(tensors["problem"].tobytes())
         assert isinstance(problem, Pauli)
-        self._tensors, self._problem, self.is_turned = tensors, problem, "axes" in tensors
+        self._tensors, self._problem, self.is_rotated = tensors, problem, "axes" in tensors
 
     @property
     def diagonal(self) -> Ising:
@@ -101,11 +101,11 @@ class StoredState:
     @cached_property
     def probabilities(self) -> Reals | None:
         """Of each of the user's Z states, numbered as in `matrix_of`. None for a large system."""
-        if self._problem.n > (_MOST_TURNED_SPINS if self.is_turned else AUTO_EXACT_SPINS):
-            if self.is_turned:
+        if self._problem.n > (_MOST_ROTATED_SPINS if self.is_rotated else AUTO_EXACT_SPINS):
+            if self.is_rotated:
                 raise InvalidInputError(
                     f"state: its spins point along another axis than Z, which can be sampled for at most "
-                    f'{_MOST_TURNED_SPINS} spins; tune it with quantum.basis set to "z"'
+                    f'{_MOST_ROTATED_SPINS} spins; tune it with quantum.basis set to "z"'
                 )
             return None
         return np.abs(state_vector(*self.chains(LANES, 0, NUMBA), 0)) ** 2
@@ -122,7 +122,7 @@ class StoredState:
 
     def chains(self, count: int, key: int, backend: Backend) -> tuple[QuantumChains, Tensor]:
         """Chains of the network's spins that begin in its sector, and the parameters to sweep them with."""
-        start, model = TunedStart(self._tensors), Hamiltonian.of(self._problem, along_z=not self.is_turned)
+        start, model = TunedStart(self._tensors), Hamiltonian.of(self._problem, along_z=not self.is_rotated)
         task = start.fitted(QuantumTask(Rbm(model, 1, model.sectors[0]), np.random.default_rng(key), key))
         chains = task.chains([task], count, backend)
         return chains, chains.stack([start.parameters(task)])

@@ -9,13 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.pauli.reference import joined
 from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.networks.wavefunction import Wavefunction
 from metavmc.engine.problems.pauli.exact import Vector
 from metavmc.engine.problems.pauli.operators import Frames
 from metavmc.engine.quantum.chains import QuantumChains
-from metavmc.engine.quantum.observables import Observables, Reals, size_of
+from metavmc.engine.quantum.observables import Observables, size_of
 from metavmc.engine.quantum.task import QuantumTask
 from metavmc.engine.runtime.budget import stop_point
 from metavmc.spec.pauli import AXES, PauliString
@@ -47,8 +48,8 @@ def _in_users_basis(frames: Frames, numbers: NDArray[np.intp], amplitudes: Vecto
         if np.any(frame != np.eye(3)):
             x, _, z = np.tensordot(frame.T, _PAULIS, 1)
             up = np.linalg.eigh(z).eigenvectors[:, 1]
-            turn = np.real_if_close(np.column_stack([up, x @ up]))
-            vector = turn @ vector.reshape(2 ** (len(frames) - site - 1), 2, -1)
+            rotation = np.real_if_close(np.column_stack([up, x @ up]))
+            vector = rotation @ vector.reshape(2 ** (len(frames) - site - 1), 2, -1)
     return vector.reshape(shape)
 
 
@@ -93,10 +94,10 @@ def expectations(task: QuantumTask, vector: Vector, observables: Observables) ->
     return np.array([*correlations, *sites.reshape(n, 3).mean(0), *named, *sites])
 
 
-def refine(network: Rbm, parameters: Tensor, excess: Any, suffices: Callable[[Vector], bool]) -> bool:
+def refine(network: Rbm, parameters: Tensor, shifted: Any, suffices: Callable[[Vector], bool]) -> bool:
     """Lower an RBM's energy in place, by damped Gauss-Newton steps on exact sums, if that is cheap.
 
-    `excess` is the Hamiltonian less its lowest eigenvalue. Unlike SR, these steps are not slowed by a small
+    `shifted` is the Hamiltonian less its lowest eigenvalue. Unlike SR, these steps are not slowed by a small
     gap or a huge term.
     """
     n, orbits, frames = network.model.n, network.orbits.ravel(), network.model.basis.frames
@@ -114,7 +115,7 @@ def refine(network: Rbm, parameters: Tensor, excess: Any, suffices: Callable[[Ve
         inputs = spins @ matrix
         amplitudes = _normalised(inputs[:, 0] + np.log(np.cosh(inputs[:, 1:])).sum(1))
         vector = _in_users_basis(frames, numbers, amplitudes)
-        return float(np.vdot(vector, excess @ vector).real), amplitudes, vector
+        return float(np.vdot(vector, shifted @ vector).real), amplitudes, vector
 
     (energy, amplitudes, vector), damping = evaluate(matrix), 1e-3
     for step in range(steps):
@@ -126,7 +127,7 @@ def refine(network: Rbm, parameters: Tensor, excess: Any, suffices: Callable[[Ve
         slopes = (spins[:, :, None] * features[:, None]).reshape(len(spins), -1) @ sharing
         slopes = (slopes - np.abs(amplitudes) ** 2 @ slopes) * amplitudes[:, None]
         slopes = _in_users_basis(frames, numbers, slopes)
-        images = (excess @ slopes).conj().T
+        images = (shifted @ slopes).conj().T
         curvature, gradient = images @ slopes, images @ vector
         if network.parts == 1:
             curvature, gradient = curvature.real, gradient.real

@@ -21,8 +21,10 @@ _ROUNDING = 1e-9
 
 
 class Doubt(NamedTuple):
+    """A reason not to call the state converged."""
+
     reason: str
-    lasting: bool = False
+    permanent: bool = False
     """Whether more steps would leave it as it is."""
     needs_accuracy: bool = False
     """Whether a better network would lift it. How to get one depends on the job, which adds that advice."""
@@ -65,7 +67,7 @@ class BiasEvidence:
 
     energy_bias: float
     """A high estimate of how far the reported energy lies above the ground state's."""
-    forgets: bool
+    decorrelated: bool
     """Whether the chains lost all memory of their first states in imaginary time."""
     rival_spread: float
     """The most that another state of about the same energy could move an observable."""
@@ -75,17 +77,17 @@ class BiasEvidence:
 
 
 def doubts(evidence: Evidence) -> Iterator[Doubt]:
-    """Those that the samples alone can raise."""
+    """The doubts that need no estimate of the network's bias."""
     if evidence.r_hat and evidence.r_hat > R_HAT:
         yield Doubt(f"the chains disagree (R-hat {evidence.r_hat:.3g}); raise quantum.final_sweeps")
     margin = 3 * evidence.error + _PRODUCT_MARGIN * evidence.scale + _ROUNDING
     if evidence.product_energy is not None and evidence.product_energy < evidence.energy - margin:
         excess = evidence.unit * (evidence.energy - evidence.product_energy)
         yield Doubt(f"an unentangled state is lower by {excess:.3g}; raise steps or quantum.restarts")
-    yield from _without_exact(evidence) if evidence.exact is None else _beside_exact(evidence, evidence.exact)
+    yield from _without_exact(evidence) if evidence.exact is None else _with_exact(evidence, evidence.exact)
 
 
-def _beside_exact(evidence: Evidence, exact: float) -> Iterator[Doubt]:
+def _with_exact(evidence: Evidence, exact: float) -> Iterator[Doubt]:
     if abs(evidence.energy - exact) > ACCURACY * evidence.scale + _ROUNDING:
         yield Doubt(
             f"the energy is {evidence.unit * (evidence.energy - exact):.3g} from the exact one",
@@ -109,14 +111,20 @@ def _without_exact(evidence: Evidence) -> Iterator[Doubt]:
     if evidence.open_sector is not None:
         yield Doubt(f"the ground state may lie in the sector {evidence.open_sector}", needs_accuracy=True)
     if evidence.tunnelling >= 2 * OBSERVABLE_ERROR:
-        yield Doubt("a close level lies behind a high barrier, so its share is not determined", True)
+        yield Doubt(
+            "a close level lies behind a high barrier, so its share is not determined", permanent=True
+        )
     if evidence.signed:
-        yield Doubt("the Hamiltonian has signs, so the network may have settled near an excited state", True)
+        yield Doubt(
+            "the Hamiltonian has signs, so the network may have settled near an excited state", permanent=True
+        )
     elif (lowest := evidence.product_energy) is not None:
         # Quantum fluctuations gain more where flips cost less, and so can reorder the product states.
         gain = max(lowest - evidence.energy, 0)
         if any(energy < lowest + gain * min(2 * change, 0.25) + slack for energy, change in evidence.untried):
-            yield Doubt("no network began in another classical state as low; raise quantum.restarts", True)
+            yield Doubt(
+                "no network began in another classical state as low; raise quantum.restarts", permanent=True
+            )
 
 
 def _close_levels(evidence: Evidence, slack: float) -> Iterator[Doubt]:
@@ -125,18 +133,18 @@ def _close_levels(evidence: Evidence, slack: float) -> Iterator[Doubt]:
     resolution = max(5 * evidence.variance**0.5, slack)
     if evidence.weakest_breaking < resolution:
         reason = "only very weak terms break a symmetry, so the observables are not determined"
-        yield Doubt(reason, evidence.weakest_breaking < slack)
+        yield Doubt(reason, permanent=evidence.weakest_breaking < slack)
     elif evidence.mirror_splitting < resolution:
         reason = (
             "the fields nearly cancel on the ordered state, so its mirror image's share is not determined"
         )
-        yield Doubt(reason, evidence.mirror_splitting < slack)
+        yield Doubt(reason, permanent=evidence.mirror_splitting < slack)
 
 
 def bias_doubts(bias: BiasEvidence, scale: float, unit: float) -> Iterator[Doubt]:
-    if not bias.forgets:
+    if not bias.decorrelated:
         reason = "a level lies too close above the ground state to measure the network's bias"
-        yield Doubt(f"{reason}; raise quantum.final_sweeps", lasting=True)
+        yield Doubt(f"{reason}; raise quantum.final_sweeps", permanent=True)
         return
     if bias.energy_bias > ACCURACY * scale + _ROUNDING:
         yield Doubt(f"the energy may be too high by {unit * bias.energy_bias:.3g}", needs_accuracy=True)

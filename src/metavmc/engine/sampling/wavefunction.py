@@ -47,7 +47,7 @@ class WavefunctionSweep:
         self.system, self._states = system, states
         self._chains, self._parameters = self._begin(system, len(states), key)
         self._key, self._cumulative = key, None
-        if system.quantum and system.quantum.is_turned and system.quantum.probabilities is not None:
+        if system.quantum and system.quantum.is_rotated and system.quantum.probabilities is not None:
             self._cumulative = system.quantum.probabilities.cumsum()
         self.cost = self._chains.tasks[0].work(self._chains.spins.shape[2]) / 8 + 50_000
         by_group = torch.unflatten(self._chains.spins[0, : system.n + 1], 1, (-1, LANES))

@@ -1,1 +1,1 @@
-"""Variational Monte Carlo: the wavefunction, its optimisers and the adaptation loop."""
+"""Variational Monte Carlo: chains, estimators, optimisers and the driver that joins them."""

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.backends import Counter
-from metavmc.engine.vmc.optimizers import Moments, Slope, descent
+from metavmc.engine.vmc.optimizers import GradientEstimator, Moments, descent
 from metavmc.spec.optimizers import Optimizer
 
-Measured = TypeVar("Measured", bound=Slope)
+Estimator = TypeVar("Estimator", bound=GradientEstimator)
 
 
 @dataclass
-class Adaptation(Generic[Measured]):
+class Adaptation(Generic[Estimator]):
     """Gradient descent for a batch of tasks, whose parameters are stacked along the first axis."""
 
-    measure: Callable[[Tensor], Measured]
+    measure: Callable[[Tensor], Estimator]
     parameters: Tensor
     optimizer: Optimizer
     base_rates: Tensor
@@ -37,10 +37,10 @@ class Adaptation(Generic[Measured]):
             self.step_sizes = torch.tensor(self.step_sizes, device=step.device)
         return self.base_rates * self.step_sizes.take(step.clamp(max=last))
 
-    def advance(self) -> tuple[Measured, Tensor]:
+    def advance(self) -> tuple[Estimator, Tensor]:
         """Take one step. Give what was measured before it, and the update that was subtracted."""
-        slope = self.measure(self.parameters)
-        update = descent(self.optimizer, slope, self.moments, self.step) * self.rates(self.step)
+        estimator = self.measure(self.parameters)
+        update = descent(self.optimizer, estimator, self.moments, self.step) * self.rates(self.step)
         self.parameters -= update
         self.step += 1
-        return slope, update
+        return estimator, update

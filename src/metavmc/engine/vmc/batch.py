@@ -14,23 +14,23 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import Backend, threads_for
 from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.replay import Replayed, can_replay
-from metavmc.engine.vmc.adaptation import Adaptation, Measured
+from metavmc.engine.vmc.adaptation import Adaptation, Estimator
 from metavmc.engine.vmc.chains import Chains
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.task import Task
 from metavmc.spec.optimizers import Optimizer
 
-Row = tuple[Tensor, ...]
+Diagnostics = tuple[Tensor, ...]
 
 
-class Batch(ABC, Generic[Measured]):
+class Batch(ABC, Generic[Estimator]):
     kept: dict[str, Tensor]
-    """What a subclass carries from step to step. `_row` changes it only in place."""
+    """What a subclass carries from step to step. `_diagnostics` changes it only in place."""
 
-    def __init__(self, chains: Chains, adaptation: Adaptation[Measured]) -> None:
+    def __init__(self, chains: Chains, adaptation: Adaptation[Estimator]) -> None:
         self.chains, self.adaptation, self.step = chains, adaptation, 0
         self.work = sum(task.work(chains.samples) for task in chains.tasks)
-        self._replayed: Replayed[Row] | None = None
+        self._replayed: Replayed[Diagnostics] | None = None
 
     @classmethod
     @torch.no_grad()
@@ -43,13 +43,13 @@ class Batch(ABC, Generic[Measured]):
         backend: Backend,
     ) -> Self:
         chains = tasks[0].chains(tasks, samples, backend)
-        return cls(chains, cast(Adaptation[Measured], start.begin(chains, chains.draw, optimizer)[1]))
+        return cls(chains, cast(Adaptation[Estimator], start.begin(chains, chains.draw, optimizer)[1]))
 
     def only(self, positions: Sequence[int], tasks: Sequence[Task]) -> Self:
         """A copy with some of the networks, which go on with these tasks."""
         old, chosen = self.adaptation, list(positions)
         chains = tasks[0].chains(tasks, self.chains.samples, self.chains.backend)
-        draw = cast(Callable[[Tensor], Measured], chains.draw)
+        draw = cast(Callable[[Tensor], Estimator], chains.draw)
         batch = type(self)(chains, replace(old, measure=draw, base_rates=old.base_rates[chosen]))
         tensors = {name: tensor[chosen] for name, tensor in self.tensors().items()}
         batch.load(tensors, self.step, int(self.chains.sweeps))
@@ -60,13 +60,13 @@ class Batch(ABC, Generic[Measured]):
         """Take the steps. Give quantities of the samples before each, shaped (quantity, step, task)."""
 
     @abstractmethod
-    def _row(self, samples: Measured) -> Row:
-        """What is to be known of the step that these samples have just made."""
+    def _diagnostics(self, samples: Estimator) -> Diagnostics:
+        """What to record of the step that these samples have just made. It also updates `kept`."""
 
-    def _take_step(self) -> Row:
-        return self._row(self.adaptation.advance()[0])
+    def _take_step(self) -> Diagnostics:
+        return self._diagnostics(self.adaptation.advance()[0])
 
-    def _next_row(self) -> Row:
+    def _step_or_replay(self) -> Diagnostics:
         chains, device = self.chains, self.chains.backend.device
         # The first step differs from the others: it burns in, and makes the optimiser's moments.
         if not (self.step and chains.replayable and can_replay(device)):
@@ -80,17 +80,17 @@ class Batch(ABC, Generic[Measured]):
         return tuple(part.clone() for part in self._replayed())
 
     @torch.no_grad()
-    def rows(self, steps: int) -> list[Tensor]:
-        """Take at least one step, without waiting for the device."""
+    def take_steps(self, steps: int) -> list[Tensor]:
+        """Take one or more steps without waiting for the device. Give their diagnostics, stacked."""
         rows = []
         with threads_for(self.work):
             for _ in range(steps):
-                rows.append(self._next_row())
+                rows.append(self._step_or_replay())
                 self.step += 1
         return [torch.stack(parts) for parts in zip(*rows, strict=True)]
 
     def tensors(self) -> dict[str, Tensor]:
-        """Each has the task as its first axis."""
+        """The state to copy or save. Each tensor has the task as its first axis."""
         own = {"parameters": self.adaptation.parameters, "spins": self.chains.spins.to(torch.int8)}
         return (
             own | self.kept | {f"moments/{name}": moment for name, moment in self.adaptation.moments.items()}

@@ -50,11 +50,11 @@ class Chains(ABC):
         return block_diagonal([task.model for task in self.tasks], self.spins.shape[1], self.backend.device)
 
     def tensors(self) -> list[Tensor]:
-        """All on the device that tells these chains from others of their kind."""
+        """The device's tensors in which these chains differ from others of their kind."""
         return [self.sizes, self.keys, self.spins, *self.couplings]
 
     def counted(self, sweeps: int) -> int:
-        """A count that has moved to the device is past the burn-in."""
+        """These sweeps, plus the burn-in before the first. A counter on the device is past that."""
         return sweeps + self.burn_in * (isinstance(self.sweeps, int) and self.sweeps == 0)
 
     @abstractmethod

@@ -17,43 +17,43 @@ from metavmc.engine.vmc.task import Task
 from metavmc.spec.optimizers import Optimizer
 
 Key = TypeVar("Key", bound=Hashable)
-Kind = TypeVar("Kind", bound=Batch[Any])
+BatchType = TypeVar("BatchType", bound=Batch[Any])
 
 
 @dataclass(eq=False)
-class Group(Generic[Key, Kind]):
+class TaskGroup(Generic[Key, BatchType]):
     """Tasks of one kind and one start, under the caller's keys."""
 
     tasks: dict[Key, Task]
     start: Starter
     step: int
     """The driver's step that it has reached."""
-    batch: Kind | None = None
+    batch: BatchType | None = None
     """Made on first use, so that a network that is never tried takes no time or memory."""
 
 
 @dataclass
-class VmcDriver(Generic[Key, Kind]):
-    kind: type[Kind]
+class VmcDriver(Generic[Key, BatchType]):
+    batch_type: type[BatchType]
     samples: int | None
     """None is each task's default."""
     optimizer: Optimizer | None
     backend: Backend
     most_bytes: float = math.inf
-    """Of one batch."""
+    """The memory of one batch."""
     step: int = 0
-    groups: list[Group[Key, Kind]] = field(default_factory=list)
+    groups: list[TaskGroup[Key, BatchType]] = field(default_factory=list)
 
     def samples_of(self, task: Task) -> int:
         return self.samples or task.default_samples
 
     @property
     def work(self) -> int:
-        """Of one step."""
+        """The multiplications of one step."""
         return sum(task.work(self.samples_of(task)) for group in self.groups for task in group.tasks.values())
 
     def add(self, networks: Mapping[Key, tuple[Task, Starter]]) -> None:
-        """They begin at the present step."""
+        """Group these networks by kind and start. They begin at the present step."""
         alike: dict[object, list[Key]] = {}
         for key, (task, start) in networks.items():
             alike.setdefault((task.kind, id(start)), []).append(key)
@@ -62,19 +62,19 @@ class VmcDriver(Generic[Key, Kind]):
             size = 2 * int(max(1, min(len(keys), self.most_bytes / 2 / first.memory(self.samples_of(first)))))
             for at in range(0, len(keys), size):
                 self.groups.append(
-                    Group({key: networks[key][0] for key in keys[at : at + size]}, start, self.step)
+                    TaskGroup({key: networks[key][0] for key in keys[at : at + size]}, start, self.step)
                 )
 
-    def batch(self, group: Group[Key, Kind]) -> Kind:
+    def batch(self, group: TaskGroup[Key, BatchType]) -> BatchType:
         if group.batch is None:
             tasks = list(group.tasks.values())
-            group.batch = self.kind.of(
+            group.batch = self.batch_type.of(
                 group.start, tasks, self.samples_of(tasks[0]), self.optimizer, self.backend
             )
         return group.batch
 
     def advance(
-        self, count: int, is_wanted: Callable[[Group[Key, Kind]], bool] = lambda group: True
+        self, count: int, is_wanted: Callable[[TaskGroup[Key, BatchType]], bool] = lambda group: True
     ) -> Iterator[tuple[Key, NDArray[np.float64]]]:
         """Take the steps, and give each task's rows of `Batch.advance`. Unwanted groups are dropped.
 
@@ -91,12 +91,14 @@ class VmcDriver(Generic[Key, Kind]):
                 yield from zip(group.tasks, np.moveaxis(rows, 2, 0), strict=True)
         self.step += count
 
-    def copies(self, tasks: Mapping[Key, Task]) -> Iterator[Group[Key, Kind]]:
-        """Of the networks with these keys, with these tasks."""
+    def copies(self, tasks: Mapping[Key, Task]) -> Iterator[TaskGroup[Key, BatchType]]:
+        """Copies of the networks with these keys, regrouped for their new tasks."""
         for group in self.groups:
             yield from self._copies(group, tasks)
 
-    def _copies(self, group: Group[Key, Kind], tasks: Mapping[Key, Task]) -> Iterator[Group[Key, Kind]]:
+    def _copies(
+        self, group: TaskGroup[Key, BatchType], tasks: Mapping[Key, Task]
+    ) -> Iterator[TaskGroup[Key, BatchType]]:
         alike: dict[object, dict[Key, int]] = {}
         for position, key in enumerate(group.tasks):
             if key in tasks:
@@ -104,21 +106,17 @@ class VmcDriver(Generic[Key, Kind]):
         for positions in alike.values():
             own = {key: tasks[key] for key in positions}
             batch = group.batch and group.batch.only(list(positions.values()), list(own.values()))
-            yield Group(own, group.start, group.step, batch)
+            yield TaskGroup(own, group.start, group.step, batch)
 
     def keep(self, tasks: Mapping[Key, Task]) -> None:
         """Go on with only these networks, and with these tasks."""
-        self.groups = [
-            kept
-            for group in self.groups
-            for kept in (
-                [group]
-                if all(tasks.get(key) is task for key, task in group.tasks.items())
-                else self._copies(group, tasks)
-            )
-        ]
+        kept: list[TaskGroup[Key, BatchType]] = []
+        for group in self.groups:
+            is_unchanged = all(tasks.get(key) is task for key, task in group.tasks.items())
+            kept += [group] if is_unchanged else self._copies(group, tasks)
+        self.groups = kept
 
-    def resume(self, group: Group[Key, Kind], state: Arrays) -> None:
+    def resume(self, group: TaskGroup[Key, BatchType], state: Arrays) -> None:
         """Add a group that was saved, with the `state` of its batch if it had one."""
         self.groups.append(group)
         if state:

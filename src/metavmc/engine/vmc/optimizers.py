@@ -14,8 +14,8 @@ Moments = dict[str, Tensor]
 """After the first step they change only in place, so that a step can be replayed."""
 
 
-class Slope(Protocol):
-    """What is known about an objective at one point, for each task."""
+class GradientEstimator(Protocol):
+    """Estimates each task's gradient and Hessian at one point, as `Samples` do for the energy."""
 
     def gradient(self) -> Tensor: ...
 
@@ -38,11 +38,11 @@ def learning_rate(optimizer: Optimizer, n: int) -> float:
             return 0.04 * max(1.0, float((n / 50) ** 0.35))
 
 
-def descent(optimizer: Optimizer, slope: Slope, moments: Moments, step: Counter) -> Tensor:
+def descent(optimizer: Optimizer, estimator: GradientEstimator, moments: Moments, step: Counter) -> Tensor:
     """The direction that, times the rate, is subtracted at a step counted from 0."""
     if isinstance(optimizer, StochasticReconfiguration):
-        return slope.reconfiguration(unless_auto(optimizer.shift), moments)
-    return scaled_gradient(optimizer, slope.gradient(), moments, step)
+        return estimator.reconfiguration(unless_auto(optimizer.shift), moments)
+    return scaled_gradient(optimizer, estimator.gradient(), moments, step)
 
 
 def scaled_gradient(optimizer: Sgd | Adam, gradient: Tensor, moments: Moments, step: Counter) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.networks import rbm
 from metavmc.engine.problems.model import SpinModel
-from metavmc.engine.vmc.adaptation import Adaptation, Measured
+from metavmc.engine.vmc.adaptation import Adaptation, Estimator
 from metavmc.engine.vmc.chains import Chains
 from metavmc.engine.vmc.classical import ClassicalTask
 from metavmc.engine.vmc.task import Task
@@ -37,6 +37,7 @@ class Starter(ABC):
         return ClassicalTask.of(model, self.hidden(model.n, hidden), rng)
 
     def matrices(self, tasks: Sequence[Task], backend: Backend) -> Sequence[Tensor]:
+        """The `parameters` of several tasks, which a conditioned start computes in one batch."""
         return [self.parameters(task) for task in tasks]
 
     def weights_for(self, task: Task) -> Mapping[str, NDArray[Any]]:
@@ -44,8 +45,8 @@ class Starter(ABC):
         return rbm.to_weights(self.parameters(task))
 
     def begin(
-        self, chains: Chains, measure: Callable[[Tensor], Measured], optimizer: Optimizer | None = None
-    ) -> tuple[Tensor, Adaptation[Measured]]:
+        self, chains: Chains, measure: Callable[[Tensor], Estimator], optimizer: Optimizer | None = None
+    ) -> tuple[Tensor, Adaptation[Estimator]]:
         """The tasks' first parameters, through which autograd reaches the start, and their adaptation."""
         optimizer = optimizer or self.optimizer
         first = chains.stack(self.matrices(chains.tasks, chains.backend))

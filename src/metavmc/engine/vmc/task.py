@@ -32,7 +32,7 @@ class Task(Protocol):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        """What the tasks of a batch have in common. Then company changes no result."""
+        """Tasks of equal kind may share a batch, which then changes none of their results."""
 
     @property
     def default_samples(self) -> int: ...

@@ -13,7 +13,7 @@ from metavmc.engine.problems.model import Spins
 from metavmc.engine.runtime.checkpoints import Arrays, nested, within
 from metavmc.engine.stats.estimates import estimate
 from metavmc.engine.vmc.adaptation import Adaptation
-from metavmc.engine.vmc.batch import Batch, Row
+from metavmc.engine.vmc.batch import Batch, Diagnostics
 from metavmc.engine.vmc.chains import Chains
 from metavmc.engine.vmc.driver import VmcDriver
 from metavmc.engine.vmc.estimators import Samples
@@ -25,7 +25,7 @@ from metavmc.spec.results import Variational
 FRESH_SWEEPS = 3
 """Sweeps between the last update and the samples that are reported."""
 _BURST_SECONDS = 0.04
-"""Between two looks at the context."""
+"""The time between two pauses of the job."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Tuned:
+class TuningResult:
     best: Spins
     """The best state seen at any step."""
     samples: Spins
@@ -69,8 +69,8 @@ class ClassicalBatch(Batch[Samples]):
         self.seconds = on_gpu if backend.is_accelerator else (4e-11 if self._fused else 1e-10) * self.work
         """A guess at the time of one step."""
 
-    def _row(self, samples: Samples) -> Row:
-        """Each task's energies, and the size of its weights."""
+    def _diagnostics(self, samples: Samples) -> Diagnostics:
+        """Each task's energies, and the norm of its weights, which shows an overflow."""
         best, best_spins = self.kept["best_energies"], self.kept["best_spins"]
         energies = samples.energies[:, None, : self.chains.samples]
         lowest, chain = energies.min(2, keepdim=True)
@@ -83,25 +83,26 @@ class ClassicalBatch(Batch[Samples]):
         torch.minimum(best, lowest, out=best)
         return energies, torch.linalg.vector_norm(self.adaptation.parameters, dim=(1, 2))
 
-    def rows(self, steps: int) -> list[Tensor]:
+    def take_steps(self, steps: int) -> list[Tensor]:
+        """On a CPU, one kernel takes all the SGD steps."""
         if not self._fused:
-            return super().rows(steps)
+            return super().take_steps(steps)
         chains, adaptation, first = self.chains, self.adaptation, int(self.chains.sweeps)
         rates = torch.stack([adaptation.rates(self.step + step) for step in range(steps)])
-        own = adaptation.parameters, chains.sizes, chains.spins, chains.keys, chains.couplings
+        arguments = adaptation.parameters, chains.sizes, chains.spins, chains.keys, chains.couplings
         best, burn_in = (self.kept["best_energies"], self.kept["best_spins"]), chains.counted(0)
         with threads_for(self.work):
-            energies, sizes = self._fused(*own, rates, best, first, burn_in, chains.samples)
+            energies, norms = self._fused(*arguments, rates, best, first, burn_in, chains.samples)
         chains.sweeps = first + burn_in + steps
         self.step = adaptation.step = self.step + steps
-        return [energies[:, :, None, : chains.samples], sizes]
+        return [energies[:, :, None, : chains.samples], norms]
 
     def advance(self, steps: int) -> NDArray[np.float64]:
         """The fields of Curves, stacked."""
         first, samples, diverged_at = self.step, self.chains.samples, self.kept["diverged_at"]
         earlier = self.kept["best_energies"].flatten().double()
-        energies, sizes = self.rows(steps)
-        broken, step = (~sizes.isfinite()).max(0)
+        energies, norms = self.take_steps(steps)
+        broken, step = (~norms.isfinite()).max(0)
         diverged_at.copy_(torch.where(broken & (diverged_at == 0), first + step + 1, diverged_at))
         energies = energies[:, :, 0].double()
         means, bests = energies.mean(2), energies.amin(2).cummin(0).values.minimum(earlier)
@@ -114,7 +115,7 @@ class ClassicalBatch(Batch[Samples]):
         states = self.kept["best_spins"][:, :, 0].to(torch.int8).cpu().numpy()
         return [state[: task.model.n + 1] for state, task in zip(states, self.chains.tasks, strict=True)]
 
-    def finish(self) -> list[Tuned]:
+    def finish(self) -> list[TuningResult]:
         self.chains.draw(self.adaptation.parameters, FRESH_SWEEPS)
         fresh = self.chains.spins[:, :, : self.chains.samples].to(torch.int8).cpu().numpy()
         results = []
@@ -124,7 +125,7 @@ class ClassicalBatch(Batch[Samples]):
             parameters = padded[: model.n + 1, : task.hidden + 1]
             if step:
                 cause = f"the weights overflowed at step {step}; lower optimizer.learning_rate"
-                results.append(Tuned(seen, samples, parameters, None, cause))
+                results.append(TuningResult(seen, samples, parameters, None, cause))
                 continue
             energies = model.energies(samples)
             best = samples[energies.argmin()]
@@ -133,7 +134,9 @@ class ClassicalBatch(Batch[Samples]):
             values = estimate(value + model.unit * (energies - energies.min()))
             if model.energies(seen[None])[0] < energies.min():
                 best = seen
-            results.append(Tuned(best, samples, parameters, Variational(**dict(values), best=value), None))
+            results.append(
+                TuningResult(best, samples, parameters, Variational(**dict(values), best=value), None)
+            )
         return results
 
 
@@ -153,7 +156,7 @@ class Tuning:
         self._batches = [self._driver.batch(group) for group in self._driver.groups]
         self._order = np.argsort([position for group in self._driver.groups for position in group.tasks])
         self.burst = int(np.clip(_BURST_SECONDS / sum(batch.seconds for batch in self._batches), 1, 200))
-        """How many steps to take between two looks at the context."""
+        """How many steps to take between two pauses of the job."""
 
     @property
     def step(self) -> int:
@@ -169,12 +172,12 @@ class Tuning:
         states = [state for batch in self._batches for state in batch.best()]
         return [states[position] for position in self._order]
 
-    def finish(self) -> list[Tuned]:
+    def finish(self) -> list[TuningResult]:
         """Measure the tuned networks on fresh samples. The chains are independent, and so are the samples."""
         results = [tuned for batch in self._batches for tuned in batch.finish()]
         return [results[position] for position in self._order]
 
-    def run(self, steps: int) -> list[Tuned]:
+    def run(self, steps: int) -> list[TuningResult]:
         while self.step < steps:
             self.advance(min(self.burst, steps - self.step))
         return self.finish()

@@ -116,7 +116,7 @@ class PauliSolver(BatchSolver):
 
     def _begin(self, pools: dict[int, CandidatePool], saved: GroundStatesState | None = None) -> GroundStates:
         solver = self._solver = GroundStates(pools, self.spec, self.job.backend, saved)
-        solver.examiner.out_of_time = lambda: self.budget.seconds >= self.at(1)
+        solver.assessor.out_of_time = lambda: self.budget.seconds >= self.at(1)
         if self.timed:
             solver.time_used = lambda: (
                 (self.budget.seconds - self.at(0)) / max(self.at(_TUNING_SHARE) - self.at(0), 1e-9)
@@ -211,7 +211,7 @@ class PauliSolver(BatchSolver):
             error = "the job was cancelled before this problem"
             return [FinishedProblem(member.result(error=error), "cancelled") for member in self.members]
         spec, cut_short = self.spec, {*self._state.cut_short, *self._state.left_out, *solver.running()}
-        solver.examiner.out_of_time = lambda: True
+        solver.assessor.out_of_time = lambda: True
         with self.budget.stage("variational"):
             solver.finish()
         if self.keeps_curves:

@@ -13,7 +13,7 @@ from metavmc.engine.runtime.checkpoints import Arrays
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.vmc.start import Starter
 from metavmc.engine.vmc.task import Task
-from metavmc.engine.vmc.tuning import Tuned, Tuning
+from metavmc.engine.vmc.tuning import Tuning, TuningResult
 from metavmc.errors import DivergedError, TooLargeError
 from metavmc.spec.jobs import FineTune, unless_auto
 from metavmc.spec.results import StartChoice
@@ -263,7 +263,7 @@ class VariationalStage:
         return updates
 
 
-def _with_network(problem: SpinProblem, state: SpinState, tuned: Tuned, steps: int) -> SpinState:
+def _with_network(problem: SpinProblem, state: SpinState, tuned: TuningResult, steps: int) -> SpinState:
     weights = None if tuned.failure else to_weights(tuned.parameters)
     state = replace(state, network=NetworkRun(state.network.start, steps, tuned.variational, weights))
     if tuned.failure and not problem.spec.refine:

@@ -1,16 +1,16 @@
-"""A small system's tuned network beside the exact ground level."""
+"""Comparing a small system's tuned network with the exact ground level."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse
 
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.blas import one_blas_thread
 from metavmc.engine.networks.pauli_rbm import Rbm
 from metavmc.engine.problems.pauli.exact import Vector, ground_part, matrix_of
 from metavmc.engine.quantum.batches import QuantumBatch
-from metavmc.engine.quantum.measurement import ROUNDING, Measured
-from metavmc.engine.quantum.observables import Reals
+from metavmc.engine.quantum.measurement import ROUNDING, Measurement
 from metavmc.engine.quantum.vectors import expectations, refine, state_vector
 from metavmc.engine.quantum.verdict import ACCURACY, FIDELITY
 from metavmc.spec.quantum import QuantumSettings
@@ -20,8 +20,8 @@ _DEGENERATE = 1e-8
 
 
 @dataclass(frozen=True)
-class Audit:
-    measured: Measured
+class ExactComparison:
+    measured: Measurement
     fidelity: float
     """The network's weight in the ground level."""
     ground_means: Reals | None
@@ -29,39 +29,43 @@ class Audit:
     notes: tuple[str, ...]
 
 
-def audit(
+def compare_with_exact(
     batch: QuantumBatch,
-    measured: Measured,
+    measured: Measurement,
     settings: QuantumSettings,
     exact: float,
     scale: float,
     may_refine: bool,
-) -> Audit:
-    """Of a batch of one. Exact sums replace samples that they contradict. Refining changes the weights."""
+) -> ExactComparison:
+    """`batch` holds one network. Sums over all states replace a measurement that they contradict.
+
+    With `may_refine`, an RBM that falls short is first tuned further on those sums, in place.
+    """
     task = batch.chains.tasks[0]
     model, size = task.model, scale or 1.0
-    excess = matrix_of(model.n, model.problem.terms.to_strings()) / model.unit
-    excess = excess - exact * scipy.sparse.eye_array(2**model.n, format="csr")
+    shifted = matrix_of(model.n, model.problem.terms.to_strings()) / model.unit
+    shifted = shifted - exact * scipy.sparse.eye_array(2**model.n, format="csr")
 
-    def judge(vector: Vector) -> tuple[float, Vector]:
-        above = float(np.vdot(vector, excess @ vector).real)
-        return above, ground_part(excess, vector, max(_DEGENERATE * size, 1e-13 * abs(exact)))
+    def compare(vector: Vector) -> tuple[float, Vector]:
+        """The energy above the exact one, and the part of the vector in the ground level."""
+        above = float(np.vdot(vector, shifted @ vector).real)
+        return above, ground_part(shifted, vector, max(_DEGENERATE * size, 1e-13 * abs(exact)))
 
     def meets(tolerance: float, above: float, ground: Vector) -> bool:
         return above <= tolerance * size and 1 - float(np.vdot(ground, ground).real) <= tolerance
 
     with one_blas_thread, np.errstate(all="ignore"):
-        above, ground = judge(vector := state_vector(batch.chains, batch.average, 0))
+        above, ground = compare(vector := state_vector(batch.chains, batch.average, 0))
         wanted, missed, cause = settings.tolerance, abs(exact + above - measured.energy), None
         if (
             may_refine
             and isinstance(task.network, Rbm)
             and not meets(max(ACCURACY, 10 * wanted), above, ground)
             and refine(
-                task.network, batch.average[0], excess, lambda vector: meets(wanted / 10, *judge(vector))
+                task.network, batch.average[0], shifted, lambda vector: meets(wanted / 10, *compare(vector))
             )
         ):
-            above, ground = judge(vector := state_vector(batch.chains, batch.average, 0))
+            above, ground = compare(vector := state_vector(batch.chains, batch.average, 0))
             cause = "Sampling left the network short of the ground state, so exact sums tuned it further"
         elif missed > 3 * measured.error + 1e-12:
             cause = "The samples missed the network's own energy by more than three error bars"
@@ -73,7 +77,7 @@ def audit(
                 measured,
                 energy=exact + above,
                 error=ROUNDING * abs(exact + above),
-                variance=float(np.linalg.norm(excess @ vector - above * vector) ** 2),
+                variance=float(np.linalg.norm(shifted @ vector - above * vector) ** 2),
                 means=means,
                 errors=ROUNDING * np.abs(means),
                 r_hat=None,
@@ -83,4 +87,4 @@ def audit(
         if fidelity >= FIDELITY:
             ground_means = expectations(task, ground / fidelity**0.5, settings.observables)
     notes = (f"{cause}. Its energy and observables are sums over all states.",) if cause else ()
-    return Audit(measured, fidelity, ground_means, notes)
+    return ExactComparison(measured, fidelity, ground_means, notes)
