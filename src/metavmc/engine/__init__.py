@@ -2,7 +2,7 @@
 
 import os
 
-from metavmc.engine import forks  # noqa: F401  It must learn of every fork from here on.
+from metavmc.engine import forks  # noqa: F401  It registers its hook before any fork.
 
 # By default an idle OpenMP thread spins for milliseconds. Where another program wants a core too, that
 # starves the thread it waits for, and a job runs ten times slower. OpenMP reads this as torch loads it.

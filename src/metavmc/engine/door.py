@@ -30,7 +30,7 @@ from metavmc.spec.jobs import JOB_SPEC, JobSpec
 __all__ = ["device_name", "execute", "set_threads", "warm_up"]
 
 _SOLVERS: dict[str, Callable[[Any, JobResources], Solver]] = {
-    "fine_tune": shared_network.solver,
+    "fine_tune": shared_network.solver,  # It gives `jobs.fine_tune.job.FineTuning`.
     "match": match.solver,
     "meta_train": meta_train.MetaTraining,
     "sample": Sampling,
@@ -80,5 +80,5 @@ def warm_up(device: str) -> str:
 
 
 def device_name(device: str) -> str:
-    """The make of a device that `warm_up` gave."""
+    """The hardware's name, for a device that `warm_up` gave."""
     return platform.machine() if device == "cpu" else torch.cuda.get_device_name(device)

@@ -9,7 +9,7 @@ from typing import Any
 
 from metavmc.engine.door import execute
 from metavmc.engine.entry_points import entry_point
-from metavmc.engine.local_store import STORING, LocalStore, StoreContext, Watcher
+from metavmc.engine.local_store import STORE_LOCK, LocalStore, StoreContext, Watcher
 from metavmc.engine.runtime.context import Outcome
 from metavmc.formats.objects import coerce_problems
 from metavmc.spec.admission import admit
@@ -63,7 +63,7 @@ def run(
         if watch:
             watch(progress, rows)
 
-    with STORING:  # Or two threads could each make a default store.
+    with STORE_LOCK:  # Or two threads could each make a default store.
         store = store or default_store()
     context = LocalContext(store.for_one_job(), device, record)
     outcome = context.run(parse(JOB_SPEC, coerce_problems(spec)))

@@ -22,14 +22,14 @@ from metavmc.spec.starts import Initialization, Start, Weights, builtin_starts, 
 KEPT_JOBS = 100
 KEPT_BYTES = 256 * 2**20
 
-STORING = threading.RLock()
+STORE_LOCK = threading.RLock()
 """Jobs in several threads may share a store. A lock of its own would keep a store from being pickled."""
 
 Watcher = Callable[[Progress, Sequence[Metric]], None]
 
 
 def _rough_bytes(problem: ProblemResult) -> int:
-    """Of its solutions, and of the Python objects for its labels or its sites' estimates."""
+    """The memory of its solutions, and of the Python objects for its labels or its sites' estimates."""
     objects = 1500 if problem.quantum else 60 if problem.labels else 0
     return 2000 + problem.n * (objects + 8 * (1 + len(problem.solutions or ())))
 
@@ -68,7 +68,7 @@ class LocalStore:
         return self._problems[problem_id].model_copy(update={"source": self.find_source(problem_id)})
 
     def add_initialization(self, start: Start) -> Initialization:
-        with STORING:
+        with STORE_LOCK:
             version = 1 + sum(info.name == start.name for info, _ in self._starts)
             names = {"id": uuid.uuid4().hex, "name": start.name, "version": version}
             added = Initialization(**dict(start.info), **names, created_at=datetime.now(UTC))
@@ -97,11 +97,11 @@ class LocalStore:
         return self.add_initialization(import_start(data).renamed(name))
 
     def add_job(self, result: Result, artifacts: dict[str, bytes]) -> None:
-        """The oldest go, so that a loop of jobs takes bounded memory."""
+        """The oldest jobs are dropped, so that a loop of jobs takes bounded memory."""
         assert result.job_id
         answers = result if isinstance(result, FineTuneResult) else None
         size = sum(map(len, artifacts.values())) + sum(map(_rough_bytes, answers.problems if answers else ()))
-        with STORING:
+        with STORE_LOCK:
             self._jobs[result.job_id] = _KeptJob(artifacts, answers, size)
             while len(self._jobs) > KEPT_JOBS or (
                 len(self._jobs) > 1 and sum(job.size for job in self._jobs.values()) > KEPT_BYTES
@@ -114,7 +114,7 @@ class LocalStore:
         return job.answers
 
     def recent_results(self, n: int) -> list[FineTuneResult]:
-        with STORING:
+        with STORE_LOCK:
             results = [job.answers for job in self._jobs.values() if job.answers]
         return [result for result in results if any(each.n == n for each in result.problems)][-RECENT_JOBS:]
 

@@ -34,7 +34,7 @@ def assert_same(first, second):
 
 @pytest.fixture
 def short_steps(monkeypatch):
-    monkeypatch.setattr(run, "_STEP", 4e5)
+    monkeypatch.setattr(run, "_ADVANCE_WORK", 4e5)
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -106,7 +106,7 @@ def test_tempering_on_a_device_follows_the_cpu_and_is_freed_without_the_collecto
 
 
 def test_a_sampling_job_moves_between_devices(monkeypatch):
-    monkeypatch.setattr(run, "_STEP", 6e4)
+    monkeypatch.setattr(run, "_ADVANCE_WORK", 6e4)
     job = SHORT | {
         "kind": "sample",
         "seed": 7,

@@ -8,7 +8,7 @@ from tests.engine.sampling.boltzmann import curie_weiss, energies_of
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.conditioned import conditioned_parameters, first_map
-from metavmc.engine.networks.autoregressive.mean_field import CurieWeiss
+from metavmc.engine.networks.autoregressive.mean_field import CurieWeissNetwork
 from metavmc.engine.networks.autoregressive.network import before
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Sites
@@ -104,7 +104,7 @@ def test_the_full_hessian_is_that_of_the_exact_free_energy(form):
 def test_the_curie_weiss_form_is_exact(field):
     solved = curie_weiss(100, field)
     system = system_of(solved.problem)
-    network = CurieWeiss(Sites.of(system))
+    network = CurieWeissNetwork(Sites.of(system))
     q = variational(network, torch.zeros(1, 1, 0), 2.0, 200, Stream(NUMBA, 0)).q
     np.testing.assert_allclose(q + 2.0 * system.offset, -solved.moments(2.0)[0], atol=1e-4)
 

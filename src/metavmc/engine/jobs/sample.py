@@ -5,7 +5,6 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-import numpy as np
 from numpy.random import Generator
 
 from metavmc.engine.kernels.placing import fetch
@@ -21,8 +20,8 @@ from metavmc.engine.runtime.context import Outcome
 from metavmc.engine.runtime.solver import Solver, Steps
 from metavmc.engine.runtime.splitting import Split, hand_over
 from metavmc.engine.sampling import old_checkpoints
-from metavmc.engine.sampling.archive import archive, kept_samples
-from metavmc.engine.sampling.averages import Finished, averages, brief, ingredients
+from metavmc.engine.sampling.archive import archive, kept_samples, users_order
+from metavmc.engine.sampling.averages import FinishedRun, averages, averaging_arrays, without_details
 from metavmc.engine.sampling.measurement import TemperatureResult
 from metavmc.engine.sampling.run import SYMMETRY_STREAM, RunState, SamplingRun
 from metavmc.engine.sampling.wavefunction import TunedSystem, load_network
@@ -44,9 +43,9 @@ _ROWS = 1000
 @dataclass
 class SamplingState:
     running: dict[int, RunState] = field(default_factory=dict)
-    finished: dict[int, Finished] = field(default_factory=dict)
+    finished: dict[int, FinishedRun] = field(default_factory=dict)
     digests: dict[int, str] = field(default_factory=dict)
-    """Of the finished problems, to tell if they are all one."""
+    """Hashes of the finished problems, to tell if they are all the same."""
     notes: set[str] = field(default_factory=set)
     network: Arrays | None = None
     """The wavefunction to draw from. It is kept, since the job that tuned it may go on and replace it."""
@@ -55,7 +54,7 @@ class SamplingState:
 
 
 class Sampling(Solver):
-    """With several threads, several problems run at once. Nothing in a run depends on its company."""
+    """With several threads, several problems run at once. No run depends on the others."""
 
     def __init__(self, spec: Sample, job: JobResources) -> None:
         self.spec, self.job, self.budget, self.state = spec, job, job.budget, SamplingState()
@@ -64,7 +63,7 @@ class Sampling(Solver):
         self.initial = InitialWeights.of(job.context, spec.neural.initialization if spec.neural else "random")
         self.start: Start | None = None
         self.split = Split(spec, job.budget, job.backend.device, spec.count, self._rough_seconds)
-        self.own = range(self.split.part.first, self.split.part.end)
+        self.part = range(self.split.part.first, self.split.part.end)
 
     @cached_property
     def wavefunction(self) -> TunedSystem | None:
@@ -89,7 +88,7 @@ class Sampling(Solver):
     def _streams(self, index: int) -> Callable[[int], Generator]:
         return partial(stream, self.spec.seed, Purpose.SAMPLING, index)
 
-    def _open(self, index: int, saved: RunState | None = None) -> None:
+    def _start_run(self, index: int, saved: RunState | None = None) -> None:
         system = self.wavefunction or system_of(self.entries[index].load(), self.job.backend)
         keeps_states = self.kept == "states"
         self.running[index] = SamplingRun(
@@ -98,12 +97,12 @@ class Sampling(Solver):
 
     def steps(self) -> Steps:
         finished = self.state.finished
-        while len(finished) < len(self.own):
+        while len(finished) < len(self.part):
             yield
-            threads, opened = launchers(self.job.backend), len(self.running) + len(finished)
+            threads, started = launchers(self.job.backend), len(self.running) + len(finished)
             with self.budget.stage("burn_in"), self.budget.stoppable():
-                for index in self.own[opened : opened + max(0, threads - len(self.running))]:
-                    self._open(index)
+                for index in self.part[started : started + max(0, threads - len(self.running))]:
+                    self._start_run(index)
             runs = list(self.running.values())
             with self.budget.stage(stage := runs[0].stage):
                 advance = partial(self._advance, threads=threads if len(runs) == 1 else 1)
@@ -112,7 +111,7 @@ class Sampling(Solver):
                 self._report(stage, runs[0])
             for index, run in list(self.running.items()):
                 if run.results:
-                    self._close(index, run.results)
+                    self._finish_run(index, run.results)
 
     def _advance(self, run: SamplingRun, threads: int) -> bool:
         """False if the run was stopped. It has then undone its step, and the job ends at the next pause."""
@@ -125,21 +124,21 @@ class Sampling(Solver):
         """The curve is the mean energy at the lowest temperature: of 16 chains, if all would take long."""
         state, metrics = self.state, []
         done = len(state.finished) + sum(each.fraction for each in self.running.values())
-        state.step, state.fraction = state.step + 1, max(state.fraction, done / len(self.own))
+        state.step, state.fraction = state.step + 1, max(state.fraction, done / len(self.part))
         if state.step % (state.step // _ROWS + 1) == 0:
             states = run.coldest_states[:1] if run.has_long_steps else run.coldest_states
             energies = run.system.offset + fetch(run.system.energies(states)).ravel()
             metrics.append(Metric(step=state.step, stage=stage, **dict(estimate(energies))))
         self.job.context.report(Progress(stage=stage, fraction=state.fraction, step=state.step), metrics)
 
-    def _close(self, index: int, results: list[TemperatureResult]) -> None:
+    def _finish_run(self, index: int, results: list[TemperatureResult]) -> None:
         spec, state, run = self.spec, self.state, self.running.pop(index)
         problem, self.start = run.system.problem, run.trainer.start() if run.trainer else None
         if spec.count > 1:
             state.digests[index] = self.entries[index].id or digest(problem)
         if isinstance(spec.initial_states, list):
             state.notes.update(fitting_solutions("initial_states", spec.initial_states, problem)[1])
-        results = [results[place] for place in np.argsort(np.argsort(spec.betas or [0]))]
+        results = [results[place] for place in users_order(spec)]
         temperatures = [one.temperature for one in results]
         sampled = SampledProblem(
             index=index,
@@ -149,20 +148,20 @@ class Sampling(Solver):
             labels=problem.labels,
             source=problem.source,
             plan=run.plan(),
-            temperatures=temperatures if spec.count == 1 else list(map(brief, temperatures)),
+            temperatures=temperatures if spec.count == 1 else list(map(without_details, temperatures)),
         )
         with self.budget.stage("store"):
-            arrays = ingredients(results)
+            arrays = averaging_arrays(results)
             if self.kept != "nothing":
                 arrays |= kept_samples(spec, run.recording, self._streams(index)(SYMMETRY_STREAM))
-            state.finished[index] = Finished(sampled, arrays)
+            state.finished[index] = FinishedRun(sampled, arrays)
 
     def snapshot(self) -> Checkpoint:
         return to_checkpoint(
             replace(self.state, running={k: run.snapshot() for k, run in self.running.items()})
         )
 
-    def _read(self, saved: Checkpoint) -> SamplingState:
+    def _state_of(self, saved: Checkpoint) -> SamplingState:
         if "progress" not in saved.state:
             return from_checkpoint(SamplingState, saved, self.job.backend.device)
         state = SamplingState(finished=old_checkpoints.finished_problems(saved))
@@ -176,12 +175,12 @@ class Sampling(Solver):
         return state
 
     def restore(self, saved: Checkpoint) -> None:
-        self.state = self._read(saved)
+        self.state = self._state_of(saved)
         for index in list(self.state.running):
-            self._open(index, self.state.running.pop(index))
+            self._start_run(index, self.state.running.pop(index))
 
     def absorb(self, part: Checkpoint) -> None:
-        other = self._read(part)
+        other = self._state_of(part)
         self.state.finished |= other.finished
         self.state.digests |= other.digests
         self.state.notes |= other.notes
@@ -191,17 +190,11 @@ class Sampling(Solver):
 
     def outcome(self, cancelled: bool) -> Outcome:
         """After a cancel, one problem gives the draws that it has, and many give those that finished."""
-        spec = self.spec
-        cancelled = len(self.state.finished) < (
-            len(self.own) if spec.part else spec.count
-        )  # Or it came too late.
-        if (
-            spec.count == 1
-            and (run := self.running.get(0))
-            and run.stage == "sample"
-            and run.recording.draws.taken > 1
-        ):
-            self._close(0, run.assess())
+        spec, run = self.spec, self.running.get(0)
+        # A cancel that came after the last problem changes nothing.
+        cancelled = len(self.state.finished) < (len(self.part) if spec.part else spec.count)
+        if spec.count == 1 and run and run.stage == "sample" and run.recording.draws.taken > 1:
+            self._finish_run(0, run.assess())
         finished = list(self._finished_among(range(spec.count)).values())
         if not cancelled:
             self.job.context.pinned(
@@ -216,7 +209,7 @@ class Sampling(Solver):
             return hand_over(result, self.snapshot())
         return Outcome(result, artifacts, None if cancelled else self.start)
 
-    def _finished_among(self, indices: range) -> dict[int, Finished]:
+    def _finished_among(self, indices: range) -> dict[int, FinishedRun]:
         return {index: self.state.finished[index] for index in indices if index in self.state.finished}
 
     def _result(self, stop_reason: StopReason) -> SampleResult:
@@ -238,7 +231,7 @@ class Sampling(Solver):
             notes=self._notes(finished, groups),
         )
 
-    def _notes(self, finished: dict[int, Finished], groups: list[SampledGroup]) -> list[str]:
+    def _notes(self, finished: dict[int, FinishedRun], groups: list[SampledGroup]) -> list[str]:
         notes = sorted(self.state.notes)
         if self.spec.keep == "auto" and self.kept != "states":
             notes.append(f"Of the samples, the job kept {self.kept}. Set `keep` to have more.")

@@ -16,7 +16,7 @@ from metavmc.spec.starts import Estimate
 
 _RUNS, _CHAINS = 16, 32
 _FEWEST_STEPS, _MOST_SWEEPS = 48, 8
-_WIDEST = 1.5
+_MOST_SPREAD = 1.5
 """If the runs' `ln Z` spread by more, their mean is too low by more than its error bar shows."""
 
 
@@ -55,7 +55,7 @@ class PopulationAnnealing:
     def estimate(self) -> Estimate | None:
         """The logarithm of the runs' mean `Z`. None if they disagree too much for an honest error bar."""
         runs = self.log_z
-        if runs.std(ddof=1) > _WIDEST:
+        if runs.std(ddof=1) > _MOST_SPREAD:
             return None
         # The spread of the weights understates a heavy tail, and that of their logarithms does not.
         spread = max(_RUNS * softmax(runs).std(ddof=1), math.sqrt(math.expm1(runs.var(ddof=1))))

@@ -72,16 +72,18 @@ class Sampler:
         fits = len(self.systems) == 1 and others in ([], [self._exchange])
         if not (loop and fits and isinstance(system, SpinSystem) and isinstance(sweep, LocalSweep)):
             return None
-        # Its types are fixed, so that it compiles once: two shares of blocks, and a ladder.
-        shares = [(call.states, call.temperatures, call.keys, call.heat_bath) for call in sweep.calls(1, 1)]
-        states, temperatures, keys, _ = shares[0]
-        shares.append((states[:0], temperatures[:0], keys[:0], False))
+        # Its types are fixed, so that it compiles once: two sets of blocks, and a ladder.
+        block_sets = [
+            (call.states, call.temperatures, call.keys, call.heat_bath) for call in sweep.calls(1, 1)
+        ]
+        states, temperatures, keys, _ = block_sets[0]
+        block_sets.append((states[:0], temperatures[:0], keys[:0], False))
         none, counts = np.empty((0, LANES)), np.empty(0, np.int64)
         blocks = replicas.states.reshape(-1, system.order, LANES)
         unused = replicas.betas, blocks, none, none.astype(np.int32), 0, counts, counts
         ladder = self._exchange.arguments[0] if self._exchange else unused
         terms = system.pairs, system.weights, system.base
-        return partial(loop, tuple(system.layout), terms, tuple(shares[:2]), ladder, bool(self._exchange))
+        return partial(loop, tuple(system.layout), terms, tuple(block_sets[:2]), ladder, bool(self._exchange))
 
     def _draw_compiled(
         self, loop: Callable[..., None], wait: int, thin: int, rungs: Placed, states: Placed, energies: Placed

@@ -15,7 +15,7 @@ from metavmc.spec.solutions import fitting_solutions
 
 _ANNEALING_COST = 1e8
 _ANNEALING_SWEEPS = 16, 512
-_SCOUT_COST, _SCOUT_BLOCKS, _SCOUT_SWEEPS = 3e7, 16, 16
+_QUENCH_COST, _QUENCH_BLOCKS, _QUENCH_SWEEPS = 3e7, 16, 16
 _VALLEY_LANES = [15, 13, 11, 9, 5, 1]
 """The last lanes first, since the user's own states replace the first."""
 
@@ -57,8 +57,8 @@ def _valleys(system: System, annealed: States, rng: Generator) -> States:
     A side valley with a tenth of the weight is easily missed by 16 chains, and then they all agree. So
     hundreds of quick quenches look for such valleys, where that costs little.
     """
-    blocks = min(_SCOUT_BLOCKS, int(_SCOUT_COST / (_SCOUT_SWEEPS * system.sweep_cost)))
-    quenched = _cooled(system, system.random_states(blocks * LANES, rng), _SCOUT_SWEEPS, rng)
+    blocks = min(_QUENCH_BLOCKS, int(_QUENCH_COST / (_QUENCH_SWEEPS * system.sweep_cost)))
+    quenched = _cooled(system, system.random_states(blocks * LANES, rng), _QUENCH_SWEEPS, rng)
     found = np.concatenate([annealed[:1], quenched])
     energies = np.rint(system.energies(found).ravel() / (1e3 * system.resolution or 1))
     is_low = energies <= np.unique(energies)[:LANES][-1]

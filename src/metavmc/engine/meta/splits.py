@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numpy.random import Generator
 
 from metavmc.engine.problems.repeats import digest
-from metavmc.engine.problems.resolver import Entry, Resolver, Sampler, choice_of
+from metavmc.engine.problems.resolver import Distribution, Entry, Resolver, choice_of
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.spec.ensembles import OwnProblems, PerturbedGraph, PerturbedWeights
 from metavmc.spec.jobs import MetaTrain
@@ -18,8 +18,8 @@ _COMPARED_DRAWS = 32
 
 @dataclass(frozen=True)
 class Splits:
-    training: Sampler
-    fresh: Sampler
+    training: Distribution
+    fresh: Distribution
     """Draws for validation and the test, where the ensemble is endless."""
     example: Problem
     """The base problem, or else a training problem. A fixed start takes its size and labels."""

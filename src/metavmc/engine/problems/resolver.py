@@ -23,7 +23,8 @@ from metavmc.spec.ensembles import (
 from metavmc.spec.fit import BYTES_PER_TERM
 from metavmc.spec.problems import Problem, Source
 
-Sampler = Callable[[Generator], Problem]
+Distribution = Callable[[Generator], Problem]
+"""Draws one problem of an ensemble."""
 
 _GENERATORS: dict[str, Callable[..., Problem]] = {
     "erdos_renyi": generators.erdos_renyi,
@@ -78,7 +79,7 @@ class Resolver:
     def one(self, named: Problem | ProblemRef | Draw, seed: int = 0) -> Problem:
         return self.entries([named], seed)[0].load()
 
-    def sampler(self, ensemble: Ensemble) -> Sampler:
+    def sampler(self, ensemble: Ensemble) -> Distribution:
         """Draws inside an ensemble never use the job's seed, so it means the same in every job."""
         if isinstance(ensemble, OwnProblems):
             return choice_of(self.entries(ensemble.problems))
@@ -90,11 +91,11 @@ class Resolver:
         return partial(_GENERATORS[ensemble.type], *arguments)
 
 
-def choice_of(entries: Sequence[Entry]) -> Sampler:
+def choice_of(entries: Sequence[Entry]) -> Distribution:
     return lambda rng: entries[int(rng.integers(len(entries)))].load()
 
 
-def _draw(sampler: Sampler, own_seed: int | None, job_seed: int, position: int, index: int) -> Problem:
+def _draw(sampler: Distribution, own_seed: int | None, job_seed: int, position: int, index: int) -> Problem:
     if own_seed is None:
         return sampler(stream(job_seed, Purpose.UNSEEDED_DRAW, position, index))
     return sampler(stream(own_seed, Purpose.SEEDED_DRAW, index))

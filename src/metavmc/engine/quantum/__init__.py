@@ -1,1 +1,1 @@
-"""Ground states of Pauli Hamiltonians: bases, symmetries, networks and measurements."""
+"""Ground states of Pauli Hamiltonians: competing networks, their chains, measurements and verdict."""

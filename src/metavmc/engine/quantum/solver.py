@@ -321,9 +321,10 @@ class GroundStates:
 
     def finish(self) -> None:
         """End every open problem where it stands, with a short measurement."""
+        running = self.running()
         # A stronger network that has taken no step cannot beat the RBM's result.
-        unstarted = {k for k in self.found if self.step <= self.pools[k].first_step}
-        self._keep({k: numbers for k, numbers in self.running().items() if k not in unstarted})
+        unstarted = {k for k in running if k in self.found and self.step <= self.pools[k].first_step}
+        self._keep({k: numbers for k, numbers in running.items() if k not in unstarted})
         self._driver.groups = list(filter(self._group_filter(lambda: True), self._driver.groups))
         self._update_trends(self._driver.groups)
         running = self.running()

@@ -24,7 +24,7 @@ def stop_point() -> None:
 
 
 def stop_condition() -> Callable[[], bool] | None:
-    """What this thread's stop points ask, to pass on to other threads."""
+    """The test that this thread's stop points apply, to pass on to other threads."""
     return _should_stop.get()
 
 
@@ -90,7 +90,7 @@ class Budget:
         return self.context.interruption() is not None
 
     def stopper(self, deadline: float) -> Callable[[], bool]:
-        """Tells a kernel's loop, on any thread, to return."""
+        """A `should_stop` test for any thread: true at the deadline or on an interruption."""
         return lambda: self.seconds >= deadline or self.interrupted
 
     def stoppable(self, deadline: float | None = None) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""What a running job may ask of its host, and what it hands back. This module loads no numerics."""
+"""What a running job may ask of its host, a worker or `metavmc.run`. This module loads no numerics."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -16,7 +16,7 @@ from metavmc.errors import TooLargeError
 from metavmc.spec.jobs import JobSpec
 from metavmc.spec.results import Timing
 
-_SHRINKAGE, _LARGEST_DIVISOR = 8, 8**4
+_DIVISOR_STEP, _LARGEST_DIVISOR = 8, 8**4
 _FIRST_PUBLICATION, _PUBLISH_SECONDS = 0.05, 0.25
 _PUBLISH_SHARE = 0.05
 """Large results are published less often, so that they take at most this share of the time."""
@@ -37,7 +37,7 @@ def drive(build: Build, spec: JobSpec, context: Context) -> Outcome:
                 "the GPU ran out of memory, even with the smallest batches; "
                 "ask for fewer samples, chains or hidden units, or set device to cpu"
             )
-        budget.memory_divisor *= _SHRINKAGE
+        budget.memory_divisor *= _DIVISOR_STEP
 
 
 class _Driver:
@@ -60,7 +60,7 @@ class _Driver:
         return solver.outcome(cancelled)
 
     def _take_steps(self) -> bool:
-        """Whether all were taken. A cancel gives False, and a yield raises Yielded."""
+        """True once all steps are taken. A cancel gives False, and a yield raises Yielded."""
         with suppress(Stopped), closing(self._solver.steps()) as steps:
             for _ in steps:
                 is_due = self._context.checkpoint_due()

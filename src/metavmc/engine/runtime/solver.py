@@ -40,7 +40,7 @@ class Solver(ABC):
         return None
 
     def absorb(self, part: Checkpoint) -> None:
-        """Take in what a part has handed over."""
+        """Merge the finished problems of a child job of `split`."""
         raise NotImplementedError
 
 

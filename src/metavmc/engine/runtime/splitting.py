@@ -24,7 +24,7 @@ _PARTS_PER_WORKER = 4
 """Several, so that a slow worker or a hard problem holds up little."""
 _MOST_PARTS = 64
 _LEAST_SECONDS = {"cpu": 0.5, "cuda": 30.0}
-"""A part is worth this much work on one core, or queueing it would cost a good share of what it saves."""
+"""The least work of a part, in seconds of one core. For less, queueing it would eat much of the gain."""
 
 Spec = TypeVar("Spec", bound=FineTune | Sample)
 
@@ -58,33 +58,33 @@ class Split(Generic[Spec]):
             ]
 
     def _parts(self, seconds: float, size: Callable[[int, int], float]) -> list[tuple[Part, Spec]]:
-        count, context, worth = self._count, self._context, seconds / _LEAST_SECONDS[self._device]
-        if (most := min(count, _MOST_PARTS, int(worth))) < 2:
+        affordable = seconds / _LEAST_SECONDS[self._device]
+        if min(count := self._count, affordable) < 2:
             return []
-
-        def plan() -> JsonValue:
-            # Busy workers gain nothing from a split, but a long job will see them come free.
-            if (workers := context.workers(free=worth < _MOST_PARTS)) < 2:
-                return {"parts": 1}
-            parts, whole = min(most, _PARTS_PER_WORKER * workers), size(0, count)
-            even = _even_bounds(count, parts - parts % min(workers, parts))
-            bounds = _without_small_parts(even, size, least=whole / worth / 2)
-            shares = [size(first, end) / whole for first, end in pairwise(bounds)]
-            return {
-                "bounds": [*bounds],
-                "shares": [*shares],
-                "starts_until": starts_until(context).isoformat(),
-            }
-
-        pinned = cast(dict[str, Any], context.pinned("split", plan))
+        pinned = cast(dict[str, Any], self._context.pinned("split", lambda: self._plan(affordable, size)))
         ranges = list(pairwise(pinned.get("bounds") or _even_bounds(count, pinned["parts"])))
         shares = pinned.get("shares") or [(end - first) / count for first, end in ranges]
         return [
-            (Part(first=first, end=end, starts_until=pinned.get("starts_until")), self._timed(share))
+            (
+                Part(first=first, end=end, starts_until=pinned.get("starts_until")),
+                self._with_time_share(share),
+            )
             for (first, end), share in zip(ranges, shares, strict=True)
         ]
 
-    def _timed(self, share: float) -> Spec:
+    def _plan(self, affordable: float, size: Callable[[int, int], float]) -> JsonValue:
+        """The parts' bounds and shares of the time. The work is enough for `affordable` parts."""
+        # Busy workers gain nothing from a split, but a long job will see them come free.
+        if (workers := self._context.workers(free=affordable < _MOST_PARTS)) < 2:
+            return {"parts": 1}
+        parts = min(self._count, _MOST_PARTS, int(affordable), _PARTS_PER_WORKER * workers)
+        even, whole = _even_bounds(self._count, parts - parts % min(workers, parts)), size(0, self._count)
+        bounds = _without_small_parts(even, size, least=whole / affordable / 2)
+        shares = [size(first, end) / whole for first, end in pairwise(bounds)]
+        until = starts_until(self._context).isoformat()
+        return {"bounds": [*bounds], "shares": [*shares], "starts_until": until}
+
+    def _with_time_share(self, share: float) -> Spec:
         if (limit := getattr(self._whole, "time_limit", None)) is None:
             return self._whole
         return cast(Spec, self._whole.model_copy(update={"time_limit": limit * share}))

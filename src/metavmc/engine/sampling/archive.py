@@ -13,16 +13,21 @@ from numpy.typing import NDArray
 from metavmc.engine.kernels.simd import LANES
 from metavmc.engine.mcmc.systems import unpacked
 from metavmc.engine.runtime.checkpoints import Arrays
-from metavmc.engine.sampling.averages import Finished
+from metavmc.engine.sampling.averages import FinishedRun
 from metavmc.engine.sampling.recording import Recording
 from metavmc.spec.sampling import Sample, SampledProblem
 
 _PIECE_BYTES = 2**18
 
 
+def users_order(spec: Sample) -> NDArray[np.intp]:
+    """For each of the user's betas, its place among the sorted ones."""
+    return np.argsort(np.argsort(spec.betas or [0]))
+
+
 def kept_samples(spec: Sample, recording: Recording, rng: Generator) -> Arrays:
     """One problem's draws, shaped (beta, chain, draw, ...) with the betas in the user's order."""
-    system, draws, order = recording.system, recording.draws, np.argsort(np.argsort(spec.betas or [0]))
+    system, draws, order = recording.system, recording.draws, users_order(spec)
     energies = draws.traces["energy"][order, : spec.chains, : draws.taken]
     samples = {"energies": np.add(energies, system.offset, order="C")}
     if (states := draws.states) is not None:
@@ -41,7 +46,7 @@ def _unpacked(rows: NDArray[Any], problem: SampledProblem) -> Iterator[NDArray[n
         yield states + states - 1 if problem.type == "ising" else states
 
 
-def archive(spec: Sample, finished: Sequence[Finished]) -> bytes:
+def archive(spec: Sample, finished: Sequence[FinishedRun]) -> bytes:
     """A disorder average puts an axis for the problem before (beta, chain, draw)."""
     problems, samples = zip(*finished, strict=True)
     shape = (len(problems),) * bool(spec.problems) + samples[0]["energies"].shape

@@ -12,7 +12,7 @@ from metavmc.spec.neural import NetworkReport
 from metavmc.spec.sampling import Sample
 
 
-def _own_starts(spec: Sample) -> int:
+def _independent_starts(spec: Sample) -> int:
     """How many chains start from states that the job drew independently."""
     if isinstance(spec.initial_states, list):
         return spec.width - len(spec.initial_states)
@@ -41,7 +41,7 @@ def evidence_at(spec: Sample, recording: Recording, index: int, chains: int) -> 
         series,
         memory,
         recording.stuck_pairs(index),
-        _own_starts(spec),
+        _independent_starts(spec),
         None if trips is None or rung == 0 else float(trips[0, rung]),
         _remedy(spec, trips is not None),
     )

@@ -26,13 +26,13 @@ _MEANS = (
 _NAMED_FAILURES = 10
 
 
-class Finished(NamedTuple):
+class FinishedRun(NamedTuple):
     problem: SampledProblem
     arrays: Arrays
-    """Its kept samples, and its `ingredients`."""
+    """Its kept samples, and its `averaging_arrays`."""
 
 
-def ingredients(measured: Sequence[TemperatureResult]) -> Arrays:
+def averaging_arrays(measured: Sequence[TemperatureResult]) -> Arrays:
     """What an average needs of one problem beyond its estimates. Arrays keep thousands of problems small."""
     histograms = [found for one in measured if (found := one.temperature.overlap_distribution)]
     curves = [curve for one in measured if (curve := one.temperature.time_correlation)]
@@ -45,7 +45,7 @@ def ingredients(measured: Sequence[TemperatureResult]) -> Arrays:
     }
 
 
-def brief(temperature: Temperature) -> Temperature:
+def without_details(temperature: Temperature) -> Temperature:
     return temperature.model_copy(
         update={"overlap_distribution": None, "time_correlation": None, "observables": {}}
     )
@@ -96,8 +96,8 @@ def _network(reports: Sequence[NetworkReport | None]) -> NetworkReport | None:
     return known[0].model_copy(update=fields | {"faults": list(faults), "reasons": list(faults.values())})
 
 
-def averages(finished: Mapping[int, Finished]) -> list[Temperature]:
-    """Of the problems with these indices. Mixing is that of the worst problem."""
+def averages(finished: Mapping[int, FinishedRun]) -> list[Temperature]:
+    """The mean over these problems at each temperature. Mixing is that of the worst problem."""
     if len(finished) < 2:
         return [row for each in finished.values() for row in each.problem.temperatures]
     columns = zip(*(each.problem.temperatures for each in finished.values()), strict=True)

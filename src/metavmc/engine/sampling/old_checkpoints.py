@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from metavmc.engine.mcmc.replicas import ExchangeCounts, Replicas
 from metavmc.engine.runtime.checkpoints import Arrays, Checkpoint, from_checkpoint, within
-from metavmc.engine.sampling.averages import Finished
+from metavmc.engine.sampling.averages import FinishedRun
 from metavmc.engine.sampling.free_energy import BennettSums
 from metavmc.engine.sampling.neural.moves import move_name
 from metavmc.engine.sampling.neural.population import PopulationState
@@ -24,9 +24,9 @@ from metavmc.spec.sampling import SampledProblem
 REDONE = "An earlier version began this job. The population annealing for `reference_entropy` began again."
 
 
-def finished_problems(saved: Checkpoint) -> dict[int, Finished]:
+def finished_problems(saved: Checkpoint) -> dict[int, FinishedRun]:
     return {
-        int(index): Finished(
+        int(index): FinishedRun(
             SampledProblem(**problem | {"index": int(index)}),
             {name: saved.arrays[f"{name} {index}"] for name in names},
         )

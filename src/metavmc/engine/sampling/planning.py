@@ -20,16 +20,16 @@ from metavmc.engine.sampling.verdict import FEWEST_TRIPS, stationarity
 from metavmc.spec.sampling import WINDOW, Sample
 
 _BUDGET = 1e10
-"""The work of an `effort` of 1. The next four are shares of it."""
-BURN_IN = 0.3
-_PILOT = 0.08
+"""The work of an `effort` of 1, in the nanoseconds of `System`. The shares below are of this."""
+BURN_IN_SHARE = 0.3
+_PILOT_SHARE = 0.08
 """For local moves, before tempering takes over. A ladder that costs less is used from the start."""
-_UNSETTLED = 0.4
+_UNSETTLED_SHARE = 0.4
 """For a run that is expected to fail."""
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE_SHARE = 0.01
 _LONGEST_TAU = 8
 """The longest autocorrelation time, in draws, that a window can measure."""
-_TAUS = 300
+_ENOUGH_TAUS = 300
 """A chain of so many autocorrelation times passes R-hat with room to spare."""
 _SHORT_LADDER = 40
 
@@ -43,7 +43,9 @@ class ChainHistory:
     unsettled: dict[int, int] = field(default_factory=dict)
     """By temperature, the sweeps of the longest window in which local chains had not settled."""
     drawing: bool = False
+    """Whether the burn-in is over."""
     spent: float = 0.0
+    """The work so far."""
 
 
 class Planner:
@@ -68,14 +70,15 @@ class Planner:
             return self._spec.method == "parallel_tempering"
         rungs = len(self.first_ladder())
         return (
-            rungs <= _SHORT_LADDER + len(self.betas) and self._tempering_cost(rungs) <= _PILOT * self.budget
+            rungs <= _SHORT_LADDER + len(self.betas)
+            and self._tempering_cost(rungs) <= _PILOT_SHARE * self.budget
         )
 
     def should_temper(self, history: ChainHistory, window: Recording) -> bool:
         """Whether local moves have had their share of the work, and a ladder can be afforded."""
-        if not self._chooses_method or history.tempering or self.has_room(history, window, _PILOT):
+        if not self._chooses_method or history.tempering or self.has_room(history, window, _PILOT_SHARE):
             return False
-        return self._tempering_cost(len(self.first_ladder())) < _UNSETTLED * self.budget
+        return self._tempering_cost(len(self.first_ladder())) < _UNSETTLED_SHARE * self.budget
 
     def window_thin(self, history: ChainHistory) -> int:
         """The next window's `thin`, or 0 for none. The last window is half of a given `burn_in`."""
@@ -85,13 +88,12 @@ class Planner:
         halvings = last.bit_length() - 1 - history.windows
         return last >> halvings if halvings >= 0 else 0
 
-    def has_room(self, history: ChainHistory, window: Recording, share: float = BURN_IN) -> bool:
+    def has_room(self, history: ChainHistory, window: Recording, share: float = BURN_IN_SHARE) -> bool:
         """Whether another window fits in this share of the budget."""
         spec, allowed = self._spec, share * self.budget
         if spec.thin != "auto":  # Then the draws set the scale: a far longer burn-in cannot save them.
-            allowed = (
-                10 * share * max(spec.draws * spec.thin * window.sampler.cost, _NEGLIGIBLE * self.budget)
-            )
+            drawing = spec.draws * spec.thin * window.sampler.cost
+            allowed = 10 * share * max(drawing, _NEGLIGIBLE_SHARE * self.budget)
         return history.windows < 2 or history.spent + 2 * WINDOW * window.draw_cost <= allowed
 
     def needed_sweeps(self, window: Recording) -> list[float]:
@@ -105,7 +107,7 @@ class Planner:
                 needed.append(math.inf)
             else:
                 for_trips = 2 * FEWEST_TRIPS * window.draws.sweeps / trips
-                needed.append(max(_TAUS * tau * window.draws.thin, for_trips))
+                needed.append(max(_ENOUGH_TAUS * tau * window.draws.thin, for_trips))
         return needed
 
     def thin(self, needed: float, sweep_cost: float) -> int:
@@ -115,6 +117,8 @@ class Planner:
             return spec.thin
         affordable = self.budget / (spec.draws * sweep_cost)
         if needed == math.inf:
-            return max(1, int(_UNSETTLED * affordable))
-        wanted = max(needed / spec.draws, min(needed / _TAUS / 2, _NEGLIGIBLE * affordable / spec.count))
-        return max(1, min(math.ceil(wanted), int((1 - BURN_IN) * affordable)))
+            return max(1, int(_UNSETTLED_SHARE * affordable))
+        wanted = max(
+            needed / spec.draws, min(needed / _ENOUGH_TAUS / 2, _NEGLIGIBLE_SHARE * affordable / spec.count)
+        )
+        return max(1, min(math.ceil(wanted), int((1 - BURN_IN_SHARE) * affordable)))

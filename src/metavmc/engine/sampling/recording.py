@@ -31,12 +31,13 @@ class RecordedDraws:
     thin: int
     lead: int
     references: Snapshots
-    """The chains' states at some earlier time."""
+    """The chains' states at an earlier time, against which `memory` is measured."""
     traces: Arrays
     """By rung, chain and draw. `memory` is the overlap with one's own past less that with another's."""
     states: Snapshots | None
     """By draw, if they are kept."""
     beginning: Snapshots
+    """The chains' states when the recording began."""
     moved: Snapshots
     """Nonzero where a draw has differed from `beginning`."""
     origin: Snapshots
@@ -71,7 +72,7 @@ def _lags(count: int) -> tuple[int, NDArray[np.int64]]:
 def planned_draws(
     sampler: Sampler, betas: Reals, references: Snapshots, count: int, thin: int, lead: int, keep_states: bool
 ) -> RecordedDraws:
-    """For a recording that begins now."""
+    """The empty record of `count` draws that begin now."""
     (system,), replicas = sampler.systems, sampler.replicas
     rungs, chains, lags = replicas.betas.searchsorted(betas), replicas.chains, len(_lags(count)[1])
     agreements = np.int16 if system.n < 2**15 else np.int32
@@ -142,7 +143,7 @@ class Recording:
         return float(count * self.draw_cost + (wait - draws.thin) * sampler.cost)
 
     def _take(self, count: int) -> None:
-        """So many draws. They are packed, and then measured, in batches that fit the cache."""
+        """Take `count` draws. They are packed, and then measured, in batches that fit the cache."""
         system, replicas, draws, first = self.system, self.replicas, self.draws, self.draws.taken
         wait = draws.lead + (first + 1) * draws.thin - draws.swept
         batch = max(1, min(count, self._batch_bytes // (len(self.rungs) * replicas.states[0, 0].nbytes)))

@@ -27,21 +27,21 @@ from metavmc.engine.runtime.checkpoints import from_checkpoint, to_checkpoint
 from metavmc.engine.sampling.assessment import assess
 from metavmc.engine.sampling.measurement import TemperatureResult
 from metavmc.engine.sampling.neural.trainer import Trainer, TrainerState, suits_twobo
-from metavmc.engine.sampling.planning import BURN_IN, ChainHistory, Planner
+from metavmc.engine.sampling.planning import BURN_IN_SHARE, ChainHistory, Planner
 from metavmc.engine.sampling.recording import RecordedDraws, Recording, planned_draws
-from metavmc.engine.sampling.verdict import SETTLINGS
+from metavmc.engine.sampling.verdict import UNSETTLED_FACTOR
 from metavmc.engine.sampling.wavefunction import TunedSystem, WavefunctionSweep
 from metavmc.spec.neural import NEURAL_METHODS
 from metavmc.spec.sampling import WINDOW, Method, Plan, Sample
 
 LOCAL_STREAM, TEMPERING_STREAM, SYMMETRY_STREAM, TRAINING_STREAM, NEURAL_STREAM = range(1, 6)
 """The uses of a problem's random streams. Stream 0 gives its first states."""
-_STEP = 3e7
+_ADVANCE_WORK = 3e7
 """The work of one `advance`, after which the job can be stopped or saved."""
-_TRAINING = 0.6
+_TRAINING_PROGRESS = 0.6
 """The share of a run's progress that stands for training."""
 _CHEAP_DRAWS = 0.1
-"""Classical draws within this share of the budget cost less than any training, so `auto` tries none."""
+"""Draws without a network within this share of the budget cost less than training one."""
 _COPIES_PER_SWEEP = 5
 
 
@@ -54,8 +54,9 @@ class RunState:
     trainer: TrainerState | None = None
     tried_network: bool = False
     updates: int = 0
+    """The single-site updates so far."""
     first_energies: list[float] = field(default_factory=list)
-    """Of the states that the first chains began from, which include the valleys that were found."""
+    """The energies of the first 16 chains' first states, which include the valleys that were found."""
 
 
 class SamplingRun:
@@ -80,7 +81,7 @@ class SamplingRun:
         if state.replicas and state.draws:
             self._resume(state.replicas, state.draws)
         elif not self.trainer:
-            self._begin(state.history.tempering)
+            self._start_chains(state.history.tempering)
 
     def snapshot(self) -> RunState:
         state = replace(self._state, trainer=self.trainer.state if self.trainer else None)
@@ -96,14 +97,16 @@ class SamplingRun:
     def fraction(self) -> float:
         """The share of the run that is done, roughly."""
         if self.trainer and self.stage == "train":
-            return _TRAINING * self.trainer.fraction
+            return _TRAINING_PROGRESS * self.trainer.fraction
         if self.stage == "sample":
-            done = BURN_IN + (1 - BURN_IN) * self.recording.draws.swept / self.recording.draws.sweeps
+            done = (
+                BURN_IN_SHARE + (1 - BURN_IN_SHARE) * self.recording.draws.swept / self.recording.draws.sweeps
+            )
         elif self.spec.burn_in != "auto":
-            done = BURN_IN * self.recording.replicas.step / self.spec.burn_in
+            done = BURN_IN_SHARE * self.recording.replicas.step / self.spec.burn_in
         else:
-            done = min(BURN_IN, self._state.history.spent / self._planner.budget)
-        return _TRAINING + (1 - _TRAINING) * done if self.trainer else done
+            done = min(BURN_IN_SHARE, self._state.history.spent / self._planner.budget)
+        return _TRAINING_PROGRESS + (1 - _TRAINING_PROGRESS) * done if self.trainer else done
 
     @property
     def coldest_states(self) -> Placed:
@@ -126,7 +129,9 @@ class SamplingRun:
         recording, state = self.recording, self._state
         replicas, draws = recording.replicas, recording.draws
         recording.sampler.threads, before = threads, replicas.step
-        state.history.spent += self._sweep_or_undo() if self.has_long_steps else recording.advance(_STEP)
+        state.history.spent += (
+            self._sweep_or_undo() if self.has_long_steps else recording.advance(_ADVANCE_WORK)
+        )
         state.updates += (replicas.step - before) * len(replicas.betas) * replicas.chains * self.system.n
         if draws.taken == draws.count:
             with stopping_when(None):
@@ -156,9 +161,9 @@ class SamplingRun:
         if not trainer.is_done:
             return
         if self.spec.method == "auto" and not trainer.is_useful:
-            self.trainer = None  # The classical draws have been waiting.
+            self.trainer = None  # Go on with the local or tempered chains, which were ready to draw.
         else:
-            self._begin(tempering=False)
+            self._start_chains(tempering=False)
 
     def _sampler(self, replicas: Replicas) -> Sampler:
         self._state.replicas, systems = replicas, [self.system]
@@ -177,7 +182,7 @@ class SamplingRun:
         self._state.draws = draws
         self.recording = Recording(self._sampler(replicas.placed([self.system])), self._planner.betas, draws)
 
-    def _begin(self, tempering: bool) -> None:
+    def _start_chains(self, tempering: bool) -> None:
         """Start new chains, and their burn-in."""
         spec, system, planner = self.spec, self.system, self._planner
         betas = planner.first_ladder() if tempering else planner.betas
@@ -191,42 +196,50 @@ class SamplingRun:
         sampler = self._sampler(Replicas.start([system], betas, states, [key]))
         references = system.snapshots(sampler.replicas.states[0][betas.searchsorted(planner.betas)])
         if thin := planner.window_thin(self._state.history):
-            self._record(sampler, references, WINDOW, thin)
+            self._start_recording(sampler, references, WINDOW, thin)
         else:
-            self._draw(sampler, references, 1 if spec.thin == "auto" else spec.thin)
+            self._start_draws(sampler, references, 1 if spec.thin == "auto" else spec.thin)
 
-    def _record(self, sampler: Sampler, references: Snapshots, count: int, thin: int, lead: int = 0) -> None:
+    def _start_recording(
+        self, sampler: Sampler, references: Snapshots, count: int, thin: int, lead: int = 0
+    ) -> None:
         betas, keep = self._planner.betas, self._keeps_states and self._state.history.drawing
         sampler.replicas.reset_counts()
         self._state.draws = planned_draws(sampler, betas, references, count, thin, lead, keep)
         self.recording = Recording(sampler, betas, self._state.draws)
 
-    def _draw(self, sampler: Sampler, references: Snapshots, thin: int) -> None:
+    def _start_draws(self, sampler: Sampler, references: Snapshots, thin: int) -> None:
         spec, self._state.history.drawing = self.spec, True
         lead = 0 if spec.burn_in == "auto" else spec.burn_in - sampler.replicas.step
-        self._record(sampler, references, spec.draws, thin, lead)
+        self._start_recording(sampler, references, spec.draws, thin, lead)
 
     def _end_window(self) -> None:
+        """After a window of the burn-in: switch to tempering, run another window, or start the draws."""
         planner, history, window = self._planner, self._state.history, self.recording
         history.windows += 1
         sampler, references, thin = window.sampler, window.draws.beginning, planner.window_thin(history)
-        by_beta = planner.needed_sweeps(window)
-        # Any chain relaxes in the first window, and a ladder is checked by its round trips.
-        if history.windows > 1 and not history.tempering:
-            history.unsettled |= {k: window.draws.sweeps for k, own in enumerate(by_beta) if own == math.inf}
-        needed = max(*by_beta, SETTLINGS * max(history.unsettled.values(), default=0))
+        needed = self._needed_sweeps(window)
         is_auto, is_unsettled = self.spec.burn_in == "auto", needed == math.inf
         if is_auto and is_unsettled and planner.should_temper(history, window):
             self.trainer = None
-            self._begin(tempering=True)
+            self._start_chains(tempering=True)
             return
-        if planner.has_room(history, window) if is_auto else thin:
+        has_room = planner.has_room(history, window) if is_auto else thin > 0
+        if has_room:
             tuned = self._with_tuned_ladder(sampler)
             if tuned or not is_auto or is_unsettled or history.windows < 2:
-                self._record(tuned or sampler, references, WINDOW, thin)
+                self._start_recording(tuned or sampler, references, WINDOW, thin)
                 return
-        self._draw(sampler, references, planner.thin(needed, sampler.cost))
+        self._start_draws(sampler, references, planner.thin(needed, sampler.cost))
         self._consider_network(needed)
+
+    def _needed_sweeps(self, window: Recording) -> float:
+        """The length of chain that the slowest temperature needs. Those that have not settled are noted."""
+        history, by_beta = self._state.history, self._planner.needed_sweeps(window)
+        # Any chain relaxes in the first window, and a ladder is checked by its round trips.
+        if history.windows > 1 and not history.tempering:
+            history.unsettled |= {k: window.draws.sweeps for k, own in enumerate(by_beta) if own == math.inf}
+        return max(*by_beta, UNSETTLED_FACTOR * max(history.unsettled.values(), default=0))
 
     def _with_tuned_ladder(self, sampler: Sampler) -> Sampler | None:
         """None if the ladder stays. A new rung takes the states of the nearest hotter old one."""
@@ -257,11 +270,8 @@ class SamplingRun:
         )
 
     def plan(self) -> Plan:
-        replicas, draws, tempering = (
-            self.recording.replicas,
-            self.recording.draws,
-            self._state.history.tempering,
-        )
+        replicas, draws = self.recording.replicas, self.recording.draws
+        tempering = self._state.history.tempering
         method: Method = "parallel_tempering" if tempering else "local"
         swaps: Reals | None = replicas.acceptance().get("swap")
         updates = self._state.updates

@@ -16,7 +16,7 @@ from metavmc.spec.sampling import Mixing
 
 FEWEST_TRIPS = 5
 """The round trips that each chain's ladder must make."""
-SETTLINGS = 8
+UNSETTLED_FACTOR = 8
 """The draws must last so many times as long as the burn-in failed to settle."""
 _FEWEST_CHAINS, _FEWEST_STARTS, _FEWEST_DRAWS, _FEWEST_EFFECTIVE, _FEWEST_EVENTS = 4, 8, 100, 200, 50
 _FEWEST_TAUS = 50
@@ -37,9 +37,11 @@ class DrawEvidence:
     series: Arrays
     """The observables of a `Recording`, for these chains."""
     memory: Reals
-    """Shaped (1, draw), over all chains that ran."""
+    """The overlap with a chain's own past less that with another's: (1, draw), summed over all chains."""
     stuck_pairs: int
-    own_starts: int
+    """See `Recording.stuck_pairs`."""
+    independent_starts: int
+    """The chains that did not begin from a given or planted state."""
     round_trips: float | None
     remedy: str
     """What to try against slow mixing."""
@@ -78,12 +80,13 @@ class DrawEvidence:
         )
 
 
-def _power(evidence: DrawEvidence) -> Iterator[str]:
+def _test_power(evidence: DrawEvidence) -> Iterator[str]:
+    """Whether the other checks could fail at all."""
     if evidence.chains < _FEWEST_CHAINS:
         yield f"Too few chains to compare with each other. Use at least {_FEWEST_CHAINS}."
     if evidence.draws < _FEWEST_DRAWS:
         yield f"Too few draws to see slow mixing. Take at least {_FEWEST_DRAWS} for each chain."
-    if evidence.own_starts < _FEWEST_STARTS:
+    if evidence.independent_starts < _FEWEST_STARTS:
         yield (
             "The chains began from given states, so their agreement proves nothing. "
             f"Leave at least {_FEWEST_STARTS} chains to start dispersed."
@@ -97,9 +100,9 @@ def _power(evidence: DrawEvidence) -> Iterator[str]:
 
 def _variation(evidence: DrawEvidence) -> Iterator[str]:
     energy = evidence.series["energy"]
-    broader = "Tune the wavefunction for fewer steps" if evidence.beta is None else "Try a smaller beta"
+    broaden = "Tune the wavefunction for fewer steps" if evidence.beta is None else "Try a smaller beta"
     if evidence.is_frozen and evidence.draws > 1:
-        advice = evidence.remedy if np.ptp(energy) else f"They may all be in ground states. {broader}."
+        advice = evidence.remedy if np.ptp(energy) else f"They may all be in ground states. {broaden}."
         yield f"No chain's energy ever changed: the chains are frozen, so their error is unknown. {advice}"
     elif (mixing := evidence.mixing.get("energy")) and mixing.ess and mixing.ess >= _FEWEST_EFFECTIVE:
         central = moments(energy)
@@ -107,7 +110,7 @@ def _variation(evidence: DrawEvidence) -> Iterator[str]:
         if (events := mixing.ess * central.second**2 / central.fourth) < _FEWEST_EVENTS:
             yield (
                 f"The energy's error bar rests on about {math.ceil(events)} rare excursions, and needs "
-                f"{_FEWEST_EVENTS}. {broader}, or take more draws."
+                f"{_FEWEST_EVENTS}. {broaden}, or take more draws."
             )
 
 
@@ -159,7 +162,7 @@ def stationarity(evidence: DrawEvidence) -> Iterator[str]:
 
 
 def _exploration(evidence: DrawEvidence) -> Iterator[str]:
-    if SETTLINGS * evidence.unsettled > evidence.draws:
+    if UNSETTLED_FACTOR * evidence.unsettled > evidence.draws:
         yield (
             "The burn-in met slow changes that the draws are too short to show: a valley that is hard to "
             f"leave is also seldom entered. {evidence.remedy}"
@@ -181,6 +184,6 @@ def judge(evidence: DrawEvidence) -> list[str]:
 
     Moves are exact whatever their network, so most of its faults only explain a failure of the chains.
     """
-    checks = _power, _variation, _agreement, stationarity, _exploration
+    checks = _test_power, _variation, _agreement, stationarity, _exploration
     failures, network = [failure for check in checks for failure in check(evidence)], evidence.network
     return network.reasons + failures if network and (failures or network.decisive) else failures

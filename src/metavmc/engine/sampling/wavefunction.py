@@ -13,7 +13,7 @@ from metavmc.engine.quantum.states import StoredState, load_states
 from metavmc.engine.quantum.vectors import spins_of
 from metavmc.engine.runtime.checkpoints import Arrays, within
 from metavmc.engine.runtime.context import Context
-from metavmc.engine.vmc import chains
+from metavmc.engine.vmc.chains import Chains
 from metavmc.engine.vmc.classical import ClassicalTask
 from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import unpack_problem
@@ -45,7 +45,7 @@ class WavefunctionSweep:
     def __init__(self, replicas: Replicas, system: TunedSystem) -> None:
         states, key = replicas.states[0, 0], replicas.keys[0]
         self.system, self._states = system, states
-        self._chains, self._parameters = self._begin(system, len(states), key)
+        self._chains, self._parameters = self._first_chains(system, len(states), key)
         self._key, self._cumulative = key, None
         if system.quantum and system.quantum.is_rotated and system.quantum.probabilities is not None:
             self._cumulative = system.quantum.probabilities.cumsum()
@@ -58,29 +58,28 @@ class WavefunctionSweep:
         self._spins[:] = states[:, : len(self._spins)].swapaxes(0, 1)
 
     @staticmethod
-    def _begin(system: TunedSystem, blocks: int, key: int) -> tuple[chains.Chains, torch.Tensor]:
+    def _first_chains(system: TunedSystem, blocks: int, key: int) -> tuple[Chains, torch.Tensor]:
         if system.quantum:
             return system.quantum.chains(blocks * LANES, key, system.backend)
         parameters = rbm.from_weights(system.tensors)
         task = ClassicalTask(system.model, parameters.shape[1] - 1, np.random.default_rng(key), key)
-        own = task.chains([task], blocks * LANES, system.backend)
-        return own, own.stack([parameters])
+        chains = task.chains([task], blocks * LANES, system.backend)
+        return chains, chains.stack([parameters])
 
     @torch.no_grad()
     def apply(self, steps: range, threads: int) -> None:
-        own = self._chains
+        chains = self._chains
         if self._cumulative is not None:  # The network's spins are not Z, so each draw is a fresh, exact one.
-            rng, shape = (
-                np.random.default_rng([self._key % 2**64, steps.stop]),
-                self._spins.shape[1:],
-            )
+            rng, shape = np.random.default_rng([self._key % 2**64, steps.stop]), self._spins.shape[1:]
             numbers = self._cumulative.searchsorted(rng.random(shape).ravel() * self._cumulative[-1])
             self._spins[1:] = self.system.put(spins_of(numbers, self.system.n).T.reshape(-1, *shape))
-        elif isinstance(own, QuantumChains):
-            own.sweeps = steps.start + 1  # At 0, they would add a burn-in of their own.
-            own.sweep(self._parameters, len(steps))
+        elif isinstance(chains, QuantumChains):
+            chains.sweeps = steps.start + 1  # At 0, they would add a burn-in of their own.
+            chains.sweep(self._parameters, len(steps))
         else:
-            own.backend.rbm.sweep(self._parameters, own.sizes, own.spins, own.keys, steps.start, len(steps))
+            chains.backend.rbm.sweep(
+                self._parameters, chains.sizes, chains.spins, chains.keys, steps.start, len(steps)
+            )
         self._copy_states()
 
     def _copy_states(self) -> None:

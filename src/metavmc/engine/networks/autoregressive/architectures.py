@@ -2,7 +2,7 @@
 
 from metavmc.engine.networks.autoregressive.gade import Gade
 from metavmc.engine.networks.autoregressive.made import Made, Shared
-from metavmc.engine.networks.autoregressive.mean_field import CurieWeiss, SherringtonKirkpatrick
+from metavmc.engine.networks.autoregressive.mean_field import CurieWeissNetwork, SkNetwork
 from metavmc.engine.networks.autoregressive.nade import Nade
 from metavmc.engine.networks.autoregressive.network import Network
 from metavmc.engine.networks.autoregressive.sites import Sites
@@ -18,8 +18,8 @@ NETWORKS: dict[Architecture, type[Network]] = {
     "gade": Gade,
     "transformer": Transformer,
     "twobo": TwoBo,
-    "curie_weiss": CurieWeiss,
-    "sk": SherringtonKirkpatrick,
+    "curie_weiss": CurieWeissNetwork,
+    "sk": SkNetwork,
 }
 
 

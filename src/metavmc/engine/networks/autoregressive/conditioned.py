@@ -19,7 +19,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from metavmc.engine.kernels.arrays import Reals
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights, drawn_parts, named_parts
+from metavmc.engine.networks.autoregressive.network import (
+    Network,
+    Weights,
+    WeightSpec,
+    named_weights,
+    random_weights,
+)
 from metavmc.engine.networks.autoregressive.sites import Sites
 from metavmc.engine.networks.autoregressive.twobo import TwoBo
 from metavmc.engine.runtime.memory import require_memory
@@ -34,26 +40,26 @@ Indices = NDArray[np.signedinteger[Any]]
 Reached: TypeAlias = "scipy.sparse.csr_array[np.bool_]"
 
 
-def _parts(hidden: int) -> dict[str, Part]:
+def _weight_specs(hidden: int) -> dict[str, WeightSpec]:
     inputs, outputs = _FEATURES + _CHANNELS, 1 + hidden
     return {
-        "sharpness": Part((_CHANNELS,), 0.4),
-        "gate_in": Part((2, inputs, _GATE), inputs**-0.5),
-        "gate_bias": Part((2, _GATE), 0.3),
-        "gate_out": Part((_GATE, _CHANNELS), 0.05),
-        "mixing": Part((_CHANNELS, _CHANNELS), 0.05),
-        "projection": Part((_CHANNELS, outputs), 0.1, 0.2),
-        "gated_projection": Part((_GATE * _CHANNELS, outputs), 0.05),
-        "strength_in": Part((2 + outputs, _GATE), 0.5),
-        "strength_bias": Part((_GATE,), 0.3, 0.3),
-        "strength_out": Part((_GATE, outputs)),
+        "sharpness": WeightSpec((_CHANNELS,), 0.4),
+        "gate_in": WeightSpec((2, inputs, _GATE), inputs**-0.5),
+        "gate_bias": WeightSpec((2, _GATE), 0.3),
+        "gate_out": WeightSpec((_GATE, _CHANNELS), 0.05),
+        "mixing": WeightSpec((_CHANNELS, _CHANNELS), 0.05),
+        "projection": WeightSpec((_CHANNELS, outputs), 0.1, 0.2),
+        "gated_projection": WeightSpec((_GATE * _CHANNELS, outputs), 0.05),
+        "strength_in": WeightSpec((2 + outputs, _GATE), 0.5),
+        "strength_bias": WeightSpec((_GATE,), 0.3, 0.3),
+        "strength_out": WeightSpec((_GATE, outputs)),
     }
 
 
 def first_map(network: Network, rng: Generator) -> Tensor:
     """An untrained map, whose network has the same conditionals as a new one."""
     assert isinstance(network, TwoBo)
-    return drawn_parts(_parts(network.hidden), rng).to(network.device)
+    return random_weights(_weight_specs(network.hidden), rng).to(network.device)
 
 
 def _reached(sites: Sites, owners: Indices, ends: Indices) -> Reached:
@@ -135,12 +141,12 @@ def _responses(
 
 def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Tensor:
     """The network's flat parameters, differentiable in the map's."""
-    parts = _parts(network.hidden) if isinstance(network, TwoBo) else {}
+    specs = _weight_specs(network.hidden) if isinstance(network, TwoBo) else {}
     if not isinstance(network, TwoBo) or len(learned) != sum(
-        math.prod(part.shape) for part in parts.values()
+        math.prod(spec.shape) for spec in specs.values()
     ):
         raise InvalidInputError("initialization: its weights are not those of a map to a twobo network")
-    sites, weights, pairs = network.sites, named_parts(parts, learned), network.sites.forward.tocoo()
+    sites, weights, pairs = network.sites, named_weights(specs, learned), network.sites.forward.tocoo()
     if not pairs.nnz:
         return learned.new_zeros(network.size) + 0 * learned.sum()
     scale, order = min(beta * sites.unit, 1e6), np.lexsort((-np.abs(pairs.data), pairs.row))
@@ -172,15 +178,15 @@ def conditioned_parameters(learned: Tensor, network: Network, beta: float) -> Te
             0, sites.tensor(owners, torch.long), strengths[:, :1] * responses[..., 0]
         ),
         "inner": responses[chosen, :, outputs] * (degrees > 0)[..., None],
-        "biases": bonds.new_zeros(network.parts["biases"].shape),
+        "biases": bonds.new_zeros(network.weight_specs["biases"].shape),
         "readout": strengths[chosen, outputs] * (degrees > 0),
     }
-    return torch.cat([own[name].flatten() for name in network.parts])
+    return torch.cat([own[name].flatten() for name in network.weight_specs])
 
 
 def rate_factors(network: Network, parameters: Tensor) -> Tensor:
     """Factors on each parameter's learning rate. Where the map finds no influence, steps only add noise."""
-    weights = named_parts(network.parts, parameters)
+    weights = named_weights(network.weight_specs, parameters)
     paths = torch.cat([weights["direct"], weights["inner"] * weights["readout"][..., None]], 1)
     scales = (paths.square().sum(1, keepdim=True).sqrt() + 0.01).clamp(max=0.5).sqrt()
     own = {
@@ -189,4 +195,4 @@ def rate_factors(network: Network, parameters: Tensor) -> Tensor:
         "biases": scales.new_full((), 0.05),
         "readout": scales.new_full((), 0.7),
     }
-    return torch.cat([own[name].expand(part.shape).flatten() for name, part in network.parts.items()])
+    return torch.cat([own[name].expand(spec.shape).flatten() for name, spec in network.weight_specs.items()])

@@ -12,22 +12,22 @@ from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import GraphRounds
 from metavmc.engine.kernels.autoregressive.reference import graph_logits
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec
 
 
 class Gade(Network):
     kernel, default_depth, default_width = "graph_rounds", 2, 16
     site_cost = 80_000
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         width = self.width
         return {
-            "embedding": Part((self.channels + 3, width), 1.0),
-            "own": Part((self.depth, width, width), width**-0.5),
-            "others": Part((self.depth, width, width), width**-0.5),
-            "biases": Part((self.depth, width)),
-            "readout": Part((self.channels, width)),
-            "offsets": Part((self.channels, 1)),
+            "embedding": WeightSpec((self.channels + 3, width), 1.0),
+            "own": WeightSpec((self.depth, width, width), width**-0.5),
+            "others": WeightSpec((self.depth, width, width), width**-0.5),
+            "biases": WeightSpec((self.depth, width)),
+            "readout": WeightSpec((self.channels, width)),
+            "offsets": WeightSpec((self.channels, 1)),
         }
 
     @cached_property
@@ -76,4 +76,4 @@ class Gade(Network):
         return graph_logits(self.layers(weights), inputs, slice(None))
 
     def layers(self, weights: Weights) -> GraphRounds:
-        return GraphRounds(*self._graph, *(weights[name] for name in self.parts))
+        return GraphRounds(*self._graph, *(weights[name] for name in self.weight_specs))

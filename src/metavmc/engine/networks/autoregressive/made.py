@@ -8,7 +8,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import Masked
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec
 from metavmc.engine.networks.autoregressive.sites import Sites
 
 
@@ -21,13 +21,15 @@ class Made(Network):
     def _widths(self) -> list[int]:
         return [self.channels, *[self.width] * (self.depth - 1), self.channels]
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         self.rate = min(0.05, (0.3 if self.depth == 1 else 0.05) / self.n**0.5)
         self._sizes = [self.n**2 * inputs * outputs for inputs, outputs in pairwise(self._widths)]
         return {
-            "weights": Part((sum(self._sizes),), 0.0 if self.depth == 1 else (self.n * self.width) ** -0.5),
-            "biases": Part((self.n * sum(self._widths[1:]),)),
-            "slopes": Part((self.n * sum(self._widths[1:-1]),), mean=0.5),
+            "weights": WeightSpec(
+                (sum(self._sizes),), 0.0 if self.depth == 1 else (self.n * self.width) ** -0.5
+            ),
+            "biases": WeightSpec((self.n * sum(self._widths[1:]),)),
+            "slopes": WeightSpec((self.n * sum(self._widths[1:-1]),), mean=0.5),
         }
 
     @property

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import NestedSigmoids, Table
 from metavmc.engine.kernels.autoregressive.reference import pair_terms
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights, before
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec, before
 
 
-class CurieWeiss(Network):
+class CurieWeissNetwork(Network):
     """Exact where all pairs have one coupling and all spins one field; else it uses their means."""
 
     kernel = "table"
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         return {}
 
     @property
@@ -36,7 +36,7 @@ class CurieWeiss(Network):
         return Table(self.sites.tensor(table))
 
 
-class SherringtonKirkpatrick(Network):
+class SkNetwork(Network):
     """`z_i = b_i + a_i xi_ii`, plus two chains of `depth` nested ln sigmoids of `xi_il` for each later site.
 
     Depth 1 is the replica-symmetric form, and depth 2 has one step of replica symmetry breaking.
@@ -44,14 +44,14 @@ class SherringtonKirkpatrick(Network):
 
     kernel, default_depth, rate = "nested_sigmoids", 2, 0.03
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         pairs, spread = self.n * (self.n - 1) // 2, 1 / self.n
         return {
-            "own": Part((self.n, 1), spread, -2.0),
-            "biases": Part((self.n, 1)),
-            "slopes": Part((self.depth, 2, pairs, 1), spread, 1.0),
-            "shifts": Part((self.depth, 2, pairs, 1), spread),
-            "readout": Part((2, pairs, 1), spread / 10),
+            "own": WeightSpec((self.n, 1), spread, -2.0),
+            "biases": WeightSpec((self.n, 1)),
+            "slopes": WeightSpec((self.depth, 2, pairs, 1), spread, 1.0),
+            "shifts": WeightSpec((self.depth, 2, pairs, 1), spread),
+            "readout": WeightSpec((2, pairs, 1), spread / 10),
         }
 
     @property
@@ -76,5 +76,5 @@ class SherringtonKirkpatrick(Network):
 
     def layers(self, weights: Weights) -> NestedSigmoids:
         couplings, fields = (weights["beta"].float() * part for part in self._problem[:2])
-        own, biases, slopes, shifts, readout = (weights[name] for name in self.parts)
+        own, biases, slopes, shifts, readout = (weights[name] for name in self.weight_specs)
         return NestedSigmoids(couplings, fields, own, biases, slopes, shifts, readout / self.n**0.5)

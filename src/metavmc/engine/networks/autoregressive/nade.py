@@ -3,18 +3,18 @@
 from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import RunningSum
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights, before
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec, before
 
 
 class Nade(Network):
     kernel, default_width = "running_sum", 64
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         return {
-            "inward": Part((self.n, self.width, self.channels), self.n**-0.5),
-            "start": Part((self.width, 1)),
-            "outward": Part((self.n, self.channels, self.width)),
-            "biases": Part((self.n, self.channels, 1)),
+            "inward": WeightSpec((self.n, self.width, self.channels), self.n**-0.5),
+            "start": WeightSpec((self.width, 1)),
+            "outward": WeightSpec((self.n, self.channels, self.width)),
+            "biases": WeightSpec((self.n, self.channels, 1)),
         }
 
     @property
@@ -31,4 +31,4 @@ class Nade(Network):
         return biases.baddbmm(weights["outward"], hidden)
 
     def layers(self, weights: Weights) -> RunningSum:
-        return RunningSum(*(weights[name] for name in self.parts))
+        return RunningSum(*(weights[name] for name in self.weight_specs))

@@ -32,7 +32,7 @@ _MOST_ON_DEVICE = 2**15
 _SCANNED = 16
 
 
-class Part(NamedTuple):
+class WeightSpec(NamedTuple):
     """One tensor of weights, and the normal distribution of their first values."""
 
     shape: tuple[int, ...]
@@ -40,17 +40,17 @@ class Part(NamedTuple):
     mean: float = 0.0
 
 
-def drawn_parts(parts: dict[str, Part], rng: Generator) -> Tensor:
+def random_weights(specs: dict[str, WeightSpec], rng: Generator) -> Tensor:
     drawn = [
-        part.mean + part.spread * rng.standard_normal(math.prod(part.shape), np.float32)
-        for part in parts.values()
+        spec.mean + spec.spread * rng.standard_normal(math.prod(spec.shape), np.float32)
+        for spec in specs.values()
     ]
     return torch.from_numpy(np.concatenate([np.zeros(0), *drawn], dtype=np.float32))
 
 
-def named_parts(parts: dict[str, Part], parameters: Tensor) -> Weights:
-    flat = parameters.split_with_sizes([math.prod(part.shape) for part in parts.values()]) if parts else ()
-    return {name: own.view(part.shape) for (name, part), own in zip(parts.items(), flat, strict=True)}
+def named_weights(specs: dict[str, WeightSpec], parameters: Tensor) -> Weights:
+    flat = parameters.split_with_sizes([math.prod(spec.shape) for spec in specs.values()]) if specs else ()
+    return {name: own.view(spec.shape) for (name, spec), own in zip(specs.items(), flat, strict=True)}
 
 
 def before(terms: Tensor) -> Tensor:
@@ -100,8 +100,8 @@ class Network(ABC):
         self.first = max(sites.given, int(sites.symmetric))
         """The first site that the layers draw. Before it are the boundary, or a site that is uniform."""
         self.log_first = (sites.given - self.first) * math.log(self.states)
-        self.parts = self._parts()
-        self.size = sum(math.prod(part.shape) for part in self.parts.values())
+        self.weight_specs = self._weight_specs()
+        self.size = sum(math.prod(spec.shape) for spec in self.weight_specs.values())
         if self.on_host:
             tiles = np.clip(max(_CACHED_FLOATS, self.size) // (32 * self.floats), 1, 16)
             self.gradient_batch, self.draw_batch = 32 * int(tiles), _DRAWN_TOGETHER
@@ -114,7 +114,7 @@ class Network(ABC):
         require_memory(needed, "use a smaller network, or block_size", self.device)
 
     @abstractmethod
-    def _parts(self) -> dict[str, Part]: ...
+    def _weight_specs(self) -> dict[str, WeightSpec]: ...
 
     @property
     @abstractmethod
@@ -152,12 +152,13 @@ class Network(ABC):
         return SamplerInfo(network=name, betas=betas, size=size, **shape)
 
     def initial(self, rng: Generator) -> Tensor:
-        return drawn_parts(self.parts, rng).to(self.device)
+        return random_weights(self.weight_specs, rng).to(self.device)
 
     def weights(self, parameters: Tensor, beta: float | Tensor) -> Weights:
         if not isinstance(beta, Tensor):
             beta = parameters.new_full((), beta, dtype=torch.float64)
-        return named_parts(self.parts, parameters) | {"beta": (beta * self.sites.unit).clamp_(max=1e12)}
+        scaled_beta = (beta * self.sites.unit).clamp_(max=1e12)
+        return named_weights(self.weight_specs, parameters) | {"beta": scaled_beta}
 
     def shifted(self, values: Values, shifts: Values) -> Values:
         """Each state with `shifts` subtracted from its values, cyclically."""

@@ -5,26 +5,26 @@ from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import Attention
 from metavmc.engine.kernels.autoregressive.reference import attend
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec
 
 
 class Transformer(Network):
     kernel, default_depth, default_width = "attention", 2, 16
     site_cost = 80_000
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         depth, width = self.depth, self.width
         self._heads = width // 8 if width % 8 == 0 else 1
         return {
-            "embedding": Part((self.channels, width), 1.0),
-            "positions": Part((self.n, width), 1.0),
-            "attention": Part((depth, width, 3 * width), width**-0.5),
-            "merge": Part((depth, width, width), 0.5 * width**-0.5),
-            "up": Part((depth, width, 4 * width), width**-0.5),
-            "biases": Part((depth, 4 * width)),
-            "down": Part((depth, 4 * width, width), 0.25 * width**-0.5),
-            "readout": Part((width, self.channels)),
-            "offsets": Part((self.channels,)),
+            "embedding": WeightSpec((self.channels, width), 1.0),
+            "positions": WeightSpec((self.n, width), 1.0),
+            "attention": WeightSpec((depth, width, 3 * width), width**-0.5),
+            "merge": WeightSpec((depth, width, width), 0.5 * width**-0.5),
+            "up": WeightSpec((depth, width, 4 * width), width**-0.5),
+            "biases": WeightSpec((depth, 4 * width)),
+            "down": WeightSpec((depth, 4 * width, width), 0.25 * width**-0.5),
+            "readout": WeightSpec((width, self.channels)),
+            "offsets": WeightSpec((self.channels,)),
         }
 
     @property
@@ -41,4 +41,4 @@ class Transformer(Network):
         return attend(self.layers(weights), tokens)
 
     def layers(self, weights: Weights) -> Attention:
-        return Attention(self._heads, *(weights[name] for name in self.parts))
+        return Attention(self._heads, *(weights[name] for name in self.weight_specs))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import SiteNetworks
-from metavmc.engine.networks.autoregressive.network import Network, Part, Weights
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec
 from metavmc.engine.networks.autoregressive.sites import Sites
 
 
@@ -42,13 +42,13 @@ class TwoBo(Network):
         if self._gradient_kernel:  # It holds only one site's activations.
             self.gradient_batch = max(self.gradient_batch, 128)
 
-    def _parts(self) -> dict[str, Part]:
+    def _weight_specs(self) -> dict[str, WeightSpec]:
         self.reach, self.hidden = max(1, self.sites.frontier), self.width * (self.depth - 1)
         return {
-            "direct": Part((self.n, 1, self.reach)),
-            "inner": Part((self.n, self.hidden, self.reach), 0.5 * self.reach**-0.5),
-            "biases": Part((self.n, 1 + self.hidden)),
-            "readout": Part((self.n, self.hidden)),
+            "direct": WeightSpec((self.n, 1, self.reach)),
+            "inner": WeightSpec((self.n, self.hidden, self.reach), 0.5 * self.reach**-0.5),
+            "biases": WeightSpec((self.n, 1 + self.hidden)),
+            "readout": WeightSpec((self.n, self.hidden)),
         }
 
     @property

@@ -48,7 +48,7 @@ from metavmc.spec.starts import Start, StartInfo
 
 _TRAINING, _SAMPLES, _CHECKING, _COOLING = 0.3, 0.15, 0.04, 0.03
 """Shares of the budget, for each beta."""
-_PASSING = 0.3
+_PASSING_FACTOR = 0.3
 """A factor on the work at the betas that sequential tempering only passes through."""
 _STEPS = 1000
 """Training steps at an effort of 1, if the budget allows."""
@@ -113,12 +113,11 @@ class Trainer:
         self._architecture, self._networks = initial.networks(options, sites, options.block_size)
         self._sequential, self._has_blocks = spec.method == "sequential_tempering", len(self._networks) > 1
         asks_for_fit = self._sequential or options.training == "likelihood" or bool(options.block_size)
-        self._fits = asks_for_fit or self._has_blocks
-        self._draws = -(-options.samples // options.population) if self._fits else 1
+        self._by_likelihood = asks_for_fit or self._has_blocks
+        self._draws = -(-options.samples // options.population) if self._by_likelihood else 1
         self._sizes = [network.size for network in self._networks]
-        needed = 4 * (self._draws + 2) * options.population * system.n + 8 * len(self._betas) * sum(
-            self._sizes
-        )
+        sample_bytes = 4 * (self._draws + 2) * options.population * system.n
+        needed = sample_bytes + 8 * len(self._betas) * sum(self._sizes)
         require_memory(needed, "lower neural.samples or neural.population, or use fewer betas")
         self._population = ReferencePopulation(
             spec, system, sites, options.population, key, saved.population if saved else None
@@ -142,8 +141,10 @@ class Trainer:
         for index, betas in enumerate(pairwise([0.0, *self._ladder()])):
             if not (self._sequential and index):
                 yield TrainerStage(Trainer._cool, *betas)
-            yield from (TrainerStage(each, *betas) for each in (fitting if self._fits else variational))
-            if self._fits:
+            yield from (
+                TrainerStage(each, *betas) for each in (fitting if self._by_likelihood else variational)
+            )
+            if self._by_likelihood:
                 yield from (TrainerStage(Trainer._fit, *betas, block) for block in range(len(self._networks)))
             if betas[1] in self._betas:
                 yield from (TrainerStage(each, *betas) for each in (Trainer._anneal, Trainer._report))
@@ -170,8 +171,8 @@ class Trainer:
     def _stage_key(self) -> int:
         return int(self._rng(3).integers(2**63))
 
-    def _share(self, beta: float) -> float:
-        return 1.0 if beta in self._betas else _PASSING
+    def _work_factor(self, beta: float) -> float:
+        return 1.0 if beta in self._betas else _PASSING_FACTOR
 
     def _auto_steps(self, share: float = 1.0) -> int:
         cost = sum(network.step_cost(self._options.batch) for network in self._networks)
@@ -182,7 +183,7 @@ class Trainer:
             return 0
         if self._options.steps != "auto":
             return self._options.steps
-        return 0 if beta in self._stored_betas else self._auto_steps(self._share(beta))
+        return 0 if beta in self._stored_betas else self._auto_steps(self._work_factor(beta))
 
     def _proposals(self, parameters: Tensor | None, beta: float) -> Proposals:
         """None before there are any weights."""
@@ -199,8 +200,8 @@ class Trainer:
 
     def _population_moves(self, stage: TrainerStage) -> tuple[float, Proposals, float]:
         """The beta, the networks and the work with which the population settles and collects."""
-        proposals = self._current() if self._sequential or not self._fits else ()
-        share = self._share(stage.beta) * _SAMPLES if self._fits else _CHECKING
+        proposals = self._current() if self._sequential or not self._by_likelihood else ()
+        share = self._work_factor(stage.beta) * _SAMPLES if self._by_likelihood else _CHECKING
         return stage.beta, proposals, share * self._budget
 
     def _settle(self, stage: TrainerStage) -> bool:
@@ -221,7 +222,7 @@ class Trainer:
 
     def _schedule(self, network: Network, beta: float, steps: int, warm: bool = False) -> TrainingSchedule:
         factors = WARM_FACTOR if self.state.rate_factors is None else self.state.rate_factors
-        usual = network.rate * (network.fit_factor if self._fits else 1) * (factors if warm else 1.0)
+        usual = network.rate * (network.fit_factor if self._by_likelihood else 1) * (factors if warm else 1.0)
         rate = unless_auto(self._options.learning_rate) or usual
         return TrainingSchedule(beta, steps, rate, self._stage_key(), warm)
 
@@ -292,10 +293,10 @@ class Trainer:
             beta,
             proposal,
             *proposal.draw(count, stream, self._threads),
-            held_out if self._fits else population.samples,
+            held_out if self._by_likelihood else population.samples,
             annealing.estimate() if annealing and population.mixed else None,
             population.mixed,
-            faults.mean_nll([proposal], fitted, self._threads) if self._fits else None,
+            faults.mean_nll([proposal], fitted, self._threads) if self._by_likelihood else None,
             second[0].draw(faults.DRAWS // 8, stream)[0] if second else None,
         )
 
