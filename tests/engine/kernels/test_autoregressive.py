@@ -11,7 +11,7 @@ from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.architectures import NETWORKS
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Sites
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.spec.problems import Coloring, Ising
 
 TRITON = Backend("triton", torch.device("cuda" if torch.cuda.is_available() else "cpu"))
@@ -25,7 +25,7 @@ def assert_backends_agree(build, states):
         network, parameters = build(backend)
         given = np.random.default_rng(0).integers(network.states, size=(states, network.n))
         values = network.sites.tensor(given, torch.int8)
-        logs = Proposal(network, parameters, BETA).redraw(values, 1, Stream(backend, -5))
+        logs = Proposal(network, parameters, BETA).redraw(values, 1, DeviceStream(backend, -5))
         exact = network.log_probabilities(parameters, BETA, values)
         torch.testing.assert_close(logs, exact, atol=1e-5 * network.n, rtol=0)
         drawn.append(values.cpu().numpy())
@@ -68,8 +68,8 @@ def test_kernels_handle_a_boundary_and_sizes_beyond_one_tile(name, depth, width,
 
 @pytest.mark.parametrize("backend", [TORCH, TRITON], ids=["torch", "triton"])
 def test_uniforms_are_the_same_everywhere(backend):
-    numbers = Stream(backend, 3).uniforms(1500).cpu()
-    assert torch.equal(numbers, Stream(NUMBA, 3).uniforms(1500))
+    numbers = DeviceStream(backend, 3).uniforms(1500).cpu()
+    assert torch.equal(numbers, DeviceStream(NUMBA, 3).uniforms(1500))
     assert abs(numbers.mean() - 0.5) < 4 * (12 * 1500) ** -0.5
 
 
@@ -82,7 +82,7 @@ def launches():
         NETWORKS["made"](spins, 3),
         *(NETWORKS[name](colors) for name in ("shared", "gade")),
     ]:
-        Proposal(network, torch.zeros(network.size), BETA).draw(256, Stream(backend, 0))
+        Proposal(network, torch.zeros(network.size), BETA).draw(256, DeviceStream(backend, 0))
 
 
 def test_kernels_compile_for_a_gpu_and_fit_its_registers():

@@ -11,7 +11,7 @@ from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.architectures import NETWORKS
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Sites
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.spec.neural import SPIN_NETWORKS
 from metavmc.spec.problems import Coloring, Ising
 
@@ -52,7 +52,7 @@ def all_values(network):
 def assert_consistent(network, parameters, beta):
     """Draws, scores one by one and in a batch, and the differentiable pass all agree, and sum to 1."""
     proposal = Proposal(network, parameters, beta)
-    values, logs = proposal.draw(1000, Stream(NUMBA, 0))
+    values, logs = proposal.draw(1000, DeviceStream(NUMBA, 0))
     np.testing.assert_allclose(proposal.score(values), logs, atol=1e-5)
     np.testing.assert_allclose(
         torch.cat([proposal.score(one[None]) for one in values[:40]]), logs[:40], atol=1e-5

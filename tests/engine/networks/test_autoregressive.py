@@ -9,10 +9,10 @@ from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.conditioned import conditioned_parameters, first_map
 from metavmc.engine.networks.autoregressive.mean_field import CurieWeissNetwork
-from metavmc.engine.networks.autoregressive.network import before
+from metavmc.engine.networks.autoregressive.network import exclusive_cumsum
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Sites
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.networks.autoregressive.twobo import TwoBo
 from metavmc.engine.sampling.neural.faults import acceptances
 from metavmc.engine.sampling.neural.objectives import variational
@@ -31,7 +31,7 @@ def test_a_network_is_normalised_and_scores_its_draws_alike_before_and_after_tra
         initial, schedule = parameters.clone(), TrainingSchedule(BETA, 40, network.rate, key=0)
         assert VariationalTraining(network, parameters, schedule, Neural(annealing=0), BETA).advance(1e30)
         first, last = (
-            variational(network, own[None, None], BETA, 1000, Stream(NUMBA, 1)).q
+            variational(network, own[None, None], BETA, 1000, DeviceStream(NUMBA, 1)).q
             for own in (initial, parameters)
         )
         assert last.mean() < first.mean() or first.std() < 0.01  # One begins at its optimum.
@@ -53,7 +53,7 @@ def test_a_logit_depends_on_earlier_sites_alone(form, problem):
 def test_draws_follow_the_probabilities(form, problem):
     network, parameters = network_for(form, problem)
     proposal, shape = Proposal(network, parameters / 2, BETA), (network.states,) * network.n
-    codes = np.ravel_multi_index(proposal.draw(20_000, Stream(NUMBA, 1))[0].numpy().T, shape)
+    codes = np.ravel_multi_index(proposal.draw(20_000, DeviceStream(NUMBA, 1))[0].numpy().T, shape)
     expected = proposal.score(all_values(network)).exp().numpy()
     assert (
         chisquare(np.bincount(codes, minlength=len(expected)), 20_000 * expected / expected.sum()).pvalue
@@ -96,7 +96,7 @@ def test_the_full_hessian_is_that_of_the_exact_free_energy(form):
 
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         exact = torch.autograd.functional.vhp(free_energy, parameters, direction)[1]
-    drawn = variational(network, parameters[None, None], BETA, 20_000, Stream(NUMBA, 0))
+    drawn = variational(network, parameters[None, None], BETA, 20_000, DeviceStream(NUMBA, 0))
     assert (drawn.hessian_product(direction[None, None], True)[0, 0] - exact).norm() < 0.15 * exact.norm()
 
 
@@ -105,7 +105,7 @@ def test_the_curie_weiss_form_is_exact(field):
     solved = curie_weiss(100, field)
     system = system_of(solved.problem)
     network = CurieWeissNetwork(Sites.of(system))
-    q = variational(network, torch.zeros(1, 1, 0), 2.0, 200, Stream(NUMBA, 0)).q
+    q = variational(network, torch.zeros(1, 1, 0), 2.0, 200, DeviceStream(NUMBA, 0)).q
     np.testing.assert_allclose(q + 2.0 * system.offset, -solved.moments(2.0)[0], atol=1e-4)
 
 
@@ -134,7 +134,7 @@ def test_a_map_gives_the_same_distribution_when_spins_are_flipped_with_their_cou
 @pytest.mark.parametrize("n", [1, 16, 300])
 def test_sums_before_each_site(n):
     terms = torch.randint(9, (n, 2, 3)).float()
-    assert torch.equal(before(terms), terms.cumsum(0) - terms)
+    assert torch.equal(exclusive_cumsum(terms), terms.cumsum(0) - terms)
 
 
 def test_acceptances_are_the_mean_of_the_metropolis_rule():

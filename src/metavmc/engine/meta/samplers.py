@@ -18,7 +18,7 @@ from metavmc.engine.networks.autoregressive.conditioned import conditioned_param
 from metavmc.engine.networks.autoregressive.initial import InitialWeights
 from metavmc.engine.networks.autoregressive.network import Network, one_torch_thread
 from metavmc.engine.networks.autoregressive.sites import Sites
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import stop_condition, stop_point, stopping_when
@@ -43,7 +43,7 @@ class _Task(NamedTuple):
     offset: float
     """Of its problem's energy."""
     rng: Generator
-    stream: Stream
+    stream: DeviceStream
 
 
 class SamplerFamily:
@@ -87,7 +87,7 @@ class SamplerFamily:
                 raise InvalidInputError(
                     "ensemble: one set of weights needs graphs of one shape; use network made"
                 )
-            return work(_Task(network, system.offset, rng, Stream(backend, int(rng.integers(2**63)))))
+            return work(_Task(network, system.offset, rng, DeviceStream(backend, int(rng.integers(2**63)))))
 
         return list((in_parallel if launchers(backend) > 1 else map)(one, indices))
 

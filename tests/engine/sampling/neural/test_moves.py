@@ -14,7 +14,7 @@ from metavmc.engine.mcmc.systems import system_of
 from metavmc.engine.networks.autoregressive.made import Made
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Sites
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.networks.autoregressive.twobo import TwoBo
 from metavmc.spec.problems import Ising, MaxCut, Qubo
 
@@ -71,7 +71,9 @@ def test_beta_does_not_scale_the_ratio_of_a_lopsided_proposal():
     parameters = torch.zeros(network.size)
     network.weights(parameters, 1)["biases"][:] = math.log(0.8 / 0.2)
     lopsided = Proposal(network, parameters, 1)
-    assert (lopsided.draw(4000, Stream(NUMBA, 0))[0] == 0).float().mean() == pytest.approx(0.8, abs=0.01)
+    assert (lopsided.draw(4000, DeviceStream(NUMBA, 0))[0] == 0).float().mean() == pytest.approx(
+        0.8, abs=0.01
+    )
     # All down is proposed once in 15,625 moves, so the chains start in equilibrium and must stay there.
     system, rng, everything = system_of(ring), np.random.default_rng(0), all_states(ring)
     weights = [softmax(-beta * energies_of(ring, everything)) for beta in betas]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import NestedSigmoids, Table
 from metavmc.engine.kernels.autoregressive.reference import pair_terms
-from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec, before
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec, exclusive_cumsum
 
 
 class CurieWeissNetwork(Network):
@@ -24,7 +24,9 @@ class CurieWeissNetwork(Network):
         return self.n * (4 + self.n // 64)
 
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
-        return self.layers(weights).logits.gather(1, before((inputs[:, 0] < 0).float()).long())[:, None]
+        return self.layers(weights).logits.gather(1, exclusive_cumsum((inputs[:, 0] < 0).float()).long())[
+            :, None
+        ]
 
     def layers(self, weights: Weights) -> Table:
         n, table = self.n, np.zeros((self.n, self.n), np.float32)
@@ -70,7 +72,7 @@ class SkNetwork(Network):
 
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
         layers, (rows, cols) = self.layers(weights), self._problem[2]
-        local = layers.fields + before(layers.couplings[..., None] * inputs)
+        local = layers.fields + exclusive_cumsum(layers.couplings[..., None] * inputs)
         own = layers.biases + layers.own * local.diagonal().T
         return own.index_add(0, rows, pair_terms(layers, local[rows, cols], slice(None)))[:, None]
 

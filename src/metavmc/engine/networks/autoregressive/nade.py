@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from metavmc.engine.kernels.autoregressive.layers import RunningSum
-from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec, before
+from metavmc.engine.networks.autoregressive.network import Network, Weights, WeightSpec, exclusive_cumsum
 
 
 class Nade(Network):
@@ -26,7 +26,7 @@ class Nade(Network):
         return self.size + 20 * self.n * self.width  # A sigmoid costs as much as some twenty.
 
     def logits(self, weights: Weights, inputs: Tensor) -> Tensor:
-        hidden = (weights["start"] + before(weights["inward"] @ inputs)).sigmoid_()
+        hidden = (weights["start"] + exclusive_cumsum(weights["inward"] @ inputs)).sigmoid_()
         biases = weights["biases"] - 0.5 * weights["outward"].sum(2, keepdim=True)
         return biases.baddbmm(weights["outward"], hidden)
 

@@ -53,7 +53,7 @@ def named_weights(specs: dict[str, WeightSpec], parameters: Tensor) -> Weights:
     return {name: own.view(spec.shape) for (name, spec), own in zip(specs.items(), flat, strict=True)}
 
 
-def before(terms: Tensor) -> Tensor:
+def exclusive_cumsum(terms: Tensor) -> Tensor:
     """For each site, the sum of the terms of the sites before it."""
     # Products with a small triangle are several times as fast as cumsum along this axis.
     size = min(len(terms), _SCANNED)
@@ -61,7 +61,11 @@ def before(terms: Tensor) -> Tensor:
         -1, size, terms[0].numel()
     )
     triangle = terms.new_ones(size, size).tril(-1).expand(len(runs), -1, -1)
-    sums = triangle @ runs if len(runs) == 1 else torch.baddbmm(before(runs.sum(1))[:, None], triangle, runs)
+    sums = (
+        triangle @ runs
+        if len(runs) == 1
+        else torch.baddbmm(exclusive_cumsum(runs.sum(1))[:, None], triangle, runs)
+    )
     return sums.flatten(0, 1)[: len(terms)].view(terms.shape)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from metavmc.engine.kernels.autoregressive.layers import Draw
 from metavmc.engine.networks.autoregressive.network import Network
 from metavmc.engine.networks.autoregressive.sites import Values
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 
 
 class Proposal:
@@ -21,16 +21,16 @@ class Proposal:
         self._layers = network.layers(network.weights(parameters.detach(), beta))
         self._kernel: Draw[Any] = getattr(network.kernels, network.kernel)
 
-    def draw(self, count: int, stream: Stream, threads: int = 1) -> tuple[Values, Tensor]:
+    def draw(self, count: int, stream: DeviceStream, threads: int = 1) -> tuple[Values, Tensor]:
         """States of a network without a boundary, and their log-probabilities."""
         values = torch.zeros((count, self.network.n), dtype=torch.int8, device=self.network.device)
         return values, self.redraw(values, 0, stream, threads)
 
     def score(self, values: Values, threads: int = 1) -> Tensor:
-        relative, unused = self.network.relative(values).contiguous(), Stream(self.sites.backend, 0)
+        relative, unused = self.network.relative(values).contiguous(), DeviceStream(self.sites.backend, 0)
         return self._run(relative, len(values), unused, threads).add_(self.network.log_first)
 
-    def redraw(self, values: Values, kept: int, stream: Stream, threads: int = 1) -> Tensor:
+    def redraw(self, values: Values, kept: int, stream: DeviceStream, threads: int = 1) -> Tensor:
         """Draw all but the first `kept` states anew, in place and given their boundaries. Score them all."""
         network, offered = self.network, values[kept:]
         if not self.sites.symmetric:
@@ -44,7 +44,7 @@ class Proposal:
         )
         return logs.add_(network.log_first)
 
-    def _run(self, values: Values, kept: int, stream: Stream, threads: int) -> Tensor:
+    def _run(self, values: Values, kept: int, stream: DeviceStream, threads: int) -> Tensor:
         network, size = self.network, self.network.draw_batch
         kernel: Callable[..., Tensor] = partial(self._kernel, self._layers, network.channels)
         if values.shape[0] <= size and not network.site_cost:

@@ -9,7 +9,7 @@ _INCREMENT = -0x61C8864680B583EB
 """The golden ratio in 64 bits. The kernels hash each key of the sequence."""
 
 
-class Stream:
+class DeviceStream:
     def __init__(self, backend: Backend, key: int) -> None:
         self.key = torch.full((), key, dtype=torch.int64, device=backend.device)
         self._kernels = backend.autoregressive

@@ -14,7 +14,7 @@ from metavmc.engine.mcmc.replicas import Replicas
 from metavmc.engine.mcmc.sampler import moves_for
 from metavmc.engine.mcmc.systems import System
 from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.runtime.replay import Replayed
 from metavmc.spec.sampling import Update
 
@@ -39,7 +39,9 @@ def balanced_sweeps(system: System, proposals: Proposals, chains: int) -> int:
     return int(np.clip(sweeps, 1, _MOST_SWEEPS))
 
 
-def redraw(states: Tensor, beta: float, proposal: Proposal, stream: Stream, resolution: float) -> Tensor:
+def redraw(
+    states: Tensor, beta: float, proposal: Proposal, stream: DeviceStream, resolution: float
+) -> Tensor:
     """Offer each chain of `states` (group, site, lane) a new state, in place. Give those that accepted.
 
     A chain goes from s to s' with the probability `min(1, exp(-beta (E' - E)) g(s) / g(s'))`. A block's
@@ -55,7 +57,10 @@ def redraw(states: Tensor, beta: float, proposal: Proposal, stream: Stream, reso
 
 
 def _redraw_all(
-    rungs: list[tuple[Tensor, float, Proposals]], stream: Stream, resolution: float, counts: list[Tensor]
+    rungs: list[tuple[Tensor, float, Proposals]],
+    stream: DeviceStream,
+    resolution: float,
+    counts: list[Tensor],
 ) -> None:
     accepted, offered, rejections, longest = counts
     each = [redraw(states, beta, one, stream, resolution) for states, beta, own in rungs for one in own]
@@ -76,7 +81,7 @@ class NeuralMove:
         rungs = list(
             zip(torch.as_tensor(replicas.states[0]), replicas.betas.tolist(), proposals, strict=True)
         )
-        self._stream = Stream(system.backend, self._key)
+        self._stream = DeviceStream(system.backend, self._key)
         step = partial(_redraw_all, rungs, self._stream, system.resolution, list(counts))
         self._step = Replayed(step, system.backend.device)
 

@@ -9,7 +9,7 @@ from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.networks.autoregressive.network import Network
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Values
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.vmc.optimizers import Moments
 from metavmc.errors import DivergedError, InvalidInputError
 
@@ -55,7 +55,12 @@ class Drawn(WeightedStates):
 
 
 def variational(
-    network: Network, parameters: Tensor, beta: float | Tensor, count: int, stream: Stream, threads: int = 1
+    network: Network,
+    parameters: Tensor,
+    beta: float | Tensor,
+    count: int,
+    stream: DeviceStream,
+    threads: int = 1,
 ) -> Drawn:
     """Wu, Wang and Zhang, arXiv:1809.10606."""
     values, logs = Proposal(network, parameters[0, 0], beta).draw(count, stream, threads)
@@ -71,7 +76,7 @@ def likelihood(
     values: Values,
     l2: float,
     dropout: float,
-    stream: Stream,
+    stream: DeviceStream,
     threads: int = 1,
 ) -> WeightedStates:
     kept, count = None, len(values)

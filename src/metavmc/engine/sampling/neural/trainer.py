@@ -26,7 +26,7 @@ from metavmc.engine.networks.autoregressive.initial import InitialWeights
 from metavmc.engine.networks.autoregressive.network import Network, one_torch_thread
 from metavmc.engine.networks.autoregressive.proposal import Proposal, Proposals
 from metavmc.engine.networks.autoregressive.sites import Sites, Values
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.problems.repeats import digest
 from metavmc.engine.runtime.memory import require_memory
 from metavmc.engine.sampling.neural import faults
@@ -284,7 +284,7 @@ class Trainer:
 
     def _diagnosis(self, beta: float) -> faults.Diagnosis:
         (proposal,), (fitted, held_out), population = self._current(), self._split(), self.state.population
-        stream, annealing = Stream(self._system.backend, self._stage_key()), self.state.annealing
+        stream, annealing = DeviceStream(self._system.backend, self._stage_key()), self.state.annealing
         affordable = _CHECKING * self._budget / proposal.network.draw_cost(faults.DRAWS)
         count = int(faults.DRAWS * np.clip(affordable, 1 / 8, np.clip(4 * self._spec.effort, 1, 4)))
         second = self._proposals(self.state.second, beta)

@@ -12,7 +12,7 @@ from torch import Tensor
 from metavmc.engine.networks.autoregressive.network import Network
 from metavmc.engine.networks.autoregressive.proposal import Proposal
 from metavmc.engine.networks.autoregressive.sites import Values
-from metavmc.engine.networks.autoregressive.stream import Stream
+from metavmc.engine.networks.autoregressive.stream import DeviceStream
 from metavmc.engine.runtime.replay import Replayed
 from metavmc.engine.sampling.neural.objectives import WeightedStates, finite, likelihood, variational
 from metavmc.engine.vmc.optimizers import scaled_gradient
@@ -72,7 +72,7 @@ class Training(ABC):
     ) -> None:
         self.parameters, self._threads = parameters, 1
         self._network, self._schedule, self._options = network, schedule, options
-        self._stream, self._adam = Stream(network.sites.backend, schedule.key), Adam()
+        self._stream, self._adam = DeviceStream(network.sites.backend, schedule.key), Adam()
         moments = {name: torch.zeros_like(parameters) for name in ("mean", "square")}
         self.state = saved or TrainingState(moments, self._stream.key)
         self._stream.key = self.state.key
