@@ -189,7 +189,7 @@ def report_checks(outcomes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=14, help="for each family")
-    parser.add_argument("--seed", type=int, default=100, help="of each family's first run")
+    parser.add_argument("--seed", type=int, default=300, help="of each family's first run")
     parser.add_argument("--only", default="", metavar="PATTERN", help="of the families' names")
     parser.add_argument("--network", default="auto", help="as in quantum.network")
     parser.add_argument("--verbose", action="store_true", help="a line for each run")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from benchmarks.quantum_calibration import GAPPED
 from tests.engine.dense_paulis import dense, drawn, tune
 from tests.engine.hosts import Host
 from tests.engine.quantum.exact_states import diagonalised, of_occupations, rydberg_chain, xy_chain
@@ -139,3 +140,11 @@ def test_a_state_behind_a_high_barrier_widens_the_error_bars():
     solved = diagonalised(18, *of_occupations(linear, {(i, i + 1): 40 for i in range(0, 18, 2)}, -0.5))
     assert -0.99 < solved.mean("Z", [1]) < -0.9
     assert solved.worst_deviation(solve(solved).quantum)[0] < 5
+
+
+def test_tuning_goes_on_if_the_measurement_finds_the_tolerance_missed():
+    # At step 80, the samples of this run miss the rare states that hold most of its variance.
+    solved = GAPPED["blockade, below the order"](np.random.default_rng(211))
+    found = solve(solved, seed=211)
+    assert found.quantum.v_score < 3e-4
+    assert found.value == pytest.approx(solved.energy, rel=2e-4)

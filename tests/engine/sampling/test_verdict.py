@@ -146,5 +146,5 @@ def test_the_free_energy_has_no_bias_across_a_transition():
     [("cold glass, local", 800), ("cold glass, local", 700118), ("on the edge of mixing", 911)],
 )
 def test_a_side_valley_that_no_draw_visits_is_not_overlooked(family, seed):
-    # Each glass has a tenth of its weight in a valley that random starts miss, or leave during the burn-in.
+    # Each glass has weight in a side valley that random starts miss, or leave during the burn-in.
     assert not calibration.trial(calibration.RIGGED[family], seed).converged

@@ -32,6 +32,7 @@ _CORRECTION_ERROR = 0.25
 """The share of a correction that goes into the error: for its second order, and for paths that end early."""
 _ENERGY_BIAS_FACTOR = 1.5
 """The projection finds at least two thirds of the energy's bias. The rest decays within a time step."""
+_TOLERANCE_SLACK = 3
 _LANCZOS_ERROR = 1e-4
 _MOST_PROJECTED_V_SCORE = 0.03
 """Past this, a network is too far from the ground state for a correction of first order."""
@@ -48,10 +49,15 @@ class Assessment:
     doubts: list[Doubt]
     notes: tuple[str, ...] = ()
 
-    @property
-    def needs_steps(self) -> bool:
-        """Whether more steps could make it converge."""
-        return bool(self.doubts) and not any(doubt.permanent for doubt in self.doubts)
+    def needs_steps(self, tolerance: float) -> bool:
+        """Whether more steps could make it converge, or tuning only seemed to have reached the tolerance.
+
+        A few steps' samples can miss rare states, and with them most of the variance.
+        """
+        if self.doubts:
+            return not any(doubt.permanent for doubt in self.doubts)
+        own = self.evidence
+        return own.exact is None and v_score(own.n, own.variance, own.scale) > _TOLERANCE_SLACK * tolerance
 
     @property
     def needs_accuracy(self) -> bool:
@@ -176,7 +182,7 @@ def assess_by_projection(
     evidence = _evidence(pool, task, measured)
     found = Assessment(task, measured, evidence, list(doubts(evidence)))
     is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _MOST_PROJECTED_V_SCORE
-    if pool.signed or is_far or (may_go_on and found.needs_steps):
+    if pool.signed or is_far or (may_go_on and found.needs_steps(pool.settings.tolerance)):
         return found
     spreads = np.maximum(_rival_spreads(pool, measured, rivals), pool.tunnelling / 2)
     conclude = partial(_with_projection, pool, found, spreads)
