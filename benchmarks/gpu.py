@@ -113,7 +113,7 @@ def worker(device, tiny):
     """The service starts a worker on each GPU."""
     glass = {"ensemble": {"type": "sk", "n": 10 if tiny else 60}}
     ring = {"ensemble": {"type": "transverse_ising", "shape": [4 if tiny else 20]}}
-    training = {"ensemble": glass["ensemble"], "outer_steps": 5, "validation_tasks": 2}
+    training = {"ensemble": glass["ensemble"], "search": False, "outer_steps": 5, "validation_tasks": 2}
     jobs = {
         "fine_tune": [{"problems": [glass], "steps": 10}, {"problems": [ring], "steps": 10}],
         "match": [{"problem": glass}, {"problem": ring}],

@@ -24,7 +24,7 @@ def measure(client, file, best_known):
     family = {"type": "perturbed_graph", "base": graph, "sigma": 0.3}
     for conditioned in (True, False):
         trained, training = timed(
-            client, {"kind": "meta_train", "ensemble": family, "conditioned": conditioned}
+            client, {"kind": "meta_train", "ensemble": family, "conditioned": conditioned, "search": False}
         )
         job = {"kind": "fine_tune", "problems": [graph, {"ensemble": family, "count": 8}], "steps": 15}
         job["initialization"] = trained.initialization.id

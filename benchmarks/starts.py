@@ -32,7 +32,13 @@ def solve(problems, **settings):
 
 
 def train(ensemble, seed=0, **settings):
-    job = {"kind": "meta_train", "ensemble": ensemble, "seed": seed, "initialization": "random"}
+    job = {
+        "kind": "meta_train",
+        "ensemble": ensemble,
+        "seed": seed,
+        "initialization": "random",
+        "search": False,
+    }
     return metavmc.run(job | settings, store=STORE).initialization.id
 
 

@@ -1,4 +1,4 @@
-"""The main job, end to end over HTTP: learn a start, fetch it, and fine-tune it on unseen graphs.
+"""The main job, end to end over HTTP: train on a drifting graph, and solve unseen versions of it sooner.
 
 It runs its own service on a throwaway data folder. Usage: make demo
 """
@@ -6,45 +6,43 @@ It runs its own service on a throwaway data folder. Usage: make demo
 import os
 import tempfile
 import time
-
-import numpy as np
+from statistics import geometric_mean
 
 import metavmc
 from metavmc.cli.local import service_url
 
-FAMILY = {"type": "perturbed_graph", "n": 50, "sigma": 0.3}
-UNSEEN = [{"ensemble": FAMILY, "count": 32, "seed": 2024}]
-STEPS = 15
+BASE = {"ensemble": {"type": "random_regular", "n": 5000, "d": 5}, "seed": 0}
+FAMILY = {"type": "perturbed_weights", "base": BASE, "sigma": 0.05}
+TRAINING_SECONDS, SOLVING_SECONDS, GRAPHS = 10, 0.2, 4
+
+
+def solve(client: metavmc.Client, graph: int, start: str, **settings: float) -> tuple[float, float]:
+    """The cut and the seconds of compute."""
+    job = {"kind": "fine_tune", "problems": [{"ensemble": FAMILY, "seed": graph}], "initialization": start}
+    result = client.run(job | {"bound": False} | settings)
+    return result.values[0], result.timing.compute_seconds
 
 
 def main(client: metavmc.Client) -> None:
-    print("1. Meta-training one set of weights on noisy copies of a 50-vertex graph (sigma 0.3)", flush=True)
-    training = {"kind": "meta_train", "name": "demo", "ensemble": FAMILY, "conditioned": False, "seed": 0}
-    trained = client.run(training, progress=True)
-    print(f"   {trained.outer_steps} outer steps in {trained.timing.compute_seconds:.1f} s")
+    print(
+        f"1. Training for {TRAINING_SECONDS} s on a 5,000-vertex graph whose weights drift by 5%", flush=True
+    )
+    training = {"kind": "meta_train", "name": "demo", "ensemble": FAMILY, "time_limit": TRAINING_SECONDS}
+    scores = client.run(training | {"seed": 0}, progress=True).scores
+    if scores and scores.speedup:
+        print(f"   It reports a speedup of {scores.speedup:.1f}")
 
-    print("2. Fetching the start")
-    weights = client.initializations.weights(trained.initialization)
-    print("   " + ", ".join(f"{name} {tensor.shape}" for name, tensor in sorted(weights.items())))
-
-    print(f"3. Fine-tuning on 32 unseen graphs for {STEPS} steps, with no refinement", flush=True)
-    tuning = {"kind": "fine_tune", "problems": UNSEEN, "bound": False, "seed": 1}
-    means = {}
-    for label, start in {"learned": "demo", "random": "random"}.items():
-        result = client.run(
-            tuning | {"initialization": start, "steps": STEPS, "refine": False}, progress=True
+    print(f"2. Timing both searches to the cut that the untrained one has after {SOLVING_SECONDS} s\n")
+    print(f"{'unseen graph':<14}{'cut':<10}{'untrained':<12}trained", flush=True)
+    ratios = []
+    for graph in range(1, GRAPHS + 1):
+        cut, _ = solve(client, graph, "builtin", time_limit=SOLVING_SECONDS, seed=1)
+        untrained, trained = (
+            solve(client, graph, start, target=cut, seed=2)[1] for start in ("builtin", "demo")
         )
-        means[label] = np.array([problem.variational.mean for problem in result.problems])
-
-    print("4. Annealing the same graphs, for their best cuts", flush=True)
-    annealed = client.run(tuning | {"initialization": "demo"}, progress=True)
-    best = np.array([problem.value for problem in annealed.problems])
-
-    print(f"\n{'start':<10}{'mean cut':<12}share of the best cut found")
-    for label, mean in means.items():
-        share = mean / best
-        error = share.std(ddof=1) / np.sqrt(len(share))
-        print(f"{label:<10}{mean.mean():<12.1f}{share.mean():.4f} +- {error:.4f}")
+        ratios.append(untrained / trained)
+        print(f"{graph:<14}{cut:<10.1f}{f'{1000 * untrained:.0f} ms':<12}{1000 * trained:.0f} ms", flush=True)
+    print(f"\nThe trained search was {geometric_mean(ratios):.1f} times as fast, as a geometric mean.")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,22 @@ def test_a_ground_state_shows_its_checks(cli):
     assert {"value", "converged", "exact", "V-score", "energy scale", "mean ZZ", "stopped by"} <= names
 
 
+def test_solve_begins_from_earlier_answers_and_adds_to_a_start(cli):
+    Path("mon.csv").write_text("source,target\na,b\nb,c\nc,d\n")
+    Path("tue.csv").write_text("source,target\nc,b\nb,a\n")
+    learning = ("--initialization", "stream", "--update")
+    first = json.loads(cli("solve", "mon.csv", *learning, "--json").out)
+    assert re.search(
+        r"^updated start +stream@2$", cli("solve", "mon.csv", *learning, "-o", "cut.csv").out, re.M
+    )
+    for source in ("cut.csv", first["job_id"], f"{first['job_id']}:0"):
+        (answer,) = answers(cli("solve", "tue.csv", "--initial-solutions", source, "--json"))
+        assert answer["stage_values"]["initial"] == 2
+    held = cli("solve", "mon.csv", "tue.csv", "--fix", "a=1", "--fix", "b=1", "--target", "2,2")
+    assert "The target was not reached in 1 of 2 problems." in held.out
+    assert "LABEL=VALUE" in cli("solve", "mon.csv", "--fix", "a", code=2).err
+
+
 def test_solve_takes_many_files_in_one_job(cli):
     Path("small.qubo").write_text(QUBO)
     assert [answer["value"] for answer in answers(cli("solve", "ring.txt", "small.qubo", "--json"))] == [

@@ -22,10 +22,11 @@ def test_submit_poll_and_fetch(run, tmp_path):
     assert import_start(file.read_bytes()).info.n == 50
 
 
-def test_the_demo_shows_the_learned_start_ahead(run):
-    rows = re.findall(r"^(learned|random) +\S+ +(\S+) \+-", run("python", ROOT / "examples/demo.py"), re.M)
-    shares = {start: float(share) for start, share in rows}
-    assert shares["random"] < 0.975 <= shares["learned"] <= 1
+def test_the_demo_times_both_searches_on_unseen_graphs(run):
+    printed = run("python", ROOT / "examples/demo.py")
+    cuts = re.findall(r"^\d +(\S+) +\d+ ms +\d+ ms$", printed, re.M)
+    assert len(set(cuts)) == 4
+    assert "times as fast" in printed
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

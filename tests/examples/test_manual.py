@@ -27,10 +27,10 @@ def reached_the_goal(page, printed, names):
     """What each page's prose claims of its results, beyond the assertions in its own code."""
     match Path(page).stem:
         case "related-graphs":
-            scores = dict(re.findall(r"^(daily|builtin|random)\S* +(\S+) \+- \S+ +ranked", printed, re.M))
-            assert float(scores["daily"]) == pytest.approx(float(scores["builtin"]), rel=0.01)
-            assert float(scores["random"]) < 0.8 * float(scores["daily"])
-            assert len(Path("cuts.csv").read_text().splitlines()) == 1 + 4 * 119
+            assert re.search(r"^speedup .* \(faster\)$", printed, re.M)
+            assert names["trained"].search.label == "daily@1"
+            assert names["untrained"].sweeps > 10 * names["trained"].sweeps
+            assert "daily@2" in printed
         case "qubo-file":
             assert re.findall(r"^value +(\S+)", printed, re.M) == [f"{names['answer'].value:.3f}"] * 2
         case "disorder-average":

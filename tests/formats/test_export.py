@@ -1,7 +1,11 @@
 import csv
 import io
 
-from metavmc.formats.export import solutions_csv
+import numpy as np
+import pytest
+
+from metavmc.errors import InvalidInputError
+from metavmc.formats.export import read_solutions, solutions_csv
 from metavmc.spec.results import ProblemResult
 
 
@@ -35,3 +39,31 @@ def test_each_kept_solution_has_a_column():
         ["0", "1", "1", "-1", "1"],
         ["1", "0", "-1", "", ""],
     ]
+
+
+@pytest.mark.parametrize(("n", "values"), [(501, [-1, 1]), (1000, [0]), (10_001, range(12))])
+def test_a_long_solution_has_the_same_rows(n, values):
+    solution = np.random.default_rng(0).choice(values, n).tolist()
+    assert rows({"n": n, "solution": solution})[1:] == [["0", str(k), str(solution[k])] for k in range(n)]
+
+
+def test_solutions_are_read_back_under_their_labels():
+    labels = ['a,"b"\nc', "東京", "=1+1", "'quoted", "-x", -7, ""]
+    result = ProblemResult(type="ising", sense="min", n=7, labels=labels, solution=[1, -1, 1, 1, -1, 1, 1])
+    expected = {str(label): value for label, value in result.assignment.items()}
+    assert read_solutions(solutions_csv([result, result])) == [expected, expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"source,target\na,b\n", "header"),
+        (b"variable,value\na,yes\n", "line 2: the value"),
+        (b"variable,value\na,1\na,0\n", "line 3: .* two values"),
+        (b"variable,value\n", "no rows"),
+        (b"\xff\xfe", "UTF-8"),
+    ],
+)
+def test_another_table_is_refused(text, message):
+    with pytest.raises(InvalidInputError, match=message):
+        read_solutions(text)

@@ -12,7 +12,8 @@ from metavmc.cli.delivery import Delivery
 from metavmc.cli.follow import Order, run_jobs
 from metavmc.cli.inputs import Family, Reading, check_readable
 from metavmc.cli.options import given, with_groups
-from metavmc.errors import InvalidInputError
+from metavmc.cli.solutions import fixed_values, initial_solutions, without_gone_names
+from metavmc.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from metavmc.client import Client
@@ -23,13 +24,31 @@ def solve(
     files: Annotated[list[Path] | None, Argument(help="Problem files, or - for standard input.")] = None,
     *,
     time_limit: Annotated[float | None, Option(help="Seconds of compute for the whole job.")] = None,
-    target: Annotated[float | None, Option(help="Stop at a value that is at least this good.")] = None,
+    target: Annotated[
+        str | None,
+        Option(metavar="FLOAT[,...]", help="Stop at a value at least this good; or one for each problem."),
+    ] = None,
     keep: Annotated[int | None, Option(help="Return this many of the best distinct solutions.")] = None,
     delivery: Delivery,
     reading: Reading,
     family: Family,
     count: Annotated[int | None, Option(help="Average over this many problems of the ensemble.")] = None,
     initialization: Annotated[str | None, start_option("auto, random, or a stored start.")] = None,
+    update: Annotated[
+        bool, Option("--update", help="Add the answers to that start, which is made if need be.")
+    ] = False,
+    initial: Annotated[
+        list[str] | None,
+        Option(
+            "--initial-solutions",
+            metavar="FILE|JOB[:INDEX]",
+            help="Begin from a solutions.csv, or from a job's answer.",
+        ),
+    ] = None,
+    fix: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL=VALUE|FILE", help="Hold a variable at a value. Repeat it for more."),
+    ] = None,
     steps: Annotated[int | None, Option(help="Steps that adapt the network.")] = None,
     samples: o.Samples = None,
     optimizer: o.Optimizer = None,
@@ -42,12 +61,18 @@ def solve(
     files = files or []
     if bool(files) == bool(family.ensemble) or (files and count is not None):
         raise InvalidInputError("name problem files, or else a family as in --ensemble sk --n 100 --count 32")
+    if update and (initialization in (None, "auto", "random")):
+        raise InvalidInputError("--update needs the name of a start in --initialization")
     check_readable(files)
+    targets, answers = target and target.split(","), initial_solutions(initial or ())
     spec = given(
         kind="fine_tune",
         problems=family.ensemble and [given(ensemble=family.body(reading), count=count)],
         time_limit=time_limit,
-        target=target,
+        target=targets if targets and targets[1:] else target,
+        fixed=fixed_values(fix or ()) or None,
+        initial_solutions=answers or None,
+        update=update or None,
         keep=keep,
         initialization=initialization,
         steps=steps,
@@ -59,7 +84,16 @@ def solve(
     )
 
     def add_problems(client: "Client") -> dict[str, Any]:
-        return given(problems=reading.references(client, files) or None)
+        problems = reading.references(client, files)
+        more = given(
+            problems=problems or None, initial_solutions=without_gone_names(answers, client, problems) or None
+        )
+        if update and initialization:
+            try:
+                client.initializations.get(initialization)
+            except NotFoundError:
+                more |= {"initialization": "auto", "update": initialization}
+        return more
 
     delivery = replace(delivery, inputs=files + family.files, names=list(map(str, files)))
     run_jobs([Order(spec, delivery, add_problems)], wait)
@@ -85,6 +119,9 @@ def train(
     time_limit: Annotated[float | None, Option(help="Seconds of compute to train for.")] = None,
     outer_steps: Annotated[
         int | None, Option(help="Updates of the start. Default: 100, or as many as fit.")
+    ] = None,
+    search: Annotated[
+        bool | None, Option("--search/--no-search", help="Also train the search (default).")
     ] = None,
     tasks: Annotated[int | None, Option(help="Problems in each outer step. Default: 16.")] = None,
     inner_steps: Annotated[int | None, Option(help="Steps that adapt to each problem. Default: 15.")] = None,
@@ -117,6 +154,7 @@ def train(
         initialization=initialization,
         time_limit=time_limit,
         outer_steps=outer_steps,
+        search=search,
         tasks=tasks,
         inner_steps=inner_steps,
         sampler=None if sampler_beta is None else {"beta": sampler_beta},

@@ -17,6 +17,7 @@ class Purpose(IntEnum):
     META_START = 6
     TRIAL = 7
     REFINEMENT = 8
+    SEARCH_TRAINING = 9
     SAMPLING = 20
 
 

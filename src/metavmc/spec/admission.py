@@ -10,11 +10,11 @@ from metavmc.spec.base import Request
 from metavmc.spec.earlier_jobs import EarlierJobs, check_order, with_earlier_solutions
 from metavmc.spec.ensembles import ProblemRef
 from metavmc.spec.fit import FitCheck
-from metavmc.spec.jobs import JobSpec, MetaTrain
+from metavmc.spec.jobs import FineTune, JobSpec, MetaTrain
 from metavmc.spec.limits import limits
 from metavmc.spec.neural_fit import has_map
 from metavmc.spec.problems import Problem, Source
-from metavmc.spec.starts import NOT_STORED, Initialization
+from metavmc.spec.starts import BUILTIN, NOT_STORED, Initialization
 
 MAX_NESTING = 12
 
@@ -68,6 +68,8 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
             initialization_ids.add(value)
         return value
 
+    if isinstance(request, FineTune) and isinstance(request.update, str) and request.initialization == "auto":
+        request = request.model_copy(update={"initialization": _latest(request.update, catalogue)})
     spec = with_earlier_solutions(_rewrite(request, by_id), catalogue)
     if isinstance(spec, MetaTrain) and "conditioned" not in request.model_fields_set:
         conditioned = not spec.sampler or has_map(spec.sampler, fit.outlines(spec.ensemble, "ensemble"))
@@ -75,8 +77,18 @@ def admit(request: JobSpec, catalogue: Catalogue) -> Admitted:
             conditioned = catalogue.find_initialization(spec.initialization).conditioned
         spec = spec.model_copy(update={"conditioned": conditioned})
     fit.check(spec)
+    if isinstance(spec, MetaTrain) and spec.search == "auto":
+        is_classical = not spec.sampler and next(fit.outlines(spec.ensemble, "ensemble")).type != "pauli"
+        spec = spec.model_copy(update={"search": spec.conditioned and is_classical})
     check_order(spec, fit, catalogue)
     return Admitted(spec, problem_ids, initialization_ids)
+
+
+def _latest(name: str, catalogue: Catalogue) -> str:
+    try:
+        return catalogue.find_initialization(name).id
+    except NotFoundError:
+        return BUILTIN
 
 
 def _rewrite(node: Node, change: Callable[[str, object], Any], path: tuple[str, ...] = ()) -> Node:

@@ -24,7 +24,7 @@ from metavmc.spec.problems import Coloring, Label, Problem
 from metavmc.spec.quantum import MAX_EXACT_SPINS, QuantumSettings
 from metavmc.spec.sampling import MAX_SAMPLED_COLORS, Kept, Sample
 from metavmc.spec.solutions import GivenSolution, line_up
-from metavmc.spec.starts import NOT_STORED, Initialization, misfit
+from metavmc.spec.starts import BUILTIN, NOT_STORED, Initialization, misfit
 
 BYTES_PER_TERM = 40
 """The problem itself, and its couplings in both directions."""
@@ -89,6 +89,8 @@ class FitCheck:
                 self.check(spec.sampling_job(ensemble, sampler, spec.betas[0]))
             return
         if isinstance(spec, MetaTrain) and spec.sampler:
+            if spec.search is True:
+                raise InvalidInputError("search: a sampler's start has no search to train; leave it out")
             if spec.network != "auto":
                 raise InvalidInputError("network: that names a wavefunction; a sampler's is sampler.network")
             outlines = list(self.outlines(spec.ensemble, "ensemble"))
@@ -110,6 +112,8 @@ class FitCheck:
             classical = [outline for outline in outlines if outline.type != "pauli"]
             _check_states("initial_solutions", spec.initial_solutions or [], classical)
             self._check_kept(spec)
+            _check_fixed(spec, self._stored(spec.initialization), outlines)
+            _check_update(spec, self._stored(spec.initialization), outlines)
             _check_quantum(spec, [outline for outline in outlines if outline.type == "pauli"])
             if not spec.refine or spec.initialization not in NOT_STORED:
                 _refuse_colorings(outlines, "a stored initialization, or refine set to false,")
@@ -126,6 +130,8 @@ class FitCheck:
             raise InvalidInputError("ensemble: one start cannot serve both pauli and classical problems")
         if isinstance(spec, MetaTrain) and spec.network == "deep" and outlines[0].type != "pauli":
             raise InvalidInputError("network: deep is for pauli problems, and the ensemble has none")
+        if isinstance(spec, MetaTrain) and spec.search is True and outlines[0].type == "pauli":
+            raise InvalidInputError("search: pauli problems have no search to train; leave it out")
         if isinstance(spec, MetaTrain) and not spec.conditioned:
             _check_alike(outlines)
         if spec.initialization not in NOT_STORED:
@@ -286,6 +292,31 @@ def _check_start(spec: FineTune | Match | MetaTrain, start: Initialization, outl
                 raise InvalidInputError(
                     f"initialization: {start.label} does not fit {outline.field}: {reason}"
                 )
+
+
+def _check_fixed(spec: FineTune, start: Initialization | None, outlines: list[Outline]) -> None:
+    if not spec.fixed:
+        return
+    if start and not start.conditioned:
+        raise InvalidInputError(
+            f"fixed: {start.label} has weights for all variables; use a conditioned start"
+        )
+    for outline in outlines:
+        if outline.type == "pauli":
+            raise InvalidInputError(f"fixed: {outline.field} is a pauli problem, whose spins have no values")
+        if isinstance(reason := line_up(spec.fixed, outline.sizes[0], outline.labels, outline.values), str):
+            raise InvalidInputError(f"fixed: {reason} ({outline.field})")
+
+
+def _check_update(spec: FineTune, start: Initialization | None, outlines: list[Outline]) -> None:
+    if not spec.update:
+        return
+    if start is None or (spec.update is True and start.name == BUILTIN):
+        raise InvalidInputError(
+            "update: name a start of your own in initialization, or give update the name of a new one"
+        )
+    if other := next((outline for outline in outlines if outline.type in ("pauli", "coloring")), None):
+        raise InvalidInputError(f"update: a start keeps no answers to {other.type} problems")
 
 
 def _check_states(field: str, states: Sequence[GivenSolution], outlines: list[Outline]) -> None:

@@ -11,6 +11,7 @@ from pydantic import PrivateAttr, TypeAdapter
 
 from metavmc.errors import InvalidInputError, NotFoundError
 from metavmc.spec.base import Reply, one_of
+from metavmc.spec.learned_search import SearchInfo
 from metavmc.spec.outputs import Assignment, Curves, Outputs, ReplyWithArrays
 from metavmc.spec.problems import Label, Sense, Source
 from metavmc.spec.quantum import DisorderAverage, QuantumResult
@@ -121,6 +122,8 @@ class ProblemResult(ReplyWithArrays):
     quantum: QuantumResult | None = None
     """For a `pauli` problem: its checks and observables."""
     start: StartChoice | None = None
+    search: StartChoice | None = None
+    """The start whose pool and plan the search used, or why it used none of a start that has them."""
     steps: int = 0
     sweeps: int = 0
     """Annealing sweeps, added over all replicas."""
@@ -172,6 +175,8 @@ class FineTuneResult(_Result):
     groups: list[Group] = []
     target_reached: bool | None = None
     """Whether every problem reached it. Null without a target, and while the job goes on."""
+    initialization: InitializationRef | None = None
+    """With `update`, the new version of the start."""
 
     @property
     def values(self) -> NDArray[np.float64]:
@@ -188,6 +193,8 @@ class MatchResult(_Result, StartChoice):
     kind: Literal["match"] = "match"
     candidates: list[Candidate]
     """Best first."""
+    search: SearchInfo | None = None
+    """The start's plan, if it suits the problem. Its pool is then the tensor `pool` among the weights."""
     weights_url: str | None = None
     """Where a service offers the artifact `weights.safetensors`."""
 

@@ -25,6 +25,7 @@ def _with_text_keys(given: Any) -> object:
 
 _Value = Annotated[int, Field(ge=-1, le=4095)]
 _ByLabel = Annotated[dict[str, _Value], Field(min_length=1), BeforeValidator(_with_text_keys)]
+FixedValues = Annotated[dict[str, _Value], BeforeValidator(_with_text_keys)]
 
 
 class EarlierSolution(Request):

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.resources import files
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import safetensors.numpy
@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from metavmc.errors import InvalidInputError
 from metavmc.spec.base import FORMAT_VERSION, Reply, Text, Variables, parse
 from metavmc.spec.deep import WIDTH_STEP, deep_shapes, deep_width
+from metavmc.spec.learned_search import POOL, POOL_LABELS, SearchInfo, check_pool
 from metavmc.spec.optimizers import Optimizer, Rate
 from metavmc.spec.problems import Label
 
@@ -37,7 +38,7 @@ Algorithm = Literal["maml", "fomaml", "reptile", "multitask", "pretrain"]
 Architecture = Literal["made", "shared", "nade", "gade", "transformer", "twobo", "curie_weiss", "sk"]
 Depth = Annotated[int, Field(ge=1, le=16)]
 Width = Annotated[int, Field(ge=1, le=1024)]
-Weights = dict[str, NDArray[np.float32]]
+Weights = dict[str, NDArray[Any]]
 CONDITIONED_SHAPES = {"layers": (8, 4), "readout": (3,)}
 QUANTUM_SHAPES = {"sites": (8, 16), "neighbours": (3, 32, 16), "gates": (17, 12, 11), "biases": (16, 2)}
 
@@ -57,6 +58,8 @@ class Scores(Reply):
     random: Estimate
     gain: Estimate
     """Over `baseline`, or over `random` if that is null. Positive is better in either sense."""
+    speedup: float | None = None
+    """The untrained search's time to equal answers, over the trained one's. Null if no search was trained."""
     problems: int
     unseen: bool
     """False if the ensemble had too few distinct problems to hold any back from training."""
@@ -102,6 +105,7 @@ class StartInfo(Reply):
     """The id of the start from which training went on."""
     scores: Scores | None = None
     sampler: SamplerInfo | None = None
+    search: SearchInfo | None = None
 
     def misfit(self, problem_type: str, n: int, labels: list[Label] | None) -> str | None:
         """Why the start cannot serve a problem with these variables, or None if it can."""
@@ -196,6 +200,8 @@ def import_start(data: bytes) -> Start:
 
 
 def _check_weights(info: StartInfo, weights: Weights) -> None:
+    check_pool(info.search, weights)
+    weights = {name: tensor for name, tensor in weights.items() if name not in (POOL, POOL_LABELS)}
     if not all(tensor.dtype == np.float32 and np.isfinite(tensor).all() for tensor in weights.values()):
         raise InvalidInputError("weights must be finite float32 numbers")
     shapes = {name: tensor.shape for name, tensor in weights.items()}

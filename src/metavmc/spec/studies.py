@@ -148,7 +148,7 @@ class Study(JobBase):
         return Sample(**self._inherited(), **settings, problems=list(problems), betas=[beta], keep="nothing")
 
     def training_job(self, ensemble: Ensemble, training: Training) -> MetaTrain:
-        return MetaTrain(**self._inherited(), **dict(training), ensemble=ensemble)
+        return MetaTrain(**self._inherited(), **dict(training), ensemble=ensemble, search=False)
 
     def tuning_job(self, ensemble: Ensemble, initialization: str, quantum: bool = False) -> FineTune:
         return FineTune(

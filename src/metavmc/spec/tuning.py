@@ -10,7 +10,7 @@ from metavmc.spec.neural import SAMPLER_DEFAULTS, SamplerTraining
 from metavmc.spec.optimizers import Adam, Optimizer, Sgd
 from metavmc.spec.quantum import QuantumSettings
 from metavmc.spec.settings import Auto, Hidden, JobBase, Part, Samples, Steps, unless_auto
-from metavmc.spec.solutions import GivenSolutions
+from metavmc.spec.solutions import FixedValues, GivenSolutions
 from metavmc.spec.starts import Algorithm, Name, StartRef
 
 CLASSICAL_SAMPLES = 128
@@ -103,6 +103,9 @@ class MetaTrain(Training, JobBase):
     """Learn a start for a neural sampler's network, in place of a wavefunction."""
     time_limit: _Seconds | None = None
     """Seconds of compute for the whole job, which keeps the best start that it has by then."""
+    search: bool | Auto = "auto"
+    """Also train the search: a pool of good answers and a plan of rounds. `auto` does so for a conditioned
+    start on Max-Cut, QUBO and Ising problems."""
 
     @property
     def most_outer_steps(self) -> int:
@@ -143,12 +146,17 @@ class FineTune(JobBase):
     bound: bool = True
     time_limit: _Seconds | None = None
     """Seconds of compute for the whole job."""
-    target: Coefficient | None = None
-    """Stop work on a problem once its value is at least this good."""
+    target: Coefficient | list[Coefficient] | None = None
+    """Stop work on a problem once its value is at least this good. A list has a value for each problem."""
+    fixed: FixedValues | None = None
+    """The values that these variables, by label, must take in every problem."""
     initial_solutions: GivenSolutions | None = None
     """Answers as lists, as objects by label, or by their jobs. Each seeds every problem that it fits."""
     keep: Annotated[int, Field(ge=1, le=10_000)] = 1
     """How many of the best distinct solutions to return."""
+    update: bool | Name = False
+    """Add the answers to a new version of the start that `initialization` names. A name in place of true
+    stores the version under that name, and begins from `builtin` if no start has it yet."""
     quantum: QuantumSettings = QuantumSettings()
     """For `pauli` problems."""
     part: Part | None = None
@@ -159,7 +167,7 @@ class FineTune(JobBase):
         return sum(map(count_of, self.problems))
 
     def target_of(self, index: int) -> float | None:
-        return self.target
+        return self.target[index] if isinstance(self.target, list) else self.target
 
     @property
     def classical_samples(self) -> int:
@@ -169,6 +177,8 @@ class FineTune(JobBase):
     def _check_count(self) -> Self:
         if (count := self.count) > MAX_PROBLEMS:
             raise ValueError(f"problems holds {count:,} problems; the limit for a job is {MAX_PROBLEMS:,}")
+        if isinstance(self.target, list) and len(self.target) != count:
+            raise ValueError(f"target has {len(self.target):,} values, and the job {count:,} problems")
         if self.part:
             self.part.check_within(count)
         return self

@@ -161,6 +161,7 @@ def history(problem: ProblemResult) -> Facts:
         *([_ending(problem, PAGE)] if problem.quantum else []),
         Fact("Target", TARGETS[problem.target_reached], on=PAGE),
         Fact("Start", origin, on=PAGE),
+        Fact("Learned search", _learned_search(problem)),
         Fact("Work", work or None, on=PAGE | TERMINAL if problem.quantum else PAGE),
         *(Fact(f"Best of {FINDERS[stage]}", best, on=PAGE) for stage, best in problem.stage_values.items()),
         Fact("Solution", _solution_text(problem), on=TERMINAL),
@@ -169,6 +170,15 @@ def history(problem: ProblemResult) -> Facts:
         Fact("Error", problem.error, on=TERMINAL),
     ]
     return Facts(facts, "How it was solved")
+
+
+def _learned_search(problem: ProblemResult) -> Value:
+    if (choice := problem.search) is None:
+        return None
+    link = start_link(choice.initialization)
+    return (
+        [link, Styled(f" · {choice.reason}", "muted", plain=f": {choice.reason}")] if link else choice.reason
+    )
 
 
 def _solution_text(problem: ProblemResult) -> Value:

@@ -21,7 +21,9 @@ from metavmc.summary.blocks import (
 )
 from metavmc.summary.context import Context
 from metavmc.summary.curves import curve_chart
-from metavmc.summary.values import Styled, estimate, plural, start_link
+from metavmc.summary.values import Styled, Value, estimate, plural, start_link
+
+_CLEAR_SPEEDUP = 1.25
 
 
 def gain_verdict(scores: Scores) -> Styled:
@@ -31,6 +33,20 @@ def gain_verdict(scores: Scores) -> Styled:
     if scores.gain.mean < 0:
         return Styled("Worse", badge="bad")
     return Styled("Better", badge="good") if scores.baseline else Styled("Better than random", badge="plain")
+
+
+def speedup_verdict(speedup: float) -> Styled:
+    """A few test problems cannot tell a smaller factor from chance."""
+    if speedup >= _CLEAR_SPEEDUP:
+        return Styled("Faster", badge="good")
+    return Styled("No gain", badge="plain") if speedup > 1 / _CLEAR_SPEEDUP else Styled("Slower", badge="bad")
+
+
+def speedup_text(speedup: float | None) -> Styled | None:
+    if speedup is None:
+        return None
+    text = f"{speedup:.{int(speedup < 10)}f} times"
+    return Styled(text, value=speedup, plain=f"{text} ({str(speedup_verdict(speedup).content).lower()})")
 
 
 def reference(scores: Scores) -> str:
@@ -43,9 +59,21 @@ def score_facts(scores: Scores | None) -> list[Fact]:
         return []
     tested = plural(scores.problems, "unseen problem" if scores.unseen else "training problem")
     after = "The mean value after the inner steps."
+    speedup, judged = scores.speedup, gain_verdict(scores)
     return [
         Fact("Tested on", tested, on=TERMINAL),
-        Fact(f"Gain over {reference(scores)}", estimate(scores.gain), gain_verdict(scores), "gain"),
+        *(
+            [Fact("Speedup of the search", speedup_text(speedup), speedup_verdict(speedup), "speedup")]
+            if speedup
+            else []
+        ),
+        Fact(f"Network's gain over {reference(scores)}", estimate(scores.gain), judged, on=PAGE),
+        Fact(
+            "Network's gain",
+            [estimate(scores.gain), f" over {reference(scores)} ({str(judged.content).lower()})"],
+            name="gain",
+            on=TERMINAL,
+        ),
         Fact("From this start", estimate(scores.learned), after, "learned start"),
         Fact("Without this training", estimate(scores.baseline), "From the start it replaces.", "baseline"),
         Fact("From a random start", estimate(scores.random), f"On the same {tested}.", "random start"),
@@ -77,20 +105,28 @@ def summarize_training(result: MetaTrainResult | None, context: Context) -> Summ
         return Summary([curve])
     link, step = start_link(result.initialization), f"outer step {result.best_step} of {result.outer_steps}"
     kept = f"those of {step}" if result.best_step else "those it began with, since no outer step did better"
-    unchanged = "No outer step did better, so the stored weights, and any gain, are those it began with."
+    unchanged = "No outer step did better, so the stored weights are those it began with."
     facts = [
         Fact("Stored as", link, f"The weights of {step}.", "start"),
         Fact("Start", None if link else "none was stored", on=TERMINAL),
         Fact("Weights", kept, on=TERMINAL),
         *score_facts(scores),
     ]
+    speedup = scores.speedup if scores else None
+    is_faster = bool(speedup and speedup >= _CLEAR_SPEEDUP)
+    is_idle = link and not result.best_step and not is_faster
     blocks = [
-        Notice("warning", "Training added nothing", unchanged) if link and not result.best_step else None,
+        Notice("warning", "Training added nothing", unchanged) if is_idle else None,
         Facts(facts),
         notes(result.notes),
         curve,
     ]
-    gain = Styled([" · gain ", estimate(scores.gain)], "muted") if scores else None
+    gain: Value = None
+    if scores and not is_faster:
+        gain = (
+            [" · gain ", estimate(scores.gain)] if gain_verdict(scores).content != "No gain" else " · no gain"
+        )
+    gain = Styled([" · ", speedup_text(speedup), " faster"] if is_faster else gain, "muted")
     return Summary(blocks, [link, gain] if link else None)
 
 

@@ -32,7 +32,16 @@ from metavmc.summary.context import Context
 from metavmc.summary.curves import curve_chart
 from metavmc.summary.problem_types import TYPES
 from metavmc.summary.quantum import mean_facts, quantum_columns, quantum_verdict
-from metavmc.summary.values import Styled, Value, convergence, estimate, number_text, percent, plural
+from metavmc.summary.values import (
+    Styled,
+    Value,
+    convergence,
+    estimate,
+    number_text,
+    percent,
+    plural,
+    start_link,
+)
 
 _MOST_PLOTTED = 2000
 _MOST_ROWS = 200
@@ -67,6 +76,9 @@ def summarize(result: FineTuneResult | None, context: Context) -> Summary:
         Notice("warning", text=missed) if missed else None,
         notes(result.notes, PAGE),
         *body,
+        Facts([Fact("Answers added to", link, name="updated start")])
+        if (link := start_link(result.initialization))
+        else None,
         Lines([doubt] if doubt else []),
         notes(result.notes, TERMINAL),
     ]
@@ -80,10 +92,11 @@ def _missed_target(problems: Problems, context: Context) -> str | None:
     """Judged by the request, since older results have no `target_reached`."""
     if (target := context.request.get("target")) is None or context.is_live:
         return None
-    count = sum(
-        p.value is None or (p.value < target if p.sense == "max" else p.value > target) for p in problems
-    )
-    return f"The target {number_text(target)} was not reached{_share(count, problems)}" if count else None
+    if isinstance(target, list):
+        count, name = [p.target_reached for p in problems].count(False), "The target"
+    else:
+        count, name = sum(not p.reaches(target) for p in problems), f"The target {number_text(target)}"
+    return f"{name} was not reached{_share(count, problems)}" if count else None
 
 
 def _share(count: int, problems: Problems) -> str:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tests.engine.small_problems import KINDS, draw_problem
 
-from metavmc.engine.classical.recombination import Recombiner
+from metavmc.engine.classical.recombination import Recombiner, State, fused
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.model import SpinModel
@@ -66,3 +66,15 @@ def test_a_child_takes_the_better_half_of_each_parent():
     parents = model.spins([good + bad, bad + good])
     child = Recombiner(8, np.random.default_rng(0), lambda: False).child(Graph.of_model(model), parents)
     assert model.problem.value(model.solution(child.spins)) == 50
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_fusing_takes_the_better_side_of_each_separate_difference(kind):
+    model, rng = SpinModel.of(draw_problem(kind, 200, 0.01, "normal")), np.random.default_rng(0)
+    first = np.append(1, rng.choice([-1, 1], 200)).astype(np.int8)
+    second = np.where((rng.random(201) < 0.2) & (np.arange(201) > 0), -first, first)
+    energies = model.energies(np.stack([first, second]))
+    child = fused(Graph.of_model(model), State(energies[0], first), [second])
+    assert child.energy == pytest.approx(model.energies(child.spins[None])[0])
+    assert child.energy < energies.min()
+    assert np.array_equal(child.spins[first == second], first[first == second])

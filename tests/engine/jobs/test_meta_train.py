@@ -17,6 +17,7 @@ from metavmc.summary.starts import gain_verdict
 
 FAMILY = {"type": "perturbed_graph", "n": 20, "sigma": 0.3}
 SMALL = {"kind": "meta_train", "seed": 1, "ensemble": FAMILY, "tasks": 4, "validation_tasks": 8}
+SMALL["search"] = False
 
 
 def tuned_means(store, problems, initialization, **settings):
@@ -54,7 +55,7 @@ def test_first_and_second_order_store_different_changed_weights():
     def weights_after(steps, algorithm):
         host = Host("cancel", period=steps + 1)
         host.finish(job | {"algorithm": algorithm})
-        return last_checkpoint(host).arrays["/weights/start/value"]
+        return last_checkpoint(host).arrays["/network/weights/start/value"]
 
     first_order, second_order = weights_after(3, "fomaml"), weights_after(3, "maml")
     for other in (second_order, weights_after(0, "fomaml")):

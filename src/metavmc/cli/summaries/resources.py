@@ -8,7 +8,7 @@ from metavmc.cli.summaries.results import fields_of
 from metavmc.cli.terminal import say_fields, say_table
 from metavmc.spec.records import Job, ProblemInfo, Worker
 from metavmc.spec.starts import Initialization
-from metavmc.summary.starts import reference, score_facts
+from metavmc.summary.starts import reference, score_facts, speedup_text
 from metavmc.summary.values import estimate, reading_text
 
 
@@ -63,11 +63,12 @@ def say_starts(starts: Sequence[Initialization]) -> None:
             s.ensemble.get("type"),
             estimate(s.scores.gain if s.scores else None),
             s.scores and reference(s.scores),
+            speedup_text(s.scores.speedup if s.scores else None),
             s.id,
         )
         for s in starts
     )
-    say_table(rows, ("start", "fits", "algorithm", "ensemble", "gain", "over", "id"))
+    say_table(rows, ("start", "fits", "algorithm", "ensemble", "gain", "over", "speedup", "id"))
 
 
 def say_start(start: Initialization) -> None:

@@ -1,8 +1,9 @@
 """Simulated annealing of a population of replicas."""
 
+import copy
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -86,6 +87,12 @@ class Annealer:
             return rounded.astype(np.int16), scale
         return weights, 1.0
 
+    def with_schedule(self, schedule: Schedule) -> Self:
+        """An annealer that shares this one's arrays."""
+        other = copy.copy(self)
+        other.schedule = schedule
+        return other
+
     def run(
         self,
         sweeps: int,
@@ -93,11 +100,13 @@ class Annealer:
         should_stop: Callable[[], bool],
         warm: Spins | None = None,
         resample: bool = False,
+        graded: bool = True,
     ) -> Population:
         """Anneal from random states. A run that is stopped is quenched where it stands.
 
-        The first replicas start from the `warm` states, and are reheated to different degrees. With
-        `resample`, fitter replicas replace others as they cool (population annealing), which costs variety.
+        The first replicas start from the `warm` states. If `graded`, these are reheated to different degrees.
+        With `resample`, fitter replicas replace others as they cool (population annealing), at a cost in
+        variety.
         """
         size = self.graph.order * self.replicas
         bits = np.unpackbits(rng.bit_generator.random_raw(size // 64 + 1).view(np.uint8), count=size)
@@ -107,6 +116,7 @@ class Annealer:
         ceilings = np.full(self.replicas, np.inf)
         if warm is not None:
             states[:, : len(warm)] = warm.T
+        if warm is not None and graded:
             ceilings[: len(warm)] = self.schedule.at(0.85 - 0.6 * (np.arange(len(warm)) + 0.5) / len(warm))
         return self._anneal(states, ceilings, sweeps, rng, should_stop, resample)
 

@@ -39,13 +39,18 @@ def cost_ratio(graph: Graph, spins: Spins, costs: Reals, rng: np.random.Generato
 
 
 def kicked(
-    graph: Graph, start: State, work: int, rng: np.random.Generator, should_stop: Callable[[], bool]
+    graph: Graph,
+    start: State,
+    work: int,
+    rng: np.random.Generator,
+    should_stop: Callable[[], bool],
+    part: tuple[float, float, float] = (0, 1, 1),
 ) -> State:
-    """The best state in about `work` clock cycles."""
+    """The best state in about `work` clock cycles, over a `Schedule.part`."""
     move_work = 200 + 60 * graph.edges // graph.order
     moves, stride, spins = work // move_work, _WORK_PER_CALL // move_work + 1, start.spins.copy()
     rises = _walk(graph, spins, np.zeros(_PROBES), rng)[1]
-    schedule = Schedule.of(np.where(rises > 1e-14 * graph.norms.widest, rises / 2, 0))
+    schedule = Schedule.of(np.where(rises > 1e-14 * graph.norms.widest, rises / 2, 0)).part(*part)
     best = lowest([start, local_optimum(graph, spins)])
     for first in range(0, moves, stride):
         if should_stop():

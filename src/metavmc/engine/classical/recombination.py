@@ -1,6 +1,6 @@
 """Combine the good parts of several states, by solving the small problem of where they differ."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 from metavmc.engine.classical.annealer import GROUPS, Population, annealer_for
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.arrays import Spins
+from metavmc.engine.kernels.host.fusion import fuse
+from metavmc.engine.kernels.spin import cpu as spin_cpu
 from metavmc.engine.problems.graph import Graph
 
 FEWEST_SWEEPS = 24
@@ -35,11 +37,29 @@ def fittest(graph: Graph, population: Population) -> State:
     return local_optimum(graph, population.states[population.energies.argmin()])
 
 
+def fused(graph: Graph, state: State, donors: Sequence[Spins]) -> State:
+    """The state with each region in which a donor differs from it and does no worse."""
+    if not donors:
+        return state
+    spins, scratch = state.spins.copy(), (np.empty(graph.order, np.int8), np.empty(graph.order, np.int32))
+    return State(state.energy + fuse(*graph.matrix, spins, np.array(donors), *scratch), spins)
+
+
+def rated(graph: Graph, states: Spins) -> list[State]:
+    """Up to 32 states (state, spin) with their energies, best first."""
+    lanes, energies = np.ones((graph.order, 32), np.int8), np.empty(32)
+    lanes[:, : len(states)] = states.T
+    spin_cpu.energies(*graph.matrix, lanes, energies)
+    return sorted(map(State, energies.tolist(), states), key=lambda state: state.energy)
+
+
 @dataclass(frozen=True)
 class Recombiner:
     sweeps: int
     rng: np.random.Generator
     should_stop: Callable[[], bool]
+    work: int | None = None
+    """For one anneal of the blocks, in place of `sweeps`."""
 
     def child(self, graph: Graph, parents: Spins) -> State:
         """A local optimum that is at least as good as the first parent."""
@@ -53,8 +73,11 @@ class Recombiner:
             energy, costs = core.descend(spins)
             annealer = annealer_for(core)(core, costs)
             warm = spins[None].repeat(annealer.replicas // GROUPS, axis=0)
-            population = annealer.run(self.sweeps, self.rng, self.should_stop, warm)
-            if _LARGE < core.order < graph.order / 2:
+            sweeps = (
+                min(self.work // annealer.sweep_work(core), 10 * core.order) if self.work else self.sweeps
+            )
+            population = annealer.run(sweeps, self.rng, self.should_stop, warm, resample=bool(self.work))
+            if not self.work and _LARGE < core.order < graph.order / 2:
                 found = self.best_child(core, self.children(core, population))
             else:
                 found = fittest(core, population)

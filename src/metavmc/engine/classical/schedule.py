@@ -36,3 +36,9 @@ class Schedule:
         """The temperatures at these shares of a run."""
         temperatures: Reals = np.exp2(np.interp(progress, self.progress, self.log_temperatures))
         return temperatures
+
+    def part(self, begin: float, end: float, heat: float = 1.0) -> "Schedule":
+        """What lies between these shares of a run, as a whole run, with its temperatures times `heat`."""
+        return Schedule(
+            (self.progress - begin) / max(end - begin, 1e-6), self.log_temperatures + np.log2(heat)
+        )

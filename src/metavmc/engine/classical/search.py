@@ -1,6 +1,6 @@
 """The refinement of one problem: rounds of ever longer annealing runs, whose results are recombined."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,15 @@ import numpy as np
 from metavmc.engine.classical.annealer import Annealer, SingleReplicaAnnealer, annealer_for
 from metavmc.engine.classical.device_annealer import annealer_on
 from metavmc.engine.classical.kicks import DECISIVE, USEFUL, cost_ratio, kicked
-from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, local_optimum
+from metavmc.engine.classical.planned_runs import PlannedRuns
+from metavmc.engine.classical.recombination import FEWEST_SWEEPS, State, fused, local_optimum, lowest, rated
 from metavmc.engine.classical.reduction import Reduction
 from metavmc.engine.classical.runs import SELF_AVERAGING, AnnealingRun, RunResult, same
 from metavmc.engine.kernels.arrays import Spins
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.runtime.budget import stop_point
+from metavmc.spec.learned_search import POOL_SIZE, SearchStep
 
 _FIRST_WORK, _SETUP_WORK = 150_000, 30
 """The first runs cost about as much as the setup: a fixed part, and a part for each edge."""
@@ -24,6 +26,8 @@ _BUDGET = 6_000_000_000
 """The most work by default: about a second on two cores."""
 _LONGEST_WORK = 50_000_000_000
 """The most work of one run, since a round that is interrupted is done again."""
+THREADED_WORK = 1_000_000
+"""Shorter runs would spend their time waiting for the interpreter lock."""
 _CONFIRMATIONS = 8
 _RESTART_SWEEPS = 4
 """A stalled search splits a run into restarts once it has more than so many sweeps for each spin."""
@@ -58,6 +62,9 @@ class SearchState:
     sweeps: int = 0
     kick_cost: float | None = None
     """The problem's `cost_ratio`, which the first round measures."""
+    plan: list[SearchStep] = field(default_factory=list)
+    """The learned rounds that are still to come. They work on the warm states."""
+    planned_rounds: int = 0
 
     def agrees(self, effort: int = 1) -> bool:
         """Whether enough independent runs have found the best energy."""
@@ -87,7 +94,7 @@ class Search:
         self._kind = annealer_for(core) if self.is_exhausted else annealer_on(backend, core)
         self.runs = 1 if backend.is_accelerator else 2
         """Runs from random states (cold runs) in a round. Fixed, so that threads cannot change the result."""
-        self.sweep_work = self._kind.sweep_work(core)
+        self.sweep_work, self.on_host = self._kind.sweep_work(core), PlannedRuns(core, self._costs)
 
     def start(self) -> SearchState:
         length = max(FEWEST_SWEEPS, (_FIRST_WORK + _SETUP_WORK * self._core.edges) // self.sweep_work)
@@ -95,16 +102,14 @@ class Search:
 
     @cached_property
     def _annealer(self) -> Annealer:
-        return self._kind(self._core, self._costs, self._backend)
-
-    @cached_property
-    def _single(self) -> Annealer:
-        return SingleReplicaAnnealer(self._core, self._costs)
+        if self._backend.is_accelerator:
+            return self._kind(self._core, self._costs, self._backend)
+        return self.on_host.population
 
     @cached_property
     def _reduced_energy(self) -> float:
         """What the reductions took out of every state's energy."""
-        return self._expanded(self._greedy).energy - self._greedy.energy
+        return self.expanded(self._greedy).energy - self._greedy.energy
 
     @property
     def is_proof(self) -> bool:
@@ -113,7 +118,22 @@ class Search:
         return self.is_exhausted and bool(sizes.min(initial=np.inf) > _EXACT_RANGE * sizes.max(initial=0.0))
 
     def round_work(self, state: SearchState) -> int:
+        if state.plan:
+            work = int(self.on_host.work_of(state.plan[0]))
+            return work * (self.runs if work >= THREADED_WORK else 1)
         return self.runs * state.length * self.sweep_work
+
+    def round_cost(self, state: SearchState) -> float:
+        """As `round_work`, with all that the effort does not count: warm runs, recombination and kicks."""
+        if state.plan:
+            return self.round_work(state)
+        step = SearchStep(
+            sweeps=min(state.length, 10**7), combine="recombine" if state.recombine else "resample"
+        )
+        if self._uses_single_replica(state, state.length):
+            step = SearchStep(method="single", sweeps=state.length * SingleReplicaAnnealer.speed)
+        has_kicks = state.kick_cost is not None and DECISIVE <= state.kick_cost < USEFUL
+        return (self.runs + bool(state.warm)) * self.on_host.work_of(step) * (1.6 if has_kicks else 1)
 
     def spent(self, state: SearchState, effort: int = 1) -> float:
         """The share of the default work, times `effort`, that is used. It is 1 when no round is due."""
@@ -126,20 +146,93 @@ class Search:
 
     def leaders(self, state: SearchState, since: SearchState | None = None) -> list[Spins]:
         """The `keep` best states of the whole problem, but for those that led in an earlier round."""
-        known = {id(each.spins) for each in self._best(since)} if since and since.rounds else set()
-        return [self._expanded(each).spins for each in self._best(state) if id(each.spins) not in known]
+        known = (
+            {id(each.spins) for each in self._best(since)}
+            if since and since.rounds + since.planned_rounds
+            else set()
+        )
+        return [self.expanded(each).spins for each in self._best(state) if id(each.spins) not in known]
+
+    def best_spins(self, state: SearchState, count: int) -> list[Spins]:
+        return [self.expanded(each).spins for each in self._ranked(state.elite + state.warm)[:count]]
+
+    def energy(self, state: SearchState) -> float:
+        """The lowest so far, of the whole problem."""
+        return self._best(state)[0].energy + self._reduced_energy
 
     def _best(self, state: SearchState) -> list[State]:
-        return self._ranked(state.elite + state.warm)[: self._keep]
+        states = state.elite + state.warm
+        return [lowest(states)] if self._keep == 1 else self._ranked(states)[: self._keep]
 
-    def _expanded(self, state: State) -> State:
+    def expanded(self, state: State) -> State:
+        """From the reduced problem to the whole."""
         reduction = self._reduction
         return local_optimum(self.graph, reduction.expand(state.spins)) if reduction.passes else state
 
     def with_warm(self, state: SearchState, states: Spins) -> SearchState:
         """Reheat these states of the whole problem beside the cold runs, for as long as they stay ahead."""
         warm = [local_optimum(self._core, spins) for spins in self._reduction.project(states)]
-        return replace(state, warm=self._ranked(state.warm + warm))
+        return replace(state, warm=self._ranked(state.warm + warm, POOL_SIZE if state.plan else _ELITE))
+
+    def with_plan(self, state: SearchState, plan: Sequence[SearchStep], pool: Sequence[State]) -> SearchState:
+        """Follow a learned plan first, from these answers to the whole problem if there are any.
+
+        A plan is learned on the host, for the one best answer. Elsewhere the pool only gives warm states.
+        """
+        spins = np.array([each.spins for each in pool])
+        if not plan or self._keep > 1 or self._backend.is_accelerator:
+            return self.with_warm(state, spins[:_ELITE]) if pool else state
+        warm = list(pool) or [self._greedy]
+        if pool and self._reduction.passes:
+            warm = rated(self._core, self._reduction.project(spins))
+        return replace(state, plan=list(plan), warm=self._ranked(state.warm + warm, POOL_SIZE))
+
+    def _planned_round(
+        self,
+        before: SearchState,
+        should_stop: Callable[[], bool],
+        enough: float,
+        mapper: Mapper,
+        threads: int | None,
+        stretch: float,
+    ) -> SearchState:
+        step, done = before.plan[0], list[tuple[list[State], int]]()
+        work = int(self.on_host.work_of(step))
+        copies = (threads or self.runs) if work >= THREADED_WORK else 1
+        if stretch != 1:
+            repeats = min(step.repeats, max(1, int(stretch * step.repeats))) if stretch < 1 else step.repeats
+            sweeps = max(2, int(stretch * step.sweeps * step.repeats / repeats))
+            step = step.model_copy(update={"repeats": repeats, "sweeps": sweeps})
+
+        def has_ended() -> bool:
+            return bool(done and done[-1][0][0].energy <= enough) or should_stop()
+
+        def run(number: int) -> tuple[list[State], int]:
+            rng = self._streams(before.planned_rounds, number, 0)
+            return self.on_host.run(step, before.warm, rng, has_ended, enough)
+
+        for outcome in mapper(run, range(copies)):
+            done.append(outcome)
+            if outcome[0][0].energy <= enough:
+                break
+        best, *rest = self._ranked([state for states, _ in done for state in states], POOL_SIZE)
+        if donors := [states[0].spins for states, _ in done if states[0] is not best]:
+            best = local_optimum(self._core, fused(self._core, best, donors).spins)
+        if same(best.energy, before.warm[0].energy) and before.planned_rounds:
+            best, rest = before.warm[0], [state for state in (best, *rest) if state is not before.warm[0]]
+        elite, warm = before.elite, [best, *rest][:POOL_SIZE]
+        if len(before.plan) == 1:  # The cold runs take over, with these states as mates.
+            elite, warm = self._ranked(warm + elite), []
+        return replace(
+            before,
+            length=max(before.length, int(1.5 * work) // self.sweep_work),
+            elite=elite,
+            warm=warm,
+            work=before.work + len(done) * work,
+            sweeps=before.sweeps + sum(sweeps for _, sweeps in done),
+            plan=before.plan[1:],
+            planned_rounds=before.planned_rounds + 1,
+        )
 
     def solve(self) -> list[Spins]:
         """The leaders after the default work, which has stop points."""
@@ -167,17 +260,21 @@ class Search:
 
         Under a time limit, a round has a run for each of its `threads`, and `stretch` times its length.
         """
+        enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
+        if before.plan:
+            return self._planned_round(before, should_stop, enough, mapper, threads, stretch)
         core, done, ended = self._core, list[RunResult](), False
         runs = max(1, threads - bool(before.warm)) if threads else self.runs
         sweeps, kick_cost = max(2, int(stretch * before.length)), before.kick_cost
         if kick_cost is None:
             kick_cost = cost_ratio(core, self._greedy.spins, self._costs, self._streams(0))
-        enough = -np.inf if target is None else target - self._reduced_energy + 1e-12 * abs(target)
         single = self._uses_single_replica(before, sweeps)
         annealer, steps = (
-            (self._single, sweeps * SingleReplicaAnnealer.speed) if single else (self._annealer, sweeps)
+            (self.on_host.single, sweeps * SingleReplicaAnnealer.speed)
+            if single
+            else (self._annealer, sweeps)
         )
-        if before.rounds and kick_cost < DECISIVE:
+        if before.rounds + before.planned_rounds and kick_cost < DECISIVE:
             steps = max(steps // _KICKS_PER_FLIPS, min(steps, FEWEST_SWEEPS))
 
         # Recombination gets another try now and then, in runs that are neither very long nor very short.
@@ -190,7 +287,7 @@ class Search:
         def run(number: int) -> RunResult:
             warm, mates = before.warm if number == runs else [], None
             if before.recombine or (retry and number == runs - 1):
-                mates = warm[:1] + before.elite[: _ELITE if before.rounds else 0]
+                mates = warm[:1] + before.elite[: _ELITE if before.rounds + before.planned_rounds else 0]
             rng = self._streams(before.rounds, number)
             plan = AnnealingRun(annealer, steps, rng, stopping, enough, self._greedy.energy)
             if restarts and not warm and mates is None:
@@ -225,16 +322,17 @@ class Search:
             work=before.work + len(cold) * sweeps * self.sweep_work,
             sweeps=before.sweeps + sum(run.sweeps for run in done),
             kick_cost=kick_cost,
+            planned_rounds=before.planned_rounds,
         )
 
-    def _ranked(self, states: list[State]) -> list[State]:
+    def _ranked(self, states: list[State], count: int = _ELITE) -> list[State]:
         """The best distinct states. Without fields, a state and its mirror image count as one."""
         symmetric = self._core.starts[1] == 0 and not self.is_exhausted
         distinct: dict[bytes, State] = {}
         for state in sorted(states, key=lambda state: state.energy):
             mirrored = symmetric and state.spins[1] < 0
             distinct.setdefault((-state.spins[1:] if mirrored else state.spins[1:]).tobytes(), state)
-        return list(distinct.values())[: max(_ELITE, self._keep)]
+        return list(distinct.values())[: max(count, self._keep)]
 
 
 def _is_local(graph: Graph) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from metavmc.engine.classical.annealer import Annealer, DenseAnnealer, SingleReplicaAnnealer
 from metavmc.engine.classical.device_annealer import DenseDeviceAnnealer, DeviceAnnealer
 from metavmc.engine.classical.kicks import cost_ratio
+from metavmc.engine.classical.recombination import State, fused
 from metavmc.engine.classical.reduction import Reduction, contract
 from metavmc.engine.kernels.backends import NUMBA, Backend
 from metavmc.engine.kernels.spin.cpu import copy_lanes
@@ -19,6 +20,7 @@ def load_kernels(backend: Backend = NUMBA) -> None:
     graph = Graph.of(3, np.array([0, 1], np.int32), np.array([1, 2], np.int32), np.ones(2))
     Reduction.of(graph).expand(spins)
     contract(graph, spins[None])
+    fused(graph, State(0.0, spins), [spins])
     copy_lanes(np.ones((1, 32), np.int8), np.zeros(32, np.int8))
     costs = graph.descend(spins)[1]
     cost_ratio(graph, spins, costs, rng)

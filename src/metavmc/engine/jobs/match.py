@@ -1,8 +1,10 @@
 """The match job: rank the stored starts for one problem, and give the best one's weights for it."""
 
+import numpy as np
 import safetensors.numpy
 
 from metavmc.engine.meta import matching
+from metavmc.engine.meta.search_matching import SearchPicker
 from metavmc.engine.meta.stored import random_start
 from metavmc.engine.problems.pauli.hamiltonian import model_of
 from metavmc.engine.resources import JobResources
@@ -32,6 +34,18 @@ def _run(spec: Match, job: JobResources) -> Outcome:
     if spec.initialization != "auto":
         chosen = next(each for each in ranking if bool(each.initialization) == bool(fitting))
         choice = StartChoice(initialization=chosen.initialization, reason="the request names it")
+    picked = None
+    if model.problem.type != "pauli":
+        picked = SearchPicker(job.context, spec.initialization, lambda: fitting).pick(model)
+    # A pool or a plan that fits gains far more than the better of two networks.
+    if picked and (
+        own := [
+            each
+            for each in ranking
+            if each.initialization and each.initialization == picked[0].initialization
+        ]
+    ):
+        chosen, choice = own[0], choice if spec.initialization != "auto" else picked[0]
     tried = [
         Candidate(
             initialization=each.initialization,
@@ -49,8 +63,21 @@ def _run(spec: Match, job: JobResources) -> Outcome:
             f"the plain RBM formula does not give this state, whose weights also hold {', '.join(extra)}"
         )
         choice = choice.model_copy(update={"reason": f"{choice.reason}; {caution}"})
-    notes = []
+    notes, search = [], None
+    if picked and picked[0].initialization:
+        info, guidance = (
+            next(each.search for each in fitting if each.ref == picked[0].initialization),
+            picked[1],
+        )
+        search = info and info.model_copy(update={"plan": [*guidance.plan], "pool": len(guidance.states)})
+        if guidance.states:
+            weights = {
+                **weights,
+                "pool": model.solution(np.array([state.spins for state in guidance.states])),
+            }
     if spec.hidden not in ("auto", hidden := task.hidden):
         notes = unused_note(spec, ["hidden"], f"the start has {hidden} hidden units of its own")
-    result = MatchResult(**job.result_fields(), **dict(choice), candidates=tried + untried, notes=notes)
+    result = MatchResult(
+        **job.result_fields(), **dict(choice), candidates=tried + untried, search=search, notes=notes
+    )
     return Outcome(result, {"weights.safetensors": safetensors.numpy.save(dict(weights))})

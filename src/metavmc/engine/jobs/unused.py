@@ -29,7 +29,8 @@ def unused_by_problem(spec: FineTune, result: ProblemResult, start: str | None) 
     """`start` is the name of the start that the request names."""
     if result.error:
         return []
-    if result.start is None:
+    start = None if result.search and result.search.initialization else start
+    if result.start in (None, result.search):
         settings = ["steps"] * bool(spec.steps) + ["samples", "hidden", "optimizer"]
         why = _WHY_NO_NETWORK.get(result.stopped_by, "the variational stage was skipped")
         why = "a colouring has no wavefunction" if result.type == "coloring" else why

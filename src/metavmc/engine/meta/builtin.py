@@ -23,6 +23,7 @@ RECIPE = {
     "name": "mixed",
     "seed": 0,
     "initialization": "random",
+    "search": False,
     "outer_steps": 400,
     "validation_tasks": 64,
     "ensemble": {

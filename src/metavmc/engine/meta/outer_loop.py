@@ -19,6 +19,8 @@ from metavmc.spec.records import Metric, Progress
 from metavmc.spec.starts import Scores
 
 _VALIDATIONS = 10
+_OVERTIME = 1.07
+"""A test that is under way may run this far past a time limit, since the start is of less use without."""
 _REFERENCE_SHARE = 0.1
 """Under a time limit, the test has as many problems as the two references can be scored on in this share."""
 _STEPS_PER_VALIDATION = 6
@@ -38,9 +40,12 @@ class OuterState:
     baseline: list[Score] = field(default_factory=list)
     random: list[Score] = field(default_factory=list)
     """These three are scores on the test problems."""
+    tested_step: int | None = None
     validated_at: float = 0.0
     validation_seconds: float = 0.0
     is_trained: bool = False
+    began: float | None = None
+    """When the loop got its turn, on the job's clock."""
 
 
 class OuterLoop:
@@ -59,8 +64,11 @@ class OuterLoop:
 
     def steps(self) -> Steps:
         state, family = self.state, self._family
+        if self._deadline and state.began is None:
+            state.began = self._budget.seconds
         if self._deadline and not state.step and state.unreported is not None:
             self._score_references()
+            self._test()  # Of the first weights, in case there is no time for more.
         if state.unreported is not None:
             self._report(state.unreported)
         while not state.is_trained:
@@ -77,14 +85,19 @@ class OuterLoop:
         family.restore(state.best_weights)
         if not self._deadline and not state.baseline:
             self._score_references()
-        if state.baseline and not state.learned:
-            with self._stage("test", self._deadline):
-                state.learned = self._finite(family.scores(Purpose.TEST, range(len(state.baseline))))
+        self._test()
+
+    def _test(self) -> None:
+        state = self.state
+        if state.baseline and state.tested_step != state.best_step:
+            with self._stage("test", self._deadline and _OVERTIME * self._deadline):
+                scores = self._family.scores(Purpose.TEST, range(len(state.baseline)))
+                state.learned, state.tested_step = self._finite(scores), state.best_step
 
     def scores(self) -> Scores | None:
         """None if the time limit left no room for a test."""
         state = self.state
-        if not state.learned:
+        if state.tested_step != state.best_step:
             return None
         gains = [
             (own.value - other.value) * (1 if own.maximise else -1)
@@ -114,16 +127,20 @@ class OuterLoop:
 
     def _progress(self) -> float:
         by_steps, end = self.state.step / self._spec.most_outer_steps, self._last_step_at()
-        return by_steps if end is None else min(1.0, max(by_steps, self._budget.seconds / max(end, 1e-9)))
+        return by_steps if end is None else min(1.0, max(by_steps, self._share_of_time(end)))
+
+    def _share_of_time(self, end: float | None) -> float:
+        began = self.state.began or 0.0
+        return (self._budget.seconds - began) / max(end - began, 1e-9) if end else 0.0
 
     def _score_references(self) -> None:
         """Under a time limit, on twice as many problems each time, while that is cheap."""
         state, count = self.state, self._splits.count(Purpose.TEST, self._spec.validation_tasks)
         while (first := len(state.baseline)) < count:
-            if first and 2 * self._budget.seconds > _REFERENCE_SHARE * (self._deadline or math.inf):
+            if first and 2 * self._share_of_time(self._deadline) > _REFERENCE_SHARE:
                 return
             end = min(count, max(2, 2 * first)) if self._deadline else count
-            with self._stage("test", self._deadline):
+            with self._stage("test", self._deadline and _OVERTIME * self._deadline):
                 baseline, random = map(self._finite, self._family.references(range(first, end)))
                 state.baseline, state.random = state.baseline + baseline, state.random + random
             if len(state.baseline) == first:
@@ -135,7 +152,10 @@ class OuterLoop:
             return True
         if state.step % max(5, self._spec.most_outer_steps // _VALIDATIONS) == 0:
             return True
-        pause = max(_STEPS_PER_VALIDATION * state.validation_seconds, (self._deadline or math.inf) / 10)
+        pause = max(
+            _STEPS_PER_VALIDATION * state.validation_seconds,
+            ((self._deadline or math.inf) - (state.began or 0)) / 10,
+        )
         return self._budget.seconds >= state.validated_at + pause
 
     def _report(self, curves: dict[str, float]) -> None:
@@ -143,7 +163,8 @@ class OuterLoop:
         if self._is_validation_due():
             curves = curves | self._validate()
         spent = self._budget.seconds / self._spec.time_limit if self._spec.time_limit else 0.0
-        fraction = min(1.0, max(spent, state.step / self._spec.most_outer_steps))
+        done = state.step / self._spec.most_outer_steps
+        fraction = min(1.0, max(spent, (1 + done) / 2 if self._spec.search is True else done))
         metrics = [Metric(step=state.step, stage="train", **curves)] if state.unreported is not None else []
         self._budget.context.report(Progress(stage="train", fraction=fraction, step=state.step), metrics)
         state.unreported = None

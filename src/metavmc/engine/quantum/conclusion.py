@@ -130,5 +130,9 @@ class Assessor:
             traceless = pool.model.problem.model_copy(update={"offset": 0.0})
             lowest = ground_energy(traceless, unless_auto(spec.quantum.magnetization))
             self._exact[position] = lowest / pool.model.unit
-        may_refine = spec.steps == "auto" and not hurried and not pool.candidates[number].reaches(spec.target)
+        may_refine = (
+            spec.steps == "auto"
+            and not hurried
+            and not pool.candidates[number].reaches(spec.target_of(position))
+        )
         return assess_exactly(pool, batch, measured, self._exact[position], may_refine)

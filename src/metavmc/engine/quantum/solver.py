@@ -255,7 +255,11 @@ class GroundStates:
     def _stop_of(self, position: int, running: Running) -> _Stop | None:
         """None while the problem's networks should take more steps."""
         pool, leader = self.pools[position], self.pools[position].leader(running[position])
-        if not self.steps_left or leader.reaches(self._spec.target) or leader.trend.energy == np.inf:
+        if (
+            not self.steps_left
+            or leader.reaches(self._spec.target_of(position))
+            or leader.trend.energy == np.inf
+        ):
             return _Stop()
         if self._spec.steps != "auto":
             return None

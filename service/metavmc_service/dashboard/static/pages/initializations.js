@@ -38,7 +38,7 @@ export const START_COLUMNS = [
     "Gain",
     (start) => start.facts[0]?.value,
     show,
-    "Over the start that it replaces, in the problems' own units. Positive is better.",
+    "The search's speedup. Where none was trained, the network's gain in the problems' own units.",
   ),
   { title: "Verdict", cell: (start) => show(start.facts[0]?.remark), class: "wide-only" },
   { title: "Created", cell: (start) => time(start.created_at), class: "muted wide-only", numeric: true },

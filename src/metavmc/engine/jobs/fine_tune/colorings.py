@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
-
 from metavmc.engine.classical.color_search import ColorSearch, ColorState
 from metavmc.engine.jobs.fine_tune.batch import BatchSolver, FinishedProblem
 from metavmc.engine.kernels.threads import in_parallel, launchers
@@ -28,8 +26,7 @@ class ColoringSolver(BatchSolver):
         super().__post_init__()
         self._given = {member.number: member.initial_solutions(self.spec) for member in self.members}
         self.searches = [self._search(member) for member in self.members]
-        targets = (self.spec.target_of(member.number) for member in self.members)
-        self._targets = dict(zip(self.searches, targets, strict=True))
+        self._members = dict(zip(self.searches, self.members, strict=True))
 
     @staticmethod
     def memory(spec: FineTune, problem: Problem) -> int:
@@ -43,11 +40,16 @@ class ColoringSolver(BatchSolver):
         return ColorSearch(problem, key, member.kept(spec.keep), given, self.job.backend)
 
     def _stop_reason(self, search: ColorSearch) -> StopReason | None:
-        if (target := self._targets[search]) is not None and search.values[0] <= target:
+        member = self._members[search]
+        if (target := self.spec.target_of(member.number)) is not None and self._value(search) <= target:
             return "target"
         if search.is_complete:
             return "optimal"
         return "completed" if not self.timed and self._spent(search) >= 1 else None
+
+    def _value(self, search: ColorSearch) -> float:
+        member = self._members[search]
+        return member.value(search.state.found[0]) if member.fixed else search.values[0]
 
     def _spent(self, search: ColorSearch) -> float:
         return search.spent / self.effort
@@ -67,27 +69,29 @@ class ColoringSolver(BatchSolver):
             self.report("refine", done, best, [{"best": best}] * (best < before))
 
     def _best(self) -> float:
-        return fmean(search.values[0] for search in self.searches)
+        return fmean(map(self._value, self.searches))
 
     def results(self) -> list[ProblemResult]:
         return list(map(self._result, self.members, self.searches))
 
     def _result(self, member: Member, search: ColorSearch) -> ProblemResult:
-        spec, found = self.spec, list(zip(search.values, search.state.found, strict=True))
+        spec, found = self.spec, [(member.value(each), member.decoded(each)) for each in search.state.found]
+        found.sort(key=lambda pair: pair[0])
         value, colors = found[0]
-        given: dict[Stage, float] = {} if search.given is None else {"initial": search.given}
+        least = member.fixed.held_conflicts() if member.fixed else 0.0
+        given: dict[Stage, float] = {} if search.given is None else {"initial": search.given + least}
         solutions = (Solution(value=value, solution=colors) for value, colors in found)
         notes = self._given[member.number][1] + member.notes_on_keeping(spec.keep, len(found))
         return member.result(
             value=value,
             solution=colors,
-            found_by="initial" if value == search.given else "refine",
+            found_by="initial" if value == given.get("initial") else "refine",
             stage_values=given | {"refine": value},
             solutions=list(solutions) if spec.keep > 1 else None,
             sweeps=search.state.sweeps,
-            bound=0.0 if spec.bound else None,
-            gap=float(np.sign(value)) if spec.bound else None,
-            optimal=value == 0,
+            bound=least if spec.bound else None,
+            gap=(value - least) / (value or 1) if spec.bound else None,
+            optimal=value == least,
             notes=notes,
         )
 

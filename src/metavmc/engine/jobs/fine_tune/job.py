@@ -18,6 +18,7 @@ from metavmc.engine.jobs.fine_tune.results import FinishedProblems, groups_of
 from metavmc.engine.jobs.fine_tune.spins import SpinSolver
 from metavmc.engine.jobs.fine_tune.starts import StartPicker
 from metavmc.engine.jobs.unused import unused_by_problem
+from metavmc.engine.meta.learned_search import LearnedSearch
 from metavmc.engine.problems.member import Member
 from metavmc.engine.problems.repeats import identical_note
 from metavmc.engine.resources import JobResources
@@ -32,6 +33,7 @@ from metavmc.spec.jobs import FineTune
 from metavmc.spec.problems import Problem, Source
 from metavmc.spec.results import FineTuneResult, ProblemResult, StopReason
 from metavmc.spec.settings import Part
+from metavmc.spec.starts import Start, StartInfo
 
 _SOLVERS: dict[str, type[BatchSolver]] = {
     "maxcut": SpinSolver,
@@ -131,7 +133,18 @@ class FineTuning(Solver):
         if self.spec.part:
             return hand_over(result, to_checkpoint(finished))
         artifacts = finished.artifacts(result.problems)
-        return Outcome(result.model_copy(update={"timing": self.budget.timing()}), artifacts)
+        start = self._updated_start(result.problems) if self.spec.update and not cancelled else None
+        return Outcome(result.model_copy(update={"timing": self.budget.timing()}), artifacts, start)
+
+    def _updated_start(self, problems: list[ProblemResult]) -> Start | None:
+        if not (answered := [problem for problem in problems if problem.solution is not None]):
+            return None
+        stored, weights = self.job.context.load_initialization(self.spec.initialization)
+        info = StartInfo(
+            **{name: getattr(stored, name) for name in StartInfo.model_fields} | {"parent": stored.id}
+        )
+        start = Start(self.spec.update if isinstance(self.spec.update, str) else stored.name, info, weights)
+        return LearnedSearch.of(stored.search, weights).with_answers(answered).added_to(start)
 
     def absorb(self, part: Checkpoint) -> None:
         if "failures" in part.state:
@@ -166,7 +179,7 @@ class FineTuning(Solver):
     def _members(self, numbers: Iterable[int]) -> Iterator[Member]:
         for number in numbers:
             try:
-                yield Member(number, self.entries[number].id, self.entries[number].load())
+                yield Member.of(number, self.entries[number].id, self.entries[number].load(), self.spec)
             except FAILURES as failure:
                 entry, finished = self.entries[number], self.state.finished
                 finished.failures[number] = Failure.of(explained(failure))

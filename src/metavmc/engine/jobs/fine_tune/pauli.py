@@ -223,7 +223,7 @@ class PauliSolver(BatchSolver):
         finished, results = [], self.results()
         for member, result in zip(self.members, results, strict=True):
             reason: StopReason = "time_limit" if member.number in cut_short else "completed"
-            if spec.target is not None and result.value is not None and result.value <= spec.target:
+            if (target := spec.target_of(member.number)) is not None and result.reaches(target):
                 reason = "target"
             weights = found.weights if (found := solver.found.get(member.number)) else None
             finished.append(FinishedProblem(result, reason, weights, self._failure(solver, member)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from metavmc.engine.classical.bound import cheap_bound
 from metavmc.engine.classical.neighbourhood import best_nearby
-from metavmc.engine.classical.search import SearchState
+from metavmc.engine.classical.search import THREADED_WORK, SearchState
 from metavmc.engine.jobs.fine_tune.batch import FAILURES, BatchSolver
 from metavmc.engine.jobs.fine_tune.spin_problem import SpinProblem, SpinState, States, Updates, mean_best
 from metavmc.engine.kernels.threads import in_parallel, launchers
@@ -19,8 +19,6 @@ from metavmc.spec.problems import Ising
 
 _BATCH_WORK = 3e8
 _OVERHEAD_WORK = 1e6
-_THREADED_WORK = 1_000_000
-"""Shorter rounds would spend their time waiting for the interpreter lock."""
 _SECONDS_PER_WORK = 1e-9
 """A cautious guess, until a round has been timed."""
 _SETUP_SECONDS_PER_TERM = 1.5e-7
@@ -85,7 +83,7 @@ def refine(
         return (
             state
             if problem.is_done(state) or budget.seconds + setup >= solver.at(1)
-            else _prepared(problem, state)
+            else _prepared(solver, problem, state)
         )
 
     def spent() -> dict[SpinProblem, float]:
@@ -106,7 +104,7 @@ def refine(
         fits = (deadline - began) / (pace * sum(work.values()))
         stretch, threads = 1.0 if fits > 2.5 else 0.95 * fits, launchers(solver.job.backend)
         for batch in in_batches(work.items(), lambda pair: pair[1] + _OVERHEAD_WORK, _BATCH_WORK * threads):
-            threaded = threads > 1 and stretch * sum(own for _, own in batch) > _THREADED_WORK * len(batch)
+            threaded = threads > 1 and stretch * sum(own for _, own in batch) > THREADED_WORK * len(batch)
             yield _round(solver, states, [problem for problem, _ in batch], stretch, deadline, threaded)
         if stretch > 0.2:
             pace = (budget.seconds - began) / (sum(work.values()) * stretch)
@@ -120,10 +118,19 @@ def _search_of(state: SpinState) -> SearchState:
     return state.search
 
 
-def _prepared(problem: SpinProblem, state: SpinState) -> SpinState:
-    """With a search that has taken in the warm states."""
+def _prepared(solver: BatchSolver, problem: SpinProblem, state: SpinState) -> SpinState:
+    """With a search that has taken in the warm states, and what a start has learned about the problem."""
+    guidance = None
+    if not state.search and (picked := solver.picker.searches.pick(problem.model)):
+        state, guidance = replace(state, search_start=picked[0]), picked[1]
+        state = problem.offer(state, "refine", [best.spins for best in guidance.states[:1]])
+        if problem.is_done(state):
+            return state
     search, warm = problem.search, state.warm
-    state = replace(state, search=(before := state.search or search.start()), warm=[])
+    before = state.search or search.start()
+    if guidance and not search.is_exhausted:
+        before = search.with_plan(before, guidance.plan, guidance.states)
+    state = replace(state, search=before, warm=[])
     if search.is_exhausted:
         state = replace(state, is_proven=search.is_proof)
         return problem.offer(state, "exact" if search.is_proof else "refine", search.leaders(before))

@@ -39,7 +39,7 @@ class FinishedProblems:
     def add(self, member: Member, finished: FinishedProblem, is_averaged: bool) -> None:
         number, result = member.number, finished.result
         if is_averaged:
-            self.digests[number] = member.id or digest(member.problem)
+            self.digests[number] = member.id or digest(member.given)
         if finished.failure:
             self.failures[number] = Failure.of(finished.failure)
         if not result.error or finished.stop_reason == "time_limit":

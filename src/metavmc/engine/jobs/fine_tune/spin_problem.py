@@ -52,6 +52,7 @@ class SpinState:
     stage_values: dict[Stage, float] = field(default_factory=dict)
     network: NetworkRun = field(default_factory=NetworkRun)
     search: SearchState | None = None
+    search_start: StartChoice | None = None
     warm: list[Spins] = field(default_factory=list)
     """States that wait for the search."""
     interrupted: list[Spins] = field(default_factory=list)
@@ -79,7 +80,9 @@ class SpinProblem:
         self.model = SpinModel.of(member.problem)
         self.sign = -1.0 if member.problem.maximise else 1.0
         self.keep, self.target = member.kept(spec.keep), spec.target_of(member.number)
-        self.provable = member.problem.magnitude < MAX_EXACT
+        self.provable = (
+            max(member.problem.magnitude, member.given.magnitude if member.fixed else 0) < MAX_EXACT
+        )
 
     @cached_property
     def search(self) -> Search:
@@ -103,6 +106,9 @@ class SpinProblem:
         """A cut and its mirror image are one solution."""
         return (spins[1:] * spins[1] if isinstance(self.model.problem, MaxCut) else spins[1:]).tobytes()
 
+    def _solution(self, spins: Spins) -> Spins:
+        return self.member.decoded(self.model.solution(spins))
+
     def _loss(self, answer: Answer) -> float:
         return self.sign * answer.value
 
@@ -114,7 +120,7 @@ class SpinProblem:
         offered: dict[bytes, Answer] = {}
         for spins in (each * each[0] for each in found):
             if (key := self._key(spins)) not in offered:
-                offered[key] = known.get(key) or Answer(model.problem.value(model.solution(spins)), spins)
+                offered[key] = known.get(key) or Answer(self.member.value(model.solution(spins)), spins)
         if not offered:
             return state
         ranked = sorted(offered.values(), key=self._loss)
@@ -151,25 +157,26 @@ class SpinProblem:
         return bool(state.failure) or self.on_target(state) or is_settled
 
     def result(self, state: SpinState, **fields: Any) -> ProblemResult:
-        model, certificate, network = self.model, state.certificate, state.network
+        certificate, network, learned = state.certificate, state.network, state.search_start
         if certificate:
             fields |= {"bound": certificate.bound, "sdp_bound": certificate.sdp_bound}
         if state.answers:
             value, spins = state.answers[0]
-            fields |= {"value": value, "solution": model.solution(spins), "optimal": self.is_optimal(state)}
+            fields |= {"value": value, "solution": self._solution(spins), "optimal": self.is_optimal(state)}
             if self.spec.bound and fields["optimal"]:
                 fields |= {"bound": value, "gap": 0.0}
             elif certificate:
                 fields["gap"] = certificate.gap(value)
         if self.spec.keep > 1:
             fields["solutions"] = [
-                Solution(value=value, solution=model.solution(spins)) for value, spins in state.answers
+                Solution(value=value, solution=self._solution(spins)) for value, spins in state.answers
             ]
         return self.member.result(
             found_by=state.found_by,
             stage_values=state.stage_values,
             variational=network.variational,
-            start=network.start,
+            start=network.start or (learned if learned and learned.initialization else None),
+            search=learned,
             steps=network.steps,
             sweeps=state.search.sweeps if state.search else 0,
             notes=[*state.notes, *(certificate.notes if certificate else ())],

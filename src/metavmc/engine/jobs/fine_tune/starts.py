@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from metavmc.engine.meta import matching
+from metavmc.engine.meta.search_matching import SearchPicker
 from metavmc.engine.meta.stored import fallback_start, load_start, random_start
 from metavmc.engine.problems.model import SpinModel
 from metavmc.engine.problems.resolver import Entry
@@ -42,6 +43,7 @@ class StartPicker:
         if spec.initialization == "auto":
             self._until = part.starts_until or starts_until(job.context)
         self._loaded: dict[str, tuple[InitializationRef | None, Starter]] = {}
+        self.searches = SearchPicker(job.context, spec.initialization, lambda: self._stored)
         self._chosen: dict[_Options, StartChoice] = {}
         self._options_by_index: dict[int, _Options] = {}
 
