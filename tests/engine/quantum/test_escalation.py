@@ -53,7 +53,7 @@ def test_the_rbm_stays_where_it_converges_or_time_is_short(clock):
 
 
 def test_a_named_network_takes_the_sector_that_the_rbms_found_and_resumes_anywhere(monkeypatch):
-    monkeypatch.setattr(escalation, "_SCOUTING_STEPS", 20)
+    monkeypatch.setattr(escalation, "_SECTOR_STEPS", 20)
     job = {"kind": "fine_tune", "problems": [IN_A_FIELD], "seed": 0, "samples": 64, "hidden": 8}
     job["quantum"] = {"network": "projected", "tolerance": 1e-3}
     whole = Host().finish(job)

@@ -68,7 +68,7 @@ class Assessment:
 
 
 def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measurement) -> Evidence:
-    model, scale = pool.model, pool.scale(measured.energy)
+    model, scale = pool.model, pool.landscape.scale(measured.energy)
     reach = measured.energy - ACCURACY * scale - 3 * measured.error
     others = (pair for pair in pool.sector_trends().items() if pair[0] != task.sector)
     is_ordered = np.square(measured.pattern).mean() > _ORDERED
@@ -83,11 +83,13 @@ def _evidence(pool: CandidatePool, task: QuantumTask, measured: Measurement) -> 
         variance=measured.variance,
         r_hat=measured.r_hat,
         signed=pool.signed,
-        stiff=pool.unit < 1,
-        product_energy=float(pool.product_states.energies[0]) if searched else None,
+        stiff=pool.landscape.flip_energy < 1,
+        product_energy=float(pool.landscape.product_states.energies[0]) if searched else None,
         untried=pool.untried,
-        tunnelling=pool.tunnelling,
-        open_sector=next((key for key, trend in others if trend.may_lie_below(reach, pool.unit)), None),
+        tunnelling=pool.landscape.tunnelling,
+        open_sector=next(
+            (key for key, trend in others if trend.may_lie_below(reach, pool.landscape.flip_energy)), None
+        ),
         weakest_breaking=model.weakest_breaking,
         mirror_splitting=model.mirror_splitting(measured.pattern) if has_mirror else np.inf,
     )
@@ -115,7 +117,7 @@ def assess_exactly(
     pool: CandidatePool, batch: QuantumBatch, measured: Measurement, exact: float, may_refine: bool
 ) -> Assessment:
     """`batch` holds the one network. Refining changes its weights."""
-    task, scale = batch.chains.tasks[0], pool.scale(exact)
+    task, scale = batch.chains.tasks[0], pool.landscape.scale(exact)
     compared = compare_with_exact(batch, measured, pool.settings, exact, scale, may_refine)
     measured = compared.measured
     evidence = _evidence(pool, task, measured)
@@ -132,9 +134,9 @@ def assess_exactly(
 
 def _rival_spreads(pool: CandidatePool, measured: Measurement, others: Sequence[Measurement]) -> Reals:
     """Half the largest difference, beyond noise, from the observables of networks that may be as low."""
-    reach = measured.energy + 3 * measured.error + ACCURACY * pool.scale(measured.energy)
+    reach = measured.energy + 3 * measured.error + ACCURACY * pool.landscape.scale(measured.energy)
     trends = [Trend(energy=other.energy, error=other.error, variance=other.variance) for other in others]
-    rivals = compress(others, [trend.may_lie_below(reach, pool.unit) for trend in trends])
+    rivals = compress(others, [trend.may_lie_below(reach, pool.landscape.flip_energy) for trend in trends])
     excess = [
         np.square(rival.means - measured.means) - 9 * (rival.errors**2 + measured.errors**2)
         for rival in rivals
@@ -157,7 +159,7 @@ def _with_projection(
     pool: CandidatePool, found: Assessment, spreads: Reals, projected: Projection
 ) -> Assessment:
     measured = found.measured
-    errors = measured.errors, projected.errors, spreads, _rare_state_bias(measured, found.task.unit)
+    errors = measured.errors, projected.errors, spreads, _rare_state_bias(measured, found.task.flip_energy)
     squares = sum(np.square(error) for error in (_CORRECTION_ERROR * projected.corrections, *errors))
     corrected = replace(measured, means=measured.means + projected.corrections, errors=np.sqrt(squares))
     found = replace(found, measured=corrected)
@@ -184,7 +186,7 @@ def assess_by_projection(
     is_far = found.doubts and v_score(evidence.n, measured.variance, evidence.scale) > _MOST_PROJECTED_V_SCORE
     if pool.signed or is_far or (may_go_on and found.needs_steps(pool.settings.tolerance)):
         return found
-    spreads = np.maximum(_rival_spreads(pool, measured, rivals), pool.tunnelling / 2)
+    spreads = np.maximum(_rival_spreads(pool, measured, rivals), pool.landscape.tunnelling / 2)
     conclude = partial(_with_projection, pool, found, spreads)
 
     def suffices(projected: Projection) -> bool:

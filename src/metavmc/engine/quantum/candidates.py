@@ -12,11 +12,11 @@ from numpy.random import Generator
 
 from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
-from metavmc.engine.problems.pauli.symmetry import Permutations
 from metavmc.engine.quantum import stopping
-from metavmc.engine.quantum.guesses import annealed_vectors, is_glassy, phases_of, tree_phases
+from metavmc.engine.quantum.guesses import annealed_vectors, phases_of, tree_phases
+from metavmc.engine.quantum.landscape import Landscape
 from metavmc.engine.quantum.product_states import ProductStates
-from metavmc.engine.quantum.scale import active_costs, energy_scale, v_score
+from metavmc.engine.quantum.scale import v_score
 from metavmc.engine.quantum.starts import QuantumStart, untrained
 from metavmc.engine.quantum.states import TunedStart
 from metavmc.engine.quantum.stopping import FIRST_CUT, Progress, Trend, next_milestone
@@ -27,10 +27,18 @@ from metavmc.errors import InvalidInputError
 from metavmc.spec.problems import Problem
 from metavmc.spec.quantum import QuantumSettings
 
-_RARE = 0.08
-"""A state whose amplitude is this much smaller than its neighbour's is seldom among a step's samples."""
-_LOW = 0.01
-"""A product state is worth a network if it lies within this share of the sum of the flip costs."""
+_SIGN_GUESSES = (
+    "strongest bonds",
+    "none",
+    "planar order",
+    "strongest bonds",
+    "planar order",
+    "order",
+    "random bonds",
+)
+"""For each restart. The last serves all later ones."""
+_SYMMETRIC_GUESSES = 3
+"""Later ones go without symmetry, since the ground state may have a momentum."""
 _MOST_RIVALS = 4
 _MOST_SECTORS = 3
 """Those that a stronger network takes over from the RBMs."""
@@ -99,56 +107,11 @@ class CandidatePool:
                     "quantum.magnetization: the Hamiltonian does not conserve the sum of Z"
                 )
             self.sectors = [held]
-        self.product_states = ProductStates.of(model, partial(streams, 0))
+        self.landscape = Landscape(model, ProductStates.of(model, partial(streams, 0)), settings.symmetry)
         self.escalation: Escalation | None = None
         self._first_network = "rbm"
         self._hidden: int | None = None
         """Of the stronger network, if the user has chosen it."""
-
-    def scale(self, energy: float) -> float:
-        return energy_scale(energy, self.product_states.flip_costs)
-
-    @cached_property
-    def unit(self) -> float:
-        """Half the flip cost of the spins that are not frozen, if that is far below the usual 1.
-
-        Only the diagonal's stiffness is damped in a step, so the other terms keep their say.
-        """
-        costs, operators = active_costs(self.product_states.flip_costs), self.model.operators
-        off_diagonal = np.square(np.abs(operators.amplitudes[~operators.diagonal])).sum() / self.model.n
-        unit = max(np.square(costs / 2).sum() / max(len(costs), 1), off_diagonal) ** 0.5
-        return float(unit) if 0 < unit < 0.5 else 1.0
-
-    @cached_property
-    def _blurs(self) -> bool:
-        """By first-order perturbation theory, a move leads to an amplitude of its element over its cost.
-
-        Where fields polarise the spins, each move of two spins leads on to still rarer states.
-        """
-        if self.unit < 1 or (self.model.conserved and not self.model.is_flip_symmetric):
-            return True
-        moves, costs = self.model.operators.pulls, np.append(0, self.product_states.flip_costs)
-        rare = np.abs(moves.amplitudes) < _RARE * costs[moves.entries[:, :2]].sum(1)
-        return bool(rare.any())
-
-    @property
-    def _symmetries(self) -> tuple[Permutations, bool]:
-        """The networks' translations, and whether they have spin flip too."""
-        symmetric = self.settings.symmetry
-        return self.model.translations[: None if symmetric else 1], symmetric and self.model.is_flip_symmetric
-
-    @cached_property
-    def _valleys(self) -> list[int]:
-        """The product states in which a network could get stuck, unless its symmetry relates them."""
-        if self.signed or not is_glassy(self.model):
-            return []
-        return self.product_states.far_apart(*self._symmetries)
-
-    @cached_property
-    def tunnelling(self) -> float:
-        """The largest amplitude that another valley may have in the ground state, unseen by the chains."""
-        amplitudes = (self.product_states.tunnelling(k, *self._symmetries) for k in self._valleys[1:])
-        return max(amplitudes, default=0.0)
 
     @property
     def restarts(self) -> int:
@@ -160,37 +123,36 @@ class CandidatePool:
             return 1
         if self.signed:
             return 8
-        energies, costs = self.product_states.energies, self.product_states.flip_costs
-        low = np.count_nonzero(energies[self._valleys] <= energies[0] + _LOW * active_costs(costs).sum())
-        return 1 + min(int(low), 3 if len(self.sectors) <= 2 else 1)
+        return 1 + min(self.landscape.low_valleys, 3 if len(self.sectors) <= 2 else 1)
 
     @property
     def untried(self) -> tuple[tuple[float, float], ...]:
-        """The valleys without a network: each one's energy, and how unlike the lowest its flip costs are."""
-        states, untried = self.product_states, self._valleys[max(1, self.restarts - 1) :]
-        costs = np.sort(states.all_flip_costs[[0, *untried]])
-        changes = np.abs(costs[1:] - costs[0]).sum(1) / max(active_costs(costs[0]).sum(), 1e-300)
-        return tuple(zip(states.energies[untried].tolist(), changes.tolist(), strict=True))
+        """The valleys without a network. Each restart but the first has begun in one."""
+        return self.landscape.valleys_after(max(1, self.restarts - 1))
 
-    def enter(self, start: QuantumStart, hidden: int | None, steps: int | None = None) -> None:
-        """`steps` is the number that the user has fixed."""
+    def add_candidates(self, start: QuantumStart, hidden: int | None, steps: int | None = None) -> None:
+        """One for each sector and restart. `steps` is the number that the user has fixed."""
         if (named := self.settings.network) not in ("auto", start.network.name):
             # RBMs are cheap, so they find the sector and the signs for an untrained network.
-            scouts = steps is None and named != "rbm" and (self.signed or len(self.sectors) > 1)
+            finds_sector_first = steps is None and named != "rbm" and (self.signed or len(self.sectors) > 1)
             start, hidden, self._hidden = (
-                (untrained("rbm"), None, hidden) if scouts else (untrained(named), hidden, None)
+                (untrained("rbm"), None, hidden) if finds_sector_first else (untrained(named), hidden, None)
             )
         self._first_network = start.network.name
         # The untrained map knows only Ising couplings. With exchange, it orders the spins far too strongly.
         by_exchange = start.is_untrained and not self.signed and self.model.conserved is not None
         start, restarts = untrained("rbm") if by_exchange else start, self.restarts
         for sector, restart in product(self.sectors, range(restarts)):
-            symmetric = self.settings.symmetry and (restart < 3 or not self.signed)
+            symmetric = self.settings.symmetry and (restart < _SYMMETRIC_GUESSES or not self.signed)
             task = start.task(self.model, hidden, self._streams(1 + len(self.candidates)), symmetric)
-            task = replace(task.with_form(sector=sector), blurs=self._blurs, unit=self.unit)
+            task = replace(
+                task.with_form(sector=sector),
+                blurs=self.landscape.has_rare_states,
+                flip_energy=self.landscape.flip_energy,
+            )
             if self.settings.wavefunction == "complex":
                 task = task.with_form(parts=2)
-            self.candidates += self._variants(self._varied(task, restart), start)
+            self.candidates += self._variants(self._with_guess(task, restart), start)
         # No network is given up while it warms up, so of many sectors only a clear favourite does.
         favourites = len(self.sectors) if len(self.sectors) <= 2 else int(self.model.is_flip_symmetric)
         for candidate in self.candidates[::restarts][: favourites * by_exchange]:
@@ -221,7 +183,7 @@ class CandidatePool:
             task = start.task(self.model, self._hidden, rng, self.settings.symmetry)
             kept = {name: getattr(old.network, name) for name in ("sector", "parts", "phases", "pattern")}
             successors += self._variants(
-                replace(task.with_form(**kept), blurs=old.blurs, unit=old.unit), start
+                replace(task.with_form(**kept), blurs=old.blurs, flip_energy=old.flip_energy), start
             )
         return successors
 
@@ -251,7 +213,7 @@ class CandidatePool:
     def leading_v_score(self, running: list[int]) -> float:
         trend = self.leader(running).trend
         return (
-            v_score(self.model.n, trend.variance, self.scale(trend.energy))
+            v_score(self.model.n, trend.variance, self.landscape.scale(trend.energy))
             if trend.energy < np.inf
             else np.inf
         )
@@ -260,7 +222,7 @@ class CandidatePool:
         """The lowest network, then that of each other sector that may lie below it."""
         energy, leaders = self.leader(running).trend.energy, dict[int | None, int]()
         for number in self.ranked(running):
-            if not leaders or self.candidates[number].trend.may_lie_below(energy, self.unit):
+            if not leaders or self.candidates[number].trend.may_lie_below(energy, self.landscape.flip_energy):
                 leaders.setdefault(self.candidates[number].task.sector, number)
         return list(leaders.values())[:_MOST_SECTORS]
 
@@ -285,20 +247,19 @@ class CandidatePool:
     def _planar_vectors(self) -> Reals:
         return annealed_vectors(self.model, self._streams(0), planar=True)
 
-    def _varied(self, task: QuantumTask, restart: int) -> QuantumTask:
-        """The first of a sector is the start as it is. The others add a guess at the signs or the order."""
-        if restart == 0 or (not self.signed and restart > len(self._valleys)):
-            return task
+    def _with_guess(self, task: QuantumTask, restart: int) -> QuantumTask:
+        """The first of a sector is the start as it is. The others add a guess at the order or the signs."""
         if not self.signed:
-            return task.with_form(pattern=self.product_states.patterns[self._valleys[restart - 1]])
-        match restart:
-            case 1:
-                return task.with_form(phases=None)
-            case 2 | 4:
-                return task.with_form(phases=phases_of(self._planar_vectors[restart - 2]))
-            case 3:
+            patterns = self.landscape.product_states.patterns[self.landscape.valleys]
+            return task.with_form(pattern=patterns[restart - 1]) if 0 < restart <= len(patterns) else task
+        match _SIGN_GUESSES[min(restart, len(_SIGN_GUESSES) - 1)]:
+            case "strongest bonds":
                 return task
-            case 5:
+            case "none":
+                return task.with_form(phases=None)
+            case "planar order":
+                return task.with_form(phases=phases_of(self._planar_vectors[restart - 2]))
+            case "order":
                 return task.with_form(phases=phases_of(self._vectors[0]), pattern=self._vectors[0, :, 2])
         return task.with_form(phases=tree_phases(self.model, task.rng))
 
@@ -317,7 +278,7 @@ class CandidatePool:
             kept = stopping.contenders(
                 {k: candidates[k].trend for k in kept},
                 {k: candidates[k].task.network.quantum_numbers for k in kept},
-                self.unit,
+                self.landscape.flip_energy,
             )
         warming = {number for number in running if self.candidates[number].must_warm_up(step)}
         return sorted({ranked[position] for position in kept} | warming)
@@ -330,8 +291,8 @@ class CandidatePool:
         return stopping.progress(
             [candidate.trend for candidate in candidates],
             n=self.model.n,
-            scale=self.scale(candidates[0].trend.energy),
-            unit=self.unit,
+            scale=self.landscape.scale(candidates[0].trend.energy),
+            unit=self.landscape.flip_energy,
             tolerance=self.settings.tolerance,
             signed=self.signed,
         )
@@ -343,12 +304,12 @@ class CandidatePool:
         """
         best, *others = self.ranked(running)
         lowest = self.candidates[best].trend
-        reach = lowest.energy + 3 * lowest.error + 5 * ACCURACY * self.scale(lowest.energy)
+        reach = lowest.energy + 3 * lowest.error + 5 * ACCURACY * self.landscape.scale(lowest.energy)
         trends = {number: self.candidates[number].trend for number in others if not self.signed}
         close = [
             k
             for k, trend in trends.items()
-            if trend.energy < np.inf and trend.may_lie_below(reach, self.unit)
+            if trend.energy < np.inf and trend.may_lie_below(reach, self.landscape.flip_energy)
         ]
         return [best, *close[:_MOST_RIVALS]]
 

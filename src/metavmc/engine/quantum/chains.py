@@ -159,7 +159,7 @@ class QuantumChains(Chains):
 
     @cached_property
     def _units(self) -> Tensor:
-        return torch.tensor([[task.unit] for task in self.tasks], device=self.backend.device)
+        return torch.tensor([[task.flip_energy] for task in self.tasks], device=self.backend.device)
 
     def _flattened_draw(self, parameters: Tensor, sweeps: int) -> Reconfigurable:
         """Samples of a flatter distribution than `|psi|^2`, with shares that make up for that.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from metavmc.engine.quantum.candidates import CandidatePool
 from metavmc.engine.quantum.verdict import V_SCORE
 
-_SCOUTING_STEPS, _SCOUTING_SHARE = 80, 0.1
+_SECTOR_STEPS, _SECTOR_SHARE = 80, 0.1
 """RBMs have told the likely sectors and signs apart after these steps, or this share of a time limit."""
 _RBM_SHARE = 1 / 3
 """An RBM that is still far from converging after this share of a time limit gives way."""
@@ -28,13 +28,13 @@ def stronger_network(
     leader, named = pool.leader(running), pool.settings.network
     if leader.task.network.name != "rbm" or named == "rbm":
         return None
-    has_scouted = step >= _SCOUTING_STEPS or bool(time_left and time_left.used >= _SCOUTING_SHARE)
+    knows_sector = step >= _SECTOR_STEPS or bool(time_left and time_left.used >= _SECTOR_SHARE)
     if named != "auto":
-        return named if has_scouted or has_ended else None
+        return named if knows_sector or has_ended else None
     if time_left is None:
         return None
     score = pool.leading_v_score(running)
-    is_hopeless = score > V_SCORE and (time_left.used >= _RBM_SHARE or (pool.signed and has_scouted))
+    is_hopeless = score > V_SCORE and (time_left.used >= _RBM_SHARE or (pool.signed and knows_sector))
     if not (is_hopeless or (has_ended and score > pool.settings.tolerance)):
         return None
     for name in "projected", "deep":

@@ -78,7 +78,7 @@ def tune_module(problem: object, module: nn.Module, **settings: Any) -> ProblemR
     )
     try:
         module.eval()
-        pool.enter(_ModuleStart(module), None)
+        pool.add_candidates(_ModuleStart(module), None)
         solver = GroundStates({0: pool}, spec, select_backend(device.type, str(device)))
         while not solver.done:
             solver.advance()

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from metavmc.engine.classical.search import Search
+from metavmc.engine.kernels.arrays import Reals
 from metavmc.engine.kernels.host.mean_field import relax
 from metavmc.engine.problems.graph import Graph
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.problems.pauli.symmetry import Permutations
-
-Reals = NDArray[np.float64]
 
 _CLASSICAL_STATES = 32
 _TILT = 0.4

@@ -64,7 +64,7 @@ class _Paths:
         chains = self._chains
         values, _ = chains.local_energies(self._parameters, chains.spins)
         excess = values[0, 0, : chains.spins.shape[2]] - self._energy
-        return excess.clamp(-(limit := 2 * self._task.unit / _TIME_STEP), limit)
+        return excess.clamp(-(limit := 2 * self._task.flip_energy / _TIME_STEP), limit)
 
     def _observe(self) -> Reals:
         """The observables, then the squared order parameter, which is often the slowest, then the energy."""
@@ -86,7 +86,10 @@ class _Paths:
     def extend(self) -> None:
         """Add a segment, with its local energy integrated by the midpoint rule."""
         steps = round(self.interval / _TIME_STEP) * (2 if self.interval <= 2 * _TIME_STEP else 1)
-        action, duration = torch.zeros_like(self._chains.spins[0, 0]), self.interval / steps / self._task.unit
+        action, duration = (
+            torch.zeros_like(self._chains.spins[0, 0]),
+            self.interval / steps / self._task.flip_energy,
+        )
         for step in range(steps):
             self._chains.evolve(self._parameters, duration if step else duration / 2)
             action += self._excess()

@@ -58,7 +58,7 @@ class RbmChains(QuantumChains):
         parts = [
             part
             for task, network, matrix in zip(self.tasks, self.networks, parameters, strict=True)
-            for part in network.shaped(matrix, task.key, 0.999 if task.unit < 1 else 0.9)
+            for part in network.shaped(matrix, task.key, 0.999 if task.flip_energy < 1 else 0.9)
         ]
         stacked_parts = torch.unflatten(rbm.padded(parts).to(self.backend.device), 0, (-1, self.parts))
         return stacked_parts.transpose(1, 2).flatten(2).contiguous()

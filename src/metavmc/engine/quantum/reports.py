@@ -53,7 +53,7 @@ class Report:
             sector
             for sector, trend in self._sectors.items()
             if sector != self._assessment.task.sector
-            and trend.may_lie_below(measured.energy + 3 * measured.error, self._pool.unit)
+            and trend.may_lie_below(measured.energy + 3 * measured.error, self._pool.landscape.flip_energy)
         ]
         if close:
             notes.append(
@@ -83,7 +83,7 @@ class Report:
     def _quantum(self) -> QuantumResult:
         model, measured, evidence = self._model, self._assessment.measured, self._assessment.evidence
         observables, exact = self._pool.settings.observables, evidence.exact
-        scale = evidence.scale if evidence.scale > 1e-9 * self._pool.unit else None
+        scale = evidence.scale if evidence.scale > 1e-9 * self._pool.landscape.flip_energy else None
         pairs = zip(measured.means.tolist(), measured.errors.tolist(), strict=True)
         means = [Estimate(mean=mean, error=error) for mean, error in pairs]
         named = {

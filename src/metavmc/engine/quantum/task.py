@@ -35,7 +35,7 @@ class QuantumTask:
     key: int
     blurs: bool = False
     """Whether tuning needs blurred samples, since some moves lead to very rare states."""
-    unit: float = 1.0
+    flip_energy: float = 1.0
     """The energy of a usual flip. Where huge terms freeze some spins, it is that of the others."""
     last_layer_only: bool = False
 
@@ -72,7 +72,7 @@ class QuantumTask:
     @property
     def flattens(self) -> bool:
         """Whether tuning draws from a flatter distribution. The RBM and stiff states use blur."""
-        return self.network.parts == 2 and self.unit == 1 and not isinstance(self.network, Rbm)
+        return self.network.parts == 2 and self.flip_energy == 1 and not isinstance(self.network, Rbm)
 
     @property
     def default_samples(self) -> int:

@@ -43,7 +43,7 @@ def with_warm_up(task: QuantumTask, hidden: int | None) -> tuple[QuantumTask, Wa
     if (
         not isinstance(network, Rbm)
         or not network.symmetric
-        or task.unit < 1
+        or task.flip_energy < 1
         or len(network.group) > 1
         or network.size <= task.default_samples
     ):

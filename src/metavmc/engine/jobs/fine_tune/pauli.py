@@ -30,17 +30,17 @@ from metavmc.spec.sampling import TunedState
 
 _USUAL_STEPS = 300
 _FIRST_STEP_SHARE = 0.2
-_BURN_IN_STEPS, _CLOSING_STEPS = 2, 15
+_BURN_IN_STEPS, _MEASURING_STEPS = 2, 15
 """The burn-in and a hurried measurement take about as long as this many steps."""
 _VERDICT_STEPS = 60
 """The same for a measurement with its projection."""
-_SHORT_CLOSING_STEPS = 5
+_SHORT_MEASURING_STEPS = 5
 """The same for the short measurement that ends a problem when time is up."""
 _TUNING_SHARE = 0.85
 """The rest of a time limit is for measuring the bias."""
 _SET_UP_SHARE = 0.3
 """A step and a short measurement for each problem take about twice as long as setting it up."""
-_CLOSING_SHARE = 1.03
+_LAST_CHECK_SHARE = 1.03
 """Checks that have not ended by then are given up, for a short measurement."""
 
 
@@ -81,7 +81,7 @@ class PauliSolver(BatchSolver):
     def _pool(self, member: Member, model: Hamiltonian, start: QuantumStart) -> CandidatePool:
         spec = self.spec
         pool = CandidatePool(model, spec.quantum, partial(stream, spec.seed, Purpose.TUNING, member.number))
-        pool.enter(start, unless_auto(spec.hidden), unless_auto(spec.steps))
+        pool.add_candidates(start, unless_auto(spec.hidden), unless_auto(spec.steps))
         if state := spec.quantum.state:
             pool.go_on_from(self._tuned_start(state, member))
         task = pool.candidates[0].task
@@ -134,8 +134,8 @@ class PauliSolver(BatchSolver):
             try:
                 yield from self._tune(solver)
                 self._state.cut_short += solver.running()
-                if self._can_close_fully(solver):
-                    with budget.stoppable(self.at(_CLOSING_SHARE)):
+                if self._can_measure_fully(solver):
+                    with budget.stoppable(self.at(_LAST_CHECK_SHARE)):
                         solver.finish()
             except Stopped:  # At the deadline, `finish` gives the open problems a short measurement.
                 if budget.interrupted:
@@ -153,7 +153,7 @@ class PauliSolver(BatchSolver):
             if most <= 0 and solver.steps_left:
                 return
             # The first step is the least that gives each problem an answer, so the limit does not stop it.
-            with budget.stoppable(self.at(_CLOSING_SHARE) if first else None):
+            with budget.stoppable(self.at(_LAST_CHECK_SHARE) if first else None):
                 rows = solver.advance(max(most, 0), lambda: budget.seconds > self.at(_FIRST_STEP_SHARE))
             if rows:
                 taken = len(rows) + _BURN_IN_STEPS * (first == 0)
@@ -169,7 +169,7 @@ class PauliSolver(BatchSolver):
         running = solver.running()
         return self._pace * len(running) / max(1, sum(map(len, running.values())))
 
-    def _can_close_fully(self, solver: GroundStates) -> bool:
+    def _can_measure_fully(self, solver: GroundStates) -> bool:
         """A measurement that is given up is lost, so it is begun only if it fits with room to spare."""
         begin = (
             min(self.budget.seconds, self.at(_TUNING_SHARE))
@@ -177,14 +177,14 @@ class PauliSolver(BatchSolver):
             else self.at(_TUNING_SHARE)
         )
         spare = self.at(1) - begin if self.timed else math.inf
-        return _CLOSING_STEPS * self._leaders_pace(solver) <= spare
+        return _MEASURING_STEPS * self._leaders_pace(solver) <= spare
 
     def _steps_that_fit(self, solver: GroundStates) -> int:
         left = self.at(_TUNING_SHARE) - self.budget.seconds
         if not self.timed or not self._pace:
             return int(left > 0) if self.timed else sys.maxsize
-        closing = _CLOSING_STEPS if self._can_close_fully(solver) else _SHORT_CLOSING_STEPS
-        seconds = closing * self._leaders_pace(solver)
+        measuring = _MEASURING_STEPS if self._can_measure_fully(solver) else _SHORT_MEASURING_STEPS
+        seconds = measuring * self._leaders_pace(solver)
         if solver.may_converge:  # Then a verdict is worth more than the last steps.
             seconds = max(
                 seconds, _VERDICT_STEPS * self._leaders_pace(solver) - self.at(1) + self.at(_TUNING_SHARE)
