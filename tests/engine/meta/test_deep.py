@@ -35,6 +35,16 @@ def test_unseen_problems_need_no_step(trained):
         assert found.quantum.relative_error < 5e-3
 
 
+@pytest.mark.parametrize(("tolerance", "needs_steps"), [(0.02, False), (1e-4, True)])
+def test_steps_are_taken_only_where_the_tolerance_needs_them(trained, tolerance, needs_steps):
+    options = {"tolerance": tolerance, "exact": False}
+    (found,) = tune(
+        *drawn(RINGS, seed=5), store=trained[0], initialization="default", quantum=options
+    ).problems
+    assert found.quantum.converged
+    assert bool(found.steps) == needs_steps
+
+
 def test_a_real_start_serves_another_size_with_signs(trained):
     (problem,) = drawn({"type": "j1_j2", "shape": [6], "j2": 0.2})
     found = tune(problem, store=trained[0], initialization="default", steps=20, quantum={"restarts": 1})

@@ -93,7 +93,8 @@ def test_energies_and_the_shared_gradient_equal_exact_sums(backend):
     torch.testing.assert_close(SharedSamples.of(samples).gradient()[0, 0], weights.grad, atol=1e-4, rtol=1e-3)
 
 
-def test_chains_draw_each_hamiltonians_own_distribution():
+@pytest.mark.parametrize("power", [2, 1.2])
+def test_chains_draw_each_hamiltonians_own_distribution(power):
     rng, count = np.random.default_rng(0), 2000
     tasks = [
         deep_task(Hamiltonian.of(each), 16, 1, rng)
@@ -101,12 +102,12 @@ def test_chains_draw_each_hamiltonians_own_distribution():
     ]
     weights = tasks[0].network.initial(rng)
     weights[tasks[0].network.last_layer] *= 2
-    chains = EnsembleChains(tasks, [first_states(task, count, rng) for task in tasks], NUMBA)
+    chains = EnsembleChains(tasks, [first_states(task, count, rng) for task in tasks], NUMBA, power)
     chains.sweep(weights[None], rng, [12, 12])
     for task, found in zip(tasks, chains.states, strict=True):
         spins = torch.from_numpy(states(task.model.n)).float()
         spins = spins if task.sector is None else spins[spins.sum(1) == task.sector]
-        expected = count * (2 * task.network.log_psi(weights, spins)).softmax(0)
+        expected = count * (power * task.network.log_psi(weights, spins)).softmax(0)
         counts = (found[:, None] == spins).all(2).sum(0)
         assert counts.sum() == count
         assert ((counts - expected).abs() < 4 * expected.sqrt() + 1).all()

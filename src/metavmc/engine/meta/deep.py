@@ -36,7 +36,7 @@ from metavmc.spec.jobs import MetaTrain, unless_auto
 from metavmc.spec.optimizers import StochasticReconfiguration
 from metavmc.spec.starts import NOT_STORED, Start, StartInfo
 
-_SAMPLES = 384
+_SAMPLES = 256
 """In a step, over all its problems."""
 _SURVEYED = 16
 """The draws that show whether an ensemble has exchange or signs."""
@@ -112,18 +112,22 @@ class DeepFamily:
         self._drawn = {k: self._drawn.get(k) or self._task(Purpose.TRAINING, k) for k in numbers}
         tasks = [self._drawn[number] for number in numbers[-count:]]
         if spins is None:
-            return self._burnt_in(tasks, self._samples, rng)
+            return self._burnt_in(tasks, self._samples, rng, self._example.power)
         states = [own[:, : task.model.n] for own, task in zip(spins.roll(-1, 0), tasks, strict=True)]
         sweeps = [_USUAL_SWEEPS] * (count - 1) + [_SETTLING_SWEEPS]
         old, new = (self._drawn[number].network for number in (numbers[0], numbers[-1]))
         if (old.model.n, old.conserved, old.sector) != (new.model.n, new.conserved, new.sector):
             states[-1], sweeps[-1] = first_states(tasks[-1], self._samples, rng), _BURN_IN
-        chains = EnsembleChains(tasks, states, self._backend)
+        chains = EnsembleChains(tasks, states, self._backend, self._example.power)
         chains.sweep(self._state.weights, rng, sweeps)
         return chains
 
-    def _burnt_in(self, tasks: Sequence[QuantumTask], count: int, rng: Generator) -> EnsembleChains:
-        chains = EnsembleChains(tasks, [first_states(task, count, rng) for task in tasks], self._backend)
+    def _burnt_in(
+        self, tasks: Sequence[QuantumTask], count: int, rng: Generator, power: float = 2
+    ) -> EnsembleChains:
+        chains = EnsembleChains(
+            tasks, [first_states(task, count, rng) for task in tasks], self._backend, power
+        )
         chains.sweep(self._state.weights, rng, [_BURN_IN] * len(tasks))
         return chains
 
@@ -154,7 +158,7 @@ class DeepFamily:
             change = self._example.rate(self._outer) * direction
         decay = min(1.0, _LAST_RATE + 2 * (1 - progress))
         self._state = _State(weights - decay * change, moments, chains.spins)
-        means = samples.energies[:, : self._samples].double().mean(1).tolist()
+        means = (samples.energies * samples.probabilities)[:, : self._samples].double().sum(1).tolist()
         return [
             task.model.offset + task.model.unit * mean for task, mean in zip(chains.tasks, means, strict=True)
         ]

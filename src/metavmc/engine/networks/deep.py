@@ -85,7 +85,14 @@ class Deep(Wavefunction):
             _SPREADS.get(name, self.form.width**-0.5) * rng.standard_normal(math.prod(shape))
             for name, shape in self.shapes.items()
         ]
-        return torch.from_numpy(np.concatenate(pieces, dtype=np.float32))
+        parameters = torch.from_numpy(np.concatenate(pieces, dtype=np.float32))
+        if self.parts == 2:
+            # A sign changes where a cosh passes through 0, so some units begin near i pi / 2. Others are
+            # kept from it by a large real part.
+            real, imaginary = self.named(parameters)["head_bias"]
+            real *= 4
+            imaginary.copy_(torch.linspace(-1, 1, len(imaginary)) * 1.5)
+        return parameters
 
     def log_psi(self, parameters: Tensor, spins: Tensor) -> Tensor:
         own = (tensor[0] for tensor in self._graph_on(spins.device))

@@ -49,15 +49,17 @@ class Assessment:
     doubts: list[Doubt]
     notes: tuple[str, ...] = ()
 
-    def needs_steps(self, tolerance: float) -> bool:
+    def needs_steps(self, tolerance: float, has_tuned: bool = True) -> bool:
         """Whether more steps could make it converge, or tuning only seemed to have reached the tolerance.
 
         A few steps' samples can miss rare states, and with them most of the variance.
         """
         if self.doubts:
             return not any(doubt.permanent for doubt in self.doubts)
-        own = self.evidence
-        return own.exact is None and v_score(own.n, own.variance, own.scale) > _TOLERANCE_SLACK * tolerance
+        own, slack = self.evidence, _TOLERANCE_SLACK if has_tuned else 1
+        if has_tuned and own.exact is not None:
+            return False
+        return v_score(own.n, own.variance, own.scale) > slack * tolerance
 
     @property
     def needs_accuracy(self) -> bool:

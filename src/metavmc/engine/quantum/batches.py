@@ -54,8 +54,8 @@ class QuantumBatch(Batch[Reconfigurable]):
         """The mean and the variance of the normalised energy before each step, shaped (2, step, task)."""
         return self.take_steps(steps)[0].transpose(0, 1).cpu().numpy()
 
-    def only(self, positions: Sequence[int], tasks: Sequence[Task]) -> Self:
-        batch = super().only(positions, tasks)
+    def only(self, positions: Sequence[int], tasks: Sequence[Task], samples: int | None = None) -> Self:
+        batch = super().only(positions, tasks, samples)
         # A network that has just gained parameters has gained noise too. SR adjusts its step from there.
         if tasks[0].kind != self.chains.tasks[0].kind and "gain" in batch.adaptation.moments:
             batch.adaptation.moments["gain"] /= 2

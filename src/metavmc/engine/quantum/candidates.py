@@ -39,6 +39,8 @@ _SIGN_GUESSES = (
 """For each restart. The last serves all later ones."""
 _SYMMETRIC_GUESSES = 3
 """Later ones go without symmetry, since the ground state may have a momentum."""
+_FIRST_LOOK = 1.6
+"""One draw gives only a rough variance. Within this factor of the tolerance, a measurement decides."""
 _MOST_RIVALS = 4
 _MOST_SECTORS = 3
 """Those that a stronger network takes over from the RBMs."""
@@ -293,7 +295,7 @@ class CandidatePool:
             n=self.model.n,
             scale=self.landscape.scale(candidates[0].trend.energy),
             unit=self.landscape.flip_energy,
-            tolerance=self.settings.tolerance,
+            tolerance=self.settings.tolerance * (1 if step else _FIRST_LOOK),
             signed=self.signed,
         )
 

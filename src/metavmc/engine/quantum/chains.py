@@ -29,8 +29,6 @@ _BLURRED = 4
 """One sample in this many is blurred."""
 _IMPLICIT = 0.5
 """How strongly a sample's stiffness damps its step. It is about the imaginary time of two steps."""
-_FLATTENING = 4.8
-"""Over the root of n, this is taken off the power 2. A third or so of the samples stay effective."""
 
 LocalValues = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From parameters and spins to the values (task, slot, parts * chain), and `connected` (task, chain).
@@ -168,7 +166,7 @@ class QuantumChains(Chains):
         rare and then decides the step. Here it comes often and counts for little. These chains also take
         more of their offers, so half a sweep parts two draws.
         """
-        powers = [max(1, 2 - _FLATTENING / task.model.n**0.5) for task in self.tasks]
+        powers = [task.power for task in self.tasks]
         sweeps = self.counted(sweeps)
         self._walk(parameters, sweeps - 0.5, powers)
         self.sweeps += sweeps

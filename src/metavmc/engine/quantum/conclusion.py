@@ -19,6 +19,8 @@ _LONGEST_PROJECTION = 1024
 _FEWEST_SWEEPS, _USUAL_SWEEPS, _MOST_SWEEPS = 8, 32, 128
 _MEASURING_WORK = 3e11
 """A network whose usual sweeps would cost more than this gets fewer, unless its tuning took long too."""
+_FEW_CHAINS, _LOOSE_TOLERANCE = 32, 1e-3
+"""At this V-score, so many chains measure the energy about as well as the network has it."""
 _QUICK_SPINS = 10
 """Diagonalising this many takes no time to speak of."""
 
@@ -88,6 +90,8 @@ class Assessor:
         tasks = {(k, number): self.pools[k].candidates[number].task for k, number in slots}
         for group in self.driver.copies(tasks):
             batch, observables = self.driver.batch(group), self.spec.quantum.observables
+            if all(map(self._needs_few_chains, group.tasks)):
+                batch = batch.only(range(len(group.tasks)), batch.chains.tasks, _FEW_CHAINS)
             try:
                 results = measure(batch.chains, batch.average, observables, self._sweeps(batch, hurried))
             except MetaVMCError as error:
@@ -95,6 +99,13 @@ class Assessor:
                 continue
             measured |= {slot: (batch, column, results[column]) for column, slot in enumerate(group.tasks)}
         return measured, failures
+
+    def _needs_few_chains(self, slot: Slot) -> bool:
+        """A trained network's checks cost more than its steps. Spin flip fixes the noisiest observables."""
+        spec, candidate = self.spec, self.pools[slot[0]].candidates[slot[1]]
+        is_free = spec.samples == spec.steps == "auto" and not spec.quantum.observables
+        is_loose = is_free and spec.quantum.tolerance >= _LOOSE_TOLERANCE
+        return is_loose and candidate.start.is_whole and candidate.task.network.spin_flip
 
     def _has_exact(self, position: int, hurried: bool) -> bool:
         asked, most = self.spec.quantum.exact, _QUICK_SPINS if hurried else AUTO_EXACT_SPINS

@@ -69,11 +69,17 @@ def first_states(task: QuantumTask, count: int, rng: Generator) -> Tensor:
 
 
 class EnsembleChains:
-    """`parameters` has a row for each problem, or one for all. `spins` is shaped (problem, chain, site)."""
+    """`parameters` has a row for each problem, or one for all. `spins` is shaped (problem, chain, site).
 
-    def __init__(self, tasks: Sequence[QuantumTask], states: Sequence[Tensor], backend: Backend) -> None:
+    The chains draw from `|psi|^power`. Below 2, the shares of `samples` make up for that.
+    """
+
+    def __init__(
+        self, tasks: Sequence[QuantumTask], states: Sequence[Tensor], backend: Backend, power: float = 2
+    ) -> None:
         networks = [task.network for task in tasks if isinstance(task.network, Deep)]
         self.tasks, self.backend, self.form, device = tasks, backend, networks[0].form, backend.device
+        self.power = power
         self.graphs = Graphs.stacked([network.graph for network in networks]).to(device)
         self.spins = padded([own[None].to(device) for own in states])
         self._elements = _Elements(
@@ -93,7 +99,7 @@ class EnsembleChains:
             offers = sweep_offers(task, whole := int(np.ceil(count)), rng, spins)
             kept = int(np.ceil(len(offers.moves) * count / whole))
             moves.append(offers.moves[None, :kept])
-            uniforms.append(offers.uniforms[None, :kept])
+            uniforms.append(offers.uniforms[None, :kept] ** (2 / self.power))
         self.backend.deep.walk(
             parameters, self.form, self.graphs, self.spins, padded(moves), padded(uniforms)
         )
@@ -106,7 +112,7 @@ class EnsembleChains:
                 self.backend.deep.log_sizes(parameters, self.form, self.graphs, spins)
                 for spins in (self.spins, -self.spins)
             )
-            chances = torch.sigmoid(2 * (new - old)) * old.new_tensor(offered)[:, None]
+            chances = torch.sigmoid(self.power * (new - old)) * old.new_tensor(offered)[:, None]
             self.spins[old.new_tensor(rng.random(old.shape)) < chances] *= -1
 
     def local_energies(self, parameters: Tensor) -> Tensor:
@@ -129,4 +135,7 @@ class EnsembleChains:
         energies = self.local_energies(parameters)
         rows = self.backend.deep.derivatives(parameters, self.form, self.graphs, self.spins).flatten(1, 2)
         shares = torch.full_like(energies, 1 / self.spins.shape[1])
+        if self.power != 2:
+            sizes = self.backend.deep.log_sizes(parameters, self.form, self.graphs, self.spins)
+            shares = ((2 - self.power) * sizes).softmax(1).repeat(1, self.form.parts)
         return DenseSamples(self.backend, energies, shares, rows, parts=self.form.parts, connected=shares)

@@ -291,7 +291,9 @@ class GroundStates:
         for position, concluded in self.assessor.conclusions(stopped, may_go_on, hurried=False):
             stop, successor = stops[position], None
             if isinstance(concluded, Conclusion):
-                if stop.may_go_on and concluded.assessment.needs_steps(self._spec.quantum.tolerance):
+                if stop.may_go_on and concluded.assessment.needs_steps(
+                    self._spec.quantum.tolerance, self.step > 0
+                ):
                     continue
                 if stop.may_escalate and concluded.assessment.needs_accuracy:
                     successor = stop.successor or self._stronger(position, running, has_ended=True)

@@ -1,5 +1,6 @@
 """A wavefunction for a Hamiltonian, with what its tuning needs to know."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,8 @@ from metavmc.spec.optimizers import Optimizer
 from metavmc.spec.quantum import Network
 
 _RATES = {"sgd": 0.03, "adam": 0.01}
+_FLATTENING = 4.8
+"""Over the root of n, this is taken off the power 2. A third or so of the samples stay effective."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,11 @@ class QuantumTask:
     def flattens(self) -> bool:
         """Whether tuning draws from a flatter distribution. The RBM and stiff states use blur."""
         return self.network.parts == 2 and self.flip_energy == 1 and not isinstance(self.network, Rbm)
+
+    @property
+    def power(self) -> float:
+        """Tuning draws from `|psi|` to this power."""
+        return max(1.0, 2 - _FLATTENING / math.sqrt(self.model.n)) if self.flattens else 2.0
 
     @property
     def default_samples(self) -> int:

@@ -45,13 +45,14 @@ class Batch(ABC, Generic[Estimator]):
         chains = tasks[0].chains(tasks, samples, backend)
         return cls(chains, cast(Adaptation[Estimator], start.begin(chains, chains.draw, optimizer)[1]))
 
-    def only(self, positions: Sequence[int], tasks: Sequence[Task]) -> Self:
-        """A copy with some of the networks, which go on with these tasks."""
+    def only(self, positions: Sequence[int], tasks: Sequence[Task], samples: int | None = None) -> Self:
+        """A copy with some of the networks, which go on with these tasks, and perhaps with fewer chains."""
         old, chosen = self.adaptation, list(positions)
-        chains = tasks[0].chains(tasks, self.chains.samples, self.chains.backend)
+        chains = tasks[0].chains(tasks, samples or self.chains.samples, self.chains.backend)
         draw = cast(Callable[[Tensor], Estimator], chains.draw)
         batch = type(self)(chains, replace(old, measure=draw, base_rates=old.base_rates[chosen]))
         tensors = {name: tensor[chosen] for name, tensor in self.tensors().items()}
+        tensors["spins"] = tensors["spins"][:, :, : chains.spins.shape[2]].contiguous()
         batch.load(tensors, self.step, int(self.chains.sweeps))
         return batch
 
