@@ -5,12 +5,16 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
-from tests.engine.dense_paulis import ring, states, tune
+from tests.engine.dense_paulis import drawn, ring, states, tune
 from tests.engine.magnets import heisenberg, j1_j2_ring, torus
+from tests.engine.stand_in_device import FUSED, jobs_on_device
+from tests.examples.manual import scripts_of
 
 from metavmc.engine.kernels.backends import NUMBA
 from metavmc.engine.networks.projected import ProjectedRbm
+from metavmc.engine.problems.pauli.exact import ground_energy, matrix_of
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.guesses import annealed_vectors, phases_of, tree_phases
 from metavmc.engine.quantum.starts import untrained
@@ -21,8 +25,7 @@ from metavmc.engine.quantum.stopping import Trend, contenders
     ("problem", "kind", "elements"),
     [
         pytest.param(ring(10, ZZ=-1, X=-1), "real", 20, id="no exchange"),
-        pytest.param(heisenberg(nx.cycle_graph(10)), "complex", 20, id="no signs"),
-        pytest.param(heisenberg(j1_j2_ring(10, 0.8)), "complex", 20, id="odd under spin flip"),
+        pytest.param(heisenberg(torus(3, 4)), "complex", 48, id="a frustrated lattice"),
         pytest.param(heisenberg(nx.cycle_graph(9)), "complex", 9, id="a momentum that no reflection keeps"),
     ],
 )
@@ -41,6 +44,16 @@ def test_a_real_network_can_be_asked_for():
     quantum = {"network": "projected", "wavefunction": "real"}
     found = tune(heisenberg(nx.cycle_graph(6)), steps=1, samples=32, quantum=quantum).problems[0]
     assert found.quantum.network.type == "real"
+
+
+def test_a_device_takes_the_steps_of_the_kernels():
+    settings = {"steps": 2, "hidden": 4, "samples": 32}
+    settings["quantum"] = {"network": "projected", "restarts": 1, "final_sweeps": 8, "exact": False}
+    problem = heisenberg(j1_j2_ring(6, 0.3))
+    with jobs_on_device(FUSED):
+        on_device = tune(problem, **settings)
+    assert on_device.backend == "torch"
+    assert on_device.problems[0].value == pytest.approx(tune(problem, **settings).problems[0].value, rel=1e-2)
 
 
 def test_the_guess_of_an_ordered_magnet_names_its_sector():
@@ -77,3 +90,20 @@ def test_costly_networks_are_thinned_to_one_for_each_likely_sector():
     sectors = dict(enumerate("aabc"))
     assert contenders(trends, sectors, 1) == [0, 2]
     assert contenders({k: replace(trend, steps=20) for k, trend in trends.items()}, sectors, 1) == [0, 1, 2]
+
+
+def test_the_manual_page_runs_and_its_formula_gives_the_ground_state():
+    names = {}
+    exec("\n".join(code for language, code in scripts_of("docs/networks.md") if language == "python"), names)
+    (frustrated,), spins = drawn(names["ring"]["ensemble"]), torch.tensor(states(10))
+    rotated = heisenberg(nx.cycle_graph(10))
+    vectors = [names["psi"](spins)]
+    result = tune(
+        rotated, store=names["store"], steps=40, hidden=16, samples=128, quantum={"network": "projected"}
+    )
+    names["tensors"] = safetensors.torch.load(names["store"].artifact(result.job_id, "weights.safetensors"))
+    for problem, vector in zip((frustrated, rotated), [*vectors, names["psi"](spins)], strict=True):
+        vector, matrix = (vector * (spins.sum(1) == 0)).numpy(), matrix_of(10, problem.terms.to_strings())
+        vector = vector.reshape((2,) * 10).T.ravel()  # `matrix_of` numbers the sites from the lowest bit.
+        energy = np.vdot(vector, matrix @ vector).real / np.vdot(vector, vector).real
+        assert energy == pytest.approx(ground_energy(problem), rel=3e-4)

@@ -57,6 +57,7 @@ class ProjectedRbm(Wavefunction):
         return bool(self.model.operators.relations.any())
 
     def variants(self) -> list[Self]:
+        """With signs but no guess, a large lattice has none: they would cost much, and seldom win."""
         if self.chosen:
             return [self]
         sectors = self._likely

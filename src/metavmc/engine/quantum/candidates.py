@@ -173,7 +173,7 @@ class CandidatePool:
                 each for each in guesses if not np.array_equal(np.array(each), np.array(task.network.phases))
             ]
             networks += [replace(task.network, phases=each, pattern=None) for each in others]
-        forms = [form for network in networks for form in network.variants()]
+        forms = [form for network in networks for form in network.variants()] or networks
         tasks = [replace(task, network=form, rng=deepcopy(task.rng)) for form in forms]
         return [Candidate(own, start, last_layer_first(own) if start.is_whole else None) for own in tasks]
 
