@@ -15,13 +15,13 @@ from metavmc.spec.results import Variational
 from metavmc.spec.starts import Estimate
 
 
-def _advice(spec: FineTune, network: str) -> str:
+def _advice(spec: FineTune, network: str, is_cut_short: bool) -> str:
     """How this job could get a more accurate state."""
     if spec.steps != "auto":
         return "raise steps, or leave them on auto"
     if spec.quantum.network == "rbm":
         return "set a time_limit, and leave quantum.network on auto"
-    if spec.time_limit:
+    if spec.time_limit and (is_cut_short or network == "rbm"):
         return "raise time_limit"
     if network == "rbm":
         return "set a time_limit of some minutes, in which a stronger network takes over"
@@ -29,8 +29,10 @@ def _advice(spec: FineTune, network: str) -> str:
 
 
 class Report:
-    def __init__(self, pool: CandidatePool, assessment: Assessment, spec: FineTune) -> None:
-        self._advice = _advice(spec, assessment.task.network.name)
+    def __init__(
+        self, pool: CandidatePool, assessment: Assessment, spec: FineTune, is_cut_short: bool
+    ) -> None:
+        self._advice = _advice(spec, assessment.task.network.name, is_cut_short)
         self._pool, self._assessment, self._model = pool, assessment, pool.model
         measured = assessment.measured
         # States that no sample reached can still move the energy by about one flip in all the samples.

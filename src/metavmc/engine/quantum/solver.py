@@ -297,7 +297,7 @@ class GroundStates:
                     continue
                 if stop.may_escalate and concluded.assessment.needs_accuracy:
                     successor = stop.successor or self._stronger(position, running, has_ended=True)
-            self._accept(position, concluded)
+            self._accept(position, concluded, is_cut_short=False)
             if successor:
                 self._escalate(position, running, successor)
             else:
@@ -335,18 +335,18 @@ class GroundStates:
         self._update_trends(self._driver.groups)
         running = self.running()
         for position, concluded in self.assessor.conclusions(dict(running), may_go_on=(), hurried=True):
-            self._accept(position, concluded)
+            self._accept(position, concluded, is_cut_short=True)
             self._end(position, running)
         self._keep(running)
 
-    def _accept(self, position: int, concluded: Conclusion | MetaVMCError) -> None:
+    def _accept(self, position: int, concluded: Conclusion | MetaVMCError, is_cut_short: bool) -> None:
         """Store the result, unless it is unconverged and an earlier network's was lower."""
         earlier = self.found.get(position)
         if isinstance(concluded, MetaVMCError):
             if not earlier:
                 self.errors[position] = concluded
             return
-        report, batch = Report(self.pools[position], concluded.assessment, self._spec), concluded.batch
+        report = Report(self.pools[position], concluded.assessment, self._spec, is_cut_short)
         if earlier and earlier.fields["value"] < report.energy.mean and concluded.assessment.doubts:
             return
         given = {"keep": self._spec.keep > 1, "initial_solutions": self._spec.initial_solutions}
@@ -356,7 +356,8 @@ class GroundStates:
         fields = report.fields(notes) | {"steps": self.step}
         curve = self._curve(self._candidate(concluded.slot), self.step)
         curve = np.column_stack([curve, (report.energy.mean, report.energy.error)])
-        self.found[position] = GroundState(fields, batch.chains.stored(batch.average, 0), curve)
+        weights = concluded.batch.chains.stored(concluded.batch.average, 0)
+        self.found[position] = GroundState(fields, weights, curve)
 
     def state(self) -> GroundStatesState:
         self._keep(self.running())
