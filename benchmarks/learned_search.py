@@ -200,10 +200,10 @@ def strangers(meter, name, store, rng):
     target = meter.solve(store, problem, "builtin", 0, time_limit=0.1)[0].value
     times = [
         [
-            meter.solve(store, problem, start, 0, target=target, time_limit=1)[1]
+            meter.solve(store, problem, start, 0, target=target, time_limit=20)[1]
             for start in ("builtin", "trained")
         ]
-        for _ in range(2)
+        for _ in range(3)
     ]
     return np.divide(*np.min(times, 0))
 

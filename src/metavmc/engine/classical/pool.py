@@ -16,6 +16,7 @@ from metavmc.spec.problems import Label
 from metavmc.spec.results import ProblemResult
 
 _MOST_BYTES = 8 * 2**20
+_SCREENED_EDGES, _SAMPLED_SITES = 50_000, 64
 _DONORS, _FUSING_DEGREE = 7, 16
 """On a denser graph, the places where two answers differ form one region, so fusing them gains nothing."""
 
@@ -43,8 +44,11 @@ class Pool:
     def names(self) -> Sequence[Label]:
         return self.labels or range(self.answers.shape[1])
 
-    def recall(self, model: SpinModel) -> Recalled | None:
-        """None if most of the problem's variables are new. The others suit their known neighbours."""
+    def recall(self, model: SpinModel, most_drift: float = 1.0) -> Recalled | None:
+        """None if most variables are new. Otherwise new ones suit their known neighbours.
+
+        Past `most_drift`, no work goes into the states, and there are none.
+        """
         states = np.ones((len(self.answers), model.n + 1), np.int8)
         states[:, 1:] = self._on(model.problem.labels, model.n)
         if not states.all():
@@ -54,8 +58,12 @@ class Pool:
             suiting = np.where(model.symmetric[unknown] @ states.T > 0, -1, 1).T
             states[:, unknown] = np.where(states[:, unknown], states[:, unknown], suiting)
         graph = Graph.of_model(model)
+        if graph.edges > _SCREENED_EDGES and (drift := _sampled_drift(graph, states)) > most_drift + 0.1:
+            return Recalled([], drift)
         best, *rest = rated(graph, states)
         drift = np.count_nonzero((best.spins * (model.symmetric @ best.spins))[1:] > 1e-12) / model.n
+        if drift > most_drift:
+            return Recalled([], drift)
         if 2 * graph.edges < _FUSING_DEGREE * graph.order:
             best = fused(graph, best, [state.spins for state in rest[:_DONORS]])
         return Recalled([local_optimum(graph, best.spins), *rest], drift)
@@ -68,6 +76,8 @@ class Pool:
     def _on(self, labels: list[Label] | None, n: int) -> Spins:
         if labels == self.labels and n == self.answers.shape[1]:
             return self.answers
+        if labels is None and self.labels is None:
+            return np.pad(self.answers[:, :n], ((0, 0), (0, max(0, n - self.answers.shape[1]))))
         return np.pad(self.answers, ((0, 0), (0, 1)))[:, places_of(labels or range(n), self.names)]
 
     def after(self, older: "Pool | None") -> "Pool":
@@ -84,6 +94,16 @@ class Pool:
         if labels and len(used := np.flatnonzero(answers.any(0))) < len(labels):
             return Pool(answers[:, used], [labels[place] for place in used])
         return Pool(answers, labels)
+
+
+def _sampled_drift(graph: Graph, states: Spins) -> float:
+    """The least drift of any state, on so few variables that a stranger is turned away at little cost."""
+    sites = np.linspace(1, graph.order - 1, _SAMPLED_SITES, dtype=np.intp)
+    counts = graph.starts[sites + 1] - graph.starts[sites]
+    ends = counts.cumsum()
+    entries = np.arange(ends[-1]) + np.repeat(graph.starts[sites] - ends + counts, counts)
+    sums = np.pad((states[:, graph.neighbours[entries]] * graph.weights[entries]).cumsum(1), ((0, 0), (1, 0)))
+    return float(np.mean(states[:, sites] * (sums[:, ends] - sums[:, ends - counts]) > 1e-9, axis=1).min())
 
 
 def places_of(labels: Sequence[Label], among: Sequence[Label]) -> NDArray[np.intp]:

@@ -106,9 +106,11 @@ class LearnedSearch:
     def guidance(self, model: SpinModel) -> Guidance:
         """With neither a plan nor states if the problem is unlike the family."""
         info, why = self.info, "its training found nothing that shortens the search"
+        if _strays(info.profile, {"size": math.log(model.n)}):
+            return Guidance("the problem is unlike its family in size")
         if self.pool:
-            recalled = self.pool.recall(model)
-            if recalled and recalled.drift <= min(_MOST_DRIFT, 2.5 * info.drift + 0.04):
+            recalled = self.pool.recall(model, min(_MOST_DRIFT, 2.5 * info.drift + 0.04))
+            if recalled and recalled.states:
                 reason = f"its pool fits, but for {recalled.drift:.1%} of the variables"
                 return Guidance(reason, info.plan if info.plan_needs_pool else REHEATING, recalled.states)
             why = "the problem is unlike its family: " + (

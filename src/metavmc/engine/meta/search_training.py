@@ -25,7 +25,6 @@ from metavmc.engine.randomness import Purpose, stream
 from metavmc.engine.resources import JobResources
 from metavmc.engine.runtime.budget import Stopped
 from metavmc.engine.runtime.solver import Steps
-from metavmc.engine.stats.estimates import estimate
 from metavmc.errors import MetaVMCError
 from metavmc.spec.ensembles import OwnProblems
 from metavmc.spec.jobs import FineTune, MetaTrain
@@ -97,8 +96,7 @@ class SearchTraining:
         return LearnedSearch(state.info, state.pool), speedup
 
     def _is_slower(self) -> bool:
-        logs = self.state.log_speedups
-        return len(logs) > 1 and fmean(logs) + estimate(logs).error < 0
+        return fmean(self.state.log_speedups or [0]) < 0
 
     def _member(self, index: int) -> SpinModel:
         rng = stream(self._spec.seed, Purpose.SEARCH_TRAINING, 0, index)
