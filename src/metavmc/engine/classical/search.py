@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -265,16 +265,22 @@ class Search:
             return self._planned_round(before, should_stop, enough, mapper, threads, stretch)
         core, done, ended = self._core, list[RunResult](), False
         runs = max(1, threads - bool(before.warm)) if threads else self.runs
-        sweeps, kick_cost = max(2, int(stretch * before.length)), before.kick_cost
-        if kick_cost is None:
-            kick_cost = cost_ratio(core, self._greedy.spins, self._costs, self._streams(0))
+        sweeps = max(2, int(stretch * before.length))
+
+        @cache
+        def kick_cost() -> float:
+            """A first round that reaches its target never needs the trial."""
+            if before.kick_cost is not None:
+                return before.kick_cost
+            return cost_ratio(core, self._greedy.spins, self._costs, self._streams(0))
+
         single = self._uses_single_replica(before, sweeps)
         annealer, steps = (
             (self.on_host.single, sweeps * SingleReplicaAnnealer.speed)
             if single
             else (self._annealer, sweeps)
         )
-        if before.rounds + before.planned_rounds and kick_cost < DECISIVE:
+        if before.rounds + before.planned_rounds and kick_cost() < DECISIVE:
             steps = max(steps // _KICKS_PER_FLIPS, min(steps, FEWEST_SWEEPS))
 
         # Recombination gets another try now and then, in runs that are neither very long nor very short.
@@ -294,7 +300,7 @@ class Search:
                 found = plan.restarts()
             else:
                 found = plan.anneal(warm, mates, self._keep > 1)
-            if found.best.energy <= enough or stopping() or kick_cost >= USEFUL:
+            if found.best.energy <= enough or stopping() or kick_cost() >= USEFUL:
                 return found
             best = kicked(core, found.best, sweeps * self.sweep_work, rng, stopping)
             return found if same(best.energy, found.best.energy) else found.improved(best, best.energy, [])
@@ -321,7 +327,7 @@ class Search:
             stalled=same(before.elite[0].energy, best),
             work=before.work + len(cold) * sweeps * self.sweep_work,
             sweeps=before.sweeps + sum(run.sweeps for run in done),
-            kick_cost=kick_cost,
+            kick_cost=before.kick_cost if ended else kick_cost(),
             planned_rounds=before.planned_rounds,
         )
 
