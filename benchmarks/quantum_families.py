@@ -7,6 +7,11 @@ kept in `--starts`, and are used again from there.
 """
 
 import argparse
+import os
+import resource
+import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -143,7 +148,7 @@ def step(_):
     """The multiplications of a move are those of the layers' products and messages, on the sites in reach."""
     limit = peak()
     print(f"A matrix product makes {limit:.1e} multiplications a second")
-    cases = [(random_bonds(6), 16, 256), (random_bonds(10), 16, 256), (frustrated(0.5), 32, 1024)]
+    cases = [(random_bonds(6), 16, 256), (random_bonds(10), 16, 256), (frustrated(0.5), 16, 256)]
     for ensemble, width, samples in cases:
         model, rng = Hamiltonian.of(drawn(ensemble, 1)[0]), np.random.default_rng(0)
         task = deep_task(model, width, 2 - model.operators.is_sign_free, rng)
@@ -166,6 +171,22 @@ def step(_):
             f"{ensemble['type']}, n = {model.n}, {network.size} weights, {samples} samples: a step takes",
             f"{whole:.3f} s, and a move {1e6 * each:.1f} us, at {work / each / limit:.0%} of that rate",
         )
+
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(file := Path(folder, "network.npz"), **network.tensors(batch.average[0, 0]))
+        quantax_steps(file)
+
+
+def quantax_steps(file):
+    """In the Python that QUANTAX_PYTHON names, or else in this one, if it is installed."""
+    command = [
+        os.environ.get("QUANTAX_PYTHON", sys.executable),
+        "-P",
+        Path(__file__).with_name("_quantax_deep.py"),
+    ]
+    run = subprocess.run([*command, file], capture_output=True, text=True)
+    print("Quantax:", f"did not run: {run.stderr.splitlines()[-1]}" if run.returncode else run.stdout)
 
 
 STUDIES = {study.__name__: study for study in (step, disorder, untrained, small, transfer, maml, sweep)}

@@ -72,6 +72,19 @@ def test_replayed_steps_give_what_eager_steps_give(job):
     assert means[1] == pytest.approx(means[0], rel=1e-4)
 
 
+def test_the_deep_network_trains_on_a_device_as_on_the_host():
+    job = TRAIN | {
+        "ensemble": DISORDERED | {"shape": [2]},
+        "network": "deep",
+        "algorithm": "multitask",
+        "inner_steps": 0,
+    }
+    job |= {"outer_steps": 1, "samples": 8}
+    found = on_device(job)
+    assert found.result.best_step == 1
+    assert_alike(found, Host().finish(job), 1e-3)
+
+
 @pytest.mark.parametrize("job", [CLASSICAL, quantum(CHAIN)], ids=["classical", "quantum"])
 def test_the_waits_do_not_grow_with_the_steps_of_a_burst(job):
     counts = []

@@ -25,7 +25,7 @@ def batch(request):
         guesses = {"pattern": pattern, "phases": phases if request.param[1] == 2 else None}
         networks.append(Deep(Hamiltonian.of(problem), request.param[0], parts=request.param[1], **guesses))
     parameters = torch.stack([network.initial(rng) for network in networks])
-    parameters[:, networks[0].last_layer] *= 2
+    parameters += 0.1 * torch.from_numpy(rng.standard_normal(parameters.shape, np.float32))
     spins = torch.from_numpy(rng.choice([-1, 1], (3, CHAINS, 70))).float()
     moves = padded([torch.from_numpy(each.model.operators.moves[::-3].copy())[None] for each in networks])
     return parameters, networks[0].form, Graphs.stacked([each.graph for each in networks]), spins, moves

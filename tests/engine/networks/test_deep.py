@@ -21,7 +21,8 @@ def network_of(problem, **options):
     model = Hamiltonian.of(problem, along_z=True)
     network = deep_task(model, 16, 2 - model.operators.is_sign_free, np.random.default_rng(0))
     network = network.with_form(**options).network
-    return network, network.initial(np.random.default_rng(0))
+    weights = network.initial(rng := np.random.default_rng(0))
+    return network, weights + 0.05 * torch.from_numpy(rng.standard_normal(network.size, np.float32))
 
 
 def random_spins(n):

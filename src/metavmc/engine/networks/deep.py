@@ -18,7 +18,7 @@ from torch import Tensor
 from metavmc.engine.kernels.backends import Backend
 from metavmc.engine.kernels.deep import reference
 from metavmc.engine.kernels.deep.layout import Form, Graphs
-from metavmc.engine.networks.deep_features import graph_of, kept_translations
+from metavmc.engine.networks.deep_features import FIELD_FEATURES, graph_of, kept_translations
 from metavmc.engine.networks.wavefunction import Offers, Wavefunction
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.runtime.checkpoints import Arrays
@@ -86,6 +86,8 @@ class Deep(Wavefunction):
             for name, shape in self.shapes.items()
         ]
         parameters = torch.from_numpy(np.concatenate(pieces, dtype=np.float32))
+        # A start that was trained with spin flip then suffers no harm from a field or a guess that breaks it.
+        self.named(parameters)["pairs"][-FIELD_FEATURES:] = 0
         if self.parts == 2:
             # A sign changes where a cosh passes through 0, so some units begin near i pi / 2. Others are
             # kept from it by a large real part.

@@ -16,6 +16,8 @@ from metavmc.engine.kernels.deep.layout import Graphs
 from metavmc.engine.networks.wavefunction import Wavefunction
 from metavmc.spec.deep import PAIR_FEATURES
 
+FIELD_FEATURES = 4
+"""The last inputs of the first layer. Only these break spin flip."""
 _FIRST_LAYER_GAIN = 0.3
 """As for the head, which `Form` explains."""
 _MOST_NEIGHBOURS = 16
@@ -190,7 +192,9 @@ def _arrays(network: Wavefunction, depth: int) -> tuple[NDArray[Any], ...]:
     polarised = (network.sector or 0) / n if network.conserved == "magnetization" else 0
     bare = np.sqrt(odd.sum(1)) + 2 * polarised + (not network.symmetric)
     fields = np.zeros((n, PAIR_FEATURES))
-    fields[:, -4:] = np.array([terms.along / norms, terms.across.imag / norms, visible[:, 0], bare]).T
+    fields[:, -FIELD_FEATURES:] = np.array(
+        [terms.along / norms, terms.across.imag / norms, visible[:, 0], bare]
+    ).T
     fields[np.abs(fields) < _ROUNDING] = 0
     partners, table = _listed(read, pairs)
     first_layer = _FIRST_LAYER_GAIN * fields, partners, _FIRST_LAYER_GAIN * table

@@ -123,7 +123,10 @@ class EnsembleChains:
         ratios, sites = (
             torch.nn.functional.pad(each, (0, 0, 1, 0), value=1) for each in (ratios, self.spins.mT)
         )
-        problems, (move, first, one, other) = torch.arange(len(sites))[:, None], entries.unbind(2)
+        problems, (move, first, one, other) = (
+            torch.arange(len(sites), device=sites.device)[:, None],
+            entries.unbind(2),
+        )
         elements = amplitudes.real[..., None]
         if ratios.is_complex():
             elements = elements + 1j * amplitudes.imag[..., None] * sites[problems, first]
