@@ -28,9 +28,11 @@ def reached_the_goal(page, printed, names):
     match Path(page).stem:
         case "related-graphs":
             assert re.search(r"^speedup .* \(faster\)$", printed, re.M)
-            assert names["trained"].search.label == "daily@1"
+            # The pages share a service, on which the README may have stored a `daily` already.
+            version = int(re.search(r"^start +daily@(\d+)", printed, re.M)[1])
+            assert names["trained"].search.label == f"daily@{version}"
             assert names["untrained"].sweeps > 10 * names["trained"].sweeps
-            assert "daily@2" in printed
+            assert f"daily@{version + 1}" in printed
         case "qubo-file":
             assert re.findall(r"^value +(\S+)", printed, re.M) == [f"{names['answer'].value:.3f}"] * 2
         case "disorder-average":
