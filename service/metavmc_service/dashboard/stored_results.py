@@ -7,6 +7,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from inspect import isfunction
 from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter
@@ -27,7 +28,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def read_result(stored: bytes) -> Result:
-    """Its problems have the fields of their model, but not its methods."""
+    """Its problems have the fields and the own methods of their model, but none of pydantic's."""
     fields = from_json(stored)
     if not (problems := fields.get("problems")):
         return RESULT.validate_python(fields)
@@ -48,7 +49,8 @@ def _view_of(model: type[BaseModel]) -> type[_View]:
         name: field.default if _is_plain(field.annotation) else _validated(name, field)
         for name, field in model.model_fields.items()
     }
-    return type(model.__name__, (_View,), members)
+    methods = {name: each for name, each in vars(model).items() if isfunction(each) and name[0] != "_"}
+    return type(model.__name__, (_View,), members | methods)
 
 
 def _is_plain(annotation: Any) -> bool:
