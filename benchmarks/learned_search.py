@@ -113,19 +113,17 @@ def family_of(name, drift, rng):
     return {"type": "problems", "problems": [draw(rng) for _ in range(_LISTED)]}, draw
 
 
+def solving(problem, start, seed):
+    return {"kind": "fine_tune", "problems": [problem], "initialization": start, "seed": seed, "bound": False}
+
+
 class Meter:
     def __init__(self, cpu_time):
         self.clock = time.process_time if cpu_time else time.perf_counter
         budget.time = SimpleNamespace(perf_counter=self.clock)
 
     def solve(self, store, problem, start, seed, **settings):
-        job = {
-            "kind": "fine_tune",
-            "problems": [problem],
-            "initialization": start,
-            "seed": seed,
-            "bound": False,
-        }
+        job = solving(problem, start, seed)
         began = self.clock()
         answer = metavmc.run(job | settings, store=store).problems[0]
         return answer, self.clock() - began
@@ -155,13 +153,7 @@ class Meter:
             if self.clock() - began > most:
                 raise TimeoutError
 
-        job = {
-            "kind": "fine_tune",
-            "problems": [problem],
-            "initialization": start,
-            "seed": seed,
-            "bound": False,
-        }
+        job = solving(problem, start, seed)
         try:
             result = metavmc.run(job | settings, store=store, watch=give_up)
         except TimeoutError:

@@ -10,7 +10,7 @@ from metavmc.engine.networks.deep import Deep
 from metavmc.engine.networks.wavefunction import Wavefunction
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.deep_start import deep_task
-from metavmc.engine.quantum.ensemble_chains import EnsembleChains, SharedSamples, first_states
+from metavmc.engine.quantum.ensemble_chains import EnsembleChains, SharedSamples
 from metavmc.engine.quantum.guesses import best_phases
 from metavmc.spec.problems import Pauli
 
@@ -103,7 +103,7 @@ def test_chains_draw_each_hamiltonians_own_distribution(power):
     ]
     weights = tasks[0].network.initial(rng)
     weights[tasks[0].network.last_layer] *= 2
-    chains = EnsembleChains(tasks, [first_states(task, count, rng) for task in tasks], NUMBA, power)
+    chains = EnsembleChains(tasks, [task.network.random_states(count, rng) for task in tasks], NUMBA, power)
     chains.sweep(weights[None], rng, [12, 12])
     for task, found in zip(tasks, chains.states, strict=True):
         spins = torch.from_numpy(states(task.model.n)).float()

@@ -19,7 +19,7 @@ from metavmc.engine.networks.deep import Deep
 from metavmc.engine.problems.pauli.hamiltonian import Hamiltonian
 from metavmc.engine.quantum.deep_start import deep_task
 from metavmc.engine.quantum.dense import DenseSamples
-from metavmc.engine.quantum.ensemble_chains import EnsembleChains, SharedSamples, first_states
+from metavmc.engine.quantum.ensemble_chains import EnsembleChains, SharedSamples
 from metavmc.engine.quantum.guesses import annealed_vectors
 from metavmc.engine.quantum.kernel_loading import load_kernels
 from metavmc.engine.quantum.starts import RandomQuantumStart
@@ -117,7 +117,7 @@ class DeepFamily:
         sweeps = [_USUAL_SWEEPS] * (count - 1) + [_SETTLING_SWEEPS]
         old, new = (self._drawn[number].network for number in (numbers[0], numbers[-1]))
         if (old.model.n, old.conserved, old.sector) != (new.model.n, new.conserved, new.sector):
-            states[-1], sweeps[-1] = first_states(tasks[-1], self._samples, rng), _BURN_IN
+            states[-1], sweeps[-1] = tasks[-1].network.random_states(self._samples, rng), _BURN_IN
         chains = EnsembleChains(tasks, states, self._backend, self._example.power)
         chains.sweep(self._state.weights, rng, sweeps)
         return chains
@@ -126,7 +126,7 @@ class DeepFamily:
         self, tasks: Sequence[QuantumTask], count: int, rng: Generator, power: float = 2
     ) -> EnsembleChains:
         chains = EnsembleChains(
-            tasks, [first_states(task, count, rng) for task in tasks], self._backend, power
+            tasks, [task.network.random_states(count, rng) for task in tasks], self._backend, power
         )
         chains.sweep(self._state.weights, rng, [_BURN_IN] * len(tasks))
         return chains

@@ -38,7 +38,10 @@ def likely_symmetries(network: Wavefunction) -> list[Symmetry]:
         return [Symmetry(Character.trivial(model.symmetries), int(has_flip))]
     # A singlet has this parity, as has a chain or lattice with Marshall's signs.
     likelier = (-1) ** (model.n // 2) if network.sector == 0 else 1
-    flips, spins = (likelier, -likelier) if has_flip else (0,), _states(network, rng)
+    flips, spins = (
+        (likelier, -likelier) if has_flip else (0,),
+        network.random_states(_STATES, rng).double().numpy(),
+    )
     sectors = [Symmetry(character, flip) for flip in flips for character in model.characters]
     # In an empty sector, psi would be nothing but rounding.
     sectors = list(compress(sectors, _weights(sectors, rng.uniform(0, np.pi, model.n), spins) > _EMPTY))
@@ -48,17 +51,6 @@ def likely_symmetries(network: Wavefunction) -> list[Symmetry]:
     order = np.argsort(-weights, stable=True)
     suited = [sectors[number] for number in order if weights[number] >= _SUITED * weights.max()]
     return ([each for each in suited if each.flip == flips[0]] or suited)[:_MOST_SUITED]
-
-
-def _states(network: Wavefunction, rng: np.random.Generator) -> NDArray[np.float64]:
-    """Random ones (state, 1 + site) in the sector of the conserved quantity."""
-    n = network.model.n
-    spins = rng.choice([-1.0, 1.0], (_STATES, n))
-    if network.conserved == "parity":
-        spins[:, 0] *= spins.prod(1) * (network.sector or 1)
-    elif network.sector is not None:
-        spins = np.where(2 * rng.random((_STATES, n)).argsort(1) < n + network.sector, 1.0, -1.0)
-    return spins
 
 
 def _weights(

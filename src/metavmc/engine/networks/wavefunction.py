@@ -119,6 +119,15 @@ class Wavefunction(ABC):
     def conserved(self) -> Conserved | None:
         return None if self.sector is None else self.model.conserved or "magnetization"
 
+    def random_states(self, count: int, rng: Generator) -> Tensor:
+        """Uniform within the sector, shaped (state, site)."""
+        n, spins = self.model.n, rng.choice([-1.0, 1.0], (count, self.model.n))
+        if self.conserved == "parity":
+            spins[:, 0] *= spins.prod(1) * (self.sector or 1)
+        elif self.sector is not None:
+            spins = np.where(2 * rng.random((count, n)).argsort(1) < n + self.sector, 1.0, -1.0)
+        return torch.from_numpy(spins).float()
+
     @property
     def keeps_mirror(self) -> bool:
         """Whether the sector holds the mirror image of each of its states."""

@@ -57,17 +57,6 @@ class _Elements(NamedTuple):
         return cls(*(torch.tensor(array)[None] for array in arrays))
 
 
-def first_states(task: QuantumTask, count: int, rng: Generator) -> Tensor:
-    """Random states (chain, site) of the task's sector."""
-    n, conserved = task.model.n, task.network.conserved
-    spins = rng.choice([-1.0, 1.0], (count, n))
-    if conserved == "parity":
-        spins[:, 0] *= spins.prod(1) * (task.sector or 1)
-    elif conserved:
-        spins = np.where(2 * rng.random((count, n)).argsort(1) < n + (task.sector or 0), 1, -1)
-    return torch.from_numpy(spins).float()
-
-
 class EnsembleChains:
     """`parameters` has a row for each problem, or one for all. `spins` is shaped (problem, chain, site).
 
